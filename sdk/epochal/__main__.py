@@ -1,0 +1,3 @@
+from epochal.cli import main
+
+main()

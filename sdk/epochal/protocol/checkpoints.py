@@ -1,0 +1,104 @@
+"""Wire models for checkpoints, aliases and the results of a policy."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from epochal.protocol.base import AttemptNumber, Identifier, Label, MetricName, Number, Reply, Request, Step
+from epochal.protocol.files import Declared, FileInfo, Files
+from epochal.protocol.policy import EffectivePolicy
+
+Kind = Literal["state", "files"]
+AliasName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$")]
+Metrics = Annotated[dict[MetricName, Number], Field(max_length=10_000)]
+
+
+class DeclareCheckpoint(Request):
+    attempt: AttemptNumber
+    key: Identifier = Field(description="Made by the client. Declaring a key again names the blobs still missing.")
+    step: Step
+    kind: Kind = Field(default="files", description="`state` is the SDK's own layout, which `restore` loads.")
+    metrics: Metrics = Field(default_factory=dict)
+    files: Files = Field(default_factory=list)
+    dropped: Label | None = Field(default=None, description="Why the client gave it up. Only a record is kept.")
+
+    @model_validator(mode="after")
+    def _has_files(self) -> Self:
+        if not self.files and not self.dropped:
+            raise ValueError("files: a checkpoint needs at least one file")
+        return self
+
+
+class DeclaredCheckpoint(Declared):
+    state: str = Field(description="`pending` until it is committed, then `kept` or `pruned`.")
+
+
+class CommitCheckpoint(Request):
+    attempt: AttemptNumber
+
+
+class Checkpoint(Reply):
+    id: str
+    run: str
+    project: str
+    attempt: int
+    step: int
+    kind: str
+    state: str
+    metrics: dict[str, Number]
+    kept_by: list[str]
+    pinned: bool
+    aliases: list[str]
+    superseded: bool
+    size: int
+    files: list[FileInfo]
+    created: datetime
+    pruned_at: datetime | None
+    pruned_why: str | None
+
+
+class Committed(Reply):
+    checkpoint: Checkpoint
+    warnings: list[str]
+
+
+class SetScores(Request):
+    metrics: Metrics
+
+
+class RestorePoints(Reply):
+    """What a resuming script should try to load, in order."""
+
+    items: list[Checkpoint]
+    parts: list[str] | None = Field(description="For a fork's source checkpoint, the only parts to load.")
+
+
+class Rewind(Request):
+    checkpoint: Identifier | None = Field(description="The id or key of what was restored. Null: there was nothing.")
+
+
+class PolicyResult(Reply):
+    dry_run: bool
+    policy: EffectivePolicy | None
+    kept: list[Checkpoint]
+    pruned: list[Checkpoint]
+    warnings: list[str]
+
+
+class SetAlias(Request):
+    checkpoint: Identifier
+
+
+class Alias(Reply):
+    name: str
+    checkpoint: Checkpoint
+
+
+class AliasMove(Reply):
+    name: str
+    checkpoint: str | None = Field(description="Null when the alias was removed.")
+    run: str | None
+    step: int | None
+    user: str
+    time: datetime

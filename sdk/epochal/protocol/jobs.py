@@ -1,0 +1,148 @@
+"""Wire models for jobs and the workers that run them."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from epochal.protocol.base import (
+    AttemptNumber,
+    Count,
+    Identifier,
+    Label,
+    ProjectName,
+    Reply,
+    Request,
+    Seconds,
+    Text,
+    suggest,
+)
+from epochal.protocol.files import FileInfo
+from epochal.protocol.runs import Job, Settings, Source, StartedRun
+
+_Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=256)]
+_Argument = Annotated[Text, Field(max_length=100_000)]
+_Small = Annotated[int, Field(strict=True, ge=0, le=10_000)]
+_PLACEHOLDER = re.compile(r"\{config\.([^{}]+)\}")
+
+
+def fill_command(command: Sequence[str], config: Mapping[str, Any]) -> list[str]:
+    """Replace each `{config.KEY}`. Raises ValueError for a key that the config lacks."""
+
+    def value_of(match: re.Match[str]) -> str:
+        key = match.group(1)
+        value: Any = config
+        for part in [key] if key in config else key.split("."):
+            if not isinstance(value, Mapping) or part not in value:
+                raise ValueError(f"the command uses {match.group()}, which is not in config. {suggest(key, config)}")
+            value = value[part]
+        return value if isinstance(value, str) else json.dumps(value)
+
+    return [_PLACEHOLDER.sub(value_of, argument) for argument in command]
+
+
+class SubmitJob(Settings):
+    project: ProjectName
+    recipe: Label | None = None
+    command: Annotated[list[_Argument], Field(min_length=1, max_length=10_000)] | None = None
+    code: Identifier | None = Field(default=None, description="The id of an uploaded code snapshot.")
+    git: Source | None = Field(default=None, description="The version that the snapshot was taken from.")
+    env: dict[_Variable, _Argument] = Field(default_factory=dict)
+    secrets: dict[_Variable, _Argument] = Field(default_factory=dict, description="Like env, but write-only.")
+    gpus: _Small = 0
+    queue: Label = "default"
+    priority: Annotated[int, Field(strict=True, ge=-1_000_000, le=1_000_000)] = 0
+    retries: _Small = 0
+    timeout: Annotated[Seconds, Field(gt=0)] | None = Field(default=None, description="Seconds for each attempt.")
+    grace: Seconds = Field(default=60, description="Seconds between being told to stop and being killed.")
+
+    @model_validator(mode="after")
+    def _runs_one_thing(self) -> Self:
+        if (self.recipe is None) == (self.command is None):
+            raise ValueError("give either recipe or command, and not both")
+        fill_command(self.command or (), self.config)
+        return self
+
+
+class Gpu(Request):
+    index: _Small
+    uuid: Label
+    name: Label
+    memory: Count
+
+
+class RecipeInfo(Request):
+    description: str = ""
+    config_schema: dict[str, Any]
+
+
+class Holding(Request):
+    run: Identifier
+    attempt: AttemptNumber
+
+
+class RegisterWorker(Request):
+    name: Label
+    host: Label
+    queues: Annotated[list[Label], Field(min_length=1, max_length=100)]
+    slots: _Small
+    gpus: list[Gpu] = Field(default_factory=list)
+    recipes: dict[Label, RecipeInfo] = Field(default_factory=dict)
+    holding: list[Holding] = Field(
+        default_factory=list, description="Attempts that it still answers for. Its others are queued again."
+    )
+
+
+class WorkerBeat(Request):
+    paused: Label | None = Field(default=None, description="Why it takes no jobs now.")
+    occupied: list[_Small] = Field(default_factory=list, description="GPUs that other processes hold.")
+    leaving: bool = False
+    holding: list[Holding] = Field(default_factory=list, description="When leaving: as at registration.")
+
+
+class DrainWorker(Request):
+    drain: bool = True
+
+
+class Worker(Reply):
+    id: str
+    name: str
+    host: str
+    queues: list[str]
+    slots: int
+    gpus: list[dict[str, Any]]
+    occupied: list[int]
+    recipes: list[str]
+    online: bool
+    draining: bool
+    paused: str | None
+    last_seen: datetime
+    running: list[str]
+    lease_seconds: float
+
+
+class Recipe(Reply):
+    name: str
+    description: str
+    config_schema: dict[str, Any]
+
+
+class Claim(Request):
+    key: Identifier = Field(description="Made by the worker. Claiming with it again gives the same job.")
+    free_gpus: _Small = 0
+    wait: Annotated[float, Field(ge=0, le=60)] = 0
+
+
+class Assignment(Reply):
+    run: StartedRun
+    job: Job
+    code: FileInfo | None
+    secrets: dict[str, str]
+    token: str = Field(description="Limited to this run.")
+
+
+class Claimed(Reply):
+    assignment: Assignment | None

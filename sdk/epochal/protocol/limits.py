@@ -1,0 +1,21 @@
+"""Every size limit of the API, in one place."""
+
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+
+STEP_MAGNITUDE = 2**53
+METRIC_NAME_CHARS = 512
+SERIES_PER_RUN = 100_000
+BODY_BYTES = 32 * MIB
+CONFIG_BYTES = MIB
+CONFIG_DEPTH = 32
+BLOB_BYTES = 16 * MIB
+CHECKPOINT_FILES = 10_000
+CHECKPOINT_BYTES = 1024 * GIB
+CODE_BYTES = 256 * MIB
+DIFF_CHARS = MIB
+ERROR_CHARS = 64 * KIB
+
+# Seconds since 1970 whose microseconds a float64 still holds exactly, until the year 2255.
+TIME_MAGNITUDE = 9e9

@@ -1,0 +1,182 @@
+"""Wire models for projects, runs and attempts."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from epochal.protocol import limits
+from epochal.protocol.base import (
+    Config,
+    Count,
+    Identifier,
+    Label,
+    Number,
+    ProjectName,
+    Reply,
+    Request,
+    Seconds,
+    Tags,
+    Text,
+)
+from epochal.protocol.policy import EffectivePolicy, Policy
+
+Status = Literal["queued", "running", "finished", "failed", "cancelled", "lost"]
+ENDED: frozenset[Status] = frozenset({"finished", "failed", "cancelled", "lost"})
+Resume = Literal["never", "allow", "must"]
+Outcome = Literal["finished", "failed", "cancelled", "interrupted"]
+
+
+class Project(Reply):
+    name: str
+    created: datetime
+    policy: dict[str, Any] | None
+    runs: dict[str, int] = Field(description="How many runs have each status.")
+    last_run: datetime | None
+
+
+class Settings(Request):
+    """What a script says about its run."""
+
+    name: Label | None = None
+    config: Config = Field(default_factory=dict)
+    tags: Tags = Field(default_factory=list)
+    group: Label | None = None
+    policy: Policy | None = None
+
+
+class StartRun(Settings):
+    project: ProjectName
+    id: Identifier | None = None
+    resume: Resume = "never"
+    takeover: bool = Field(default=True, description="Whether resuming may replace an attempt that is still alive.")
+
+
+class EditRun(Request):
+    name: Label | None = None
+    group: Label | None = None
+    tags: Tags | None = None
+    notes: Annotated[Text, Field(max_length=limits.MIB)] | None = None
+
+
+class ForkRun(Request):
+    checkpoint: Label = Field(default="latest", description="A selector.")
+    name: Label | None = None
+    config: Config = Field(default_factory=dict)
+    parts: Annotated[list[Label], Field(min_length=1)] | None = None
+
+
+class Source(Request):
+    """The version of the code."""
+
+    commit: Label | None = None
+    branch: Label | None = None
+    remote: Annotated[Text, Field(max_length=2048)] | None = None
+    diff: Annotated[str, Field(max_length=limits.DIFF_CHARS)] = ""
+
+
+class Environment(Request):
+    host: Label | None = None
+    platform: Label | None = None
+    python: Label | None = None
+    command: list[str] = Field(default_factory=list)
+    directory: str | None = None
+    packages: dict[str, str] = Field(default_factory=dict)
+    git: Source | None = None
+
+
+class ReportAttempt(Request):
+    settings: Settings | None = Field(default=None, description="From a script that joins a job.")
+    environment: Environment | None = None
+    dropped: Count | None = Field(default=None, description="Bad values that this attempt has dropped so far.")
+
+
+class FinishAttempt(Request):
+    outcome: Outcome = Field(default="finished", description="`interrupted` queues a job again; a script is `lost`.")
+    cause: Label | None = None
+    exit_code: Annotated[int, Field(ge=-255, lt=2**31)] | None = None
+    error: Annotated[Text, Field(max_length=limits.ERROR_CHARS)] | None = None
+    duration: Seconds | None = Field(default=None, description="By default, the time between start and finish.")
+
+
+class Lease(Reply):
+    lease_seconds: float
+    stop: str | None = Field(description="Why the attempt should stop, if it should.")
+
+
+class Attempt(Reply):
+    number: int
+    started: datetime
+    ended: datetime | None
+    duration: float
+    outcome: str | None
+    cause: str | None
+    exit_code: int | None
+    error: str | None
+    host: str | None
+    worker: str | None
+    restored_step: int | None
+    dropped: int
+    environment: dict[str, Any] | None
+
+
+class Summary(Reply):
+    last: Number = Field(description="The value at the highest step.")
+    min: Number
+    max: Number
+    count: int
+    last_step: int
+
+
+class Job(Reply):
+    recipe: str | None
+    command: list[str] | None
+    code: str | None
+    env: dict[str, str]
+    secrets: list[str] = Field(description="Their names. The values are never given back.")
+    gpus: int
+    queue: str
+    priority: int
+    retries: int
+    timeout: float | None
+    grace: float
+
+
+class ForkedFrom(Reply):
+    run: str
+    checkpoint: str | None
+    step: int | None
+
+
+class Run(Reply):
+    id: str
+    project: str
+    name: str
+    owner: str
+    status: Status
+    attempt: int = Field(description="The newest attempt's number, or 0 before the first.")
+    config: dict[str, Any]
+    tags: list[str]
+    group: str | None
+    notes: str
+    policy: EffectivePolicy | None
+    summary: dict[str, Summary]
+    created: datetime
+    ended: datetime | None
+    duration: float = Field(description="Seconds, summed over the attempts.")
+    cause: str | None = Field(description="Why the newest attempt ended, unless it finished.")
+    exit_code: int | None
+    error: str | None
+    host: str | None
+    commit: str | None
+    dropped: int = Field(description="Bad values that the SDK dropped.")
+    warnings: list[str]
+    cancel_requested: bool
+    waiting: str | None = Field(description="Why a queued run has not started.")
+    job: Job | None
+    forked_from: ForkedFrom | None
+
+
+class StartedRun(Run):
+    lease_seconds: float
+    overrides: dict[str, Any] = Field(description="Config from a job or a fork, which wins over the script's.")

@@ -1,0 +1,117 @@
+"""Wire models for scalars, charts and console output."""
+
+from datetime import datetime
+from typing import Annotated, Self
+
+from pydantic import Field, GetPydanticSchema, model_validator
+from pydantic_core import core_schema
+
+from epochal.protocol import limits
+from epochal.protocol.base import (
+    NUMBER_SCHEMA,
+    AttemptNumber,
+    Count,
+    Identifier,
+    MetricName,
+    Number,
+    Reply,
+    Request,
+    Step,
+)
+
+# Checked without a Python call for each point.
+_Value = Annotated[
+    float | str,
+    GetPydanticSchema(
+        lambda _type, _handler: core_schema.union_schema(
+            [core_schema.float_schema(strict=True), core_schema.literal_schema(["NaN", "Infinity", "-Infinity"])],
+            custom_error_type="number",
+            custom_error_message='expected a number, "NaN", "Infinity" or "-Infinity"',
+        )
+    ),
+    NUMBER_SCHEMA,
+]
+_Step = Annotated[int, Field(gt=-limits.STEP_MAGNITUDE, lt=limits.STEP_MAGNITUDE)]
+_Time = Annotated[float, Field(ge=-limits.TIME_MAGNITUDE, le=limits.TIME_MAGNITUDE)]
+
+
+class Written(Request):
+    """Who writes, and how a repeated request is recognised."""
+
+    attempt: AttemptNumber | None = Field(default=None, description="Leave it out to write as a side writer.")
+    writer: Identifier | None = Field(default=None, description="A name that the client makes up for its stream.")
+    seq: Count | None = Field(default=None, description="Grows with each request. One not above the last is ignored.")
+
+    @model_validator(mode="after")
+    def _seq_has_a_stream(self) -> Self:
+        if self.seq is not None and self.writer is None and self.attempt is None:
+            raise ValueError("seq needs a writer or an attempt. Add a writer, any name that you make up")
+        return self
+
+
+class SeriesPoints(Request):
+    steps: Annotated[list[_Step], Field(fail_fast=True)] | None = Field(
+        default=None, description="Leave them out to count on from the series' highest step."
+    )
+    values: Annotated[list[_Value], Field(fail_fast=True)]
+    times: Annotated[list[_Time], Field(fail_fast=True)] | None = Field(
+        default=None, description="Seconds since 1970. By default the time of arrival."
+    )
+
+    @model_validator(mode="after")
+    def _lengths_agree(self) -> Self:
+        for name, column in (("steps", self.steps), ("times", self.times)):
+            if column is not None and len(column) != len(self.values):
+                raise ValueError(f"{len(self.values)} values but {len(column)} {name}. Give one for each value")
+        return self
+
+
+class WriteScalars(Written):
+    series: dict[MetricName, SeriesPoints]
+
+
+class Stored(Reply):
+    stored: int = Field(description="How many points or characters were new.")
+
+
+class Scalars(Reply):
+    steps: list[int]
+    values: list[Number]
+    times: list[float]
+    attempts: list[int] = Field(description="Who logged each point: 0 is a fork's source, -1 a side writer.")
+    next_cursor: str | None
+
+
+class ChartQuery(Request):
+    runs: Annotated[list[Identifier], Field(min_length=1, max_length=500)]
+    names: Annotated[list[MetricName], Field(min_length=1, max_length=500)]
+    buckets: Annotated[int, Field(ge=2, le=10_000)] = 1000
+    first: Step | None = Field(default=None, alias="from")
+    last: Step | None = Field(default=None, alias="to", description="Inclusive.")
+
+
+class ChartSeries(Reply):
+    run: str
+    name: str
+    width: int = Field(description="Steps in a bucket, or 0 when the series comes point for point.")
+    step: list[int] = Field(description="Where each bucket starts. Empty buckets are left out.")
+    min: list[Number]
+    max: list[Number]
+    mean: list[Number]
+    count: list[int] = Field(description="Finite values, which are all that min, max and mean cover.")
+    nonfinite: list[int]
+
+
+class Chart(Reply):
+    series: list[ChartSeries]
+
+
+class WriteConsole(Written):
+    text: Annotated[str, Field(max_length=limits.MIB)]
+
+
+class ConsoleText(Reply):
+    number: int = Field(description="Pass the last one seen as `cursor` to follow the output.")
+    attempt: int | None
+    time: datetime
+    text: str

@@ -1,0 +1,1 @@
+"""The Epochal server. Internal: start it with `epochal serve`."""

@@ -1,0 +1,98 @@
+"""Assembles the HTTP application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+
+from epochal.protocol import API_PREFIX, RELEASE
+from epochal.protocol.base import Problem
+from epochal_server import duties
+from epochal_server.auth import routes as auth
+from epochal_server.blobs import routes as blobs
+from epochal_server.checkpoints import download_routes as downloads
+from epochal_server.checkpoints import project_routes as project_checkpoints
+from epochal_server.checkpoints import routes as checkpoints
+from epochal_server.console import routes as console
+from epochal_server.context import Context
+from epochal_server.http import dashboard, problems
+from epochal_server.http.guard import Guard
+from epochal_server.jobs import routes as jobs
+from epochal_server.projects import routes as projects
+from epochal_server.runs import attempt_routes as attempts
+from epochal_server.runs import routes as runs
+from epochal_server.scalars import routes as scalars
+from epochal_server.workers import routes as workers
+
+_FEATURES = (
+    jobs,
+    runs,
+    attempts,
+    scalars,
+    console,
+    checkpoints,
+    project_checkpoints,
+    downloads,
+    blobs,
+    projects,
+    workers,
+    auth,
+)
+
+
+def create_app(context: Context) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        with duties.running(context):
+            yield
+
+    app = _api(lifespan=lifespan, root_path=context.settings.root_path)
+    app.state.context = context
+    app.add_middleware(Guard, context=context)
+    problems.install(app)
+    dashboard.install(app, context.settings.root_path)
+    return app
+
+
+def openapi_document() -> dict[str, Any]:
+    return _api().openapi()
+
+
+def _api(**options: Any) -> FastAPI:
+    app = FastAPI(
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+        generate_unique_id_function=lambda route: route.name,
+        **options,
+    )
+
+    @app.get("/healthz", tags=["server"])
+    async def check_health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    errors: dict[int | str, dict[str, Any]] = {"default": {"model": Problem, "description": "An error."}}
+    for feature in _FEATURES:
+        app.include_router(feature.router, prefix=API_PREFIX, responses=errors)
+    app.openapi = partial(_describe, app)  # type: ignore[method-assign]
+    return app
+
+
+def _describe(app: FastAPI) -> dict[str, Any]:
+    if app.openapi_schema is None:
+        document = get_openapi(title="Epochal", version=RELEASE, routes=app.routes)
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["components"]["schemas"].update(scalars.body_schemas())
+        document["security"] = [{"token": []}]
+        document["paths"]["/healthz"]["get"]["security"] = []
+        document["paths"][f"{API_PREFIX}/auth/session"]["post"]["security"] = []
+        for operations in document["paths"].values():
+            for operation in operations.values():
+                if error := operation["responses"].get("default"):
+                    error["content"] = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+        app.openapi_schema = document
+    return app.openapi_schema

@@ -1,0 +1,59 @@
+"""Who may do what. Pure decisions: each function returns, or raises a 403 that says what is missing."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from epochal.protocol.auth import Scope
+from epochal_server.errors import Forbidden
+from epochal_server.runs.tables import Run
+
+Action = Literal["read", "write", "annotate", "manage"]
+"""`write` is as one of the run's attempts. `annotate` adds to anyone's run: side points, scores, pins and aliases."""
+
+
+@dataclass(frozen=True)
+class Principal:
+    token_id: str
+    user: str
+    scopes: frozenset[str]
+    projects: frozenset[str] | None = None
+    run_id: str | None = None
+    attempt: int | None = None
+    """A job's token is limited to one attempt of one run."""
+
+    def has(self, *any_of: Scope) -> bool:
+        return self.run_id is None and not self.scopes.isdisjoint(("admin", *any_of))
+
+    def sees(self, project: str) -> bool:
+        return self.projects is None or project in self.projects
+
+
+def require(who: Principal, *any_of: Scope, project: str | None = None) -> None:
+    if who.run_id is not None:
+        raise Forbidden(f"A job's token reaches only its own run, {who.run_id}. Pass another token as a secret.")
+    if not who.has(*any_of):
+        raise Forbidden(f"This needs a token with the scope {' or '.join(any_of)}. Ask an admin for one.")
+    if project is not None:
+        require_project(who, project)
+
+
+def require_project(who: Principal, project: str) -> None:
+    if not who.sees(project):
+        raise Forbidden(f"This token is limited to the projects {', '.join(sorted(who.projects or ()))}.")
+
+
+def require_run(who: Principal, run: Run, action: Action) -> None:
+    require_project(who, run.project.name)
+    if who.run_id == run.id and action != "manage":
+        return
+    owns = who.user == run.owner or who.has("admin")
+    works_on = run.is_job and who.has("work")
+    if action == "read":
+        if not works_on and not (owns and who.has("log", "submit")):
+            require(who, "read")
+    elif action == "annotate":
+        require(who, "log", "submit")
+    elif not (action == "write" and works_on):
+        require(who, "log") if action == "write" else require(who, "log", "submit")
+        if not owns:
+            raise Forbidden(f"Run {run.id} belongs to {run.owner}. Only they or an admin may do this.")

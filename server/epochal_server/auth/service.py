@@ -1,0 +1,131 @@
+"""Making, checking and revoking tokens."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from epochal.protocol import auth as wire
+from epochal_server.auth.access import Principal, require, require_project
+from epochal_server.auth.tables import Token
+from epochal_server.database import lock, now
+from epochal_server.errors import Conflict, Forbidden, NotFound, Unauthorized
+from epochal_server.runs.tables import Run
+
+LINK_SECONDS = 24 * 3600
+SESSION_SECONDS = 30 * 24 * 3600
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def new_secret() -> str:
+    return f"ep_{secrets.token_urlsafe(32)}"
+
+
+def _issue(session: Session, token: Token, secret: str | None = None) -> str:
+    secret = secret or new_secret()
+    token.id, token.digest, token.created = secrets.token_hex(8), _digest(secret), now(session)
+    session.add(token)
+    session.flush()
+    return secret
+
+
+def find(session: Session, secret: str, kinds: Sequence[str]) -> Token | None:
+    token = session.scalar(select(Token).where(Token.digest == _digest(secret), Token.kind.in_(kinds)))
+    return None if token is None or (token.expires is not None and token.expires < now(session)) else token
+
+
+def authenticate(session: Session, secret: str, kinds: Sequence[str]) -> Principal:
+    token = find(session, secret, kinds)
+    if token is None:
+        raise Unauthorized(
+            "The token is wrong, expired or revoked. Set EPOCHAL_TOKEN to a valid one, or sign in again.",
+            field="Authorization",
+        )
+    projects = None if token.projects is None else frozenset(token.projects)
+    return Principal(
+        token.parent_id or token.id, token.user, frozenset(token.scopes), projects, token.run_id, token.attempt
+    )
+
+
+def has_tokens(session: Session) -> bool:
+    lock(session, "first token")
+    return session.scalar(select(Token.id).where(Token.kind == "api").limit(1)) is not None
+
+
+def issue_admin(session: Session, user: str, secret: str) -> None:
+    _issue(session, Token(kind="api", user=user, name="first admin", scopes=["admin"]), secret)
+
+
+def issue_for_job(session: Session, run: Run) -> str:
+    token = Token(
+        kind="job", user=run.owner, scopes=["log"], projects=[run.project.name], run_id=run.id, attempt=run.attempt
+    )
+    return _issue(session, token)
+
+
+def revoke_for_job(session: Session, run: Run) -> None:
+    session.execute(delete(Token).where(Token.run_id == run.id))
+
+
+def derive(session: Session, who: Principal, kind: str, seconds: float) -> str:
+    """A sign-in link's code or a browser's session, with the rights of `who` and no longer a life."""
+    parent = session.get_one(Token, who.token_id)
+    if parent.kind != "api":
+        raise Forbidden("A job's token cannot sign in. Use your own token.")
+    session.execute(delete(Token).where(Token.parent_id == parent.id, Token.expires < now(session)))
+    expires = min(now(session) + seconds, parent.expires or float("inf"))
+    token = Token(
+        kind=kind,
+        parent_id=parent.id,
+        user=parent.user,
+        scopes=parent.scopes,
+        projects=parent.projects,
+        expires=expires,
+    )
+    return _issue(session, token)
+
+
+def sign_out(session: Session, secret: str) -> None:
+    session.execute(delete(Token).where(Token.digest == _digest(secret), Token.kind == "session"))
+
+
+def create(session: Session, who: Principal, request: wire.CreateToken) -> wire.NewToken:
+    require(who, "admin")
+    if who.projects is not None and request.projects is None:
+        raise Forbidden("A token that is limited to projects can only make tokens limited to them.", field="projects")
+    for project in request.projects or ():
+        require_project(who, project)
+    token = Token(
+        kind="api",
+        user=request.user,
+        name=request.name,
+        scopes=sorted(set(request.scopes)),
+        projects=request.projects,
+        expires=None if request.expires_in is None else now(session) + request.expires_in,
+    )
+    secret = _issue(session, token)
+    return wire.NewToken(token=secret, **dict(wire.Token.model_validate(token, from_attributes=True)))
+
+
+def visible(session: Session, who: Principal) -> list[Token]:
+    """An admin's view is of all tokens, and anyone else's of their own."""
+    require(who, "read", "log", "submit", "work")
+    tokens = session.scalars(select(Token).where(Token.kind == "api").order_by(Token.created))
+    return [t for t in tokens if (who.has("admin") and who.projects is None) or t.user == who.user]
+
+
+def revoke(session: Session, who: Principal, token_id: str) -> None:
+    if token_id != who.token_id:
+        require(who, "admin")
+    token = next((t for t in visible(session, who) if t.id == token_id), None)
+    if token is None:
+        raise NotFound(f"There is no token {token_id!r}. GET /api/v1/tokens lists them.")
+    others = session.scalars(select(Token).where(Token.kind == "api", Token.id != token_id, Token.expires.is_(None)))
+    if "admin" in token.scopes and not any("admin" in t.scopes and t.projects is None for t in others):
+        raise Conflict("This is the last admin token with no expiry. Make another before revoking it.")
+    session.delete(token)

@@ -1,0 +1,1 @@
+"""Content-addressed storage for the files of checkpoints and code snapshots."""

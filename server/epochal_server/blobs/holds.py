@@ -1,0 +1,47 @@
+"""Keeps the collector away from files that are being downloaded, from this server or another."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from sqlalchemy import update
+from sqlalchemy.exc import OperationalError
+
+from epochal_server.blobs.tables import Fileset
+from epochal_server.database import Database, now
+
+
+class Holds:
+    def __init__(self, db: Database, seconds: float) -> None:
+        self._db = db
+        self._seconds = seconds
+        self._lock = threading.Lock()
+        self._active: Counter[str] = Counter()
+
+    def take(self, fileset_ids: Sequence[str]) -> None:
+        """Hold for a short while. Whatever still exists after this call is safe to read."""
+        try:
+            with self._db.write() as session:
+                until = now(session) + self._seconds
+                session.execute(update(Fileset).where(Fileset.id.in_(fileset_ids)).values(held_until=until))
+        except OperationalError as error:
+            # Reads go on when the disk is full. The collector cannot write then either.
+            logging.getLogger(__name__).warning("Could not record a download: %s", error.orig)
+
+    @contextmanager
+    def renewing(self, fileset_id: str) -> Iterator[None]:
+        with self._lock:
+            self._active[fileset_id] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._active -= Counter([fileset_id])
+
+    def renew(self) -> None:
+        with self._lock:
+            active = list(self._active)
+        if active:
+            self.take(active)

@@ -1,0 +1,102 @@
+"""Reads whole files back from their blobs, never passing on a byte that fails its checksum."""
+
+import logging
+import zipfile
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, cast
+
+from sqlalchemy import select, update
+
+from epochal.protocol.base import suggest
+from epochal.protocol.files import FileSpec
+from epochal_server.blobs.holds import Holds
+from epochal_server.blobs.store import FolderStore
+from epochal_server.blobs.tables import Blob, Fileset, FilesetBlob
+from epochal_server.database import Database
+from epochal_server.errors import Gone, NotFound
+
+Stream = Generator[bytes, None, None]
+
+
+@dataclass(frozen=True)
+class Reader:
+    db: Database
+    store: FolderStore
+    holds: Holds
+    fileset_id: str
+    files: list[FileSpec]
+    keys: dict[str, str]
+
+    @classmethod
+    def open(cls, db: Database, store: FolderStore, holds: Holds, fileset_id: str | None) -> "Reader":
+        if fileset_id is not None:
+            holds.take([fileset_id])
+        with db.read() as session:
+            files = session.scalar(select(Fileset.files).where(Fileset.id == fileset_id))
+            query = select(Blob.sha256, Blob.key).join(FilesetBlob).where(FilesetBlob.fileset_id == fileset_id)
+            keys = {sha256: key for sha256, key in session.execute(query)}  # noqa: C416
+        if fileset_id is None or files is None:
+            raise Gone("This checkpoint was pruned, and its files are gone. Choose a kept one.", code="pruned")
+        return cls(db, store, holds, fileset_id, [FileSpec.model_validate(file) for file in files], keys)
+
+    def file(self, path: str) -> FileSpec:
+        for file in self.files:
+            if file.path == path:
+                return file
+        raise NotFound(f"There is no file {path!r}. {suggest(path, (f.path for f in self.files))}", field="path")
+
+    def stream(self, file: FileSpec, start: int, end: int) -> Stream:
+        with self.holds.renewing(self.fileset_id):
+            offset = 0
+            for blob in file.blobs:
+                if offset < end and offset + blob.size > start:
+                    # Hashing first and reading again, from the page cache, keeps memory flat.
+                    self._verify(file, blob.sha256)
+                    yield from self.store.read(self.keys[blob.sha256], max(0, start - offset), end - offset)
+                offset += blob.size
+
+    def archive(self, files: Sequence[FileSpec]) -> Stream:
+        """An uncompressed zip, made as it is sent."""
+        sink = _Sink()
+        with zipfile.ZipFile(cast(IO[bytes], sink), "w") as archive:
+            for file in files:
+                entry = zipfile.ZipInfo(file.path)
+                entry.file_size = file.size
+                entry.external_attr = 0o100644 << 16
+                with archive.open(entry, "w") as member:
+                    for data in self.stream(file, 0, file.size):
+                        member.write(data)
+                        yield from sink.drain()
+        yield from sink.drain()
+
+    def _verify(self, file: FileSpec, sha256: str) -> None:
+        key = self.keys[sha256]
+        if self.store.is_intact(key, sha256):
+            return
+        logging.getLogger(__name__).error("Blob %s is damaged or missing. The next save that has it repairs it.", key)
+        with self.db.write() as session:
+            used = select(FilesetBlob.blob_pk).where(FilesetBlob.fileset_id == self.fileset_id)
+            session.execute(update(Blob).where(Blob.pk.in_(used), Blob.key == key).values(stored=False))
+        raise Gone(
+            f"{file.path} is damaged in the server's store: blob {sha256} fails its checksum. Use another checkpoint.",
+            code="damaged",
+        )
+
+
+class _Sink:
+    """A file that cannot seek, which makes `zipfile` write in one pass."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+
+    def write(self, data: bytes) -> int:
+        self._parts.append(data)
+        return len(data)
+
+    def flush(self) -> None:
+        pass
+
+    def drain(self) -> Iterator[bytes]:
+        parts, self._parts = self._parts, []
+        yield b"".join(parts)

@@ -1,0 +1,118 @@
+"""Declaring sets of files, and taking in their blobs."""
+
+import secrets
+from collections.abc import Sequence
+
+from sqlalchemy import insert, select, update
+from sqlalchemy.orm import Session
+
+from epochal.protocol import limits
+from epochal.protocol.files import Declared, FileSpec
+from epochal_server.auth.access import Principal, require, require_project
+from epochal_server.blobs.store import FolderStore, Incoming, new_key
+from epochal_server.blobs.tables import Blob, Fileset, FilesetBlob
+from epochal_server.database import Database, batches, lock, now
+from epochal_server.errors import Conflict, Invalid, TooLarge
+from epochal_server.projects import service as projects
+from epochal_server.projects.tables import Project
+
+
+def lock_project(session: Session, project_pk: int) -> None:
+    """Declaring and collecting take turns, so that a blob is never taken as it gains a new user."""
+    lock(session, f"blobs {project_pk}")
+
+
+def declare(session: Session, project_pk: int, files: Sequence[FileSpec], seconds: float) -> str:
+    """Record the files, which the collector takes after `seconds` unless something keeps them."""
+    lock_project(session, project_pk)
+    sizes: dict[str, int] = {}
+    for blob in (blob for file in files for blob in file.blobs):
+        if sizes.setdefault(blob.sha256, blob.size) != blob.size:
+            raise Invalid("files", f"blob {blob.sha256} is given two sizes. Check how the files were hashed.")
+
+    blobs = {
+        blob.sha256: blob
+        for some in batches(list(sizes))
+        for blob in session.scalars(select(Blob).where(Blob.project_pk == project_pk, Blob.sha256.in_(some)))
+    }
+    for sha256, size in sizes.items():
+        if sha256 not in blobs:
+            blobs[sha256] = Blob(project_pk=project_pk, sha256=sha256, size=size, key=new_key(project_pk, sha256))
+            session.add(blobs[sha256])
+        elif blobs[sha256].size != size:
+            raise Invalid("files", f"blob {sha256} has {blobs[sha256].size} bytes, not {size}. Correct its size.")
+
+    fileset = Fileset(
+        id=secrets.token_hex(12),
+        project_pk=project_pk,
+        expires=now(session) + seconds,
+        files=[file.model_dump() for file in files],
+    )
+    session.add(fileset)
+    session.flush()
+    if blobs:
+        session.execute(insert(FilesetBlob), [{"fileset_id": fileset.id, "blob_pk": b.pk} for b in blobs.values()])
+    return fileset.id
+
+
+def declare_code(session: Session, who: Principal, project: str, archive: FileSpec, seconds: float) -> Declared:
+    require(who, "submit", project=project)
+    if archive.size > limits.CODE_BYTES:
+        raise TooLarge("A code snapshot is at most 256 MiB. Leave data and checkpoints out of it.", field="size")
+    fileset_id = declare(session, projects.get_or_create(session, project).pk, [archive], seconds)
+    return Declared(id=fileset_id, missing=missing(session, fileset_id))
+
+
+def missing(session: Session, fileset_id: str) -> list[str]:
+    query = select(Blob.sha256).join(FilesetBlob).where(FilesetBlob.fileset_id == fileset_id, ~Blob.stored)
+    return list(session.scalars(query.order_by(Blob.pk)))
+
+
+def set_expiry(session: Session, fileset_id: str | None, expires: float | None) -> bool:
+    """Returns False if the collector has taken the files already."""
+    query = update(Fileset).where(Fileset.id == fileset_id).values(expires=expires)
+    return session.scalar(query.returning(Fileset.id)) is not None
+
+
+def sizes(session: Session, fileset_ids: Sequence[str]) -> dict[str, dict[object, int]]:
+    """The distinct blobs of each fileset, with their sizes."""
+    found: dict[str, dict[object, int]] = {}
+    for some in batches(fileset_ids):
+        query = select(FilesetBlob.fileset_id, Blob.pk, Blob.size).join(Blob).where(FilesetBlob.fileset_id.in_(some))
+        for fileset_id, pk, size in session.execute(query):
+            found.setdefault(fileset_id, {})[pk] = size
+    return found
+
+
+def _undeclared(sha256: str) -> Conflict:
+    return Conflict(
+        f"No checkpoint or snapshot in this project lists blob {sha256}. Declare it first, then upload.",
+        field="sha256",
+        code="undeclared",
+    )
+
+
+def expected(session: Session, who: Principal, project: str, sha256: str) -> Blob:
+    if who.run_id is None:
+        require(who, "log", "submit", "work")
+    require_project(who, project)
+    blob = session.scalar(select(Blob).join(Project).where(Project.name == project, Blob.sha256 == sha256))
+    if blob is None:
+        raise _undeclared(sha256)
+    return blob
+
+
+def accept(db: Database, store: FolderStore, blob: Blob, incoming: Incoming) -> None:
+    if (incoming.sha256, incoming.size) != (blob.sha256, blob.size):
+        raise Invalid(
+            "sha256",
+            f"the {incoming.size} bytes received hash to {incoming.sha256}, but {blob.size} bytes with the hash"
+            f" {blob.sha256} were declared. Nothing was stored; upload the right bytes.",
+        )
+    store.put(blob.key, incoming)
+    with db.write() as session:
+        query = update(Blob).where(Blob.pk == blob.pk, Blob.key == blob.key).values(stored=True)
+        collected = session.scalar(query.returning(Blob.pk)) is None
+    if collected:
+        store.delete(blob.key)
+        raise _undeclared(blob.sha256)

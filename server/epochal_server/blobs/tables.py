@@ -1,0 +1,50 @@
+from typing import Any
+
+from sqlalchemy import ForeignKey, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column
+
+from epochal_server.database import Base
+
+
+class Blob(Base):
+    __tablename__ = "blobs"
+    __table_args__ = (UniqueConstraint("project_pk", "sha256"),)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    project_pk: Mapped[int] = mapped_column(ForeignKey("projects.pk"))
+    sha256: Mapped[str]
+    size: Mapped[int]
+    key: Mapped[str]
+    """Its name in the store. Never used twice, so deleting an old copy cannot hit a new one."""
+    stored: Mapped[bool] = mapped_column(default=False)
+    """False until it is uploaded, and again once it fails its checksum."""
+
+
+class Fileset(Base):
+    """The files of a checkpoint or a code snapshot."""
+
+    __tablename__ = "filesets"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project_pk: Mapped[int] = mapped_column(ForeignKey("projects.pk"))
+    expires: Mapped[float | None] = mapped_column(index=True)
+    """When the collector may take it. Null while something keeps it."""
+    held_until: Mapped[float] = mapped_column(default=0)
+    """Downloads push this on, and the collector waits for it."""
+    files: Mapped[list[Any]] = mapped_column(deferred=True)
+    """As `epochal.protocol.files.FileSpec`."""
+
+
+class FilesetBlob(Base):
+    __tablename__ = "fileset_blobs"
+
+    fileset_id: Mapped[str] = mapped_column(ForeignKey("filesets.id", ondelete="CASCADE"), primary_key=True)
+    blob_pk: Mapped[int] = mapped_column(ForeignKey("blobs.pk"), primary_key=True, index=True)
+
+
+class Garbage(Base):
+    """A key that nothing refers to any more, until it is gone from the store."""
+
+    __tablename__ = "garbage"
+
+    key: Mapped[str] = mapped_column(primary_key=True)

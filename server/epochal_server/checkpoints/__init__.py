@@ -1,0 +1,1 @@
+"""Checkpoints, their scores and aliases, and the enforcement of policies."""

@@ -1,0 +1,56 @@
+"""Aliases: names within a project, such as `production`, that keep a checkpoint. Every move is recorded."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from epochal_server.auth.access import Principal, require
+from epochal_server.checkpoints import enforcement, selectors
+from epochal_server.checkpoints.tables import Alias, AliasMove, Checkpoint
+from epochal_server.database import lock, now
+from epochal_server.errors import NotFound
+from epochal_server.projects import service as projects
+from epochal_server.projects.tables import Project
+from epochal_server.runs import lookup
+from epochal_server.runs.tables import Run
+
+
+def move(session: Session, who: Principal, project_name: str, name: str, checkpoint_id: str | None) -> Checkpoint:
+    """Point the alias at a checkpoint, or with None remove it. Returns the one it names, or named."""
+    require(who, "log", "submit", project=project_name)
+    project = projects.get(session, who, project_name)
+    lock(session, f"alias {project.pk} {name}")
+    alias = session.get(Alias, (project.pk, name))
+    in_project = select(Checkpoint.run_pk).join(Run).where(Run.project_pk == project.pk)
+    ids = [checkpoint_id, alias and alias.checkpoint_id]
+    run_pks = sorted(set(session.scalars(in_project.where(Checkpoint.id.in_(ids)))), reverse=True)
+    runs = {pk: run for pk in run_pks if (run := lookup.find_locked(session, Run.pk == pk))}
+
+    record = AliasMove(project_pk=project.pk, name=name, user=who.user, time=now(session))
+    if checkpoint_id is None:
+        checkpoint = selectors.by_alias(session, project, name)
+        session.delete(alias)
+    else:
+        run = runs.get(session.scalar(in_project.where(Checkpoint.id == checkpoint_id)) or 0)
+        if run is None:
+            raise NotFound(f"Project {project.name!r} has no checkpoint {checkpoint_id!r}.", field="checkpoint")
+        checkpoint = selectors.select_kept(session, run, checkpoint_id)
+        if alias and alias.checkpoint_id == checkpoint.id:
+            return checkpoint
+        session.merge(Alias(project_pk=project.pk, name=name, checkpoint_id=checkpoint.id))
+        record.checkpoint, record.run, record.step = checkpoint.id, run.id, checkpoint.step
+    session.add(record)
+    for run in runs.values():
+        enforcement.enforce(session, run)
+    return checkpoint
+
+
+def of_project(session: Session, project: Project) -> list[tuple[str, Checkpoint]]:
+    query = select(Alias.name, Checkpoint).join(Checkpoint).where(Alias.project_pk == project.pk).order_by(Alias.name)
+    return [(name, checkpoint) for name, checkpoint in session.execute(query)]
+
+
+def moves(session: Session, project: Project, name: str) -> Sequence[AliasMove]:
+    query = select(AliasMove).where(AliasMove.project_pk == project.pk, AliasMove.name == name)
+    return session.scalars(query.order_by(AliasMove.pk)).all()

@@ -1,0 +1,106 @@
+from typing import Literal
+
+from epochal.protocol.base import Page
+from epochal.protocol.checkpoints import (
+    Checkpoint,
+    CommitCheckpoint,
+    Committed,
+    DeclareCheckpoint,
+    DeclaredCheckpoint,
+    PolicyResult,
+    RestorePoints,
+    SetScores,
+)
+from epochal.protocol.policy import Policy
+from epochal_server.checkpoints import enforcement, selectors, service, views
+from epochal_server.checkpoints.params import DryRun, InRun, Selector
+from epochal_server.http.params import Ctx, NumberCursor, Segment, Who, api_router
+from epochal_server.runs import attempts, lookup
+
+router = api_router("checkpoints")
+
+_CHECKPOINT = "/runs/{run_id}/checkpoints/{selector}"
+_PRUNED_PAGE = 1000
+
+
+@router.get("/runs/{run_id}/checkpoints")
+def list_checkpoints(
+    ctx: Ctx, who: Who, run_id: Segment, state: Literal["kept", "pruned"] = "kept", cursor: NumberCursor = None
+) -> Page[Checkpoint]:
+    """The kept checkpoints, or the records of pruned ones, oldest first."""
+    with ctx.db.read() as session:
+        run = lookup.get(session, who, run_id)
+        if state == "kept":
+            return Page(items=views.many(run, selectors.kept(session, run)))
+        offset = cursor or 0
+        pruned = service.pruned(session, run, offset, _PRUNED_PAGE + 1)
+        next_cursor = str(offset + _PRUNED_PAGE) if len(pruned) > _PRUNED_PAGE else None
+        return Page(items=views.many(run, pruned[:_PRUNED_PAGE]), next_cursor=next_cursor)
+
+
+@router.get(_CHECKPOINT)
+def get_checkpoint(found: InRun) -> Checkpoint:
+    return found[0]
+
+
+@router.get("/runs/{run_id}/restore-points")
+def list_restore_points(ctx: Ctx, who: Who, run_id: Segment) -> RestorePoints:
+    """What a resuming script should load, the newest first. A fork's is its source until it has its own."""
+    with ctx.db.read() as session:
+        run = lookup.get(session, who, run_id)
+        items = [views.one(session, checkpoint) for checkpoint in selectors.restorable(session, run)]
+        return RestorePoints(items=items, parts=run.forked_parts if run.needs_checkpoint else None)
+
+
+@router.post("/runs/{run_id}/checkpoints", status_code=201)
+def declare_checkpoint(ctx: Ctx, who: Who, run_id: Segment, body: DeclareCheckpoint) -> DeclaredCheckpoint:
+    """The first step of a save. Send it in order with the scalars, upload the missing blobs, then commit."""
+    with ctx.db.write() as session:
+        run, attempt = attempts.hold(session, who, run_id, body.attempt, ctx.settings.lease_seconds)
+        return service.declare(session, run, attempt, body, ctx.settings.declaration_seconds)
+
+
+@router.post("/runs/{run_id}/checkpoints/{checkpoint_id}/commit")
+def commit_checkpoint(ctx: Ctx, who: Who, run_id: Segment, checkpoint_id: Segment, body: CommitCheckpoint) -> Committed:
+    """The last step of a save, which also applies the policy. Repeating it changes nothing."""
+    with ctx.db.write() as session:
+        run, _ = attempts.hold(session, who, run_id, body.attempt, ctx.settings.lease_seconds)
+        checkpoint = service.commit(session, run, checkpoint_id)
+        return Committed(checkpoint=views.one(session, checkpoint), warnings=run.warnings + ctx.store.warnings())
+
+
+@router.patch(_CHECKPOINT)
+def score_checkpoint(ctx: Ctx, who: Who, run_id: Segment, selector: Selector, body: SetScores) -> Checkpoint:
+    """Set scores on a checkpoint, and apply the policy."""
+    with ctx.db.write() as session:
+        run = lookup.lock(session, who, run_id, "annotate")
+        checkpoint = selectors.select_kept(session, run, selector)
+        service.set_scores(session, run, checkpoint, body.metrics)
+        return views.one(session, checkpoint)
+
+
+@router.put(f"{_CHECKPOINT}/pin")
+def pin_checkpoint(ctx: Ctx, who: Who, run_id: Segment, selector: Selector) -> Checkpoint:
+    """Keep the checkpoint whatever the policy says."""
+    with ctx.db.write() as session:
+        run = lookup.lock(session, who, run_id, "annotate")
+        checkpoint = selectors.select_kept(session, run, selector)
+        service.pin(session, run, checkpoint, True)
+        return views.one(session, checkpoint)
+
+
+@router.delete(f"{_CHECKPOINT}/pin")
+def unpin_checkpoint(ctx: Ctx, who: Who, run_id: Segment, selector: Selector) -> Checkpoint:
+    """Hand the checkpoint back to the policy, which may prune it at once."""
+    with ctx.db.write() as session:
+        run = lookup.lock(session, who, run_id, "manage")
+        checkpoint = selectors.select_in_run(session, run, selector).checkpoint
+        service.pin(session, run, checkpoint, False)
+        return views.one(session, checkpoint)
+
+
+@router.put("/runs/{run_id}/policy")
+def set_run_policy(ctx: Ctx, who: Who, run_id: Segment, body: Policy, dry_run: DryRun = False) -> PolicyResult:
+    """Set the run's own layer, which wins key by key over the project's, the script's and the job's."""
+    with ctx.db.write() as session:
+        return enforcement.set_run_policy(session, lookup.lock(session, who, run_id, "manage"), body, dry_run)

@@ -1,0 +1,142 @@
+"""Finds checkpoints by selector: `best`, `latest`, `step:N`, `@alias` or an id."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import exists, select
+from sqlalchemy.orm import Session
+
+from epochal.protocol.base import suggest
+from epochal.protocol.policy import EffectivePolicy, Mode
+from epochal.protocol.retention import Candidate, rank
+from epochal_server.checkpoints import scores
+from epochal_server.checkpoints.tables import SAVE_ORDER, Alias, Checkpoint
+from epochal_server.errors import Gone, Invalid, NotFound
+from epochal_server.projects.tables import Project
+from epochal_server.runs.tables import Run
+
+
+class Selected(NamedTuple):
+    checkpoint: Checkpoint
+    scores: dict[str, float]
+    """The score that it was chosen by, which may not be stored with it."""
+
+
+def kept(session: Session, run: Run) -> list[Checkpoint]:
+    query = select(Checkpoint).where(Checkpoint.run_pk == run.pk, Checkpoint.state == "kept")
+    return list(session.scalars(query.order_by(*SAVE_ORDER)))
+
+
+def restorable(session: Session, run: Run) -> list[Checkpoint]:
+    """What `restore` should try, in order."""
+    if run.needs_checkpoint:
+        return [session.get_one(Checkpoint, run.needs_checkpoint)]
+    return [checkpoint for checkpoint in reversed(kept(session, run)) if not checkpoint.superseded]
+
+
+def select_kept(session: Session, run: Run, selector: str) -> Checkpoint:
+    checkpoint = select_in_run(session, run, selector).checkpoint
+    if checkpoint.state != "kept":
+        raise Gone(
+            f"Checkpoint {checkpoint.id} was pruned ({checkpoint.pruned_why}). Choose a kept one.", code="pruned"
+        )
+    return checkpoint
+
+
+def select_in_run(
+    session: Session, run: Run, selector: str, metric: str | None = None, mode: Mode | None = None
+) -> Selected:
+    """Only an id can name a checkpoint that has been pruned."""
+    if selector == "best":
+        return _best(session, [run], *_ranking([run.policy], metric, mode), f"run {run.id}")
+    if selector.startswith("@"):
+        checkpoint = by_alias(session, run.project, selector[1:])
+        if checkpoint.run_pk != run.pk:
+            other = session.get_one(Run, checkpoint.run_pk)
+            raise NotFound(f"{selector} names a checkpoint of run {other.id}, not of run {run.id}.", field="selector")
+    elif selector == "latest":
+        current = [c for c in kept(session, run) if not c.superseded]
+        if not current:
+            raise NotFound(f"Run {run.id} has no checkpoint yet.", field="selector", code="no_checkpoint")
+        checkpoint = current[-1]
+    elif selector.startswith("step:"):
+        checkpoint = _at_step(session, run, selector.removeprefix("step:"))
+    else:
+        found = session.get(Checkpoint, selector)
+        if not found or found.state == "pending" or (found.run_pk != run.pk and found.id != run.forked_checkpoint):
+            raise NotFound(
+                f"Run {run.id} has no checkpoint {selector!r}. Use best, latest, step:N, @alias or a checkpoint's id.",
+                field="selector",
+            )
+        checkpoint = found
+    return Selected(checkpoint, {})
+
+
+def select_in_project(
+    session: Session, project: Project, selector: str, metric: str | None, mode: Mode | None
+) -> Selected:
+    if selector.startswith("@"):
+        return Selected(by_alias(session, project, selector[1:]), {})
+    if selector != "best":
+        raise Invalid("selector", "across a project's runs, use best or @alias.")
+    has_kept = exists().where(Checkpoint.run_pk == Run.pk, Checkpoint.state == "kept")
+    runs = session.scalars(select(Run).where(Run.project_pk == project.pk, has_kept).order_by(Run.pk)).all()
+    if not runs:
+        raise NotFound(f"No run of project {project.name!r} has a checkpoint yet.", code="no_checkpoint")
+    return _best(session, runs, *_ranking([run.policy for run in runs], metric, mode), f"project {project.name!r}")
+
+
+def by_alias(session: Session, project: Project, name: str) -> Checkpoint:
+    if alias := session.get(Alias, (project.pk, name)):
+        return session.get_one(Checkpoint, alias.checkpoint_id)
+    known = session.scalars(select(Alias.name).where(Alias.project_pk == project.pk))
+    raise NotFound(f"Project {project.name!r} has no alias {name!r}. {suggest(name, known)}", field="alias")
+
+
+def _at_step(session: Session, run: Run, step: str) -> Checkpoint:
+    if not re.fullmatch(r"-?[0-9]{1,16}", step):
+        raise Invalid("selector", "write the step as an integer, as in step:500.")
+    checkpoints = kept(session, run)
+    if there := [c for c in checkpoints if c.step == int(step)]:
+        return sorted(there, key=lambda c: not c.superseded)[-1]
+    steps = ", ".join(str(c.step) for c in checkpoints[-20:]) or "none"
+    raise NotFound(f"Run {run.id} keeps no checkpoint at step {step}. Kept steps: {steps}.", field="selector")
+
+
+def _ranking(policies: Sequence[EffectivePolicy | None], metric: str | None, mode: Mode | None) -> tuple[str, Mode]:
+    """Fill in what the request leaves out from the policies, if they agree."""
+    choices: set[tuple[str, Mode]] = set()
+    for policy in policies:
+        rules = [rule for rule in (policy.best if policy else []) if metric in (None, rule.metric)]
+        choices.update((rule.metric, mode or rule.mode) for rule in rules[:1])
+    if metric and mode:
+        return metric, mode
+    if len(choices) == 1:
+        return choices.pop()
+    if metric:
+        raise Invalid("mode", f"say whether the best {metric!r} is its min or its max.")
+    why = "The runs' policies rank by different metrics" if choices else "The policy has no best rule"
+    raise NotFound(
+        f"{why}, so there is no best checkpoint. Give a metric and a mode, or ask for latest.", code="no_best"
+    )
+
+
+def _best(session: Session, runs: Sequence[Run], metric: str, mode: Mode, where: str) -> Selected:
+    checkpoints: dict[str, Checkpoint] = {}
+    candidates = []
+    for run in runs:
+        own = kept(session, run)
+        looked_up = scores.look_up(session, run, own, [metric])
+        candidates += [Candidate(c.id, c.step, c.scores | looked_up[c.id]) for c in own]
+        checkpoints |= {c.id: c for c in own}
+    if ranked := rank(candidates, metric, mode):
+        return Selected(checkpoints[ranked[0].id], {metric: ranked[0].scores[metric]})
+
+    if not candidates:
+        why = "it has no checkpoint yet."
+    elif any(metric in c.scores for c in candidates):
+        why = f"no score for {metric!r} is finite; all are NaN or infinite. Ask for latest instead."
+    else:
+        why = f"no checkpoint has a score for {metric!r}. {suggest(metric, {n for c in candidates for n in c.scores})}"
+    raise NotFound(f"There is no best checkpoint in {where}: {why}", field="metric", code="no_best")

@@ -1,0 +1,130 @@
+"""Saving a checkpoint (declare, upload, commit), and changing one."""
+
+import secrets
+from collections.abc import Mapping
+
+import numpy as np
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from epochal.protocol.base import spell
+from epochal.protocol.batch import Group
+from epochal.protocol.checkpoints import DeclareCheckpoint, DeclaredCheckpoint
+from epochal_server.blobs import service as blobs
+from epochal_server.checkpoints import enforcement, places, scores
+from epochal_server.checkpoints.tables import SAVE_ORDER, Checkpoint
+from epochal_server.database import now
+from epochal_server.errors import Conflict, NotFound
+from epochal_server.jobs.tables import Job
+from epochal_server.runs import lookup
+from epochal_server.runs.tables import Attempt, Run
+from epochal_server.scalars import compactor, journal, reads
+
+
+def declare(
+    session: Session, run: Run, attempt: Attempt, request: DeclareCheckpoint, seconds: float
+) -> DeclaredCheckpoint:
+    """The first declaration fixes the checkpoint's place in the log. A repeat renews it for `seconds`."""
+    checkpoint = session.scalar(select(Checkpoint).where(Checkpoint.run_pk == run.pk, Checkpoint.key == request.key))
+    files = [file.model_dump(exclude={"blobs"}) for file in request.files]
+    if checkpoint is None:
+        _log_metrics(session, run, attempt, request.step, request.metrics)
+        checkpoint = Checkpoint(
+            id=secrets.token_hex(10),
+            run_pk=run.pk,
+            key=request.key,
+            state="pending",
+            kind=request.kind,
+            step=request.step,
+            attempt=attempt.number,
+            position=places.take(session, run, attempt, request.step),
+            size=sum(file.size for file in request.files),
+            files=files,
+            created=now(session),
+            given_scores={name: spell(value) for name, value in request.metrics.items()},
+        )
+        session.add(checkpoint)
+        session.flush()
+        scores.fill(session, run, [checkpoint])
+    elif (
+        checkpoint.state == "pending"
+        and not request.dropped
+        and (checkpoint.step, checkpoint.files) != (request.step, files)
+    ):
+        raise Conflict("This key was declared with another step or other files. Make a new key.", field="key")
+
+    missing = []
+    if checkpoint.state == "pending" and request.dropped:
+        places.discard(session, checkpoint, f"dropped:{request.dropped}")
+    elif checkpoint.state == "pending":
+        if checkpoint.fileset_id is None or not blobs.set_expiry(
+            session, checkpoint.fileset_id, now(session) + seconds
+        ):
+            checkpoint.fileset_id = blobs.declare(session, run.project_pk, request.files, seconds)
+        missing = blobs.missing(session, checkpoint.fileset_id)
+    return DeclaredCheckpoint(id=checkpoint.id, missing=missing, state=checkpoint.state)
+
+
+def _log_metrics(session: Session, run: Run, attempt: Attempt, step: int, metrics: Mapping[str, float]) -> None:
+    """A checkpoint's metrics are also logged at its step, unless its attempt has done so."""
+    there = reads.at_steps(session, run, list(metrics), [step])
+    logged = {name for (name, _), points in there.items() if (points.attempts == attempt.number).any()}
+    if names := tuple(name for name in metrics if name not in logged):
+        time = np.array([round(now(session) * 1e6)])
+        group = Group(names, np.zeros(1, np.int64), np.array([step]), time, np.array([[metrics[n] for n in names]]))
+        placed = journal.append(session, run, attempt, [group])
+        places.follow(session, run, attempt, placed)
+        scores.take(session, run, attempt, placed)
+
+
+def commit(session: Session, run: Run, checkpoint_id: str) -> Checkpoint:
+    """Make the checkpoint real and apply the policy, in one transaction."""
+    checkpoint = session.get(Checkpoint, checkpoint_id)
+    if checkpoint is None or checkpoint.run_pk != run.pk:
+        raise NotFound(f"Run {run.id} has declared no checkpoint {checkpoint_id!r}. Declare it first.", field="id")
+    if checkpoint.state != "pending":
+        return checkpoint
+    if checkpoint.fileset_id is None or not blobs.set_expiry(session, checkpoint.fileset_id, None):
+        raise Conflict(
+            "The declaration has expired. Declare the checkpoint again with the same key.", code="undeclared"
+        )
+    if missing := blobs.missing(session, checkpoint.fileset_id):
+        raise Conflict(
+            f"{len(missing)} of the checkpoint's blobs are missing, such as {missing[0]}. Upload them, then commit.",
+            field="files",
+            code="blobs_missing",
+        )
+
+    checkpoint.state = "kept"
+    passed = (Checkpoint.run_pk == run.pk, Checkpoint.awaits_restore, Checkpoint.step < checkpoint.step)
+    session.execute(update(Checkpoint).where(*passed).values(awaits_restore=False))
+    session.execute(update(Job).where(Job.run_pk == run.pk).values(interruptions=0))
+    compactor.fold(session, run)
+    enforcement.enforce(session, run)
+    if run.needs_checkpoint:
+        run.needs_checkpoint = None
+        if source := lookup.find_locked(session, Run.id == run.forked_run):
+            enforcement.enforce(session, source)
+    return checkpoint
+
+
+def pin(session: Session, run: Run, checkpoint: Checkpoint, pinned: bool) -> None:
+    _check_own(run, checkpoint)
+    checkpoint.pinned = pinned
+    enforcement.enforce(session, run)
+
+
+def set_scores(session: Session, run: Run, checkpoint: Checkpoint, metrics: Mapping[str, float]) -> None:
+    _check_own(run, checkpoint)
+    checkpoint.given_scores = checkpoint.given_scores | {name: spell(value) for name, value in metrics.items()}
+    enforcement.enforce(session, run)
+
+
+def _check_own(run: Run, checkpoint: Checkpoint) -> None:
+    if checkpoint.run_pk != run.pk:
+        raise Conflict(f"That checkpoint belongs to run {run.forked_run}. Change it there.")
+
+
+def pruned(session: Session, run: Run, offset: int, limit: int) -> list[Checkpoint]:
+    query = select(Checkpoint).where(Checkpoint.run_pk == run.pk, Checkpoint.state == "pruned")
+    return list(session.scalars(query.order_by(*SAVE_ORDER).offset(offset).limit(limit)))

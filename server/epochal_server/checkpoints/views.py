@@ -1,0 +1,34 @@
+"""Checkpoints as the API shows them."""
+
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy.orm import Session
+
+from epochal.protocol import checkpoints as wire
+from epochal_server.checkpoints.tables import Checkpoint
+from epochal_server.runs.tables import Run
+
+_COPIED = (
+    "id", "attempt", "step", "kind", "state", "kept_by", "pinned", "superseded", "size", "files", "created",
+    "pruned_at", "pruned_why",
+)  # fmt: skip
+
+
+def one(session: Session, checkpoint: Checkpoint, scores: Mapping[str, float] = {}) -> wire.Checkpoint:
+    """`scores` are ones that were looked up for this request."""
+    (view,) = many(session.get_one(Run, checkpoint.run_pk), [checkpoint])
+    view.metrics.update(scores)
+    return view
+
+
+def many(run: Run, checkpoints: Sequence[Checkpoint]) -> list[wire.Checkpoint]:
+    return [
+        wire.Checkpoint(
+            **{name: getattr(checkpoint, name) for name in _COPIED},
+            run=run.id,
+            project=run.project.name,
+            metrics=checkpoint.scores,
+            aliases=[reason.removeprefix("alias:") for reason in checkpoint.kept_by if reason.startswith("alias:")],
+        )
+        for checkpoint in checkpoints
+    ]

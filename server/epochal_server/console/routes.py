@@ -1,0 +1,30 @@
+from typing import Annotated
+
+from fastapi import Query
+
+from epochal.protocol.base import Page
+from epochal.protocol.scalars import ConsoleText, Stored, WriteConsole
+from epochal_server.console import service
+from epochal_server.http.params import Ctx, NumberCursor, Segment, Who, api_router
+from epochal_server.runs import lookup
+
+router = api_router("console")
+
+
+@router.post("/runs/{run_id}/console")
+def write_console(ctx: Ctx, who: Who, run_id: Segment, body: WriteConsole) -> Stored:
+    with ctx.db.write() as session:
+        return Stored(stored=service.write(session, who, run_id, body, ctx.settings.lease_seconds))
+
+
+@router.get("/runs/{run_id}/console")
+def read_console(
+    ctx: Ctx,
+    who: Who,
+    run_id: Segment,
+    cursor: NumberCursor = None,
+    tail: Annotated[bool, Query(description="Give the last page instead of the first.")] = False,
+) -> Page[ConsoleText]:
+    """The output in pieces, oldest first. Join their text; a piece need not end a line."""
+    with ctx.db.read() as session:
+        return service.page(session, lookup.get(session, who, run_id), cursor or 0, tail)

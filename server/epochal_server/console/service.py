@@ -1,0 +1,45 @@
+"""Storing and paging what a run prints."""
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from epochal.protocol import scalars as wire
+from epochal.protocol.base import Page
+from epochal_server.auth.access import Principal
+from epochal_server.console.tables import ConsoleText
+from epochal_server.database import now
+from epochal_server.runs import attempts, writers
+from epochal_server.runs.tables import Run
+
+_PAGE_ROWS = 2000
+_PAGE_BYTES = 1024 * 1024
+
+
+def write(session: Session, who: Principal, run_id: str, request: wire.WriteConsole, lease: float) -> int:
+    run, _ = attempts.admit(session, who, run_id, request.attempt, lease)
+    seen = writers.advance(session, run, "console", request)
+    if not request.text or (seen is not None and (request.seq or 0) <= seen):
+        return 0
+    last = session.scalar(select(func.max(ConsoleText.number)).where(ConsoleText.run_pk == run.pk)) or 0
+    text = request.text.encode()
+    session.add(ConsoleText(run_pk=run.pk, number=last + 1, attempt=request.attempt, time=now(session), text=text))
+    return len(request.text)
+
+
+def page(session: Session, run: Run, after: int, tail: bool) -> Page[wire.ConsoleText]:
+    wanted = (ConsoleText.run_pk == run.pk, ConsoleText.number > after)
+    order = ConsoleText.number.desc() if tail else ConsoleText.number.asc()
+    sizes = select(ConsoleText.number, func.length(ConsoleText.text)).where(*wanted).order_by(order)
+    numbers: list[int] = []
+    total, more = 0, False
+    for number, size in session.execute(sizes.limit(_PAGE_ROWS + 1)):
+        if more := len(numbers) == _PAGE_ROWS or total >= _PAGE_BYTES:
+            break
+        numbers.append(number)
+        total += size
+    if not numbers:
+        return Page(items=[])
+    query = select(ConsoleText).where(*wanted, ConsoleText.number.between(min(numbers), max(numbers)))
+    rows = session.scalars(query.order_by(ConsoleText.number))
+    items = [wire.ConsoleText.model_validate(row, from_attributes=True) for row in rows]
+    return Page(items=items, next_cursor=str(numbers[-1]) if more and not tail else None)

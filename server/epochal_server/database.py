@@ -1,0 +1,132 @@
+"""Transactions on SQLite or PostgreSQL, and the few things that differ between the two."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Connection,
+    Double,
+    Engine,
+    Integer,
+    MetaData,
+    Text,
+    create_engine,
+    event,
+    func,
+    make_url,
+    select,
+    text,
+)
+from sqlalchemy.orm import DeclarativeBase, Session
+
+T = TypeVar("T")
+
+# SQLite generates keys only for a column that is spelled INTEGER, which there has 64 bits anyway.
+Int64 = BigInteger().with_variant(Integer(), "sqlite")
+
+_CLOCKS = {
+    "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400.0"),
+    "postgresql": text("SELECT extract(epoch FROM clock_timestamp())"),
+}
+
+
+class Base(DeclarativeBase):
+    """Times are seconds since 1970 by the database's clock."""
+
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        int: Int64,
+        float: Double,
+        str: Text,
+        dict[str, Any]: JSON(none_as_null=True),
+        list[Any]: JSON(none_as_null=True),
+    }
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        parsed = make_url(url)
+        if parsed.drivername in ("postgres", "postgresql"):
+            parsed = parsed.set(drivername="postgresql+psycopg")
+        self.is_sqlite = parsed.get_backend_name() == "sqlite"
+        self.engine = create_engine(
+            parsed,
+            pool_size=6,
+            max_overflow=10,
+            pool_use_lifo=True,
+            pool_pre_ping=not self.is_sqlite,
+            hide_parameters=True,
+            json_serializer=partial(json.dumps, allow_nan=False, separators=(",", ":")),
+        )
+        self._write_lock: AbstractContextManager[object] = nullcontext()
+        if self.is_sqlite:
+            event.listen(self.engine, "connect", _configure_sqlite)
+            event.listen(self.engine, "begin", _begin_sqlite)
+            self._reader: Engine = self.engine
+            self._writer: Engine = self.engine.execution_options(begin="BEGIN IMMEDIATE")
+            # SQLite has one writer at a time. Queueing here is fairer and quicker than its polling for the lock.
+            self._write_lock = threading.Lock()
+        else:
+            self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
+            self._writer = self.engine
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        """One consistent snapshot."""
+        with Session(self._reader, autoflush=False) as session:
+            yield session
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """One transaction, durable when the block ends, or rolled back if it raises."""
+        with self._write_lock, Session(self._writer, expire_on_commit=False) as session:
+            yield session
+            session.commit()
+
+
+def _configure_sqlite(connection: Any, _record: object) -> None:
+    connection.isolation_level = None
+    connection.execute("PRAGMA busy_timeout = 30000")
+    if connection.execute("PRAGMA page_count").fetchone()[0] == 0:
+        connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "journal_size_limit = 4194304"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    connection.exec_driver_sql(connection.get_execution_options().get("begin", "BEGIN"))
+
+
+def now(session: Session) -> float:
+    """The database's clock, read once a transaction."""
+    if "now" not in session.info:
+        session.info["now"] = float(session.execute(_CLOCKS[session.get_bind().dialect.name]).scalar_one())
+    moment: float = session.info["now"]
+    return moment
+
+
+def lock(session: Session, name: str) -> None:
+    """Wait for other transactions that locked `name`. For things that have no row to lock yet."""
+    if session.get_bind().dialect.name == "postgresql":
+        key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+        session.execute(select(func.pg_advisory_xact_lock(key)))
+
+
+def batches(items: Sequence[T], size: int = 2000) -> Iterator[Sequence[T]]:
+    """Slices that fit in one statement's bound parameters."""
+    for start in range(0, len(items), size):
+        yield items[start : start + size]

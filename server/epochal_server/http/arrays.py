@@ -1,0 +1,27 @@
+"""JSON replies that hold NumPy arrays, written without a Python object for each number."""
+
+from typing import Any
+
+import numpy as np
+import orjson
+from fastapi import Response
+from numpy.typing import NDArray
+
+from epochal.protocol.base import spell
+
+
+def numbers(values: NDArray[np.float64]) -> Any:
+    """`values` in a form that serialises to strict JSON."""
+    odd = np.flatnonzero(~np.isfinite(values))
+    if not len(odd):
+        return values
+    spelled = values.tolist()
+    for index in odd.tolist():
+        spelled[index] = spell(spelled[index])
+    return spelled
+
+
+def array_reply(content: dict[str, Any]) -> Response:
+    # orjson passes the arrays that are not contiguous to `default`.
+    body = orjson.dumps(content, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY)
+    return Response(body, media_type="application/json")

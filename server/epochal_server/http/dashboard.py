@@ -1,0 +1,42 @@
+"""Serves the built dashboard and the API reference page."""
+
+import html
+from pathlib import Path
+
+from fastapi import FastAPI, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.staticfiles import StaticFiles
+
+STATIC = Path(__file__).parents[1] / "static"
+
+_PAGE_HEADERS = {
+    "Cache-Control": "no-cache",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data: blob:; object-src 'none'; base-uri 'self'; form-action 'self';"
+        " frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def install(app: FastAPI, root_path: str) -> None:
+    def page(name: str) -> Response:
+        try:
+            text = (STATIC / name).read_text(encoding="utf-8")
+        except FileNotFoundError:
+            return PlainTextResponse("The dashboard is not built. Run `make web` in the checkout.", 503)
+        base = f'<head><base href="{html.escape(root_path)}/">'
+        return HTMLResponse(text.replace("<head>", base, 1), headers=_PAGE_HEADERS)
+
+    def dashboard() -> Response:
+        return page("index.html")
+
+    def reference() -> Response:
+        return page("docs.html")
+
+    for path in ("/", "/projects", "/projects/{rest:path}", "/runs/{rest:path}", "/queue"):
+        app.add_api_route(path, dashboard, methods=["GET", "HEAD"], include_in_schema=False)
+    app.add_api_route("/docs", reference, include_in_schema=False)
+    app.mount("/assets", GZipMiddleware(StaticFiles(directory=STATIC / "assets", check_dir=False), compresslevel=6))

@@ -1,0 +1,77 @@
+"""Download replies: whole files with Range and a checksum, and streams that never look complete when they are not."""
+
+import base64
+import re
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import HTTPException, Request
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from epochal.protocol.files import FileSpec
+from epochal_server.blobs.reading import Reader, Stream
+from epochal_server.errors import ApiError
+
+BYTES_REPLY: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
+
+
+class CutShort(Exception):
+    """Makes the HTTP server drop a connection whose reply has begun."""
+
+
+class Download(StreamingResponse):
+    def __init__(
+        self, stream: Stream, filename: str, media_type: str, status: int = 200, headers: Mapping[str, str] = {}
+    ) -> None:
+        self._stream = stream
+        first = next(stream, b"")  # A failure here can still be told properly.
+        plain = re.sub(r"[^A-Za-z0-9_.-]", "_", filename)
+        attachment = {
+            "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(filename, safe='')}",
+            "X-Content-Type-Options": "nosniff",
+        }
+        super().__init__(chain([first], stream), status, {**attachment, **headers}, media_type)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        except ApiError:
+            raise CutShort from None
+        finally:
+            self._stream.close()
+
+
+def file_reply(request: Request, reader: Reader, file: FileSpec) -> Download:
+    etag = f'"{file.sha256}"'
+    span = None
+    if request.headers.get("if-range", etag) == etag:
+        span = parse_range(request.headers.get("range", ""), file.size)
+    start, end = span or (0, file.size)
+    headers = {
+        "Accept-Ranges": "bytes",
+        "Content-Length": str(end - start),
+        "ETag": etag,
+        "Repr-Digest": f"sha-256=:{base64.b64encode(bytes.fromhex(file.sha256)).decode()}:",
+    }
+    if span:
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{file.size}"
+    name = file.path.rpartition("/")[2]
+    return Download(reader.stream(file, start, end), name, "application/octet-stream", 206 if span else 200, headers)
+
+
+def parse_range(header: str, size: int) -> tuple[int, int] | None:
+    """The one span asked for, end exclusive. Anything else gets the whole file, as RFC 9110 allows."""
+    match = re.fullmatch(r"bytes=([0-9]{0,19})-([0-9]{0,19})", header.strip())
+    if not match or not any(match.groups()):
+        return None
+    first, last = match.groups()
+    if first and last and int(last) < int(first):
+        return None
+    start = int(first) if first else max(0, size - int(last))
+    if start >= size:
+        detail = f"The file has {size} bytes. Ask for a range inside it."
+        raise HTTPException(416, detail, {"Content-Range": f"bytes */{size}"})
+    return start, min(int(last) + 1, size) if first and last else size

@@ -1,0 +1,1 @@
+"""Submitting jobs and handing them to workers."""

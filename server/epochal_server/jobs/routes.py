@@ -1,0 +1,58 @@
+import asyncio
+import time
+from contextlib import suppress
+
+from fastapi import Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from epochal.protocol.jobs import Claim, Claimed, SubmitJob
+from epochal.protocol.runs import Run
+from epochal_server.blobs.reading import Reader
+from epochal_server.errors import NotFound
+from epochal_server.http.params import Ctx, IdempotencyKey, Segment, Who, api_router
+from epochal_server.http.streams import BYTES_REPLY, file_reply
+from epochal_server.jobs import claims, service
+from epochal_server.jobs.tables import Job
+from epochal_server.runs import lookup, repeats, views
+
+router = api_router("jobs")
+
+# The doorbell rings only in this process. Jobs queued through another server are found by looking again.
+_LOOK_AGAIN_SECONDS = 0.8
+
+
+@router.post("/jobs", status_code=201)
+def submit_job(ctx: Ctx, who: Who, body: SubmitJob, idempotency_key: IdempotencyKey = None) -> Run:
+    """Queue a recipe, or a command in which `{config.KEY}` is filled in."""
+    with ctx.db.write() as session:
+        run, _ = repeats.once(session, who, idempotency_key, "submit", body, lambda: service.submit(session, who, body))
+        reply = views.one(session, run)
+    ctx.doorbell.ring()
+    return reply
+
+
+@router.get("/runs/{run_id}/code", response_class=Response, responses=BYTES_REPLY)
+def download_code(ctx: Ctx, who: Who, run_id: Segment, request: Request) -> Response:
+    """The job's code snapshot, a gzipped tar file."""
+    with ctx.db.read() as session:
+        job = session.get(Job, lookup.get(session, who, run_id).pk)
+    if job is None or job.code_id is None:
+        raise NotFound(f"Run {run_id} has no code snapshot. Only a job that was submitted with one does.")
+    reader = Reader.open(ctx.db, ctx.store, ctx.holds, job.code_id)
+    return file_reply(request, reader, reader.files[0])
+
+
+@router.post("/workers/{worker_id}/claim")
+async def claim_job(ctx: Ctx, who: Who, worker_id: Segment, body: Claim, request: Request) -> Claimed:
+    """Start an attempt of the next job that fits, waiting up to `wait` seconds for one."""
+    deadline = time.monotonic() + body.wait
+    with ctx.doorbell.listen() as rung:
+        while not ctx.doorbell.closed and not await request.is_disconnected():
+            rung.clear()
+            found = await run_in_threadpool(claims.claim, ctx.db, who, worker_id, body, ctx.settings.lease_seconds)
+            remaining = deadline - time.monotonic()
+            if found or remaining <= 0:
+                return Claimed(assignment=found)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(rung.wait(), min(remaining, _LOOK_AGAIN_SECONDS))
+    return Claimed(assignment=None)

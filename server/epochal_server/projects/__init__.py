@@ -1,0 +1,1 @@
+"""Projects, which group runs and share blobs."""

@@ -1,0 +1,58 @@
+"""Finding, making and listing projects."""
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from epochal.protocol import runs as wire
+from epochal.protocol.base import suggest
+from epochal_server.auth.access import Principal, require
+from epochal_server.database import lock, now
+from epochal_server.errors import NotFound
+from epochal_server.projects.tables import Project
+from epochal_server.runs.tables import Run
+
+
+def find(session: Session, name: str) -> Project | None:
+    return session.scalar(select(Project).where(Project.name == name))
+
+
+def get(session: Session, who: Principal, name: str) -> Project:
+    if project := find(session, name):
+        return project
+    known = filter(who.sees, session.scalars(select(Project.name)))
+    raise NotFound(f"There is no project {name!r}. {suggest(name, known)}", field="project")
+
+
+def get_or_create(session: Session, name: str) -> Project:
+    project = find(session, name)
+    if project is None:
+        lock(session, f"project {name}")
+        project = find(session, name) or Project(name=name, created=now(session))
+        session.add(project)
+        session.flush()
+    return project
+
+
+def describe(session: Session, who: Principal, name: str | None = None) -> list[wire.Project]:
+    """The projects that `who` may see, the most recently used first, or only the one named."""
+    require(who, "read", project=name)
+    projects = [get(session, who, name)] if name else [p for p in session.scalars(select(Project)) if who.sees(p.name)]
+    counts: dict[int, dict[str, int]] = {}
+    latest: dict[int, float] = {}
+    query = select(Run.project_pk, Run.status, func.count(), func.max(Run.created)).group_by(Run.project_pk, Run.status)
+    for pk, status, count, created in session.execute(query.where(Run.project_pk == projects[0].pk) if name else query):
+        counts.setdefault(pk, {})[status] = count
+        latest[pk] = max(latest.get(pk, created), created)
+    projects.sort(key=lambda p: -latest.get(p.pk, p.created))
+    return [
+        wire.Project.model_validate(
+            {
+                "name": p.name,
+                "created": p.created,
+                "policy": p.policy,
+                "runs": counts.get(p.pk, {}),
+                "last_run": latest.get(p.pk),
+            }
+        )
+        for p in projects
+    ]

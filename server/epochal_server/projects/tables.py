@@ -1,0 +1,14 @@
+from typing import Any
+
+from sqlalchemy.orm import Mapped, mapped_column
+
+from epochal_server.database import Base
+
+
+class Project(Base):
+    __tablename__ = "projects"
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    policy: Mapped[dict[str, Any] | None]
+    created: Mapped[float]

@@ -1,0 +1,1 @@
+"""Runs, their attempts and leases, rewinds and forks."""

@@ -1,0 +1,64 @@
+from epochal.protocol.base import Page
+from epochal.protocol.checkpoints import Rewind
+from epochal.protocol.runs import Attempt, FinishAttempt, Lease, ReportAttempt, Run
+from epochal_server.http.params import AttemptSegment, Ctx, IdempotencyKey, Segment, Who, api_router
+from epochal_server.runs import attempts, forks, lookup, repeats, rewinds, service, views
+
+router = api_router("attempts")
+
+_ATTEMPT = "/runs/{run_id}/attempts/{attempt}"
+
+
+@router.get("/runs/{run_id}/attempts")
+def list_attempts(ctx: Ctx, who: Who, run_id: Segment) -> Page[Attempt]:
+    """Each start of the run, with how it ended, its host, command line, code version and packages."""
+    with ctx.db.read() as session:
+        return Page(items=views.attempts_of(session, lookup.get(session, who, run_id)))
+
+
+@router.post(f"{_ATTEMPT}/heartbeat")
+def renew_lease(ctx: Ctx, who: Who, run_id: Segment, attempt: AttemptSegment) -> Lease:
+    """Send this several times a lease. A 409 with the code `fenced` means that a newer attempt has the run."""
+    lease = ctx.settings.lease_seconds
+    with ctx.db.write() as session:
+        stop = attempts.stop_reason(*attempts.hold(session, who, run_id, attempt, lease))
+    return Lease(lease_seconds=lease, stop=stop)
+
+
+@router.patch(_ATTEMPT, status_code=204)
+def report_attempt(ctx: Ctx, who: Who, run_id: Segment, attempt: AttemptSegment, body: ReportAttempt) -> None:
+    with ctx.db.write() as session:
+        service.report(session, *attempts.hold(session, who, run_id, attempt, ctx.settings.lease_seconds), body)
+
+
+@router.post(f"{_ATTEMPT}/rewind", status_code=204)
+def rewind_run(ctx: Ctx, who: Who, run_id: Segment, attempt: AttemptSegment, body: Rewind) -> None:
+    """Say which checkpoint was restored. What earlier attempts logged after it is superseded."""
+    with ctx.db.write() as session:
+        held = attempts.hold(session, who, run_id, attempt, ctx.settings.lease_seconds)
+        rewinds.rewind(session, *held, body.checkpoint)
+
+
+@router.post(f"{_ATTEMPT}/finish")
+def finish_attempt(
+    ctx: Ctx, who: Who, run_id: Segment, attempt: AttemptSegment, body: FinishAttempt | None = None
+) -> Run:
+    """End the attempt. Repeating this changes nothing."""
+    with ctx.db.write() as session:
+        run = attempts.finish(session, who, run_id, attempt, body or FinishAttempt(), ctx.settings.lease_seconds)
+        reply = views.many(session, [run])[0]
+    ctx.doorbell.ring()
+    return reply
+
+
+@router.post(f"{_ATTEMPT}/fork", status_code=201)
+def fork_attempt(
+    ctx: Ctx, who: Who, run_id: Segment, attempt: AttemptSegment, idempotency_key: IdempotencyKey = None
+) -> Run:
+    """Make a run with the history as this attempt left it, to take the records that it could not send."""
+    with ctx.db.write() as session:
+        route = f"fork {run_id} {attempt}"
+        fork, _ = repeats.once(
+            session, who, idempotency_key, route, None, lambda: forks.from_attempt(session, who, run_id, attempt)
+        )
+        return views.one(session, fork)

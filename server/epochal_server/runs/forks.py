@@ -1,0 +1,59 @@
+"""Forks: new runs that start from another's history."""
+
+from sqlalchemy.orm import Session
+
+from epochal.protocol.base import merge_config
+from epochal.protocol.runs import ForkRun, Settings
+from epochal_server.auth.access import Principal, require
+from epochal_server.checkpoints import enforcement, places, selectors
+from epochal_server.errors import Conflict
+from epochal_server.jobs import service as jobs
+from epochal_server.runs import attempts, lookup, rewinds, service, writers
+from epochal_server.runs.tables import Run
+from epochal_server.scalars import history
+from epochal_server.scalars.points import Place
+
+
+def from_checkpoint(session: Session, who: Principal, run_id: str, request: ForkRun) -> Run:
+    source = lookup.lock(session, who, run_id, "read")
+    require(who, "submit" if source.is_job else "log")
+    checkpoint = selectors.select_kept(session, source, request.checkpoint)
+    if checkpoint.run_pk != source.pk:
+        raise Conflict("That checkpoint belongs to the run that this one was forked from. Fork that run instead.")
+
+    fork = _create(session, who, source, request.name or f"{source.name[:240]}-fork")
+    fork.config = service.merged_config(source.config, request.config)
+    fork.overrides = merge_config(source.overrides, request.config)
+    fork.forked_checkpoint = fork.needs_checkpoint = checkpoint.id
+    fork.forked_step, fork.forked_parts = checkpoint.step, request.parts
+    if source.is_job:
+        jobs.copy(session, who, source, fork)
+    place = places.place_of(session, checkpoint)
+    history.copy(session, source, fork, place, checkpoint.step, rewinds.recorded(session, source, place.attempt))
+    enforcement.enforce(session, source)
+    return fork
+
+
+def from_attempt(session: Session, who: Principal, run_id: str, number: int) -> Run:
+    """A new home for the unsent records of an attempt that was fenced."""
+    source = lookup.lock(session, who, run_id, "read")
+    require(who, "log")
+    attempt = attempts.get(session, source, number)
+    fork = _create(session, who, source, f"{source.name[:230]}-attempt-{number}")
+    history.copy(
+        session, source, fork, Place(number, attempt.position), None, rewinds.recorded(session, source, number)
+    )
+    writers.hand_over(session, source, number, fork)
+    return fork
+
+
+def _create(session: Session, who: Principal, source: Run, name: str) -> Run:
+    settings = Settings.model_construct(name=name, config=source.config, tags=source.tags, group=source.group)
+    fork = service.create(session, who, source.project.name, settings)
+    fork.forked_run = source.id
+    fork.script_policy, fork.job_policy, fork.edited_policy = (
+        source.script_policy,
+        source.job_policy,
+        source.edited_policy,
+    )
+    return fork

@@ -1,0 +1,29 @@
+"""Finds a run for someone who may use it."""
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from epochal_server.auth.access import Action, Principal, require_run
+from epochal_server.errors import NotFound
+from epochal_server.runs.tables import Run
+
+
+def find_locked(session: Session, which: ColumnElement[bool]) -> Run | None:
+    """Every change to a run, its points or its checkpoints first locks the run's row."""
+    query = select(Run).where(which).with_for_update(of=Run, key_share=True)
+    return session.scalar(query.execution_options(populate_existing=True))
+
+
+def get(session: Session, who: Principal, run_id: str) -> Run:
+    return _permitted(who, run_id, session.scalar(select(Run).where(Run.id == run_id)), "read")
+
+
+def lock(session: Session, who: Principal, run_id: str, action: Action) -> Run:
+    return _permitted(who, run_id, find_locked(session, Run.id == run_id), action)
+
+
+def _permitted(who: Principal, run_id: str, run: Run | None, action: Action) -> Run:
+    if run is None:
+        raise NotFound(f"There is no run {run_id!r}. `epochal runs` lists them.", field="id")
+    require_run(who, run, action)
+    return run

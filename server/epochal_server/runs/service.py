@@ -1,0 +1,136 @@
+"""Creating, opening, editing, cancelling and resuming runs."""
+
+import secrets
+
+from sqlalchemy.orm import Session
+
+from epochal.protocol.base import check_config, merge_config
+from epochal.protocol.runs import ENDED, EditRun, ReportAttempt, Settings, StartRun
+from epochal_server.auth.access import Principal, require, require_run
+from epochal_server.checkpoints import enforcement
+from epochal_server.database import lock, now
+from epochal_server.errors import Conflict, Invalid, NotFound
+from epochal_server.jobs.tables import Job
+from epochal_server.projects import service as projects
+from epochal_server.runs import attempts, lookup
+from epochal_server.runs.tables import Attempt, Run
+
+
+def create(session: Session, who: Principal, project: str, settings: Settings, run_id: str | None = None) -> Run:
+    run_id = run_id or secrets.token_hex(6)
+    run = Run(
+        id=run_id,
+        project=projects.get_or_create(session, project),
+        name=settings.name or run_id,
+        owner=who.user,
+        group=settings.group,
+        status="queued",
+        tags=settings.tags,
+        config=settings.config,
+        created=now(session),
+    )
+    session.add(run)
+    session.flush()
+    return run
+
+
+def start(session: Session, who: Principal, request: StartRun, lease: float) -> Run:
+    require(who, "log", project=request.project)
+    run = None
+    if request.id:
+        lock(session, f"run {request.id}")
+        run = lookup.find_locked(session, Run.id == request.id)
+    if run is not None:
+        _check_may_open(who, run, request)
+    elif request.resume == "must":
+        raise NotFound(f'There is no run {request.id!r} to resume. Check the id, or pass resume="allow".', field="id")
+    else:
+        run = create(session, who, request.project, request, request.id)
+    attempts.start(session, run, lease)
+    _apply_script_settings(session, run, request)
+    return run
+
+
+def _check_may_open(who: Principal, run: Run, request: StartRun) -> None:
+    if run.project.name != request.project:
+        where = f"the project {run.project.name!r}" if who.sees(run.project.name) else "another project"
+        raise Conflict(f"Run {run.id} belongs to {where}. Choose another id.", field="id", code="run_exists")
+    if request.resume == "never":
+        raise Conflict(
+            f'Run {run.id} already exists. Pass resume="allow" to continue it, or choose another id.',
+            field="id",
+            code="run_exists",
+        )
+    require_run(who, run, "write")
+    if run.is_job and run.status not in ENDED:
+        raise Conflict(f"Run {run.id} is a job that is {run.status}. Cancel it first.", field="id", code="run_busy")
+    if run.status == "running" and not request.takeover:
+        raise Conflict(f"Run {run.id} is running elsewhere. Try again once it has ended.", field="id", code="run_busy")
+
+
+def _apply_script_settings(session: Session, run: Run, settings: Settings) -> None:
+    """What a job or a fork set wins over what the script says."""
+    run.config = merged_config(merge_config(run.config, settings.config), run.overrides)
+    run.tags = list(dict.fromkeys([*run.tags, *settings.tags]))
+    if settings.name and (run.name == run.id or not (run.is_job or run.forked_run)):
+        run.name = settings.name
+    run.group = (run.group or settings.group) if run.is_job else (settings.group or run.group)
+    if settings.policy is not None and settings.policy.layer() != run.script_policy:
+        run.script_policy = settings.policy.layer()
+        enforcement.enforce_changed(session, run)
+
+
+def merged_config(base: dict[str, object], overrides: dict[str, object]) -> dict[str, object]:
+    try:
+        return check_config(merge_config(base, overrides))
+    except ValueError as error:
+        raise Invalid("config", f"{error}.") from None
+
+
+def report(session: Session, run: Run, attempt: Attempt, request: ReportAttempt) -> None:
+    if request.settings:
+        _apply_script_settings(session, run, request.settings)
+    if request.dropped is not None:
+        attempt.dropped = max(attempt.dropped, request.dropped)
+    if request.environment:
+        # A job's folder is no checkout, so its code's version is the one recorded when it was submitted.
+        reported = request.environment.model_dump(exclude_none=True)
+        attempt.environment = {**(attempt.environment or {}), **reported}
+        attempt.host = request.environment.host or attempt.host
+        attempt.commit = attempt.environment.get("git", {}).get("commit")
+
+
+def edit(run: Run, request: EditRun) -> None:
+    if request.name is not None:
+        run.name = request.name
+    if "group" in request.model_fields_set:
+        run.group = request.group
+    if request.tags is not None:
+        run.tags = request.tags
+    if request.notes is not None:
+        run.notes = request.notes
+
+
+def cancel(session: Session, run: Run) -> None:
+    """A running job stays `running` until its worker reports that all its processes are gone."""
+    if run.status in ENDED and run.status != "lost":
+        return
+    run.cancel_requested = True
+    attempt = attempts.current(session, run)
+    if not (run.status == "running" and attempt and attempt.worker_id):
+        attempts.move(session, run, "cancelled")
+
+
+def resume(session: Session, run: Run, lease: float) -> Run:
+    if run.status not in ENDED:
+        raise Conflict(f"Run {run.id} is {run.status}. Only a run that has ended can be resumed.", field="status")
+    job = session.get(Job, run.pk)
+    if job is None:
+        attempts.start(session, run, lease)
+        return run
+    if attempt := attempts.current(session, run):
+        attempt.revivable = False
+    job.failures = job.interruptions = 0
+    run.cancel_requested = False
+    attempts.move(session, run, "queued")
+    return run

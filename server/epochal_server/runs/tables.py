@@ -1,0 +1,128 @@
+from typing import Any
+
+from sqlalchemy import ForeignKey, Index, Text
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from epochal.protocol.policy import EffectivePolicy, merge_policies
+from epochal.protocol.runs import Status
+from epochal_server.database import Base
+from epochal_server.projects.tables import Project
+
+
+def run_key() -> ForeignKey:
+    return ForeignKey("runs.pk", ondelete="CASCADE")
+
+
+class Run(Base):
+    __tablename__ = "runs"
+    __table_args__ = (Index(None, "project_pk", "pk"),)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    project_pk: Mapped[int] = mapped_column(ForeignKey("projects.pk"))
+    name: Mapped[str]
+    owner: Mapped[str]
+    group: Mapped[str | None]
+    status: Mapped[Status] = mapped_column(Text, index=True)
+    attempt: Mapped[int] = mapped_column(default=0)
+    is_job: Mapped[bool] = mapped_column(default=False)
+    cancel_requested: Mapped[bool] = mapped_column(default=False)
+    created: Mapped[float]
+    ended: Mapped[float | None]
+    forked_run: Mapped[str | None]
+    forked_checkpoint: Mapped[str | None]
+    forked_step: Mapped[int | None]
+    forked_parts: Mapped[list[Any] | None]
+    needs_checkpoint: Mapped[str | None] = mapped_column(index=True)
+    """The checkpoint that a fork starts from, until it has one of its own."""
+    series_bound: Mapped[int] = mapped_column(default=0)
+    """At least the number of its series, the journal's included."""
+    folds: Mapped[int] = mapped_column(default=0)
+    """Grows whenever its chunks change."""
+    script_policy: Mapped[dict[str, Any] | None]
+    job_policy: Mapped[dict[str, Any] | None]
+    edited_policy: Mapped[dict[str, Any] | None]
+    matched: Mapped[list[Any]] = mapped_column(default=list)
+    """Metrics for which a checkpoint that is now pruned had a score."""
+    warnings: Mapped[list[Any]] = mapped_column(default=list)
+    tags: Mapped[list[Any]] = mapped_column(default=list)
+    notes: Mapped[str] = mapped_column(default="")
+    config: Mapped[dict[str, Any]]
+    overrides: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """The part of the config that a job or a fork set, which wins over the script's."""
+
+    project: Mapped[Project] = relationship(lazy="joined", innerjoin=True)
+
+    @property
+    def policy(self) -> EffectivePolicy | None:
+        return merge_policies(self.project.policy, self.script_policy, self.job_policy, self.edited_policy)
+
+
+class Attempt(Base):
+    __tablename__ = "attempts"
+
+    run_pk: Mapped[int] = mapped_column(run_key(), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    worker_id: Mapped[str | None] = mapped_column(ForeignKey("workers.id"))
+    claim_key: Mapped[str | None] = mapped_column(index=True)
+    started: Mapped[float]
+    last_seen: Mapped[float]
+    lease_expires: Mapped[float | None] = mapped_column(index=True)
+    """Null once the attempt has ended."""
+    ended: Mapped[float | None]
+    revivable: Mapped[bool] = mapped_column(default=False)
+    """Its lease expired, and nobody has cancelled or resumed the run since."""
+    reported_duration: Mapped[float | None]
+    outcome: Mapped[str | None]
+    cause: Mapped[str | None]
+    exit_code: Mapped[int | None]
+    error: Mapped[str | None]
+    position: Mapped[int] = mapped_column(default=0)
+    """How many records it has written. (number, position) is a place in the run's log."""
+    open_step: Mapped[int | None]
+    """The newest checkpoint's step, for as long as everything logged since has had that step."""
+    rewound_attempt: Mapped[int | None]
+    rewound_position: Mapped[int | None]
+    """The place that it rewound the run to."""
+    restored_step: Mapped[int | None]
+    dropped: Mapped[int] = mapped_column(default=0)
+    host: Mapped[str | None]
+    commit: Mapped[str | None]
+    environment: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+
+    @property
+    def duration(self) -> float:
+        if self.reported_duration is not None:
+            return self.reported_duration
+        return max(0.0, (self.ended or self.last_seen) - self.started)
+
+
+class Writer(Base):
+    """The last record number seen from each stream, so that a repeated request stores nothing twice."""
+
+    __tablename__ = "writers"
+
+    run_pk: Mapped[int] = mapped_column(run_key(), primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    last_seq: Mapped[int]
+
+
+class RequestKey(Base):
+    """What a request with an `Idempotency-Key` made."""
+
+    __tablename__ = "request_keys"
+
+    user: Mapped[str] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str]
+    run_pk: Mapped[int] = mapped_column(run_key(), index=True)
+    attempt: Mapped[int]
+
+
+class Uptime(Base):
+    """One row: when a server last could write. A gap in it is downtime."""
+
+    __tablename__ = "uptime"
+
+    pk: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    seen: Mapped[float]

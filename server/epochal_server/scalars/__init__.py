@@ -1,0 +1,1 @@
+"""Logged values: a journal for writing, and compressed chunks for reading."""

@@ -1,0 +1,105 @@
+"""Reading and writing the rows of chunks and series."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sqlalchemy import delete, insert, select
+from sqlalchemy.orm import Session
+
+from epochal_server.database import batches
+from epochal_server.scalars import buckets, codec
+from epochal_server.scalars.points import POSITION, Points, Summary
+from epochal_server.scalars.tables import Chunk, Series
+
+CHUNK_POINTS = 4096
+DIGEST_BUCKETS = 17
+"""A full chunk of consecutive steps has digests 256 steps wide, wherever it starts."""
+
+
+class SeriesRow(NamedTuple):
+    pk: int
+    high_step: int
+    summary: Summary
+
+
+class ChunkRow(NamedTuple):
+    pk: int
+    low_step: int
+    high_step: int
+    stored: int
+    summary: Summary
+
+
+def load_series(session: Session, run_pk: int, names: Sequence[str] | None = None) -> dict[str, SeriesRow]:
+    query = select(
+        Series.name,
+        Series.pk,
+        Series.high_step,
+        Series.count,
+        Series.last_step,
+        Series.last_bits,
+        Series.min,
+        Series.max,
+    ).where(Series.run_pk == run_pk)
+    queries = [query] if names is None else [query.where(Series.name.in_(some)) for some in batches(names)]
+    return {row[0]: SeriesRow(row[1], row[2], Summary(*row[3:])) for q in queries for row in session.execute(q)}
+
+
+def load_index(session: Session, series_pk: int) -> list[ChunkRow]:
+    summary = (Chunk.count, Chunk.last_step, Chunk.last_bits, Chunk.min, Chunk.max)
+    query = select(Chunk.pk, Chunk.low_step, Chunk.high_step, Chunk.stored, *summary)
+    rows = session.execute(query.where(Chunk.series_pk == series_pk).order_by(Chunk.low_step))
+    return [ChunkRow(row[0], row[1], row[2], row[3], Summary(*row[4:])) for row in rows]
+
+
+def load_points(session: Session, chunk_pks: Sequence[int]) -> Iterator[Points]:
+    """The points of each chunk, in the order asked for."""
+    for some in batches(chunk_pks, 64):
+        data = {pk: data for pk, data in session.execute(select(Chunk.pk, Chunk.data).where(Chunk.pk.in_(some)))}  # noqa: C416
+        yield from (codec.decode(data[pk]) for pk in some)
+
+
+def pack(points: Points) -> list[dict[str, Any]]:
+    """Cut sorted points into the rows of chunks, never between two points of one step."""
+    rows = []
+    start = 0
+    while start < len(points):
+        end = min(start + CHUNK_POINTS, len(points))
+        end = int(np.searchsorted(points.steps, points.steps[end - 1], "right"))
+        rows.append(_row(points[start:end]))
+        start = end
+    return rows
+
+
+def _row(points: Points) -> dict[str, Any]:
+    live = points.live()
+    low, high = int(points.steps[0]), int(points.steps[-1])
+    shift = buckets.shift_for(low, high, max(2, min(DIGEST_BUCKETS, len(points) // 16)))
+    end_attempt = int(points.attempts.max())
+    return {
+        **Summary.of(live)._asdict(),
+        "low_step": low,
+        "high_step": high,
+        "first_step": int(live.steps[0]) if len(live) else None,
+        "stored": len(points),
+        "end_attempt": end_attempt,
+        "end_position": int(points.table[POSITION, points.attempts == end_attempt].max()),
+        "digest_shift": shift,
+        "digest": buckets.of_points(live, shift).tobytes(),
+        "data": codec.encode(points),
+    }
+
+
+def replace(session: Session, removed: Sequence[int], added: Sequence[dict[str, Any]]) -> None:
+    connection = session.connection()
+    for some in batches(removed):
+        connection.execute(delete(Chunk).where(Chunk.pk.in_(some)))
+    if added:
+        connection.execute(insert(Chunk), added)
+
+
+def summary_columns(summary: Summary) -> dict[str, Any]:
+    sortable = summary.last if summary.count and not math.isnan(summary.last) else None
+    return {**summary._asdict(), "last": sortable}

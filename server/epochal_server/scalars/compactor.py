@@ -1,0 +1,124 @@
+"""Folds the journal into chunks. Storing the chunks and deleting the journal's rows are one transaction."""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
+
+from epochal_server.database import Database, batches
+from epochal_server.runs.tables import Run
+from epochal_server.scalars import chunks, codec, tail
+from epochal_server.scalars.points import Points
+from epochal_server.scalars.tables import Chunk, JournalRow, Series
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Fold:
+    journal: list[int]
+    series: dict[str, dict[str, Any]]
+    """The new columns of each series, with its `pk` if it has one."""
+    added: dict[str, list[dict[str, Any]]]
+    removed: list[int]
+
+
+def fold(session: Session, run: Run) -> None:
+    """Fold all of a run's journal, in a transaction that has locked the run."""
+    if plan := _plan(session, run.pk):
+        _store(session, run.pk, plan)
+
+
+class Compactor:
+    """Folds in the background, computing outside the write lock and resting longer after a costly run."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._not_before: dict[int, float] = {}
+
+    def run_once(self) -> None:
+        self._not_before = {pk: moment for pk, moment in self._not_before.items() if moment > time.monotonic()}
+        with self._db.read() as session:
+            waiting = set(session.scalars(select(JournalRow.run_pk).distinct()))
+        for run_pk in waiting - self._not_before.keys():
+            started = time.thread_time()
+            try:
+                self._fold(run_pk)
+            except OperationalError:
+                raise
+            except Exception:
+                log.exception("Could not fold the journal of one run. Its points stay in the journal.")
+                self._not_before[run_pk] = time.monotonic() + 60
+            else:
+                self._not_before[run_pk] = time.monotonic() + min(10, 1 + 5 * (time.thread_time() - started))
+
+    def _fold(self, run_pk: int) -> None:
+        with self._db.read() as session:
+            plan = _plan(session, run_pk)
+            folds = session.scalar(select(Run.folds).where(Run.pk == run_pk))
+        if plan:
+            with self._db.write() as session:
+                # Otherwise a request, or another server, has folded meanwhile.
+                if session.scalar(select(Run.folds).where(Run.pk == run_pk).with_for_update()) == folds:
+                    _store(session, run_pk, plan)
+
+
+def _plan(session: Session, run_pk: int) -> _Fold | None:
+    journal = tail.load_journal(session, run_pk)
+    if not journal:
+        return None
+    arrived = tail.split(journal)
+    rows = chunks.load_series(session, run_pk, list(arrived))
+    open_chunks = _open_chunks(session, [row.pk for row in rows.values()])
+    plan = _Fold([pk for pk, _, _ in journal], {}, {}, [])
+    for name, points in arrived.items():
+        row = rows.get(name)
+        merged = tail.merge(session, row, points)
+        pieces = merged.pieces
+        plan.removed.extend(merged.replaced)
+        if row and not merged.replaced and row.pk in open_chunks:
+            pk, data = open_chunks[row.pk]
+            pieces = [Points.join([codec.decode(data), *pieces])]
+            plan.removed.append(pk)
+        high = int(pieces[-1].steps[-1])
+        plan.added[name] = [chunk for piece in pieces for chunk in chunks.pack(piece)]
+        plan.series[name] = chunks.summary_columns(merged.summary) | (
+            {"series_pk": row.pk, "high_step": max(high, row.high_step)} if row else {"high_step": high}
+        )
+    return plan
+
+
+def _open_chunks(session: Session, series_pks: list[int]) -> dict[int, tuple[int, bytes]]:
+    """The last chunk of each series, if it has room."""
+    last = select(Chunk.pk).where(Chunk.series_pk == Series.pk).order_by(Chunk.low_step.desc()).limit(1)
+    query = select(Chunk.series_pk, Chunk.pk, Chunk.data).where(Chunk.stored < chunks.CHUNK_POINTS)
+    return {
+        series_pk: (pk, data)
+        for some in batches(series_pks)
+        for series_pk, pk, data in session.execute(
+            query.where(Chunk.pk.in_(select(last.correlate(Series).scalar_subquery()).where(Series.pk.in_(some))))
+        )
+    }
+
+
+def _store(session: Session, run_pk: int, plan: _Fold) -> None:
+    connection = session.connection()
+    pks = {name: columns["series_pk"] for name, columns in plan.series.items() if "series_pk" in columns}
+    if pks:
+        connection.execute(update(Series).where(Series.pk == bindparam("series_pk")), [plan.series[n] for n in pks])
+    if new := [{"run_pk": run_pk, "name": name, **columns} for name, columns in plan.series.items() if name not in pks]:
+        pks |= {name: pk for name, pk in connection.execute(insert(Series).returning(Series.name, Series.pk), new)}  # noqa: C416
+    added = [{"series_pk": pks[name], **chunk} for name, rows in plan.added.items() for chunk in rows]
+    chunks.replace(session, plan.removed, added)
+    for some in batches(plan.journal):
+        connection.execute(delete(JournalRow).where(JournalRow.pk.in_(some)))
+    mark_changed(session, run_pk)
+
+
+def mark_changed(session: Session, run_pk: int) -> None:
+    """Make the background compactor discard what it has computed from the run's older chunks."""
+    session.connection().execute(update(Run).where(Run.pk == run_pk).values(folds=Run.folds + 1))

@@ -1,0 +1,57 @@
+"""Taking points in: one row a request, whatever the number of series."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from sqlalchemy import func, insert, select
+from sqlalchemy.orm import Session
+
+from epochal.protocol import batch, limits
+from epochal.protocol.batch import Group
+from epochal_server.errors import Invalid
+from epochal_server.runs.tables import Attempt, Run
+from epochal_server.scalars import compactor, tail
+from epochal_server.scalars.points import SIDE
+from epochal_server.scalars.tables import JournalRow, Series
+
+# A writer that gets this far ahead of the compactor folds its own journal, which slows it to the server's pace.
+MAX_POINTS = 1_000_000
+MAX_ROWS = 1000
+
+
+def append(session: Session, run: Run, attempt: Attempt | None, groups: Sequence[Group]) -> list[Group]:
+    """Store the groups at the end of the log. Returns them with their positions as record numbers."""
+    _check_series_limit(session, run, {name for group in groups for name in group.names})
+    rows, points = session.execute(
+        select(func.count(), func.coalesce(func.sum(JournalRow.points), 0)).where(JournalRow.run_pk == run.pk)
+    ).one()
+    if rows >= MAX_ROWS or points >= MAX_POINTS:
+        compactor.fold(session, run)
+
+    numbers = np.unique(np.concatenate([group.records for group in groups]))
+    first = attempt.position + 1 if attempt else 0
+    placed = [replace(group, records=np.searchsorted(numbers, group.records) + first) for group in groups]
+    if attempt:
+        attempt.position += len(numbers)
+    row = {
+        "run_pk": run.pk,
+        "attempt": attempt.number if attempt else SIDE,
+        "points": sum(group.values.size for group in groups),
+        "batch": batch.encode(placed),
+    }
+    session.connection().execute(insert(JournalRow), row)
+    return placed
+
+
+def _check_series_limit(session: Session, run: Run, names: set[str]) -> None:
+    """Counting is costly, so a bound grows as if every name were new, and is made exact when it gets too high."""
+    run.series_bound += len(names)
+    if run.series_bound <= limits.SERIES_PER_RUN:
+        return
+    known = set(session.scalars(select(Series.name).where(Series.run_pk == run.pk)))
+    for _, _, data in tail.load_journal(session, run.pk):
+        known.update(*(group.names for group in batch.decode(data)))
+    run.series_bound = len(known | names)
+    if run.series_bound > limits.SERIES_PER_RUN:
+        raise Invalid("series", "a run has at most 100,000 series. Keep changing values, such as steps, out of names.")

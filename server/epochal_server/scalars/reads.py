@@ -1,0 +1,89 @@
+"""Reading points and summaries. Every read sees all that has been acknowledged."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from epochal.protocol.base import suggest
+from epochal_server.database import batches
+from epochal_server.errors import Invalid, NotFound
+from epochal_server.runs.tables import Run
+from epochal_server.scalars import chunks, tail
+from epochal_server.scalars.points import Points, Summary
+from epochal_server.scalars.tables import Chunk, Series
+
+LOWEST, HIGHEST = -(2**62), 2**62
+
+
+def scan(session: Session, series: tail.Merged, first: int = LOWEST, last: int = HIGHEST) -> Iterator[Points]:
+    """The points from step `first` to `last`, superseded ones too, in step order and a piece at a time."""
+    pieces = [piece for piece in (p.between(first, last) for p in series.pieces) if len(piece)]
+    stored: list[int] = []
+    if series.row and first <= series.row.high_step:
+        of_series = Chunk.series_pk == series.row.pk
+        start = select(Chunk.low_step).where(of_series, Chunk.low_step <= first).order_by(Chunk.low_step.desc())
+        lowest = session.scalar(start.limit(1))
+        query = select(Chunk.pk).where(of_series, Chunk.low_step.between(first if lowest is None else lowest, last))
+        replaced = set(series.replaced)
+        stored = [pk for pk in session.scalars(query.order_by(Chunk.low_step)) if pk not in replaced]
+    for points in chunks.load_points(session, stored):
+        while pieces and pieces[0].steps[0] < points.steps[0]:
+            yield pieces.pop(0)
+        yield points.between(first, last)
+    yield from pieces
+
+
+def page(
+    session: Session, run: Run, name: str, cursor: str | None, limit: int, superseded: bool
+) -> tuple[Points, str | None]:
+    series = tail.read(session, run.pk, [name]).get(name)
+    if series is None:
+        known = suggest(name, tail.read(session, run.pk))
+        raise NotFound(f"Run {run.id} has no series {name!r}. {known}", field="name")
+    # A cursor is a step, and how many points at that step have been given.
+    first, skip = LOWEST, 0
+    if cursor:
+        if not (match := re.fullmatch(r"(-?[0-9]{1,17})_([0-9]{1,12})", cursor)):
+            raise Invalid("cursor", "pass the next_cursor of the page before, unchanged.")
+        first, skip = map(int, match.groups())
+
+    found, total = [], 0
+    for points in scan(session, series, first):
+        found.append(points.superseded() if superseded else points.live())
+        total += len(found[-1])
+        if total > skip + limit:
+            break
+    points = Points.join(found)
+    end = skip + limit
+    if total <= end:
+        return points[skip:], None
+    step = int(points.steps[end])
+    return points[skip:end], f"{step}_{len(points[:end].between(step, step))}"
+
+
+def at_steps(session: Session, run: Run, names: Sequence[str], steps: Sequence[int]) -> dict[tuple[str, int], Points]:
+    """The points at each name and step, superseded ones too, in their order of arrival."""
+    if not names or not steps:
+        return {}
+    return {
+        (name, step): Points.join(list(scan(session, series, step, step)))
+        for name, series in tail.read(session, run.pk, names).items()
+        for step in set(steps)
+    }
+
+
+def exact_summary(session: Session, run: Run) -> dict[str, Summary]:
+    return {name: series.summary for name, series in tail.read(session, run.pk).items() if series.summary.count}
+
+
+def folded_summaries(session: Session, run_pks: Sequence[int]) -> dict[int, dict[str, Summary]]:
+    """Summaries of many runs at once. Those of live runs may trail by a few seconds."""
+    columns = (Series.count, Series.last_step, Series.last_bits, Series.min, Series.max)
+    found: dict[int, dict[str, Summary]] = {pk: {} for pk in run_pks}
+    for some in batches(run_pks):
+        query = select(Series.run_pk, Series.name, *columns).where(Series.run_pk.in_(some), Series.count > 0)
+        for row in session.execute(query):
+            found[row[0]][row[1]] = Summary(*row[2:])
+    return found

@@ -1,0 +1,47 @@
+"""Writing scalars: each record once, in the log's order, scoring the checkpoints that wait for it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sqlalchemy.orm import Session
+
+from epochal.protocol.batch import NO_STEP, Group
+from epochal.protocol.runs import ENDED
+from epochal.protocol.scalars import WriteScalars, Written
+from epochal_server.auth.access import Principal
+from epochal_server.checkpoints import enforcement, places, scores
+from epochal_server.runs import attempts, writers
+from epochal_server.scalars import compactor, journal
+
+
+def groups_of(request: WriteScalars, now: float) -> list[Group]:
+    """A JSON request as one record, with a group for each series."""
+    groups = []
+    for name, series in request.series.items():
+        if count := len(series.values):
+            steps = np.full(count, NO_STEP) if series.steps is None else np.array(series.steps, np.int64)
+            seconds = np.full(count, now) if series.times is None else np.array(series.times, np.float64)
+            values = np.array(series.values, np.float64).reshape(count, 1)
+            records = np.full(count, request.seq or 0)
+            groups.append(Group((name,), records, steps, np.rint(seconds * 1e6).astype(np.int64), values))
+    return groups
+
+
+def write(session: Session, who: Principal, run_id: str, by: Written, groups: Sequence[Group], lease: float) -> int:
+    """Store the records that are new, and return how many points they hold. `by.seq` is the last record's number."""
+    run, attempt = attempts.admit(session, who, run_id, by.attempt, lease)
+    seen = writers.advance(session, run, "scalars", by)
+    if seen is not None:
+        fresh = [(group, group.records > seen) for group in groups]
+        groups = [group if rows.all() else group.select(rows) for group, rows in fresh if rows.any()]
+    if not groups:
+        return 0
+
+    placed = journal.append(session, run, attempt, groups)
+    if attempt:
+        places.follow(session, run, attempt, placed)
+    if scores.take(session, run, attempt, placed):
+        enforcement.enforce(session, run)
+    if run.status in ENDED:
+        compactor.fold(session, run)
+    return sum(group.values.size for group in groups)

@@ -1,0 +1,91 @@
+"""What the journal adds to each series. Reads use the result as it is, and the compactor stores it."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from epochal.protocol import batch
+from epochal.protocol.batch import NO_STEP, Group
+from epochal_server.scalars import chunks
+from epochal_server.scalars.chunks import SeriesRow
+from epochal_server.scalars.points import COLUMNS, POSITION, STEP, VALUE, Points, Summary, arrange, count_on
+from epochal_server.scalars.tables import JournalRow
+
+
+@dataclass(frozen=True)
+class Merged:
+    """A series as it will be after the next fold: its stored chunks, less `replaced`, plus `pieces`."""
+
+    row: SeriesRow | None
+    summary: Summary
+    pieces: list[Points] = field(default_factory=list)
+    """Each is sorted and has a range of steps to itself."""
+    replaced: list[int] = field(default_factory=list)
+
+
+def load_journal(session: Session, run_pk: int) -> list[tuple[int, int, bytes]]:
+    query = select(JournalRow.pk, JournalRow.attempt, JournalRow.batch).where(JournalRow.run_pk == run_pk)
+    return [(pk, attempt, data) for pk, attempt, data in session.execute(query.order_by(JournalRow.pk))]
+
+
+def read(session: Session, run_pk: int, names: Sequence[str] | None = None) -> dict[str, Merged]:
+    """The named series of a run that exist, or all of them, with everything acknowledged so far."""
+    rows = chunks.load_series(session, run_pk, names)
+    arrived = split(load_journal(session, run_pk), None if names is None else set(names))
+    unchanged = {name: Merged(row, row.summary) for name, row in rows.items()}
+    return unchanged | {name: merge(session, rows.get(name), points) for name, points in arrived.items()}
+
+
+def split(journal: Iterable[tuple[int, int, bytes]], wanted: Collection[str] | None = None) -> dict[str, Points]:
+    """The journal's points for each name, in their order of arrival."""
+    layouts: dict[tuple[str, ...], list[tuple[int, int, Group]]] = {}
+    for order, (_, attempt, data) in enumerate(journal):
+        for group in batch.decode(data):
+            layouts.setdefault(group.names, []).append((order, attempt, group))
+
+    found: dict[str, list[tuple[batch.Ints, Points]]] = {}
+    for names, entries in layouts.items():
+        columns = [(column, name) for column, name in enumerate(names) if wanted is None or name in wanted]
+        if not columns:
+            continue
+        (rows,) = batch.combine(group for _, _, group in entries)
+        sizes = [len(group.records) for _, _, group in entries]
+        orders = np.repeat([order for order, _, _ in entries], sizes)
+        attempts = np.repeat([attempt for _, attempt, _ in entries], sizes)
+        shared = np.stack([rows.steps, rows.times, attempts, rows.records, rows.steps != NO_STEP])
+        bits = rows.values.view(np.int64)
+        for column, name in columns:
+            table = np.empty((COLUMNS, len(orders)), np.int64)
+            table[:VALUE], table[VALUE] = shared, bits[:, column]
+            found.setdefault(name, []).append((orders, Points(table)))
+    return {name: _interleave(parts) for name, parts in found.items()}
+
+
+def _interleave(parts: list[tuple[batch.Ints, Points]]) -> Points:
+    points = Points.join([points for _, points in parts])
+    if len(parts) == 1:
+        return points
+    return points[np.lexsort((points.table[POSITION], np.concatenate([orders for orders, _ in parts])))]
+
+
+def merge(session: Session, row: SeriesRow | None, arrived: Points) -> Merged:
+    before = row.summary if row else Summary()
+    arrived.table[STEP] = count_on(arrived.steps, before.last_step)
+    arrived = arrange(arrived)
+    if row is None or arrived.steps[0] > row.high_step:
+        return Merged(row, Summary.combine([before, Summary.of(arrived.live())]), [arrived])
+
+    # Each point joins the last chunk that starts at or before its step.
+    index = chunks.load_index(session, row.pk)
+    owners = np.maximum(np.searchsorted([chunk.low_step for chunk in index], arrived.steps, "right") - 1, 0)
+    touched = np.unique(owners).tolist()
+    replaced = [index[owner].pk for owner in touched]
+    pieces = [
+        arrange(Points.join([stored, arrived[owners == owner]]))
+        for owner, stored in zip(touched, chunks.load_points(session, replaced), strict=True)
+    ]
+    others = [index[i].summary for i in set(range(len(index))).difference(touched)]
+    return Merged(row, Summary.combine([*others, *(Summary.of(piece.live()) for piece in pieces)]), pieces, replaced)

@@ -1,0 +1,102 @@
+"""Starts the server: the port, the installation, the first admin token, then uvicorn."""
+
+import errno
+import logging
+import socket
+from collections.abc import Callable
+from types import FrameType
+
+import uvicorn
+
+from epochal_server.app import create_app
+from epochal_server.auth import service as tokens
+from epochal_server.context import Context
+from epochal_server.errors import StartupError
+from epochal_server.http.streams import CutShort
+from epochal_server.installation import open_installation
+from epochal_server.settings import Settings
+
+ADMIN = "admin"
+
+
+def serve(settings: Settings, remember: Callable[[str, str], None]) -> None:
+    """Serve until a signal. `remember(url, token)` lets the local user's clients find this server."""
+    with _listen(settings.host, settings.port) as listener:
+        context = open_installation(settings)
+        context.store.clear_incoming()
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}{settings.root_path}"
+        banner = [f"Epochal is serving on {url}", f"Data: {settings.data}"]
+
+        if token := _admin_token(context):
+            remember(url, token)
+            with context.db.write() as session:
+                who = tokens.authenticate(session, token, ["api"])
+                code = tokens.derive(session, who, "link", tokens.LINK_SECONDS)
+            banner.append(f"Sign in: {settings.public_url or url}/#token={code}")
+
+        logging.getLogger("uvicorn.error").addFilter(lambda r: not (r.exc_info and r.exc_info[0] is CutShort))
+        config = uvicorn.Config(
+            create_app(context),
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            ws="none",
+            lifespan="on",
+            timeout_keep_alive=30,
+            timeout_graceful_shutdown=5,
+        )
+        try:
+            _Server(config, context, banner).run([listener])
+        finally:
+            context.db.engine.dispose()
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, context: Context, banner: list[str]) -> None:
+        super().__init__(config)
+        self._context = context
+        self._banner = banner
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        if self.started:
+            print("\n".join(self._banner), flush=True)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # Unlike uvicorn's own, this does not raise the signal again, so that the database is closed cleanly.
+        self.force_exit = self.should_exit
+        self.should_exit = True
+        self._context.doorbell.close()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise StartupError(f"Port {port} on {host} is already in use. Choose another with --port.") from None
+        raise StartupError(f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port.") from None
+    # Accepted connections inherit this. asyncio sets it only on sockets that it made itself.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _admin_token(context: Context) -> str | None:
+    """The first admin token, made on the first start, if this machine still knows it."""
+    file = context.settings.data / "admin-token"
+    given = context.settings.admin_token
+    token = given.get_secret_value().strip() if given else file.read_text().strip() if file.exists() else None
+    with context.db.write() as session:
+        if tokens.has_tokens(session):
+            if token and tokens.find(session, token, ["api"]):
+                return token
+            if given:
+                logging.getLogger(__name__).warning("EPOCHAL_ADMIN_TOKEN is ignored: this database has other tokens.")
+            return None
+        if not token:
+            token = tokens.new_secret()
+            file.touch(mode=0o600)
+            file.write_text(f"{token}\n")
+        tokens.issue_admin(session, ADMIN, token)
+        return token

@@ -1,0 +1,44 @@
+"""The server's settings, from flags and from `EPOCHAL_*` variables."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+_Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="EPOCHAL_", env_ignore_empty=True)
+
+    data: Path
+    db: str | None = None
+    store: str | None = None
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8642
+    root_path: str = ""
+    public_url: str | None = None
+    admin_token: SecretStr | None = None
+    lease_seconds: _Seconds = 60
+    declaration_seconds: _Seconds = 24 * 3600
+    """How long an upload may stay unfinished before its blobs are collected."""
+    download_hold_seconds: _Seconds = 10
+    """How long a pruned checkpoint outlives its last download, so that a client can go on to its next file."""
+    low_space_bytes: int = 2 * 1024**3
+
+    @field_validator("root_path")
+    @classmethod
+    def _one_leading_slash(cls, path: str) -> str:
+        return f"/{path.strip('/')}".rstrip("/")
+
+    @field_validator("public_url")
+    @classmethod
+    def _is_http(cls, url: str | None) -> str | None:
+        if url is not None and not url.startswith(("http://", "https://")):
+            raise ValueError("must start with http:// or https://")
+        return url and url.rstrip("/")
+
+    @property
+    def database_url(self) -> str:
+        return self.db or f"sqlite:///{self.data / 'epochal.db'}"

@@ -1,0 +1,16 @@
+"""The whole schema, for migrations."""
+
+from epochal_server.auth import tables as auth
+from epochal_server.blobs import tables as blobs
+from epochal_server.checkpoints import tables as checkpoints
+from epochal_server.console import tables as console
+from epochal_server.database import Base
+from epochal_server.jobs import tables as jobs
+from epochal_server.projects import tables as projects
+from epochal_server.runs import tables as runs
+from epochal_server.scalars import tables as scalars
+from epochal_server.workers import tables as workers
+
+__all__ = ["auth", "blobs", "checkpoints", "console", "jobs", "metadata", "projects", "runs", "scalars", "workers"]
+
+metadata = Base.metadata

@@ -1,0 +1,1 @@
+"""The workers that have connected, and the recipes that they offer."""

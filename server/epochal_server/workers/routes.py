@@ -1,0 +1,53 @@
+from typing import Annotated
+
+from fastapi import Path
+
+from epochal.protocol.base import Identifier, Page
+from epochal.protocol.jobs import DrainWorker, Recipe, RegisterWorker, Worker, WorkerBeat
+from epochal_server.auth.access import require
+from epochal_server.http.params import Ctx, Segment, Who, api_router
+from epochal_server.workers import recipes, service
+
+router = api_router("workers")
+
+
+@router.get("/workers")
+def list_workers(ctx: Ctx, who: Who) -> Page[Worker]:
+    with ctx.db.read() as session:
+        return Page(items=service.describe(session, who, service.all_workers(session, who), ctx.settings.lease_seconds))
+
+
+@router.put("/workers/{worker_id}")
+def register_worker(ctx: Ctx, who: Who, worker_id: Annotated[Identifier, Path()], body: RegisterWorker) -> Worker:
+    lease = ctx.settings.lease_seconds
+    with ctx.db.write() as session:
+        (reply,) = service.describe(session, who, [service.register(session, who, worker_id, body, lease)], lease)
+    ctx.doorbell.ring()
+    return reply
+
+
+@router.post("/workers/{worker_id}/heartbeat")
+def report_worker(ctx: Ctx, who: Who, worker_id: Segment, body: WorkerBeat) -> Worker:
+    lease = ctx.settings.lease_seconds
+    with ctx.db.write() as session:
+        worker = service.get(session, who, worker_id)
+        service.beat(session, worker, body, lease)
+        return service.describe(session, who, [worker], lease)[0]
+
+
+@router.post("/workers/{worker_id}/drain")
+def drain_worker(ctx: Ctx, who: Who, worker_id: Segment, body: DrainWorker | None = None) -> Worker:
+    """Let the worker finish what it has and take nothing new, until it restarts or `drain` is set to false."""
+    with ctx.db.write() as session:
+        worker = service.get(session, who, worker_id)
+        worker.draining = body is None or body.drain
+        return service.describe(session, who, [worker], ctx.settings.lease_seconds)[0]
+
+
+@router.get("/recipes")
+def list_recipes(ctx: Ctx, who: Who) -> Page[Recipe]:
+    """The recipes that workers offer, each with the JSON schema of its config."""
+    require(who, "read", "submit")
+    with ctx.db.read() as session:
+        newest = {recipe.name: recipe for recipe in reversed(recipes.offered(session))}
+    return Page(items=[newest[name] for name in sorted(newest)])

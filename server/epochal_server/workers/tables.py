@@ -1,0 +1,25 @@
+from typing import Any
+
+from sqlalchemy.orm import Mapped, mapped_column
+
+from epochal_server.database import Base
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    host: Mapped[str]
+    user: Mapped[str]
+    queues: Mapped[list[Any]]
+    slots: Mapped[int]
+    gpus: Mapped[list[Any]]
+    occupied: Mapped[list[Any]] = mapped_column(default=list)
+    """The indexes of the GPUs that processes outside Epochal hold."""
+    last_seen: Mapped[float]
+    online_until: Mapped[float]
+    draining: Mapped[bool] = mapped_column(default=False)
+    paused: Mapped[str | None]
+    recipe_names: Mapped[list[Any]]
+    recipes: Mapped[dict[str, Any]] = mapped_column(deferred=True)
