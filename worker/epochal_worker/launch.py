@@ -1,0 +1,111 @@
+"""Describes and runs recipes. Internal: the agent runs this with the job's Python, which may not be its own.
+
+python -m epochal_worker.launch --describe
+python -m epochal_worker.launch NAME CONFIG_JSON_FILE
+"""
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import ValidationError
+
+from epochal._errors import EpochalError, UsageError
+from epochal.protocol.base import describe_errors, suggest
+
+GROUP = "epochal.recipes"
+USAGE = "Usage: python -m epochal_worker.launch --describe | NAME CONFIG_JSON_FILE"
+
+
+def describe() -> dict[str, dict[str, Any]]:
+    """Every recipe that this Python can run. One that it cannot must not hide the others."""
+    described = {}
+    for name, entry in sorted(_installed().items()):
+        try:
+            recipe = _load(entry)
+            schema = recipe.Config.model_json_schema()
+        except Exception as error:
+            print(f"Skipping the recipe {name}: {_one_line(error)}", file=sys.stderr)
+        else:
+            described[name] = {"description": inspect.getdoc(recipe) or "", "config_schema": schema}
+    return described
+
+
+def launch(name: str, config_file: Path) -> None:
+    installed = _installed()
+    if name not in installed:
+        raise UsageError(f"There is no recipe {name!r} in {sys.executable}. {suggest(name, installed)}")
+    values = _read_config(config_file)
+    recipe = _load(installed[name])
+    try:
+        config = recipe.Config.model_validate(values)
+    except ValidationError as error:
+        raise UsageError(f"Bad config for the recipe {name}: {describe_errors(error.errors())}") from None
+    recipe.train(config)
+
+
+def _installed() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=GROUP)}
+
+
+def _load(entry: EntryPoint) -> ModuleType:
+    try:
+        recipe: ModuleType = entry.load()
+    except ModuleNotFoundError as error:
+        built_in = entry.module.startswith("epochal_worker.")
+        remedy = 'Install epochal[recipes]; in a checkout: pip install ".[recipes]"' if built_in else "Install it."
+        raise UsageError(
+            f"The recipe {entry.name} needs {error.name}, which {sys.executable} lacks. {remedy}"
+        ) from None
+    for part in ("Config", "train"):
+        if not hasattr(recipe, part):
+            raise UsageError(f"{entry.value} has no `{part}`. A recipe is a module with `Config` and `train(config)`.")
+    return recipe
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    try:
+        values = json.loads(file.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read the config {file}: {error}. Give a file with a JSON object.") from None
+    if not isinstance(values, dict):
+        raise UsageError(f'The config {file} must be a JSON object, such as {{"seed": 1}}.')
+    return values
+
+
+def _print_descriptions() -> None:
+    # Libraries print on import and at exit, native ones past `sys.stdout`, so the JSON gets the only way to stdout.
+    with os.fdopen(os.dup(1), "w") as stdout:
+        os.dup2(2, 1)
+        print(json.dumps(describe()), file=stdout)
+
+
+def _one_line(error: Exception) -> str:
+    text = " ".join(str(error).split())
+    return text if isinstance(error, EpochalError) else f"{type(error).__name__}: {text}"
+
+
+def main(arguments: Sequence[str]) -> int:
+    try:
+        match arguments:
+            case ["--describe"]:
+                _print_descriptions()
+            case [name, config_file]:
+                launch(name, Path(config_file))
+            case _:
+                print(USAGE, file=sys.stderr)
+                return 2
+    except EpochalError as error:
+        print(f"Error: {_one_line(error)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,22 @@
+"""The base of a recipe's settings."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+
+class RecipeConfig(BaseModel):
+    """Rejects an unknown key, and suggests the nearest one."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                near = get_close_matches(str(key), cls.model_fields, n=1)
+                hint = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(cls.model_fields)}."
+                raise ValueError(f"there is no setting {key!r}. {hint}")
+        return given
