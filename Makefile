@@ -1,0 +1,49 @@
+# Needs Python 3.11 or later. Every target sets up what it uses.
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.14 python; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+TYPED := hatch_build.py $(wildcard sdk server worker migrations scripts benchmarks examples)
+
+.PHONY: help demo test lint web install node
+
+help:
+	@echo "make demo      train three jobs and leave the dashboard up; ARGS=--exit exits at the end"
+	@echo "make test      run the tests; ARGS goes to pytest"
+	@echo "make lint      check the Python and the dashboard"
+	@echo "make web       build the dashboard, if its sources have changed"
+	@echo "make install   set up $(VENV) and the dashboard"
+
+demo: web
+	@exec $(BIN)/epochal demo $(ARGS)
+
+test: web
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: node
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy $(TYPED)
+	$(BIN)/lint-imports
+	$(BIN)/python -c "import json; from epochal_server.app import openapi_document as d; print(json.dumps(d()))" \
+		> web/openapi.json
+	$(BIN)/python hatch_build.py npm run check
+
+web: node
+	@$(BIN)/python hatch_build.py build
+
+install: web
+
+# A machine without a recent Node gets one inside the environment.
+node: $(INSTALLED)
+	@needed=$$($(BIN)/python hatch_build.py requires) && { test -z "$$needed" || $(BIN)/pip install -q "$$needed"; }
+
+$(INSTALLED): pyproject.toml constraints-dev.txt | $(BIN)/pip
+	$(BIN)/python -m pip install -q "pip>=25.1"
+	$(BIN)/python -m pip install -c constraints-dev.txt -e ".[all]" --group dev
+	@touch $@
+
+$(BIN)/pip:
+	$(or $(PYTHON),$(error Epochal needs Python 3.11 or later. Install it, or name it: make PYTHON=/path/to/python)) \
+		-m venv $(VENV)
