@@ -1,0 +1,61 @@
+"""Every test that uses a server runs once on SQLite and once on PostgreSQL."""
+
+import pytest
+
+from tests.support.postgres import Postgres
+from tests.support.processes import Server
+from tests.support.rest import Run, Worker
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+def new_server(request, tmp_path_factory):
+    """Makes a server with an empty database, to be started by `with`."""
+    cluster = request.getfixturevalue("postgres") if request.param == "postgres" else None
+
+    def make(*flags, **env):
+        database = ["--db", cluster.new_database()] if cluster else []
+        return Server(tmp_path_factory.mktemp(request.param), *database, *flags, **env)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def server(new_server):
+    """Nothing expires on it, and the collector is prompt."""
+    with new_server(EPOCHAL_LEASE_SECONDS=3600, EPOCHAL_DOWNLOAD_HOLD_SECONDS=2) as server:
+        yield server
+    assert "Traceback" not in server.output, server.output
+
+
+@pytest.fixture(scope="session")
+def hasty_server(new_server):
+    """Its leases and declarations expire quickly."""
+    with new_server(EPOCHAL_LEASE_SECONDS=1, EPOCHAL_DECLARATION_SECONDS=2) as server:
+        yield server
+    assert "Traceback" not in server.output, server.output
+
+
+@pytest.fixture
+def api(server):
+    return server.api
+
+
+@pytest.fixture
+def start(api, project):
+    return lambda **body: Run.start(api, project, **body)
+
+
+@pytest.fixture
+def run(start):
+    return start()
+
+
+@pytest.fixture
+def worker(api):
+    return Worker(api)

@@ -1,0 +1,71 @@
+"""A throw-away PostgreSQL cluster, reached through a socket in its own folder."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+
+from tests.support.programs import require_program
+from tests.support.waiting import wait_for
+
+
+def _program(name):
+    debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
+    return require_program(name, os.pathsep.join([*debian, os.environ.get("PATH", "")]))
+
+
+class Postgres:
+    def __enter__(self):
+        initdb = _program("initdb")
+        # PostgreSQL refuses to run as root, and its own user cannot enter pytest's folders.
+        self.folder = Path(tempfile.mkdtemp(prefix="epochal-pg-"))
+        self._as_owner = {"cwd": self.folder}
+        if os.geteuid() == 0:
+            shutil.chown(self.folder, "postgres")
+            self._as_owner["user"] = "postgres"
+        command = [initdb, "-D", "data", "-U", "epochal", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run(command, check=True, capture_output=True, **self._as_owner)
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        settings = ["-c", "listen_addresses=", "-c", "fsync=off", "-c", "shared_buffers=32MB"]
+        with (self.folder / "log").open("ab") as log:
+            self._popen = subprocess.Popen(
+                [_program("postgres"), "-D", "data", "-k", self.folder, *settings],
+                stdout=log,
+                stderr=log,
+                **self._as_owner,
+            )
+        wait_for(self._answers, "PostgreSQL to start")
+
+    def stop(self):
+        self._popen.send_signal(signal.SIGINT)
+        self._popen.wait(60)
+
+    def new_database(self):
+        """The address of an empty database."""
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, database):
+        return f"postgresql://epochal@/{database}?host={self.folder}"
+
+    def _answers(self):
+        assert self._popen.poll() is None, (self.folder / "log").read_text()
+        try:
+            psycopg.connect(self._url("postgres")).close()
+        except psycopg.OperationalError:
+            return False
+        return True
