@@ -1,0 +1,41 @@
+import createClient from "openapi-fetch";
+import { ROOT_URL } from "../app/addresses";
+import type { paths } from "./schema";
+import type { Problem } from "./types";
+
+const TIMEOUT_MS = 30_000;
+
+export const api = createClient<paths>({
+  baseUrl: ROOT_URL,
+  fetch: (request) => fetch(request, { signal: AbortSignal.timeout(TIMEOUT_MS) }),
+});
+
+export class ApiError extends Error {
+  /** 0 when no answer came. */
+  readonly status: number;
+
+  constructor(status: number, message: string) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const hasStatus = (error: unknown, status: number) => error instanceof ApiError && error.status === status;
+
+/** The reply's body. Anything else throws an ApiError that is fit to show. */
+export async function body<T>(request: Promise<{ data?: T; error?: Problem; response: Response }>): Promise<T> {
+  const { data, error, response } = await request.catch(() => {
+    throw new ApiError(0, "The server does not answer.");
+  });
+  if (!response.ok) {
+    throw new ApiError(response.status, error?.detail ?? `The server answered with status ${response.status}.`);
+  }
+  return data as T;
+}
+
+export const ofRun = (id: string) => ({ path: { run_id: id } });
+
+export const cursorOf = (page: { next_cursor: string | null }) =>
+  page.next_cursor === null ? undefined : Number(page.next_cursor);
+
+export const FIRST_PAGE = undefined as number | undefined;

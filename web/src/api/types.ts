@@ -1,0 +1,19 @@
+import type { components } from "./schema";
+
+type Schemas = components["schemas"];
+
+export type Attempt = Schemas["Attempt"];
+export type ChartSeries = Schemas["ChartSeries"];
+export type Checkpoint = Schemas["Checkpoint"];
+export type Environment = Schemas["Environment"];
+export type Identity = Schemas["Identity"];
+export type Policy = Schemas["EffectivePolicy"];
+export type Problem = Schemas["Problem"];
+export type Project = Schemas["Project"];
+export type Run = Schemas["Run"];
+export type Status = Run["status"];
+export type Summary = Schemas["Summary"];
+export type Worker = Schemas["Worker"];
+
+/** A number, or the spelling of one that is not finite. */
+export type WireNumber = Summary["last"];

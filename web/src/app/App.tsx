@@ -1,0 +1,48 @@
+import { Link, Route, Switch } from "wouter";
+import { SignInPage } from "../auth/SignInPage";
+import { useIdentity, useSignIn, useSignInLink } from "../auth/session";
+import { ProjectPage } from "../projects/ProjectPage";
+import { ProjectsPage } from "../projects/ProjectsPage";
+import { QueuePage } from "../queue/QueuePage";
+import { RunPage } from "../runs/RunPage";
+import { Empty, Loading, Notice, Waiting } from "../ui/states";
+import { lastSegment } from "./addresses";
+import { TopBar } from "./TopBar";
+
+export function App() {
+  const signIn = useSignIn();
+  const redeeming = useSignInLink(signIn.mutate);
+  const identity = useIdentity(!redeeming);
+  if (redeeming) return <Loading />;
+  if (identity.data === undefined) return <Waiting query={identity} />;
+  if (identity.data === null) return <SignInPage signIn={signIn} />;
+  return (
+    <>
+      <TopBar identity={identity.data} />
+      <div className="banners">
+        {identity.error && (
+          <Notice kind="error">{identity.error.message} Showing what was last received, and reconnecting.</Notice>
+        )}
+        {identity.data.warnings.map((warning) => (
+          <Notice key={warning} kind="warning">
+            {warning}
+          </Notice>
+        ))}
+      </div>
+      <main className="page">
+        <Switch>
+          <Route path="/" component={ProjectsPage} />
+          <Route path="/projects" component={ProjectsPage} />
+          <Route path="/projects/:name">{({ name }) => <ProjectPage key={name} name={lastSegment()} />}</Route>
+          <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={lastSegment()} />}</Route>
+          <Route path="/queue" component={QueuePage} />
+          <Route>
+            <Empty>
+              There is no page at this address. See the <Link href="/">projects</Link>.
+            </Empty>
+          </Route>
+        </Switch>
+      </main>
+    </>
+  );
+}

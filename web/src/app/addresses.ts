@@ -1,0 +1,16 @@
+/** The server names its prefix in the page's base element. Every address derives from that. */
+export const ROOT_URL = document.baseURI.replace(/\/$/, "");
+export const ROOT_PATH = new URL(document.baseURI).pathname.replace(/\/$/, "");
+
+export const projectPath = (name: string) => `/projects/${encodeURIComponent(name)}`;
+export const runPath = (id: string) => `/runs/${encodeURIComponent(id)}`;
+
+/** The router decodes parameters only in part, which makes a name that holds `%` or `#` ambiguous. */
+export function lastSegment(): string {
+  const segment = location.pathname.replace(/\/$/, "").split("/").at(-1) ?? "";
+  try {
+    return decodeURIComponent(segment);
+  } catch {
+    return segment;
+  }
+}

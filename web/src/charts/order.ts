@@ -1,0 +1,11 @@
+const STAGES = ["train", "val", "eval", "test"];
+const NATURAL = new Intl.Collator("en", { numeric: true });
+
+/** Metric names by the stage of training that their prefix names, then as a person would count. */
+export function orderNames(names: Iterable<string>): string[] {
+  const stage = (name: string) => {
+    const found = STAGES.findIndex((prefix) => name.startsWith(prefix));
+    return found < 0 ? STAGES.length : found;
+  };
+  return [...names].sort((a, b) => stage(a) - stage(b) || NATURAL.compare(a, b));
+}

@@ -1,0 +1,83 @@
+import type { Checkpoint, Policy } from "../api/types";
+import { formatBytes, formatCount } from "../format/numbers";
+
+/** A reason is a kind, or a kind and a subject that may itself hold colons. */
+function split(reason: string): [kind: string, subject: string] {
+  const [kind = "", ...rest] = reason.split(":");
+  return [kind, rest.join(":")];
+}
+
+/** `kept` is all that the run keeps, oldest first, among which the checkpoint is ranked. */
+export function whyKept(reason: string, checkpoint: Checkpoint, kept: Checkpoint[], policy: Policy | null): string {
+  const [kind, subject] = split(reason);
+  const peers = kept.filter((other) => other.kept_by.includes(reason));
+  switch (kind) {
+    case "last":
+      return peers.at(-1) === checkpoint ? "Most recent" : `Among the ${peers.length} most recent`;
+    case "best":
+      return `${placeAmong(peers, checkpoint, subject, policy)} ${subject}`;
+    case "every":
+      return policy?.every ? `First in its ${formatCount(policy.every)} steps` : "First in its window of steps";
+    case "unscored":
+      return "Waiting for a score";
+    case "pinned":
+      return "Pinned";
+    case "alias":
+      return `Named @${subject}`;
+    case "fork":
+      return `Needed by the fork ${subject}`;
+    case "resume":
+      return "Needed to resume";
+    case "no_policy":
+      return "No policy, so all are kept";
+    case "unmatched":
+      return `Kept until ${subject} is first scored`;
+    default:
+      return reason;
+  }
+}
+
+const ORDINALS = new Intl.PluralRules("en", { type: "ordinal" });
+const SUFFIXES: Partial<Record<Intl.LDMLPluralRule, string>> = { one: "st", two: "nd", few: "rd" };
+
+function placeAmong(peers: Checkpoint[], checkpoint: Checkpoint, metric: string, policy: Policy | null): string {
+  const modes = new Set(policy?.best.filter((rule) => rule.metric === metric).map((rule) => rule.mode));
+  const score = (of: Checkpoint) => (modes.has("max") ? -1 : 1) * Number(of.metrics[metric]);
+  if (modes.size !== 1 || peers.some((peer) => Number.isNaN(score(peer)))) return "Among the best by";
+  // The sort is stable, so the earlier wins a tie, as it does on the server.
+  const place = peers.toSorted((a, b) => score(a) - score(b)).indexOf(checkpoint) + 1;
+  return place === 1 ? "Best" : `${place}${SUFFIXES[ORDINALS.select(place)] ?? "th"} best`;
+}
+
+export function whyPruned(reason: string): string {
+  const [kind, subject] = split(reason);
+  switch (kind) {
+    case "no_rule":
+      return "No rule kept it any longer";
+    case "superseded":
+      return "The run resumed from before it";
+    case "max_bytes":
+      return "Over the size limit";
+    case "abandoned":
+      return "Its upload never finished";
+    case "dropped":
+      return `Given up by the client: ${subject}`;
+    default:
+      return reason;
+  }
+}
+
+export function describePolicy(policy: Policy | null): string {
+  if (!policy) return "This run has no policy, so every checkpoint is kept.";
+  const some = (count: number) => (count === 1 ? "" : `${formatCount(count)} `);
+  const rules = [
+    `the ${some(policy.last)}most recent`,
+    ...policy.best.map(
+      (rule) => `the ${some(rule.keep)}${rule.mode === "max" ? "highest" : "lowest"} by ${rule.metric}`,
+    ),
+  ];
+  if (policy.every) rules.push(`one every ${formatCount(policy.every)} steps`);
+  if (policy.unscored) rules.push(`the ${some(policy.unscored)}newest without a score`);
+  const limit = policy.max_bytes ? `, within ${formatBytes(policy.max_bytes)}` : "";
+  return `The policy keeps ${new Intl.ListFormat("en").format(rules)}${limit}.`;
+}

@@ -1,0 +1,68 @@
+import { Link } from "wouter";
+import type { Project, Status } from "../api/types";
+import { projectPath } from "../app/addresses";
+import { formatCount } from "../format/numbers";
+import { StatusLabel } from "../runs/labels";
+import { Empty, Waiting } from "../ui/states";
+import { Time } from "../ui/Time";
+import { useTitle } from "../ui/useTitle";
+import { countRuns, useProjects } from "./queries";
+
+const STATUSES: Status[] = ["running", "queued", "finished", "failed", "lost", "cancelled"];
+
+export function ProjectsPage() {
+  const query = useProjects();
+  const projects = query.data?.items;
+  useTitle("Projects");
+  return (
+    <>
+      <header className="page-header">
+        <h1>Projects</h1>
+      </header>
+      <div className="panel scrolls">
+        {!projects && <Waiting query={query} />}
+        {projects?.length === 0 && (
+          <Empty command="epochal submit classify --project digits">No projects yet. The first run makes one.</Empty>
+        )}
+        {projects && projects.length > 0 && <ProjectTable projects={projects} />}
+      </div>
+    </>
+  );
+}
+
+function ProjectTable({ projects }: { projects: Project[] }) {
+  return (
+    <table className="table" aria-label="Projects">
+      <thead>
+        <tr>
+          <th>Project</th>
+          <th className="number">Runs</th>
+          <th className="wide">Status</th>
+          <th>Last run</th>
+        </tr>
+      </thead>
+      <tbody>
+        {projects.map((project) => (
+          <tr key={project.name}>
+            <td className="name">
+              <Link href={projectPath(project.name)}>{project.name}</Link>
+            </td>
+            <td className="number">{formatCount(countRuns(project))}</td>
+            <td>
+              <span className="statuses">
+                {STATUSES.filter((status) => project.runs[status]).map((status) => (
+                  <StatusLabel
+                    key={status}
+                    status={status}
+                    text={`${formatCount(project.runs[status] ?? 0)} ${status}`}
+                  />
+                ))}
+              </span>
+            </td>
+            <td>{project.last_run && <Time value={project.last_run} />}</td>
+          </tr>
+        ))}
+      </tbody>
+    </table>
+  );
+}

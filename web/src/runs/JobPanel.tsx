@@ -1,0 +1,27 @@
+import type { Run } from "../api/types";
+import { formatDuration } from "../format/numbers";
+import { shellLine } from "../format/shell";
+import { Facts } from "../ui/Facts";
+import { Panel } from "../ui/Panel";
+
+export function JobPanel({ job }: { job: NonNullable<Run["job"]> }) {
+  return (
+    <Panel title="Job">
+      <div className="panel-body">
+        <Facts
+          facts={[
+            ["Recipe", job.recipe],
+            ["Command", job.command && shellLine(job.command)],
+            ["Queue", job.queue],
+            ["GPUs", job.gpus],
+            ["Priority", job.priority || null],
+            ["Retries", job.retries || null],
+            ["Timeout", job.timeout && formatDuration(job.timeout)],
+            ["Variables", shellLine(Object.entries(job.env).map(([name, value]) => `${name}=${value}`))],
+            ["Secrets", job.secrets.join(", ")],
+          ]}
+        />
+      </div>
+    </Panel>
+  );
+}

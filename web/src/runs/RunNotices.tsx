@@ -1,0 +1,39 @@
+import { ApiError } from "../api/client";
+import type { Run } from "../api/types";
+import { plural } from "../format/numbers";
+import { Notice } from "../ui/states";
+import { isActive } from "./queries";
+
+/** `error` is why the last poll failed. The banner already speaks for a server that does not answer. */
+export function RunNotices({ run, error }: { run: Run; error: Error | null }) {
+  const failed = run.status === "failed" || run.status === "lost";
+  return (
+    <>
+      {error instanceof ApiError && error.status > 0 && <Notice kind="error">{error.message}</Notice>}
+      {run.waiting && <Notice kind="info">Waiting: {run.waiting}</Notice>}
+      {!isActive(run) && (failed || run.error) && (
+        <Notice kind={failed ? "error" : "info"}>
+          <strong>Ended: {describeEnd(run.cause ?? run.status, run.exit_code)}</strong>
+          {run.error && <pre>{run.error}</pre>}
+        </Notice>
+      )}
+      {run.warnings.map((warning) => (
+        <Notice key={warning} kind="warning">
+          {warning}
+        </Notice>
+      ))}
+      {run.dropped > 0 && (
+        <Notice kind="warning">
+          The SDK dropped {plural(run.dropped, "bad value")}. Pass <code>strict=True</code> to <code>epochal.init</code>{" "}
+          to raise instead.
+        </Notice>
+      )}
+      {run.notes && <Notice kind="info">{run.notes}</Notice>}
+    </>
+  );
+}
+
+export function describeEnd(cause: string, exitCode: number | null): string {
+  const words = cause.replace(/^[a-z_]+$/, (name) => name.replaceAll("_", " "));
+  return exitCode && !words.includes(String(exitCode)) ? `${words} (exit code ${exitCode})` : words;
+}
