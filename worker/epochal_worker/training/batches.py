@@ -43,7 +43,7 @@ class Minibatches:
         device = next(iter(self._data.values())).device
         while self.epoch < self._epochs:
             order = np.random.default_rng([self._seed, self.epoch]).permutation(self._rows)
-            for rows in torch.from_numpy(order[self._offset :]).to(device).split(self._batch_size):
+            for rows in torch.split(torch.from_numpy(order[self._offset :]).to(device), self._batch_size):
                 self.step += 1
                 self._offset += len(rows)
                 if self._offset >= self._rows:

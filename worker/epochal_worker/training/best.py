@@ -1,7 +1,7 @@
 """Reloads a run's best checkpoint when its training has ended."""
 
-import os
 import time
+from contextlib import suppress
 from typing import Any
 
 import epochal
@@ -15,23 +15,28 @@ def load_best(run: epochal.Run, state: dict[str, Any], final_step: int) -> int |
     With no best checkpoint, `state` stays as it is, at `final_step`, and a note says why. An outage of the server is
     waited out; if the run is told to stop meanwhile, the result is None.
     """
-    if os.environ.get("EPOCHAL_MODE") in ("offline", "disabled"):
+    if run.url is None:
         print("Keeping the final weights: no server has this run's checkpoints.", flush=True)
         return final_step
     waiting = False
     while not run.should_stop:
+        # Until the server has every checkpoint, its best may not be the run's best.
+        if run.flush():
+            with suppress(epochal.UnreachableError):
+                return _load(run.id, state, final_step)
+        if not waiting:
+            print("Waiting for the server, to reload the best checkpoint.", flush=True)
+            waiting = True
+        time.sleep(_RETRY_SECONDS)
+    return None
+
+
+def _load(run_id: str, state: dict[str, Any], final_step: int) -> int:
+    with epochal.Client() as client:
         try:
-            run.flush()
-            with epochal.Client() as client:
-                best = client.run(run.id).checkpoint("best")
-                best.load(state)
-            return best.step
+            best = client.run(run_id).checkpoint("best")
         except epochal.NotFoundError as error:
             print(f"Keeping the final weights. {error}", flush=True)
             return final_step
-        except epochal.UnreachableError as error:
-            if not waiting:
-                print(f"Waiting for the server, to reload the best checkpoint. {error}", flush=True)
-            waiting = True
-            time.sleep(_RETRY_SECONDS)
-    return None
+        best.load(state)
+    return best.step
