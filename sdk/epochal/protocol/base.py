@@ -14,6 +14,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    ValidationError,
     WithJsonSchema,
     model_validator,
 )
@@ -45,7 +46,12 @@ class Request(BaseModel):
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in data:
                 if key not in known:
-                    raise ValueError(f"unknown key {str(key)[:100]!r}. {suggest(str(key)[:100], known)}")
+                    name = str(key)[:100]
+                    error = ValueError(f"unknown key {name!r}. {suggest(name, known)}")
+                    # Raised this way, the error is located at the key instead of at the object that holds it.
+                    raise ValidationError.from_exception_data(
+                        cls.__name__, [{"type": "value_error", "loc": (name,), "input": name, "ctx": {"error": error}}]
+                    )
         return data
 
 

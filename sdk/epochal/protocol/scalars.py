@@ -1,9 +1,9 @@
 """Wire models for scalars, charts and console output."""
 
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, GetPydanticSchema, model_validator
+from pydantic import BeforeValidator, Field, GetPydanticSchema, model_validator
 from pydantic_core import core_schema
 
 from epochal.protocol import limits
@@ -35,6 +35,12 @@ _Step = Annotated[int, Field(gt=-limits.STEP_MAGNITUDE, lt=limits.STEP_MAGNITUDE
 _Time = Annotated[float, Field(ge=-limits.TIME_MAGNITUDE, le=limits.TIME_MAGNITUDE)]
 
 
+def _only_numbers(column: Any) -> Any:
+    if isinstance(column, list) and not {bool, str}.isdisjoint(map(type, column)):
+        raise ValueError("expected integers, not text or booleans")
+    return column
+
+
 class Written(Request):
     """Who writes, and how a repeated request is recognised."""
 
@@ -50,7 +56,7 @@ class Written(Request):
 
 
 class SeriesPoints(Request):
-    steps: Annotated[list[_Step], Field(fail_fast=True)] | None = Field(
+    steps: Annotated[list[_Step], Field(fail_fast=True), BeforeValidator(_only_numbers)] | None = Field(
         default=None, description="Leave them out to count on from the series' highest step."
     )
     values: Annotated[list[_Value], Field(fail_fast=True)]

@@ -12,6 +12,7 @@ from starlette.types import Message, Receive, Scope
 
 from epochal.protocol import limits
 from epochal_server.errors import ApiError, TooLarge
+from epochal_server.http.queries import refuse_unknown_parameters
 
 
 def _too_large(limit: int) -> str:
@@ -73,6 +74,7 @@ class JsonRoute(APIRoute):
         handler = super().get_route_handler()
 
         async def handle(request: Request) -> Response:
+            refuse_unknown_parameters(request, self.dependant)
             if self.body_field is not None:
                 MutableHeaders(scope=request.scope)["content-type"] = "application/json"
             return await handler(_JsonRequest(request.scope, request.receive))

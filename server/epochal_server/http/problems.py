@@ -37,6 +37,8 @@ def reply(request: Request, error: Exception) -> Response:
         errors = [{**e, "loc": e["loc"][1:]} for e in error.errors()[:5]]
         status, code, detail = 422, "invalid", describe_errors(errors)
         field = describe_error(errors[0])[0] or "body"
+        if not errors[0]["loc"] and errors[0]["type"] != "value_error":
+            detail = "The body must be a JSON object. The page /docs gives its keys."
     elif isinstance(error, HTTPException):
         status, detail = error.status_code, error.detail
         code = "too_large" if status == 413 else HTTPStatus(status).name.lower()
