@@ -8,7 +8,7 @@ arrive; any other is looked up when someone asks for it.
 from collections.abc import Sequence
 
 import numpy as np
-from sqlalchemy import func, select
+from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.base import spell
@@ -17,6 +17,12 @@ from epochal_server.checkpoints.tables import SAVE_ORDER, Checkpoint
 from epochal_server.runs.tables import Attempt, Run
 from epochal_server.scalars import reads
 from epochal_server.scalars.points import EXPLICIT, SIDE
+
+# Nobody can have evaluated a save that was given up before its commit.
+_NOT_GIVEN_UP = or_(
+    Checkpoint.pruned_why.is_(None),
+    (Checkpoint.pruned_why != "abandoned") & ~Checkpoint.pruned_why.startswith("dropped:"),
+)
 
 
 def policy_metrics(run: Run) -> list[str]:
@@ -45,7 +51,7 @@ def look_up(
 
 
 def _is_alone_at_its_step(session: Session, checkpoint: Checkpoint) -> bool:
-    same = (Checkpoint.run_pk == checkpoint.run_pk, Checkpoint.step == checkpoint.step)
+    same = (Checkpoint.run_pk == checkpoint.run_pk, Checkpoint.step == checkpoint.step, _NOT_GIVEN_UP)
     return session.scalar(select(func.count()).where(*same)) == 1
 
 
@@ -71,7 +77,9 @@ def take(session: Session, run: Run, attempt: Attempt | None, logged: Sequence[G
     if attempt:
         checkpoints = list(session.scalars(query.where(Checkpoint.attempt == attempt.number)))
     else:
-        checkpoints = list({c.step: c for c in session.scalars(query.order_by(*SAVE_ORDER))}.values())
+        checkpoints = list(
+            {c.step: c for c in session.scalars(query.where(_NOT_GIVEN_UP).order_by(*SAVE_ORDER))}.values()
+        )
 
     changed = False
     for checkpoint in checkpoints:

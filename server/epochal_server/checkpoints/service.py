@@ -19,6 +19,7 @@ from epochal_server.jobs.tables import Job
 from epochal_server.runs import lookup
 from epochal_server.runs.tables import Attempt, Run
 from epochal_server.scalars import compactor, journal, reads
+from epochal_server.scalars.points import INHERITED
 
 
 def declare(
@@ -68,7 +69,8 @@ def declare(
 def _log_metrics(session: Session, run: Run, attempt: Attempt, step: int, metrics: Mapping[str, float]) -> None:
     """A checkpoint's metrics are also logged at its step, unless its attempt has done so."""
     there = reads.at_steps(session, run, list(metrics), [step])
-    logged = {name for (name, _), points in there.items() if (points.attempts == attempt.number).any()}
+    own = [attempt.number, INHERITED] if run.continues_attempt and attempt.number == 1 else [attempt.number]
+    logged = {name for (name, _), points in there.items() if np.isin(points.attempts, own).any()}
     if names := tuple(name for name in metrics if name not in logged):
         time = np.array([round(now(session) * 1e6)])
         group = Group(names, np.zeros(1, np.int64), np.array([step]), time, np.array([[metrics[n] for n in names]]))

@@ -53,12 +53,20 @@ def finish_attempt(
 
 @router.post(f"{_ATTEMPT}/fork", status_code=201)
 def fork_attempt(
-    ctx: Ctx, who: Who, run_id: Segment, attempt: AttemptSegment, idempotency_key: IdempotencyKey = None
+    ctx: Ctx,
+    who: Who,
+    run_id: Segment,
+    attempt: AttemptSegment,
+    body: Rewind | None = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> Run:
-    """Make a run with the history as this attempt left it, to take the records that it could not send."""
+    """Make a run with the history as this attempt left it, to take the records that it could not send.
+
+    If those include its rewind, pass that as the body.
+    """
     with ctx.db.write() as session:
         route = f"fork {run_id} {attempt}"
         fork, _ = repeats.once(
-            session, who, idempotency_key, route, None, lambda: forks.from_attempt(session, who, run_id, attempt)
+            session, who, idempotency_key, route, body, lambda: forks.from_attempt(session, who, run_id, attempt, body)
         )
         return views.one(session, fork)

@@ -34,10 +34,8 @@ def current(session: Session, run: Run) -> Attempt | None:
 def start(session: Session, run: Run, lease: float) -> Attempt:
     """Begin the next attempt, which fences all earlier ones."""
     previous = current(session, run)
-    if previous and previous.ended is None:
-        previous.ended, previous.lease_expires = previous.last_seen, None
-        previous.outcome, previous.cause = "interrupted", "replaced"
     if previous:
+        retire(previous)
         places.hand_over(session, run, previous)
     run.attempt += 1
     run.cancel_requested = False
@@ -47,6 +45,14 @@ def start(session: Session, run: Run, lease: float) -> Attempt:
     session.add(attempt)
     session.flush()
     return attempt
+
+
+def retire(attempt: Attempt) -> None:
+    """The run moves on without this attempt, which from now on cannot change its status."""
+    attempt.revivable = False
+    if attempt.ended is None:
+        attempt.ended, attempt.lease_expires = attempt.last_seen, None
+        attempt.outcome, attempt.cause = "interrupted", "replaced"
 
 
 def admit(

@@ -2,6 +2,7 @@
 
 from sqlalchemy.orm import Session
 
+from epochal.protocol import checkpoints as wire
 from epochal.protocol.base import merge_config
 from epochal.protocol.runs import ForkRun, Settings
 from epochal_server.auth.access import Principal, require
@@ -11,7 +12,7 @@ from epochal_server.jobs import service as jobs
 from epochal_server.runs import attempts, lookup, rewinds, service, writers
 from epochal_server.runs.tables import Run
 from epochal_server.scalars import history
-from epochal_server.scalars.points import Place
+from epochal_server.scalars.points import Place, Rewind
 
 
 def from_checkpoint(session: Session, who: Principal, run_id: str, request: ForkRun) -> Run:
@@ -34,15 +35,16 @@ def from_checkpoint(session: Session, who: Principal, run_id: str, request: Fork
     return fork
 
 
-def from_attempt(session: Session, who: Principal, run_id: str, number: int) -> Run:
-    """A new home for the unsent records of an attempt that was fenced."""
+def from_attempt(session: Session, who: Principal, run_id: str, number: int, unsent: wire.Rewind | None) -> Run:
+    """A new home for the unsent records of an attempt that was fenced, of which its rewind may be one."""
     source = lookup.lock(session, who, run_id, "read")
     require(who, "log")
     attempt = attempts.get(session, source, number)
     fork = _create(session, who, source, f"{source.name[:230]}-attempt-{number}")
-    history.copy(
-        session, source, fork, Place(number, attempt.position), None, rewinds.recorded(session, source, number)
-    )
+    applied = rewinds.recorded(session, source, number)
+    if unsent and (found := rewinds.locate(session, source, unsent.checkpoint)):
+        applied.append(Rewind(number, found[0]))
+    history.copy(session, source, fork, Place(number, attempt.position), None, applied)
     writers.hand_over(session, source, number, fork)
     return fork
 

@@ -20,28 +20,37 @@ def recorded(session: Session, run: Run, up_to_attempt: int) -> list[Rewind]:
     return [Rewind(by, Place(to, position or 0)) for by, to, position in session.execute(query) if to is not None]
 
 
-def rewind(session: Session, run: Run, attempt: Attempt, restored: str | None) -> None:
-    """`restored` is a checkpoint's id or key, or None if there was nothing to restore."""
-    of_run = Checkpoint.run_pk == run.pk
-    place = START
+def locate(session: Session, run: Run, restored: str | None) -> tuple[Place, Checkpoint | None] | None:
+    """Where restoring takes the run back to, if anywhere.
+
+    `restored` is a checkpoint's id or key, or None if there was nothing to restore.
+    """
     if restored is None:
-        if selectors.restorable(session, run):
-            return  # A script that was offline could not know of these. Its ignorance must not discard them.
-    elif restored == run.forked_checkpoint:
-        attempt.restored_step = run.forked_step
-    else:
-        named = or_(Checkpoint.id == restored, Checkpoint.key == restored)
-        checkpoint = session.scalar(select(Checkpoint).where(of_run, named))
-        if checkpoint is None:
-            raise NotFound(f"Run {run.id} has no checkpoint {restored!r} to rewind to.", field="checkpoint")
-        place = places.place_of(session, checkpoint)
+        # A script that was offline could not know of the run's checkpoints. Its ignorance must not discard them.
+        return None if selectors.restorable(session, run) else (START, None)
+    if restored == run.forked_checkpoint:
+        return START, session.get(Checkpoint, restored)
+    named = select(Checkpoint).where(or_(Checkpoint.id == restored, Checkpoint.key == restored))
+    if checkpoint := session.scalar(named.where(Checkpoint.run_pk == run.pk)):
+        return places.place_of(session, checkpoint), checkpoint
+    if run.continues_attempt and (checkpoint := session.scalar(named.join(Run).where(Run.id == run.forked_run))):
+        return START, checkpoint
+    raise NotFound(f"Run {run.id} has no checkpoint {restored!r} to rewind to.", field="checkpoint")
+
+
+def rewind(session: Session, run: Run, attempt: Attempt, restored: str | None) -> None:
+    if (found := locate(session, run, restored)) is None:
+        return
+    place, checkpoint = found
+    if checkpoint:
         attempt.restored_step = checkpoint.step
+        if checkpoint.run_pk == run.pk:
+            checkpoint.awaits_restore = False
 
     earlier = [r.to for r in recorded(session, run, attempt.number) if r.by == attempt.number]
     if attempt.number > 1 and place.attempt < attempt.number and not any(to <= place for to in earlier):
         attempt.rewound_attempt, attempt.rewound_position = place
         history.rewind(session, run, recorded(session, run, attempt.number), place)
         later = (tuple_(*SAVE_ORDER) > tuple(place), Checkpoint.attempt < attempt.number)
-        session.execute(update(Checkpoint).where(of_run, *later).values(superseded=True))
-    session.execute(update(Checkpoint).where(of_run, Checkpoint.awaits_restore).values(awaits_restore=False))
+        session.execute(update(Checkpoint).where(Checkpoint.run_pk == run.pk, *later).values(superseded=True))
     enforcement.enforce(session, run)

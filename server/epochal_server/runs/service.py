@@ -129,7 +129,7 @@ def resume(session: Session, run: Run, lease: float) -> Run:
         attempts.start(session, run, lease)
         return run
     if attempt := attempts.current(session, run):
-        attempt.revivable = False
+        attempts.retire(attempt)
     job.failures = job.interruptions = 0
     run.cancel_requested = False
     attempts.move(session, run, "queued")

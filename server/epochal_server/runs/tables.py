@@ -54,6 +54,11 @@ class Run(Base):
     project: Mapped[Project] = relationship(lazy="joined", innerjoin=True)
 
     @property
+    def continues_attempt(self) -> bool:
+        """Whether it is a fork whose first attempt goes on where a fenced attempt of its source left off."""
+        return self.forked_run is not None and self.forked_checkpoint is None
+
+    @property
     def policy(self) -> EffectivePolicy | None:
         return merge_policies(self.project.policy, self.script_policy, self.job_policy, self.edited_policy)
 

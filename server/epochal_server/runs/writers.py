@@ -25,5 +25,5 @@ def hand_over(session: Session, source: Run, attempt: int, fork: Run) -> None:
     """Let the writers of an attempt go on as a fork's first, without repeating what its history has."""
     for writer in session.scalars(select(Writer).where(Writer.run_pk == source.pk)).all():
         stream, name, number = writer.key.split(" ")
-        if name and int(number) == attempt:
+        if int(number) == attempt:
             session.add(Writer(run_pk=fork.pk, key=f"{stream} {name} 1", last_seq=writer.last_seq))
