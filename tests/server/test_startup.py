@@ -1,0 +1,88 @@
+import socket
+import stat
+import subprocess
+import sys
+
+import httpx
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from epochal_server.database import Database
+from epochal_server.migrate import migrate
+from epochal_server.tables import metadata
+from tests.support.postgres import Postgres
+from tests.support.processes import EPOCHAL, Server, clean_environment
+from tests.support.rest import Run, ok, refused
+from tests.support.waiting import wait_for
+
+
+def refusal(tmp_path, *flags):
+    """The one line with which the server refuses to start."""
+    command = [*EPOCHAL, "serve", "--data", tmp_path / "data", "--port", "0", *flags]
+    done = subprocess.run(command, env=clean_environment(EPOCHAL_HOME=tmp_path), capture_output=True, text=True)
+    assert done.returncode != 0
+    (line,) = (done.stdout + done.stderr).splitlines()
+    return line
+
+
+def test_a_busy_port(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        assert "already in use. Choose another with --port" in refusal(tmp_path, "--port", str(busy.getsockname()[1]))
+    assert not (tmp_path / "data").exists()
+
+
+def test_a_data_folder_that_cannot_be_written(tmp_path):
+    (tmp_path / "data").touch()
+    assert "Choose another with --data" in refusal(tmp_path)
+
+
+def test_a_database_that_cannot_be_opened(tmp_path):
+    (tmp_path / "junk").write_text("not a database" * 100)
+    for address in (f"sqlite:///{tmp_path}/junk", f"postgresql:///x?host={tmp_path}"):
+        assert "Cannot open the database" in refusal(tmp_path, "--db", address)
+
+
+def test_the_first_start_makes_a_private_admin_token_that_cannot_be_lost(tmp_path):
+    with Server(tmp_path, EPOCHAL_ADMIN_TOKEN="") as server:
+        file = server.data / "admin-token"
+        assert stat.S_IMODE(file.stat().st_mode) == 0o600
+        token = file.read_text().strip()
+        assert token not in server.output
+        with server.http(token) as api:
+            (listed,) = ok(api.get("/tokens"))["items"]
+            refused(api.delete(f"/tokens/{listed['id']}"), 409, "last admin token")
+    assert token.encode() not in (server.data / "epochal.db").read_bytes()
+
+
+def test_under_a_root_path_a_token_is_needed_whether_or_not_the_proxy_strips_it(tmp_path):
+    with Server(tmp_path, "--root-path", "/tools/track/") as server:
+        for base in (server.url, f"http://127.0.0.1:{server.port}"):
+            refused(httpx.get(f"{base}/api/v1/runs"), 401)
+            assert ok(server.api.get(f"{base}/api/v1/runs"))["items"] == []
+
+
+def test_the_server_rides_out_an_outage_of_its_database(tmp_path, project):
+    with Postgres() as cluster, Server(tmp_path, "--db", cluster.new_database()) as server:
+        run = Run.start(server.api, project)
+        cluster.stop()
+        refused(run.heartbeat(), 503, "Try again", code="unavailable")
+        cluster.start()
+        wait_for(lambda: run.heartbeat().is_success)
+        assert run.finish()["status"] == "finished"
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_the_migrated_schema_equals_the_declared_one(kind, request, tmp_path):
+    db = Database(request.getfixturevalue(kind).new_database() if kind == "postgres" else f"sqlite:///{tmp_path}/db")
+    try:
+        migrate(db)
+        with db.read() as session:
+            assert compare_metadata(MigrationContext.configure(session.connection()), metadata) == []
+    finally:
+        db.engine.dispose()
+
+
+def test_the_server_imports_no_torch():
+    script = "import sys, epochal_server.serve; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
