@@ -48,10 +48,18 @@ def load_series(session: Session, run_pk: int, names: Sequence[str] | None = Non
 
 
 def load_index(session: Session, series_pk: int) -> list[ChunkRow]:
+    return load_indexes(session, [series_pk])[series_pk]
+
+
+def load_indexes(session: Session, series_pks: Sequence[int]) -> dict[int, list[ChunkRow]]:
+    """The chunks of each series, in step order."""
     summary = (Chunk.count, Chunk.last_step, Chunk.last_bits, Chunk.min, Chunk.max)
-    query = select(Chunk.pk, Chunk.low_step, Chunk.high_step, Chunk.stored, *summary)
-    rows = session.execute(query.where(Chunk.series_pk == series_pk).order_by(Chunk.low_step))
-    return [ChunkRow(row[0], row[1], row[2], row[3], Summary(*row[4:])) for row in rows]
+    query = select(Chunk.series_pk, Chunk.pk, Chunk.low_step, Chunk.high_step, Chunk.stored, *summary)
+    indexes: dict[int, list[ChunkRow]] = {pk: [] for pk in series_pks}
+    for some in batches(series_pks):
+        for row in session.execute(query.where(Chunk.series_pk.in_(some)).order_by(Chunk.series_pk, Chunk.low_step)):
+            indexes[row[0]].append(ChunkRow(row[1], row[2], row[3], row[4], Summary._make(row[5:])))
+    return indexes
 
 
 def load_points(session: Session, chunk_pks: Sequence[int]) -> Iterator[Points]:

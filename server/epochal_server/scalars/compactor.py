@@ -75,10 +75,8 @@ def _plan(session: Session, run_pk: int) -> _Fold | None:
     rows = chunks.load_series(session, run_pk, list(arrived))
     open_chunks = _open_chunks(session, [row.pk for row in rows.values()])
     plan = _Fold([pk for pk, _, _ in journal], {}, {}, [])
-    for name, points in arrived.items():
-        row = rows.get(name)
-        merged = tail.merge(session, row, points)
-        pieces = merged.pieces
+    for name, merged in tail.merge(session, rows, arrived).items():
+        row, pieces = merged.row, merged.pieces
         plan.removed.extend(merged.replaced)
         if row and not merged.replaced and row.pk in open_chunks:
             pk, data = open_chunks[row.pk]

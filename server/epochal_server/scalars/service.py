@@ -15,15 +15,18 @@ from epochal_server.scalars import compactor, journal
 
 
 def groups_of(request: WriteScalars, now: float) -> list[Group]:
-    """A JSON request as one record, with a group for each series."""
-    groups = []
+    """A JSON request as one record. Series with the same steps and times share a group, which is cheaper to read."""
+    layouts: dict[tuple[bytes, bytes], list[str]] = {}
     for name, series in request.series.items():
         if count := len(series.values):
             steps = np.full(count, NO_STEP) if series.steps is None else np.array(series.steps, np.int64)
             seconds = np.full(count, now) if series.times is None else np.array(series.times, np.float64)
-            values = np.array(series.values, np.float64).reshape(count, 1)
-            records = np.full(count, request.seq or 0)
-            groups.append(Group((name,), records, steps, np.rint(seconds * 1e6).astype(np.int64), values))
+            layouts.setdefault((steps.tobytes(), np.rint(seconds * 1e6).astype(np.int64).tobytes()), []).append(name)
+    groups = []
+    for layout, names in layouts.items():
+        steps, times = (np.frombuffer(column, np.int64) for column in layout)
+        values = np.array([request.series[name].values for name in names], np.float64).T
+        groups.append(Group(tuple(names), np.full(len(steps), request.seq or 0), steps, times, values))
     return groups
 
 

@@ -1,6 +1,6 @@
 """What the journal adds to each series. Reads use the result as it is, and the compactor stores it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import batch
 from epochal.protocol.batch import NO_STEP, Group
 from epochal_server.scalars import chunks
-from epochal_server.scalars.chunks import SeriesRow
+from epochal_server.scalars.chunks import ChunkRow, SeriesRow
 from epochal_server.scalars.points import COLUMNS, POSITION, STEP, VALUE, Points, Summary, arrange, count_on
 from epochal_server.scalars.tables import JournalRow
 
@@ -36,7 +36,7 @@ def read(session: Session, run_pk: int, names: Sequence[str] | None = None) -> d
     rows = chunks.load_series(session, run_pk, names)
     arrived = split(load_journal(session, run_pk), None if names is None else set(names))
     unchanged = {name: Merged(row, row.summary) for name, row in rows.items()}
-    return unchanged | {name: merge(session, rows.get(name), points) for name, points in arrived.items()}
+    return unchanged | merge(session, rows, arrived)
 
 
 def split(journal: Iterable[tuple[int, int, bytes]], wanted: Collection[str] | None = None) -> dict[str, Points]:
@@ -71,21 +71,33 @@ def _interleave(parts: list[tuple[batch.Ints, Points]]) -> Points:
     return points[np.lexsort((points.table[POSITION], np.concatenate([orders for orders, _ in parts])))]
 
 
-def merge(session: Session, row: SeriesRow | None, arrived: Points) -> Merged:
-    before = row.summary if row else Summary()
-    arrived.table[STEP] = count_on(arrived.steps, before.last_step)
-    arrived = arrange(arrived)
-    if row is None or arrived.steps[0] > row.high_step:
-        return Merged(row, Summary.combine([before, Summary.of(arrived.live())]), [arrived])
+def merge(session: Session, rows: Mapping[str, SeriesRow], journal: Mapping[str, Points]) -> dict[str, Merged]:
+    """Each series of the journal, joined to what is stored. It takes a few queries, however wide the run."""
+    merged: dict[str, Merged] = {}
+    overlapping: dict[str, Points] = {}
+    for name, arrived in journal.items():
+        row = rows.get(name)
+        before = row.summary if row else Summary()
+        arrived.table[STEP] = count_on(arrived.steps, before.last_step)
+        arrived = arrange(arrived)
+        if row is None or arrived.steps[0] > row.high_step:
+            merged[name] = Merged(row, Summary.combine([before, Summary.of(arrived.live())]), [arrived])
+        else:
+            overlapping[name] = arrived
 
-    # Each point joins the last chunk that starts at or before its step.
-    index = chunks.load_index(session, row.pk)
-    owners = np.maximum(np.searchsorted([chunk.low_step for chunk in index], arrived.steps, "right") - 1, 0)
-    touched = np.unique(owners).tolist()
-    replaced = [index[owner].pk for owner in touched]
-    pieces = [
-        arrange(Points.join([stored, arrived[owners == owner]]))
-        for owner, stored in zip(touched, chunks.load_points(session, replaced), strict=True)
-    ]
-    others = [index[i].summary for i in set(range(len(index))).difference(touched)]
-    return Merged(row, Summary.combine([*others, *(Summary.of(piece.live()) for piece in pieces)]), pieces, replaced)
+    indexes = chunks.load_indexes(session, [rows[name].pk for name in overlapping])
+    shares = {name: _share_out(arrived, indexes[rows[name].pk]) for name, arrived in overlapping.items()}
+    stored = chunks.load_points(session, [pk for share in shares.values() for pk in share])
+    for name, share in shares.items():
+        pieces = [arrange(Points.join([next(stored), arrived])) for arrived in share.values()]
+        others = [chunk.summary for chunk in indexes[rows[name].pk] if chunk.pk not in share]
+        summary = Summary.combine([*others, *(Summary.of(piece.live()) for piece in pieces)])
+        merged[name] = Merged(rows[name], summary, pieces, list(share))
+    return merged
+
+
+def _share_out(arrived: Points, index: Sequence[ChunkRow]) -> dict[int, Points]:
+    """Each point goes to the last chunk that starts at or before its step."""
+    ends = np.searchsorted(arrived.steps, [chunk.low_step for chunk in index[1:]]).tolist()
+    spans = zip(index, [0, *ends], [*ends, len(arrived)], strict=True)
+    return {chunk.pk: arrived[start:end] for chunk, start, end in spans if start < end}

@@ -24,7 +24,7 @@ def wait_for_the_reaper(db):
 
 
 def test_downtime_of_the_server_or_the_database_expires_no_lease(new_server, project, request):
-    with new_server(EPOCHAL_LEASE_SECONDS=20) as server:
+    with new_server(EPOCHAL_LEASE_SECONDS=15) as server:
         flags = server.command
         db = Database(flags[flags.index("--db") + 1] if "--db" in flags else f"sqlite:///{server.data}/epochal.db")
         request.addfinalizer(db.engine.dispose)
