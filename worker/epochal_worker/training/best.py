@@ -24,11 +24,19 @@ def load_best(run: epochal.Run, state: dict[str, Any], final_step: int) -> int |
         if run.flush():
             with suppress(epochal.UnreachableError):
                 return _load(run.id, state, final_step)
+        else:
+            _raise_if_locked_out(run.id)
         if not waiting:
             print("Waiting for the server, to reload the best checkpoint.", flush=True)
             waiting = True
         time.sleep(_RETRY_SECONDS)
     return None
+
+
+def _raise_if_locked_out(run_id: str) -> None:
+    """`flush` fails alike for an outage and for a revoked token, and only the first is worth waiting for."""
+    with epochal.Client(patience=0) as client, suppress(epochal.UnreachableError, epochal.NotFoundError):
+        client.run(run_id)
 
 
 def _load(run_id: str, state: dict[str, Any], final_step: int) -> int:
