@@ -34,7 +34,13 @@ export function ChartCard({ run, name, summary, range, onZoom }: Props) {
       </figcaption>
       {!data && <Waiting query={query} />}
       {data && points === 0 && <Empty>No points in this range.</Empty>}
-      {data && trace && points > 0 && (
+      {points > 0 && summary.count === 1 && (
+        <p className="state">
+          <span className="single-value">{formatValue(summary.last)}</span>
+          logged once, at step {formatCount(summary.last_step)}
+        </p>
+      )}
+      {data && trace && points > 0 && summary.count !== 1 && (
         <Plot
           label={`${plural(points, "point")} by step`}
           colorVariable={colorVariable(run.id)}

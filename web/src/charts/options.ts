@@ -23,7 +23,9 @@ export function plotOptions(element: HTMLElement, colorVariable: string, state: 
     ticks: { show: false },
     grid: { stroke: color("--grid"), width: 1 },
   };
-  const edge = { width: 0, points: { show: false } };
+  const faded = (percent: number) => () => `color-mix(in srgb, ${line()} ${percent}%, transparent)`;
+  // The envelope has an outline, because a spike in one bucket is too thin for its fill to show.
+  const edge = { stroke: faded(40), width: 1, points: { show: false } };
   return {
     width: element.clientWidth,
     height: element.clientHeight,
@@ -53,7 +55,7 @@ export function plotOptions(element: HTMLElement, colorVariable: string, state: 
         points: { size: 5, space: 16, fill: line, filter: (_, __, roomy) => (roomy ? null : state().trace.isolated) },
       },
     ],
-    bands: [{ series: [1, 2], fill: () => `color-mix(in srgb, ${line()} 25%, transparent)` }],
+    bands: [{ series: [1, 2], fill: faded(22) }],
     cursor: {
       y: false,
       points: { size: (_, series) => (series === 3 ? 7 : 0), fill: line },
@@ -76,7 +78,8 @@ export function plotOptions(element: HTMLElement, colorVariable: string, state: 
 function stepRange({ range, trace }: PlotState): [number, number] {
   const steps = trace.columns[0];
   const [from, to] = range ?? [steps[0] ?? 0, steps.at(-1) ?? 0];
-  return from === to ? [from - 1, to + 1] : [from, to];
+  // At 2^53 adding one changes nothing, and the ticks would never end.
+  return from === to ? [from - 1, Math.min(to + 1, Number.MAX_SAFE_INTEGER)] : [from, to];
 }
 
 function zoomToSelection(plot: uPlot, { onZoom }: PlotState) {

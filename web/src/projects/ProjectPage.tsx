@@ -16,7 +16,8 @@ export function ProjectPage({ name }: { name: string }) {
   const [search, setSearch] = useState("");
   const layout = useMemo(() => layOut(runs ?? [], search), [runs, search]);
   const notes = [
-    runs?.length && (query.hasNextPage ? `the newest ${formatCount(runs.length)}` : plural(runs.length, "run")),
+    runs?.length &&
+      (query.hasNextPage ? `the newest ${formatCount(runs.length)}` : `${formatCount(runs.length)} in all`),
     layout.hidden && `${plural(layout.hidden, "more column")} can be found by name`,
   ];
   useTitle(name);

@@ -29,10 +29,10 @@ const MOST_OF_A_KIND = 20;
 
 const column = (meta: Meta): Column => ({ id: `${meta.kind ?? "run"}:${meta.label}`, meta });
 
-const widthFor = (characters: number) => Math.min(260, Math.max(88, 26 + 7.4 * characters));
+const widthFor = (narrowest: number, characters: number) => Math.min(260, Math.max(narrowest, 26 + 7.4 * characters));
 
 const FIXED = [
-  column({ label: "Name", width: 240, render: ({ run }) => <RunLink id={run.id} name={run.name} /> }),
+  column({ label: "Name", width: 220, render: ({ run }) => <RunLink id={run.id} name={run.name} /> }),
   column({ label: "Status", width: 110, render: ({ run }) => <RunStatus run={run} /> }),
   column({ label: "Created", width: 150, render: ({ run }) => <Time value={run.created} /> }),
   column({
@@ -48,7 +48,10 @@ function configColumn(key: string, rows: Row[]): Column {
   return column({
     label: key,
     kind: "config",
-    width: widthFor(values.reduce((longest, value) => Math.max(longest, value.length), key.length)),
+    width: widthFor(
+      72,
+      values.reduce((longest, value) => Math.max(longest, value.length), key.length),
+    ),
     numeric: values.every((value) => !Number.isNaN(Number(value))),
     render: ({ config }) => <span title={config.get(key)}>{config.get(key)}</span>,
   });
@@ -58,7 +61,7 @@ function metricColumn(name: string): Column {
   return column({
     label: name,
     kind: "last value",
-    width: widthFor(name.length),
+    width: widthFor(92, name.length),
     numeric: true,
     render: ({ run }) => {
       const summary = Object.hasOwn(run.summary, name) && run.summary[name];
@@ -67,11 +70,18 @@ function metricColumn(name: string): Column {
   });
 }
 
+/** Those that a policy ranks checkpoints by come first. */
+function metricNames(runs: Run[]): string[] {
+  const ranked = new Set(runs.flatMap((run) => run.policy?.best.map((rule) => rule.metric) ?? []));
+  const names = orderNames(new Set(runs.flatMap((run) => Object.keys(run.summary))));
+  return names.sort((a, b) => Number(ranked.has(b)) - Number(ranked.has(a)));
+}
+
 /** The table for these runs: the config keys on which they differ, then their metrics, narrowed by `search`. */
 export function layOut(runs: Run[], search: string): { rows: Row[]; columns: Column[]; hidden: number } {
   const rows = runs.map((run) => ({ run, config: flattenConfig(run.config) }));
   const keys = matching(differingKeys(rows.map((row) => row.config)), search);
-  const names = matching(orderNames(new Set(runs.flatMap((run) => Object.keys(run.summary)))), search);
+  const names = matching(metricNames(runs), search);
   const chosen = [
     ...keys.slice(0, MOST_OF_A_KIND).map((key) => configColumn(key, rows)),
     ...names.slice(0, MOST_OF_A_KIND).map(metricColumn),

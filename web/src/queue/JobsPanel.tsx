@@ -34,9 +34,9 @@ export function JobsPanel({ status }: { status: keyof typeof VIEWS }) {
             <thead>
               <tr>
                 <th>Run</th>
-                <th>Status</th>
-                <th>Project</th>
-                <th>Queue</th>
+                <th className="medium">Status</th>
+                <th className="medium">Project</th>
+                <th className="medium">Queue</th>
                 <th className="number">GPUs</th>
                 <th className="number">Priority</th>
                 <th className="wide">{heading}</th>

@@ -21,10 +21,10 @@ export function WorkersPanel() {
             <thead>
               <tr>
                 <th>Worker</th>
-                <th>State</th>
-                <th>Host</th>
+                <th className="medium">State</th>
+                <th className="medium">Host</th>
                 <th className="number">Slots in use</th>
-                <th>GPUs</th>
+                <th className="medium">GPUs</th>
                 <th className="wide">Queues</th>
                 <th>Last seen</th>
               </tr>

@@ -35,5 +35,6 @@ export function RunNotices({ run, error }: { run: Run; error: Error | null }) {
 
 export function describeEnd(cause: string, exitCode: number | null): string {
   const words = cause.replace(/^[a-z_]+$/, (name) => name.replaceAll("_", " "));
+  if (exitCode && /^exit( code)?$/.test(words)) return `exit code ${exitCode}`;
   return exitCode && !words.includes(String(exitCode)) ? `${words} (exit code ${exitCode})` : words;
 }

@@ -9,8 +9,9 @@ export function flattenConfig(config: object, prefix = "", flat = new Map<string
   return flat;
 }
 
-/** The keys on which the configs do not all agree. */
-export function differingKeys(configs: Map<string, string>[]): string[] {
+/** The keys on which the configs do not all agree. An empty one, as of a job that has not started, has no say. */
+export function differingKeys(all: Map<string, string>[]): string[] {
+  const configs = all.filter((config) => config.size > 0);
   const keys = new Set<string>();
   for (const config of configs) for (const key of config.keys()) keys.add(key);
   return [...keys].filter((key) => configs.some((config) => config.get(key) !== configs[0]?.get(key))).sort();

@@ -1,4 +1,5 @@
 import type { ReactNode } from "react";
+import { Boundary } from "./Boundary";
 
 interface Props {
   title: string;
@@ -15,7 +16,7 @@ export function Panel({ title, note, tools, children }: Props) {
         <span className="muted note">{note}</span>
         {tools}
       </header>
-      {children}
+      <Boundary>{children}</Boundary>
     </section>
   );
 }
