@@ -1,12 +1,14 @@
 """Serves the built dashboard and the API reference page."""
 
 import html
+import os
 from pathlib import Path
 
 from fastapi import FastAPI, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.staticfiles import StaticFiles
+from starlette.types import Scope
 
 STATIC = Path(__file__).parents[1] / "static"
 
@@ -19,6 +21,21 @@ _PAGE_HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+class _Assets(StaticFiles):
+    async def check_config(self) -> None:
+        """A folder that is not built yet only means that nothing is found in it."""
+
+    def get_path(self, scope: Scope) -> str:
+        # The default finds nothing behind a proxy that strips the root path.
+        return os.path.normpath(scope["path"].rpartition("/assets/")[2])
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        if path.endswith((".js", ".css", ".svg")):  # Their names hold a hash of their content.
+            response.headers["Cache-Control"] = "public, max-age=31536000, immutable"
+        return response
 
 
 def install(app: FastAPI, root_path: str) -> None:
@@ -39,4 +56,4 @@ def install(app: FastAPI, root_path: str) -> None:
     for path in ("/", "/projects", "/projects/{rest:path}", "/runs/{rest:path}", "/queue"):
         app.add_api_route(path, dashboard, methods=["GET", "HEAD"], include_in_schema=False)
     app.add_api_route("/docs", reference, include_in_schema=False)
-    app.mount("/assets", GZipMiddleware(StaticFiles(directory=STATIC / "assets", check_dir=False), compresslevel=6))
+    app.mount("/assets", GZipMiddleware(_Assets(directory=STATIC / "assets", check_dir=False), compresslevel=6))
