@@ -1,0 +1,119 @@
+"""Signing in, the pages around a run, and how they are served."""
+
+import re
+import zipfile
+from urllib.parse import quote
+
+import httpx
+from playwright.sync_api import expect
+
+from tests.support.processes import Server
+from tests.support.rest import Run, Worker
+
+
+def test_a_link_signs_in_and_leaves_the_address(visit, server, run):
+    page = visit("/")
+    expect(page.get_by_role("link", name=run.project)).to_be_visible()
+    assert page.url == f"{server.url}/"
+    loaded = page.evaluate("performance.getEntriesByType('resource').filter(r => r.name.includes('/assets/'))")
+    assert 0 < sum(resource["encodedBodySize"] for resource in loaded) < 200_000
+
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Token")).to_be_visible()
+    assert page.request.get(f"{server.url}/api/v1/auth/me").status == 401
+
+
+def test_a_wrong_token_is_explained_and_the_right_one_opens_the_page_asked_for(visit, server, run):
+    page = visit(run.path, signed_in=False)
+    page.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("token")
+    page.get_by_label("Token").fill(server.token)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="baseline")).to_be_visible()
+
+    page.goto(f"{server.url}/runs/missing")
+    expect(page.get_by_role("alert")).to_contain_text("missing")
+
+
+def test_the_table_shows_what_differs_and_offers_the_best_checkpoint(visit, server, project):
+    project = f"{project} <b>50%25 #δ?"
+    page = visit(f"/projects/{quote(project)}")
+    expect(page.get_by_text(f"epochal submit classify --project '{project}'")).to_be_visible()
+
+    policy = {"best": [{"metric": "acc", "mode": "max"}]}
+    for name, lr, score in (("<i>good</i>", 0.01, 0.9), ("poor", 0.5, 0.25)):
+        config = {"optimizer": {"lr": lr}, "seed": 1, "__proto__": name[-1]}
+        run = Run.start(server.api, project, name=name, config=config, policy=policy)
+        run.log("acc", [1], [score])
+        run.project = quote(project)
+        run.save(1, {"acc": score}, {"model.bin": name.encode()})
+        run.finish()
+
+    table = page.get_by_role("table", name="Runs")
+    expect(table.locator("th")).to_have_text(
+        ["Name", "Status", "Created", "Duration", "config__proto__", "configoptimizer.lr", "last valueacc"]
+    )
+    expect(table.get_by_role("row", name="poor")).to_have_text(re.compile(r"poorfinished.*r0\.50\.25$"))
+    expect(page.get_by_text("Best checkpoint")).to_contain_text("<i>good</i>")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download best").click()
+    with zipfile.ZipFile(download.value.path()) as archive:
+        assert archive.read("model.bin") == b"<i>good</i>"
+
+
+def test_a_long_table_is_paged_and_renders_only_what_is_in_view(visit, server, project):
+    for number in range(105):
+        Run.start(server.api, project, name=f"run-{number}")
+    page = visit(f"/projects/{project}")
+    expect(page.get_by_text("the newest 100")).to_be_visible()
+    scroll_to_end = "table => table.scrollTo(0, table.scrollHeight)"
+    page.locator(".run-table").evaluate(scroll_to_end)
+    expect(page.get_by_text("105 in all")).to_be_visible()
+    page.locator(".run-table").evaluate(scroll_to_end)
+    expect(page.get_by_role("link", name="run-0", exact=True)).to_be_visible()
+    assert page.get_by_role("row").count() < 60
+
+
+def test_the_queue_says_why_a_job_waits_and_the_job_can_be_cancelled(visit, server, project):
+    worker = Worker(server.api, gpus=2)
+    job = worker.submit(project, name=f"{project}-large", gpus=8)
+    reason = job.view()["waiting"]
+    page = visit("/queue")
+    expect(page.get_by_role("row", name=worker.id)).to_contain_text("2 \N{MULTIPLICATION SIGN} Card")
+    expect(page.get_by_role("row", name=f"{project}-large")).to_contain_text(reason)
+
+    page.get_by_role("link", name=f"{project}-large").click()
+    expect(page.get_by_text(f"Waiting: {reason}")).to_be_visible()
+    page.get_by_role("button", name="Cancel run").click()
+    page.get_by_role("button", name="Yes, cancel it").click()
+    expect(page.locator(".page-header .status")).to_have_text("cancelled")
+
+
+def test_the_api_reference_renders(visit):
+    page = visit("/docs", signed_in=False)
+    page.get_by_text("Submit Job", exact=True).click()
+    expect(page.get_by_role("button", name="Try it out")).to_be_visible()
+
+
+def test_under_a_root_path_it_shows_warnings_and_recovers_from_a_restart(visit, tmp_path):
+    with Server(tmp_path, "--root-path", "/tools/track", EPOCHAL_LOW_SPACE_BYTES=2**60) as server:
+        run = Run.start(server.api, "p", name="baseline")
+        run.log("loss", [1], [2.0])
+        page = visit("/projects/p", server=server)
+        expect(page.get_by_text("running low on space")).to_be_visible()
+        page.get_by_role("link", name="baseline").click()
+        expect(page.get_by_text("logged once")).to_be_visible()
+        assert page.url == f"{server.url}{run.path}"
+
+        # This is how a request arrives from a proxy that strips the prefix.
+        script = page.evaluate("document.scripts[0].src")
+        assert httpx.get(script.replace("/tools/track", "")).status_code == 200
+        assert httpx.get(f"{server.url}/openapi.json").json()["servers"] == [{"url": "/tools/track"}]
+
+        server.kill()
+        expect(page.get_by_text("reconnecting")).to_be_visible()
+        run.api = server.start().api
+        run.log("loss", [2], [1.0])
+        expect(page.get_by_role("img", name="2 points by step")).to_be_visible()
+        expect(page.get_by_text("reconnecting")).to_be_hidden()
