@@ -1,13 +1,15 @@
 """Commands that start a long-running process."""
 
 import logging
+import shutil
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from epochal import _home
-from epochal._errors import EpochalError, checking_arguments
+from epochal._errors import EpochalError, UsageError, checking_arguments
 from epochal.cli.extras import needs
 
 if TYPE_CHECKING:
@@ -54,6 +56,43 @@ def serve(
         run_server(settings, _remember_local_server)
     except StartupError as error:
         raise EpochalError(str(error)) from None
+
+
+def worker(
+    folder: Annotated[
+        Path | None, typer.Option("--dir", help="Folder for its jobs.", show_default="~/.epochal/worker")
+    ] = None,
+    queue: Annotated[
+        list[str] | None, typer.Option(help="A queue to serve; repeatable.", show_default="default")
+    ] = None,
+    devices: Annotated[str | None, typer.Option(help="The GPUs to use, such as 0,1.", show_default="all")] = None,
+    slots: Annotated[int | None, typer.Option(min=1, help="Jobs at once.", show_default="one a GPU")] = None,
+    python: Annotated[str | None, typer.Option(help="The Python that jobs use.", show_default="this one")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="It also serves a queue of this name.", show_default="the host's")
+    ] = None,
+) -> None:
+    """Claim jobs and run them on this host."""
+    with needs("worker"):
+        from epochal_worker.agent.agent import Agent
+
+    interpreter = shutil.which(python or sys.executable)
+    if interpreter is None:
+        raise UsageError(f"--python names {python}, which is not a program.")
+    _log_to_stderr("epochal_worker")
+    folder = (folder or _home.home() / "worker").expanduser().absolute()
+    Agent(folder, name, queue or [], devices, slots, Path(interpreter).absolute()).run()
+
+
+def demo(
+    exit_: Annotated[bool, typer.Option("--exit", help="Exit at the end instead of leaving the dashboard up.")] = False,
+) -> None:
+    """Train three models through a server and a worker, then download the best and check it."""
+    with needs("all"):
+        import epochal_server.serve  # noqa: F401
+        from epochal.cli.demo import run_demo
+
+    run_demo(stay=not exit_)
 
 
 def _remember_local_server(url: str, token: str) -> None:

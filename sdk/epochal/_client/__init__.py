@@ -1,0 +1,1 @@
+"""Reading runs, submitting jobs and downloading checkpoints."""

@@ -1,0 +1,141 @@
+"""A checkpoint that the server keeps."""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from epochal import _blobs, _home
+from epochal._client.download import Advance, DamagedError, fetch
+from epochal._errors import ApiError, CheckpointError, UsageError, checking_arguments
+from epochal._state import loading
+from epochal._threads import Pool
+from epochal._transport import Transport, route
+from epochal.protocol import checkpoints as wire
+from epochal.protocol.files import FileInfo, check_path
+
+
+class Checkpoint:
+    """Get one from `RunHandle.checkpoint`, `Client.checkpoint` or `Run.restore`."""
+
+    def __init__(self, transport: Transport | None, info: wire.Checkpoint, through_run: str | None = None) -> None:
+        self._transport = transport
+        self._info = info
+        # A fork's token reaches its source checkpoint only through the fork.
+        self._address = route("runs", through_run or info.run, "checkpoints", info.id)
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.id} of run {self.run} at step {self.step}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checkpoint) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @property
+    def id(self) -> str:
+        return self._info.id
+
+    @property
+    def run(self) -> str:
+        """The id of the run that saved it."""
+        return self._info.run
+
+    @property
+    def step(self) -> int:
+        return self._info.step
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return dict(self._info.metrics)
+
+    @property
+    def kept_by(self) -> list[str]:
+        """Why the server keeps it, such as `last`, `best:val/acc` or `pinned`."""
+        return list(self._info.kept_by)
+
+    @property
+    def size(self) -> int:
+        return self._info.size
+
+    @property
+    def files(self) -> list[dict[str, Any]]:
+        """Each with its `path`, `size` and `sha256`, and whether it is `weights`."""
+        return [file.model_dump() for file in self._info.files]
+
+    def download(
+        self, directory: str | os.PathLike[str], *, weights: bool = False, progress: Advance | None = None
+    ) -> Path:
+        """Write its files into `directory`, verified, and return that. `progress` is told of each byte count."""
+        files = [file for file in self._info.files if file.weights or not weights]
+        if not files:
+            raise CheckpointError(f"No file of checkpoint {self.id} is marked as weights. Download all of it.")
+        self._fetch(files, Path(directory), progress or (lambda _: None))
+        return Path(directory)
+
+    def load(self, state: MutableMapping[str, Any]) -> None:
+        """Load the parts named in `state`, in place. Unlike `Run.restore`, this changes nothing else."""
+        loading.check_state(state)
+        if self._info.kind != "state":
+            raise CheckpointError(f"Checkpoint {self.id} was made by save_files. Use download() for it.")
+        with self._provider(_home.home() / "tmp") as provide:
+            loading.load(state, provide)
+
+    def pin(self) -> None:
+        """Keep it whatever the policy says."""
+        self._change("PUT", f"{self._address}/pin")
+
+    def unpin(self) -> None:
+        self._change("DELETE", f"{self._address}/pin")
+
+    def score(self, metrics: Mapping[str, float]) -> None:
+        """Set scores that were computed after the save. The policy ranks by them at once."""
+        with checking_arguments():
+            self._change("PATCH", self._address, wire.SetScores(metrics=dict(metrics)))
+
+    def alias(self, name: str) -> None:
+        """Point the project's alias `name` at it, which also keeps it."""
+        address = route("projects", self._info.project, "aliases", name.removeprefix("@"))
+        reply = self._server().call("PUT", address, wire.SetAlias(checkpoint=self.id))
+        self._info = wire.Alias.model_validate(reply).checkpoint
+
+    def _server(self) -> Transport:
+        if self._transport is None:
+            raise UsageError("This checkpoint is not on a server yet. Run `epochal sync` first.")
+        return self._transport
+
+    def _change(self, method: str, address: str, body: wire.SetScores | None = None) -> None:
+        self._info = wire.Checkpoint.model_validate(self._server().call(method, address, body))
+
+    @contextmanager
+    def _provider(self, scratch: Path) -> Iterator[loading.Provide]:
+        scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
+
+            def provide(paths: Collection[str]) -> Path:
+                self._fetch([file for file in self._info.files if file.path in paths], Path(folder), lambda _: None)
+                return Path(folder)
+
+            yield provide
+
+    def _fetch(self, files: Sequence[FileInfo], folder: Path, advance: Advance) -> None:
+        try:
+            targets = [folder / check_path(file.path) for file in files]
+            with closing(Pool("download", min(len(files), _blobs.PARALLEL))) as pool:
+                pool.run_all(partial(self._fetch_one, *pair, advance) for pair in zip(files, targets, strict=True))
+        except ApiError as error:
+            if error.code != "damaged":
+                raise
+            raise DamagedError(str(error)) from None
+        except (OSError, ValueError) as error:
+            if isinstance(error, ConnectionError | UsageError):
+                raise
+            raise CheckpointError(f"Cannot download checkpoint {self.id} to {folder}: {error}.") from None
+
+    def _fetch_one(self, file: FileInfo, target: Path, advance: Advance) -> None:
+        address = f"{self._address}/files{route(*file.path.split('/'))}"
+        fetch(self._server(), address, file, target, advance)

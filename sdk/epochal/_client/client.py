@@ -1,0 +1,101 @@
+"""The entry point for scripts that manage runs."""
+
+import os
+import secrets as random_secrets
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from epochal import _config, _git
+from epochal._client import code as snapshots
+from epochal._client.checkpoint import Checkpoint
+from epochal._client.run_handle import RunHandle
+from epochal._errors import checking_arguments
+from epochal._job import JobFolder
+from epochal._policy import PolicyLike
+from epochal._transport import Transport, route
+from epochal.protocol import checkpoints
+from epochal.protocol.jobs import SubmitJob
+from epochal.protocol.policy import Mode
+
+
+class Client:
+    """Connects to `url`, or `EPOCHAL_URL`, or the server last logged in to or started on this machine.
+
+    While the server is unreachable a request is retried for `patience` seconds: 10, or an hour inside a job.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, patience: float | None = None) -> None:
+        if patience is None:
+            patience = 3600 if JobFolder.of_this_process() else 10
+        self._transport = Transport(url, token, patience)
+
+    @property
+    def url(self) -> str:
+        return self._transport.url
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def submit(
+        self,
+        recipe: str | None = None,
+        *,
+        command: Sequence[str | os.PathLike[str]] | None = None,
+        code: str | os.PathLike[str] | None = None,
+        project: str = "default",
+        name: str | None = None,
+        config: object = None,
+        tags: Sequence[str] | None = None,
+        group: str | None = None,
+        policy: PolicyLike | None = None,
+        env: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        gpus: int = 0,
+        queue: str = "default",
+        priority: int = 0,
+        retries: int = 0,
+        timeout: float | None = None,
+        grace: float = 60,
+    ) -> RunHandle:
+        """Queue a recipe, or a command that runs in a snapshot of the folder `code`."""
+        if command is not None and not isinstance(command, str):
+            command = [os.fspath(part) if isinstance(part, os.PathLike) else part for part in command]
+        fields = {
+            "recipe": recipe, "command": command, "project": project, "name": name, "config": _config.to_json(config),
+            "tags": tags, "group": group, "policy": policy, "env": env, "secrets": secrets, "gpus": gpus,
+            "queue": queue, "priority": priority, "retries": retries, "timeout": timeout, "grace": grace,
+        }  # fmt: skip
+        with checking_arguments():
+            request = SubmitJob.model_validate({key: value for key, value in fields.items() if value is not None})
+        if code is not None:
+            request.code = snapshots.upload(self._transport, project, Path(code))
+            request.git = _git.source(Path(code))
+        reply = self._transport.call("POST", "/jobs", request, key=random_secrets.token_hex(16))
+        return RunHandle(self._transport, reply)
+
+    def run(self, id: str) -> RunHandle:
+        return RunHandle(self._transport, self._transport.call("GET", route("runs", id)))
+
+    def runs(self, project: str | None = None) -> Iterator[RunHandle]:
+        """The runs of a project, or of all projects, the newest first."""
+        for info in self._transport.items("/runs", {"project": project}):
+            yield RunHandle(self._transport, info, live=False)
+
+    def checkpoint(
+        self, project: str, selector: str = "best", *, metric: str | None = None, mode: Mode | None = None
+    ) -> Checkpoint:
+        """The `best` checkpoint across a project's runs, or the one that an `@alias` names."""
+        address = route("projects", project, "checkpoints", selector)
+        reply = self._transport.call("GET", address, params={"metric": metric, "mode": mode})
+        return Checkpoint(self._transport, checkpoints.Checkpoint.model_validate(reply))
+
+    def remove_alias(self, project: str, name: str) -> None:
+        """Its checkpoint goes back to the policy, which may prune it at once."""
+        self._transport.call("DELETE", route("projects", project, "aliases", name.removeprefix("@")))

@@ -1,0 +1,74 @@
+"""Verified downloads that continue where they were cut, in this process or the next."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from epochal._errors import CheckpointError, UnreachableError
+from epochal._transport import Transport, backoff
+from epochal.protocol import limits
+from epochal.protocol.files import FileInfo
+
+Advance = Callable[[int], object]
+PATIENCE = 30.0
+
+
+class DamagedError(CheckpointError):
+    """The bytes are not the ones that were saved."""
+
+
+def has_content(path: Path, file: FileInfo) -> bool:
+    if not path.is_file() or path.stat().st_size != file.size:
+        return False
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest() == file.sha256
+
+
+def fetch(transport: Transport, address: str, file: FileInfo, target: Path, advance: Advance = lambda _: None) -> None:
+    """`target` appears only once it is whole and its checksum is right."""
+    if has_content(target, file):
+        advance(file.size)
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name[:50]}.{file.sha256[:16]}.part")
+    continued = partial.exists()
+    sha256 = _complete(transport, address, file.size, partial, advance)
+    if sha256 != file.sha256 and continued:  # What an earlier process left may be at fault.
+        advance(-partial.stat().st_size)
+        partial.unlink()
+        sha256 = _complete(transport, address, file.size, partial, advance)
+    if sha256 != file.sha256:
+        partial.unlink()
+        raise DamagedError(f"{file.path} is damaged: its SHA-256 is {sha256}, and should be {file.sha256}.")
+    partial.replace(target)
+
+
+def _complete(transport: Transport, address: str, size: int, partial: Path, advance: Advance) -> str:
+    patience = max(PATIENCE, transport.patience)
+    with partial.open("a+b") as out:
+        out.seek(0)
+        digest = hashlib.sha256()
+        while data := out.read(limits.MIB):
+            digest.update(data)
+        advance(out.tell())
+        deadline, delays = time.monotonic() + patience, backoff()
+        while out.tell() < size:
+            try:
+                with transport.stream("GET", address, headers={"Range": f"bytes={out.tell()}-"}) as reply:
+                    if reply.status_code != 206:  # A proxy has dropped the range.
+                        advance(-out.tell())
+                        out.seek(0)
+                        out.truncate()
+                        digest = hashlib.sha256()
+                    for data in reply.iter_bytes():
+                        out.write(data)
+                        digest.update(data)
+                        advance(len(data))
+                        deadline, delays = time.monotonic() + patience, backoff()
+                    break
+            except UnreachableError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(next(delays))
+    return digest.hexdigest()

@@ -1,0 +1,208 @@
+"""A run on the server, as seen from outside."""
+
+import math
+import operator
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epochal import _config
+from epochal._client.checkpoint import Checkpoint
+from epochal._errors import UnreachableError, UsageError, WaitTimeoutError, checking_arguments
+from epochal._policy import PolicyLike
+from epochal._transport import Transport, backoff, route
+from epochal.protocol import checkpoints
+from epochal.protocol import runs as wire
+from epochal.protocol.policy import Mode, Policy
+
+
+@dataclass(frozen=True, eq=False)
+class Scalars:
+    """One series, in step order."""
+
+    steps: NDArray[np.int64]
+    values: NDArray[np.float64]
+    times: NDArray[np.float64]
+    """Seconds since 1970."""
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+
+class RunHandle:
+    """Reading what can change asks the server, except in a handle from `Client.runs`, which shows that list's view."""
+
+    def __init__(self, transport: Transport, info: Any, *, live: bool = True) -> None:
+        self._transport = transport
+        self._info = wire.Run.model_validate(info)
+        self._live = live
+
+    def __repr__(self) -> str:
+        return f"<RunHandle {self.id} {self._info.name!r} in {self.project!r}>"
+
+    @property
+    def id(self) -> str:
+        return self._info.id
+
+    @property
+    def project(self) -> str:
+        return self._info.project
+
+    @property
+    def url(self) -> str:
+        return self._transport.url + self._address()
+
+    @property
+    def name(self) -> str:
+        return self._current().name
+
+    @property
+    def status(self) -> str:
+        return self._current().status
+
+    @property
+    def attempt(self) -> int:
+        return self._current().attempt
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self._current().config
+
+    @property
+    def tags(self) -> list[str]:
+        return self._current().tags
+
+    @property
+    def summary(self) -> dict[str, dict[str, float]]:
+        """For each series, its `last`, `min`, `max`, `count` and `last_step`."""
+        return {name: summary.model_dump() for name, summary in self._current().summary.items()}
+
+    def details(self) -> dict[str, Any]:
+        """Everything that `GET /runs/{id}` gives, such as `cause`, `error` and `warnings`."""
+        return self._current().model_dump(mode="json")
+
+    def attempts(self) -> list[dict[str, Any]]:
+        """Each start of the run: how it ended, and its host, command line, code version and packages."""
+        return list(self._transport.items(self._address("attempts")))
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Wait until the run has ended, well or badly, through any outage of the server."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        delays = backoff(1.0)
+        while True:
+            try:
+                self._request("GET", patience=0)
+                if self._info.status in wire.ENDED:
+                    return self
+                state = f"is still {self._info.status}. {self._info.waiting or ''}"
+            except UnreachableError as error:
+                state = f"may not have ended. {error}"
+            if (left := deadline - time.monotonic()) <= 0:
+                raise WaitTimeoutError(f"After {timeout} s, run {self.id} {state}".strip())
+            time.sleep(min(next(delays), left))
+
+    def cancel(self) -> Self:
+        return self._request("POST", "cancel")
+
+    def resume(self) -> Self:
+        """Queue an ended job again. It goes on from its newest checkpoint."""
+        if self._info.job is None:
+            raise UsageError(
+                f"Run {self.id} is not a job, so no worker can start it. Run its script again with"
+                f' epochal.init(project={self.project!r}, id={self.id!r}, resume="must").'
+            )
+        return self._request("POST", "resume", key=secrets.token_hex(16))
+
+    def fork(
+        self,
+        checkpoint: str | int | Checkpoint = "latest",
+        *,
+        name: str | None = None,
+        config: object = None,
+        parts: Sequence[str] | None = None,
+    ) -> "RunHandle":
+        """A new run that starts from a checkpoint, with the history up to there and `config` changed key by key."""
+        with checking_arguments():
+            fields = {
+                "checkpoint": _selector(checkpoint),
+                "name": name,
+                "config": _config.to_json(config),
+                "parts": parts,
+            }
+            request = wire.ForkRun.model_validate(fields)
+        reply = self._transport.call("POST", self._address("fork"), request, key=secrets.token_hex(16))
+        return RunHandle(self._transport, reply)
+
+    def set_policy(self, policy: PolicyLike, *, dry_run: bool = False) -> list[Checkpoint]:
+        """Override the run's policy key by key. Returns the checkpoints that go, or with `dry_run` would go."""
+        with checking_arguments():
+            request = Policy.model_validate(policy)
+        reply = self._transport.call("PUT", self._address("policy"), request, params={"dry_run": dry_run})
+        return [Checkpoint(self._transport, info) for info in checkpoints.PolicyResult.model_validate(reply).pruned]
+
+    def scalars(self, name: str, *, superseded: bool = False) -> Scalars:
+        """All points of a series, or those that a resume replaced."""
+        pages = [
+            Scalars(np.array(page["steps"], np.int64), np.array(page["values"], float), np.array(page["times"], float))
+            for page in self._transport.pages(self._address("scalars"), {"name": name, "superseded": superseded})
+        ]
+        return Scalars(*(np.concatenate([getattr(p, field) for p in pages]) for field in ("steps", "values", "times")))
+
+    def logs(self, *, follow: bool = False) -> Iterator[str]:
+        """The console output, in pieces. With `follow`, until the run has ended."""
+        cursor = 0
+        while True:
+            try:
+                ended = not follow or self._request("GET")._info.status in wire.ENDED
+                page = self._transport.call("GET", self._address("console"), params={"cursor": cursor})
+            except UnreachableError:
+                if not follow:
+                    raise
+                time.sleep(1)
+                continue
+            for piece in page["items"]:
+                cursor = piece["number"]
+                yield piece["text"]
+            if page["next_cursor"] is None:
+                if ended:
+                    return
+                time.sleep(0.3)
+
+    def checkpoints(self, *, pruned: bool = False) -> list[Checkpoint]:
+        """The kept checkpoints, oldest first, or the records of those that were pruned."""
+        found = self._transport.items(self._address("checkpoints"), {"state": "pruned" if pruned else "kept"})
+        return [Checkpoint(self._transport, checkpoints.Checkpoint.model_validate(info)) for info in found]
+
+    def checkpoint(
+        self, selector: str | int = "best", *, metric: str | None = None, mode: Mode | None = None
+    ) -> Checkpoint:
+        """By step, or by `best`, `latest`, `step:N`, `@alias` or id. `best` follows the policy by default."""
+        address = self._address("checkpoints", _selector(selector))
+        reply = self._transport.call("GET", address, params={"metric": metric, "mode": mode})
+        return Checkpoint(self._transport, checkpoints.Checkpoint.model_validate(reply), self.id)
+
+    def _address(self, *rest: str) -> str:
+        return route("runs", self.id, *rest)
+
+    def _request(self, method: str, *rest: str, **options: Any) -> Self:
+        self._info = wire.Run.model_validate(self._transport.call(method, self._address(*rest), **options))
+        return self
+
+    def _current(self) -> wire.Run:
+        return self._request("GET")._info if self._live else self._info
+
+
+def _selector(selector: str | int | Checkpoint) -> str:
+    if isinstance(selector, Checkpoint):
+        return selector.id
+    if isinstance(selector, str) and selector:
+        return selector
+    try:
+        return f"step:{operator.index(selector)}"  # type: ignore[arg-type]
+    except TypeError:
+        raise UsageError(f"{selector!r} is no selector. Use a step, best, latest, step:N, @alias or an id.") from None

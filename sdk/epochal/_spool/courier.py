@@ -1,0 +1,171 @@
+"""Delivers a spool in the background, for as long as it takes, and lets callers wait while that makes progress."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from epochal import _blobs
+from epochal._errors import ApiError, EpochalError, UnreachableError
+from epochal._notices import Notices
+from epochal._spool.sender import Sender
+from epochal._threads import Pool, start_thread
+from epochal._transport import backoff
+
+_FINAL = ("fenced", "run_exists")
+_MEND_THEMSELVES = ("undeclared", "blobs_missing")
+
+
+class Courier:
+    """Records, uploads and heartbeats each have a thread, so that none delays another."""
+
+    def __init__(
+        self, sender: Sender, notices: Notices, *, before_start: Callable[[], None] = lambda: None, beats: bool = False
+    ) -> None:
+        self.sender = sender
+        self.refusal: ApiError | None = None
+        """Why the server will never take the rest of this spool."""
+        self.stop_reason: str | None = None
+        self.errors: dict[str, Exception] = {}
+        """What each thread's last try ran into."""
+        self.uploaded_bytes = 0
+        self.holds_lease = True
+        """Whether the last heartbeat got through."""
+        self._notices = notices
+        self._before_start = before_start
+        self._changed = threading.Condition()
+        self._version = 0
+        self._progress = time.monotonic()
+        self._failing_since: dict[str, float] = {}
+        self._closed = threading.Event()
+        self._pool = Pool("upload", _blobs.PARALLEL)
+        self._threads = [
+            start_thread("records", lambda: self._repeat("records", self._send)),
+            start_thread("uploads", lambda: self._repeat("uploads", self._upload)),
+        ]
+        if beats:
+            start_thread("heartbeat", self._beat)
+
+    def wake(self) -> None:
+        with self._changed:
+            self._version += 1
+            self._changed.notify_all()
+
+    def note_progress(self) -> None:
+        self._progress = time.monotonic()
+
+    @property
+    def error(self) -> Exception | None:
+        return self.refusal or next(iter(self.errors.copy().values()), None)
+
+    @property
+    def is_done(self) -> bool:
+        return not self.sender.needs_start and self.sender.spool.is_empty
+
+    def wait(self, patience: float, *, fresh: bool = True, tick: Callable[[], object] = lambda: None) -> bool:
+        """Wait until all is delivered, or `patience` seconds have passed without progress.
+
+        Unless `fresh`, the time that an outage has lasted already counts. An error that waiting will not mend, such
+        as a revoked token or a full store, ends the wait at once.
+        """
+        since = time.monotonic() if fresh else min([time.monotonic(), *self._failing_since.copy().values()])
+        self.wake()
+        while not self.is_done:
+            tick()
+            if self.sender.spool.staging.writing:
+                self.note_progress()
+            refused = isinstance(self.error, ApiError) and self._is_lasting()
+            if self.refusal or refused or time.monotonic() - max(since, self._progress) >= patience:
+                return False
+            with self._changed:
+                self._changed.wait(0.05)
+        return True
+
+    def _is_lasting(self) -> bool:
+        return any(time.monotonic() - since > 1 for since in self._failing_since.copy().values())
+
+    def close(self) -> None:
+        """A request that is under way is abandoned. It is safe to repeat."""
+        self._closed.set()
+        self.wake()
+        for thread in self._threads:
+            thread.join(1)
+        self._pool.close()
+
+    def _send(self) -> bool:
+        if not self.sender.needs_start:
+            return self.sender.send_next()
+        self._before_start()
+        self.sender.start()
+        return True
+
+    def _upload(self) -> bool:
+        return self.sender.upload_next(self._pool, self._advance)
+
+    def _advance(self, size: int) -> None:
+        if self._closed.is_set():
+            raise UnreachableError("The upload was abandoned.")
+        self.uploaded_bytes += size
+        # Bytes of an upload that keeps failing are no progress. Fewer blobs missing is.
+        if self.sender.is_gaining:
+            self.note_progress()
+
+    def _repeat(self, name: str, step: Callable[[], bool]) -> None:
+        delays = backoff()
+        while not self._closed.is_set() and not self.refusal:
+            version = self._version
+            try:
+                worked = step()
+            except Exception as error:
+                if not self._closed.is_set():
+                    self._report(name, error)
+                self._closed.wait(next(delays))
+                continue
+            delays = backoff()
+            self._failing_since.pop(name, None)
+            if self.errors.pop(name, None) and not self.errors:
+                self._notices.forget("outage")
+            if worked:
+                self.note_progress()
+                self.wake()
+            else:
+                with self._changed:
+                    if version == self._version:
+                        self._changed.wait()
+
+    def _report(self, name: str, error: Exception) -> None:
+        if isinstance(error, ApiError) and error.code in _MEND_THEMSELVES:
+            error = UnreachableError(str(error))
+        elif isinstance(error, ApiError) and (
+            error.code in _FINAL or (error.status, self.sender.needs_start) == (404, True)
+        ):
+            self.refusal, self.stop_reason = error, error.code
+            self._notices.warn(f"{error} What this process records stays in its spool, for `epochal sync`.")
+        self.errors[name] = error
+        lasted = time.monotonic() - self._failing_since.setdefault(name, time.monotonic())
+        if not isinstance(error, UnreachableError) and not self.refusal:
+            self._notices.warn(f"Cannot deliver to the server, and will keep trying: {error}", type(error).__name__)
+        elif lasted > 1 and not self.refusal:
+            self.warn_of_outage(error)
+        self.wake()
+
+    def warn_of_outage(self, error: Exception) -> None:
+        self._notices.warn(f"{error} Training goes on; all is kept on disk and sent when the server is back.", "outage")
+
+    def _beat(self) -> None:
+        lease = 4.0
+        while not self.refusal:
+            if started := self.sender.started:
+                lease = started.lease_seconds
+            if self._closed.wait(min(lease / 4, 2.0)):
+                return
+            if self.sender.spool.meta.attempt is None:
+                continue
+            try:
+                reply = self.sender.heartbeat(timeout=max(1.0, lease / 4))
+            except EpochalError as error:
+                self.holds_lease = False
+                if isinstance(error, ApiError) and error.code in _FINAL:
+                    self._report("heartbeat", error)
+            else:
+                self.holds_lease = True
+                lease, self.stop_reason = reply.lease_seconds, self.stop_reason or reply.stop

@@ -1,0 +1,89 @@
+"""Moves what waits in memory to the spool: in the background within half a second, and at once before a barrier."""
+
+import json
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from pydantic import BaseModel
+
+from epochal._config import valid_text
+from epochal._errors import SpoolError
+from epochal._notices import Notices
+from epochal._spool.courier import Courier
+from epochal._spool.records import Kind
+from epochal._spool.spool import Spool
+from epochal._threads import start_thread
+from epochal.protocol import batch, limits
+
+_INTERVAL = 0.25
+_CONSOLE_CHARS = limits.MIB // 4
+
+
+class Recorder:
+    def __init__(
+        self,
+        spool: Spool,
+        courier: Courier | None,
+        notices: Notices,
+        take_rows: Callable[[], Sequence[batch.Group]] = list,
+    ) -> None:
+        self.spool = spool
+        self.courier = courier
+        """None when offline."""
+        self.loss: SpoolError | None = None
+        """Why some records could be kept neither on disk nor in memory."""
+        self.on_tick: list[Callable[[], object]] = []
+        self._notices = notices
+        self._take_rows = take_rows
+        self._order = threading.RLock()
+        self._console: deque[str] = deque()
+        self._console_seq = 0
+        self._closed = threading.Event()
+        self._thread = start_thread("spool", self._work)
+
+    def print(self, text: str) -> None:
+        self._console.append(text)
+
+    def record(self, kind: Kind, payload: BaseModel) -> None:
+        """Append a record after everything that was logged before this call."""
+        with self._order:
+            self.drain()
+            self._append(kind, payload)
+
+    def drain(self) -> None:
+        with self._order:
+            if groups := self._take_rows():
+                self._append(Kind.SCALARS, batch.encode(groups))
+            text = "".join([self._console.popleft() for _ in range(len(self._console))])
+            for start in range(0, len(text), _CONSOLE_CHARS):
+                self._console_seq += 1
+                piece = [self._console_seq, valid_text(text[start : start + _CONSOLE_CHARS])]
+                self._append(Kind.CONSOLE, json.dumps(piece, ensure_ascii=False).encode())
+
+    def _append(self, kind: Kind, payload: BaseModel | bytes) -> None:
+        try:
+            self.spool.append(kind, payload)
+        except SpoolError as error:
+            self.loss = error
+            self._notices.warn(f"{error} Memory is full too, so records are being lost.", "spool loss")
+        if cause := self.spool.log.write_error:
+            message = f"Cannot write to the spool {self.spool.folder}: {cause.strerror}. Records wait in memory."
+            self._notices.warn(message, "spool")
+        if self.courier:
+            self.courier.wake()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+        self.drain()
+
+    def _work(self) -> None:
+        while not self._closed.wait(_INTERVAL):
+            try:
+                for callback in self.on_tick:
+                    callback()
+                self.drain()
+                self.spool.log.sync()
+            except Exception as error:
+                self._notices.warn(f"Could not move records to the spool: {error!r}", "recorder")

@@ -1,0 +1,145 @@
+"""A spool is one writer's folder, `spool/RUN/CREATED-WRITER/`, used by one process at a time."""
+
+import json
+import secrets
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, Field
+
+from epochal._errors import SpoolError
+from epochal._files import write_atomically
+from epochal._spool.records import Kind, Record, RecordLog
+from epochal._spool.staging import Staging
+from epochal.protocol.base import Reply
+from epochal.protocol.runs import StartRun
+
+VERSION = 1
+
+
+class Meta(Reply):
+    """`meta.json`: where the records go. Its version covers the whole folder."""
+
+    version: int = VERSION
+    url: str | None
+    """None for a run made offline, which goes to whichever server `epochal sync` uses."""
+    run: str
+    project: str | None = None
+    writer: str = Field(default_factory=lambda: secrets.token_hex(8))
+    attempt: int | None = None
+    start: str | None = None
+    """The request that starts the attempt, as JSON. With neither this nor `attempt`, it is a side writer's."""
+    ends_attempt: bool = False
+    """False inside a job, whose worker reports the outcome."""
+
+    def start_request(self) -> StartRun | None:
+        return StartRun.model_validate_json(self.start) if self.start else None
+
+
+def folders(home: Path, run_id: str = "*") -> list[Path]:
+    """The spools under `home`, each run's in the order they were made."""
+    return sorted(meta.parent for meta in (home / "spool").glob(f"{run_id}/*/meta.json"))
+
+
+def read_meta(folder: Path) -> Meta:
+    try:
+        fields = json.loads((folder / "meta.json").read_bytes())
+        if fields["version"] != VERSION:
+            raise SpoolError(f"The spool {folder} has format {fields['version']}, from a newer Epochal. Upgrade it.")
+        return Meta.model_validate(fields)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise SpoolError(f"Cannot read {folder / 'meta.json'}: {str(error).splitlines()[0]}.") from None
+
+
+def staging_of(folder: Path) -> Staging:
+    return Staging(folder / "checkpoints")
+
+
+class Spool:
+    def __init__(self, folder: Path, lock: FileLock, meta: Meta) -> None:
+        self.folder = folder
+        self.meta = meta
+        self.log = RecordLog(folder)
+        self.staging = staging_of(folder)
+        self._lock = lock
+
+    @staticmethod
+    def create(home: Path, meta: Meta) -> "Spool":
+        # Even if the clock has gone back, a new spool sorts after the run's others.
+        earlier = [int(folder.name.partition("-")[0]) for folder in folders(home, meta.run)]
+        folder = home / "spool" / meta.run / f"{max([time.time_ns(), *(n + 1 for n in earlier)]):020}-{meta.writer}"
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, parents=True)
+            lock = FileLock(folder / "lock", thread_local=False)
+            lock.acquire()
+            spool = Spool(folder, lock, meta)
+            spool.save_meta()
+        except OSError as error:
+            raise SpoolError(
+                f"Cannot make a spool in {home}: {error.strerror}. Set EPOCHAL_HOME to a folder that can be written."
+            ) from None
+        return spool
+
+    @staticmethod
+    def take_over(folder: Path) -> "Spool | None":
+        """None if a living process has it, or it has just been delivered."""
+        lock = FileLock(folder / "lock", thread_local=False)
+        if not folder.exists():
+            return None
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            return None
+        try:
+            return Spool(folder, lock, read_meta(folder))
+        except SpoolError:
+            lock.release()
+            if (folder / "meta.json").exists():
+                raise
+            return None
+
+    def save_meta(self) -> None:
+        write_atomically(self.folder / "meta.json", self.meta.model_dump_json().encode())
+
+    def append(self, kind: Kind, payload: BaseModel | bytes) -> None:
+        data = payload if isinstance(payload, bytes) else payload.model_dump_json(exclude_unset=True).encode()
+        self.log.append(Record(kind, data))
+
+    def set_aside(self, record: Record) -> None:
+        """Keep a record that the server refuses, so that those after it can go on."""
+        with suppress(OSError), (self.folder / "refused.damaged").open("ab") as file:
+            file.write(record.frame())
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.log.pending_bytes and not any(staged.is_declared for staged in self.staging.all())
+
+    @property
+    def holds_only_its_ending(self) -> bool:
+        """Whether losing it would lose nothing but the news of how its attempt ended."""
+        if self.staging.whole():
+            return False
+        records = self.log.peek()
+        return records is None or [record.kind for record in records] == [Kind.FINISH]
+
+    def close(self) -> None:
+        self.log.sync()
+        self.log.close()
+        self._lock.release()
+
+    def remove(self) -> None:
+        """Delete all but the copies of what could not be delivered, which move to `damaged/`."""
+        self.log.close()
+        for path in self.folder.glob("*.damaged"):
+            kept = self.folder.parents[2] / "damaged" / f"{self.meta.run}-{self.meta.writer}-{path.name}"
+            kept.parent.mkdir(exist_ok=True)
+            path.replace(kept)
+        (self.folder / "meta.json").unlink(missing_ok=True)
+        self._lock.release()
+        shutil.rmtree(self.folder, ignore_errors=True)
+        with suppress(OSError):
+            self.folder.parent.rmdir()

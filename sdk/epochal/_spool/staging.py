@@ -1,0 +1,100 @@
+"""Checkpoints that wait on this machine's disk until the server has committed them.
+
+Each is a folder named by its key. It holds `files/`, and `manifest.json` once those are whole. `declared` appears when
+the server knows of it, and `dropped`, with the reason, when it has been given up.
+"""
+
+import secrets
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from epochal._files import write_atomically
+from epochal.protocol.base import Reply
+from epochal.protocol.checkpoints import Kind, Metrics
+from epochal.protocol.files import FileSpec
+
+
+class Manifest(Reply):
+    """Without its files, this is also the checkpoint's record in the spool's log."""
+
+    key: str
+    step: int
+    kind: Kind
+    metrics: Metrics
+    files: list[FileSpec]
+
+
+@dataclass(frozen=True)
+class Staged:
+    folder: Path
+
+    @property
+    def key(self) -> str:
+        return self.folder.name
+
+    @property
+    def files(self) -> Path:
+        return self.folder / "files"
+
+    def manifest(self) -> Manifest | None:
+        try:
+            return Manifest.model_validate_json((self.folder / "manifest.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def seal(self, manifest: Manifest) -> None:
+        write_atomically(self.folder / "manifest.json", manifest.model_dump_json().encode())
+
+    @property
+    def is_declared(self) -> bool:
+        return (self.folder / "declared").exists()
+
+    def mark_declared(self) -> None:
+        (self.folder / "declared").touch()
+
+    @property
+    def dropped(self) -> str | None:
+        try:
+            return (self.folder / "dropped").read_text() or "dropped"
+        except FileNotFoundError:
+            return None
+
+    def drop(self, why: str) -> None:
+        shutil.rmtree(self.files, ignore_errors=True)
+        with suppress(OSError):
+            (self.folder / "dropped").write_text(why)
+
+    def remove(self) -> None:
+        # The marker goes first, so that a crash halfway leaves nothing that looks ready to upload.
+        (self.folder / "declared").unlink(missing_ok=True)
+        (self.folder / "manifest.json").unlink(missing_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class Staging:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.writing: set[str] = set()
+        """Keys whose files this process has yet to finish."""
+        self.uploading: str | None = None
+        self._last = 0
+
+    def reserve(self) -> Staged:
+        """A place for the next checkpoint. Keys sort in the order of saving."""
+        self._last = max(self._last + 1, time.time_ns())
+        staged = self.get(f"{self._last:016x}{secrets.token_hex(4)}")
+        self.writing.add(staged.key)
+        return staged
+
+    def get(self, key: str) -> Staged:
+        return Staged(self.folder / key)
+
+    def all(self) -> list[Staged]:
+        """The oldest first."""
+        return [Staged(folder) for folder in sorted(self.folder.glob("*"))]
+
+    def whole(self) -> list[tuple[Staged, Manifest]]:
+        return [(staged, manifest) for staged in self.all() if not staged.dropped and (manifest := staged.manifest())]

@@ -1,0 +1,1 @@
+"""Turning a training state into safetensors files and back, without pickle."""

@@ -1,0 +1,81 @@
+"""What is special about torch modules. Nothing in this package imports torch before the script has."""
+
+import sys
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+from epochal._errors import UsageError
+
+
+def loaded_torch() -> Any:
+    return sys.modules.get("torch")
+
+
+def is_tensor(value: object) -> bool:
+    return (torch := loaded_torch()) is not None and isinstance(value, torch.Tensor)
+
+
+def is_module(value: object) -> bool:
+    return (torch := loaded_torch()) is not None and isinstance(value, torch.nn.Module)
+
+
+def _plain_names(module: Any, names: list[str]) -> dict[str, str]:
+    """Maps each name to what it would be without `torch.compile` and the data-parallel wrappers."""
+    nn = loaded_torch().nn
+    wrappers = []
+    for path, child in module.named_modules(remove_duplicate=False):
+        prefix = f"{path}." if path else ""
+        if "FullyShardedDataParallel" in type(child).__name__:
+            raise ValueError("it is sharded with FSDP. Write the shards with torch, and store them with save_files")
+        if isinstance(child, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            wrappers.append((prefix, f"{prefix}module."))
+        elif "_orig_mod" in child._modules:
+            wrappers.append((prefix, f"{prefix}_orig_mod."))
+    plain = {}
+    for name in names:
+        plain[name] = name
+        for outer, inner in reversed(wrappers):
+            if plain[name].startswith(inner):
+                plain[name] = outer + plain[name].removeprefix(inner)
+    return plain
+
+
+def module_state(module: Any) -> dict[str, Any]:
+    _plain_names(module, [])  # Refuses a sharded module before `state_dict` waits for the other ranks.
+    state = module.state_dict()
+    return {plain: state[name] for name, plain in _plain_names(module, list(state)).items()}
+
+
+def load_module(module: Any, state: Mapping[str, Any]) -> None:
+    own = module.state_dict()
+    actual = {plain: name for name, plain in _plain_names(module, list(own)).items()}
+    renamed: Any = OrderedDict((actual.get(name, name), value) for name, value in state.items())
+    renamed._metadata = getattr(own, "_metadata", None)
+    module.load_state_dict(renamed)
+
+
+class Trainable:
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def state_dict(self) -> dict[str, Any]:
+        named = {name: p for name, p in self._module.named_parameters(remove_duplicate=False) if p.requires_grad}
+        return {plain: named[name].detach() for name, plain in _plain_names(self._module, list(named)).items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own = self.state_dict()
+        for name, parameter in own.items():
+            if name not in state or state[name].shape != parameter.shape:
+                raise ValueError(f"the checkpoint has no parameter {name} of shape {tuple(parameter.shape)}")
+        if frozen := sorted(state.keys() - own.keys()):
+            raise ValueError(f"the checkpoint has {frozen[0]}, which the model does not train")
+        for name, parameter in own.items():
+            parameter.copy_(state[name])
+
+
+def trainable(model: Any) -> Trainable:
+    """A part for `save` and `restore` that holds only the parameters of `model` that need gradients."""
+    if not is_module(model):
+        raise UsageError(f"trainable takes a torch.nn.Module, not {type(model).__name__}.")
+    return Trainable(model)

@@ -1,0 +1,58 @@
+"""Objects whose state is read and put back through their own methods: one row for each kind."""
+
+import argparse
+import dataclasses
+import random
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from epochal._state import modules
+
+
+class Access(NamedTuple):
+    get: Callable[[], Any]
+    put: Callable[[Any], object]
+
+
+def access(value: Any) -> Access | None:
+    torch = modules.loaded_torch()
+    if modules.is_module(value):
+        return Access(lambda: modules.module_state(value), lambda state: modules.load_module(value, state))
+    if callable(getattr(value, "state_dict", None)) and not isinstance(value, type):
+        return Access(value.state_dict, lambda state: value.load_state_dict(state))
+    if isinstance(value, random.Random):
+        return Access(value.getstate, value.setstate)
+    if isinstance(value, np.random.Generator):
+        return Access(lambda: value.bit_generator.state, lambda state: setattr(value.bit_generator, "state", state))
+    if isinstance(value, np.random.RandomState):
+        return Access(lambda: value.get_state(legacy=False), value.set_state)
+    if torch and isinstance(value, torch.Generator):
+        return Access(value.get_state, value.set_state)
+    return None
+
+
+def has_fields(value: object) -> bool:
+    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_dataclass or isinstance(value, argparse.Namespace | SimpleNamespace)
+
+
+def global_random_state() -> dict[str, Any]:
+    state = {"python": random.getstate(), "numpy": np.random.get_state(legacy=False)}
+    if torch := modules.loaded_torch():
+        state["torch"] = torch.get_rng_state()
+        if torch.cuda.is_initialized():
+            state["cuda"] = torch.cuda.get_rng_state_all()
+    return state
+
+
+def set_global_random_state(state: dict[str, Any]) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    if "torch" in state:
+        torch = modules.loaded_torch()
+        torch.set_rng_state(state["torch"])
+        if "cuda" in state and torch.cuda.is_available():
+            torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])

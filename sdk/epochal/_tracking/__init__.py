@@ -1,0 +1,1 @@
+"""What a training script calls: `init`, and the run that it returns."""

@@ -1,0 +1,30 @@
+"""How a plain script's attempt ended, from the exception that ended it."""
+
+import traceback
+
+from epochal._config import valid_text
+from epochal._tracking.signals import Terminated
+from epochal.protocol import limits
+from epochal.protocol.runs import FinishAttempt
+
+
+def is_clean(error: BaseException | None) -> bool:
+    return error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
+
+
+def report(error: BaseException | None, stopped: bool) -> FinishAttempt:
+    if isinstance(error, KeyboardInterrupt | Terminated) or (stopped and is_clean(error)):
+        return FinishAttempt(outcome="cancelled", cause="stopped")
+    if error is None or is_clean(error):
+        return FinishAttempt(outcome="finished")
+    if isinstance(error, SystemExit):
+        code = error.code if isinstance(error.code, int) else 1
+        message = None if isinstance(error.code, int) else error_text(str(error.code))
+        return FinishAttempt(outcome="failed", cause="exit_code", exit_code=code % 256, error=message)
+    out_of_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    text = error_text("".join(traceback.format_exception(error)))
+    return FinishAttempt(outcome="failed", cause="out_of_memory" if out_of_memory else "exception", error=text)
+
+
+def error_text(text: str) -> str:
+    return valid_text(text[-limits.ERROR_CHARS :]).replace("\0", " ")

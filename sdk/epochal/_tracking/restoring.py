@@ -1,0 +1,109 @@
+"""Finds the checkpoint that a resuming script should load."""
+
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from epochal._client.checkpoint import Checkpoint
+from epochal._client.download import Advance, DamagedError, has_content
+from epochal._errors import ApiError, CheckpointError, UnreachableError
+from epochal._notices import warn
+from epochal._spool import spool as spools
+from epochal._spool.courier import Courier
+from epochal._spool.spool import Spool
+from epochal._spool.staging import Manifest, Staged
+from epochal._state import loading
+from epochal._transport import Transport, route
+from epochal.protocol import checkpoints as wire
+from epochal.protocol.files import FileInfo
+
+
+class Choices(NamedTuple):
+    checkpoints: list[Checkpoint]
+    """The newest first."""
+    parts: list[str] | None = None
+
+
+def on_server(courier: Courier, patience: float) -> Choices:
+    """An unreachable server is never taken for one that has no checkpoint."""
+    if not courier.wait(patience):
+        error = courier.error
+        if isinstance(error, ApiError):
+            raise error
+        raise UnreachableError(f"Cannot tell whether there is a checkpoint to restore. {error or 'No answer came.'}")
+    run_id = courier.sender.spool.meta.run
+    transport = Transport(courier.sender.transport.url, courier.sender.transport.token, patience)
+    points = wire.RestorePoints.model_validate(transport.call("GET", route("runs", run_id, "restore-points")))
+    return Choices([Checkpoint(transport, info, run_id) for info in points.items], points.parts)
+
+
+def on_this_machine(spool: Spool) -> Choices:
+    folders = spools.folders(spool.folder.parents[2], spool.meta.run)
+    staged = [found for folder in folders for found in spools.staging_of(folder).whole()]
+    return Choices([StagedCheckpoint(spool, *found) for found in reversed(staged)])
+
+
+def load_newest(checkpoints: list[Checkpoint], load: Callable[[Checkpoint], object]) -> Checkpoint:
+    """Only damage moves on to an older one. A checkpoint that does not fit the script is the script's to mend."""
+    damage = []
+    for checkpoint in checkpoints:
+        try:
+            load(checkpoint)
+        except DamagedError as error:
+            damage.append(f"The checkpoint of step {checkpoint.step} is damaged. {error}")
+            warn(damage[-1])
+        else:
+            return checkpoint
+    raise CheckpointError(
+        f"None of the run's {len(checkpoints)} checkpoints loads, so nothing was rewound. {damage[0]}"
+    )
+
+
+class StagedCheckpoint(Checkpoint):
+    """One that was saved offline. Its id is its key."""
+
+    def __init__(self, spool: Spool, staged: Staged, manifest: Manifest) -> None:
+        info = wire.Checkpoint.model_construct(
+            id=manifest.key,
+            run=spool.meta.run,
+            project=spool.meta.project or "",
+            step=manifest.step,
+            kind=manifest.kind,
+            metrics=manifest.metrics,
+            kept_by=[],
+            size=sum(file.size for file in manifest.files),
+            files=[FileInfo.model_validate(file, from_attributes=True) for file in manifest.files],
+            attempt=0,
+            state="pending",
+            pinned=False,
+            aliases=[],
+            superseded=False,
+            created=datetime.now(UTC),
+            pruned_at=None,
+            pruned_why=None,
+        )
+        super().__init__(None, info)
+        self._folder = staged.files
+
+    def _verified(self, file: FileInfo) -> Path:
+        if not has_content(self._folder / file.path, file):
+            raise DamagedError(f"{self._folder / file.path} fails its checksum.")
+        return self._folder / file.path
+
+    @contextmanager
+    def _provider(self, scratch: Path) -> Iterator[loading.Provide]:
+        def provide(paths: Collection[str]) -> Path:
+            for file in self._info.files:
+                if file.path in paths:
+                    self._verified(file)
+            return self._folder
+
+        yield provide
+
+    def _fetch_one(self, file: FileInfo, target: Path, advance: Advance) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(self._verified(file), target)
+        advance(file.size)

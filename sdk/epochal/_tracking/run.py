@@ -1,0 +1,262 @@
+"""The run that a training script writes to."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, MutableMapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from epochal import _config, _home
+from epochal._client.checkpoint import Checkpoint
+from epochal._errors import CheckpointError, UsageError
+from epochal._job import JobFolder
+from epochal._notices import Notices
+from epochal._spool.courier import Courier
+from epochal._spool.recorder import Recorder
+from epochal._spool.records import Kind
+from epochal._spool.spool import Spool
+from epochal._state import loading
+from epochal._threads import start_thread
+from epochal._tracking import ending, environment, exiting, restoring
+from epochal._tracking.console import Capture
+from epochal._tracking.saver import Saver
+from epochal._tracking.signals import Signals
+from epochal._tracking.values import read_step
+from epochal._tracking.writer import Writer
+from epochal.protocol import checkpoints
+from epochal.protocol.batch import Group
+from epochal.protocol.policy import EffectivePolicy
+from epochal.protocol.runs import ReportAttempt
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What `init` has found out."""
+
+    id: str
+    config: dict[str, Any]
+    policy: EffectivePolicy | None = None
+    is_new: bool = True
+    """Known to have no earlier attempt and no source, so there is nothing to restore."""
+    job: JobFolder | None = None
+    strict: bool = False
+
+
+class Run(Writer):
+    """Made by `epochal.init`. Use it as a context manager, or let the end of the process finish it."""
+
+    def __init__(
+        self,
+        opening: Opening,
+        spool: Spool | None = None,
+        courier: Courier | None = None,
+        notices: Notices | None = None,
+    ) -> None:
+        self._opening = opening
+        self._meta = spool and spool.meta
+        self._saver: Saver | None = None
+        super().__init__(opening.id, spool, courier, notices or Notices(), opening.strict)
+        self._started = time.monotonic()
+        self._signals = Signals() if spool else None
+        self._capture = None
+        self._listening = self._told_to_stop = self._stopped = False
+        self._reported_drops = 0
+        self._saved_config = _config.to_json(opening.config)
+        if recorder := self._recorder:
+            self._saver = Saver(recorder, self._policy)
+            if not opening.job and os.environ.get("EPOCHAL_CONSOLE", "").lower() != "off":
+                self._capture = Capture(recorder.print)
+            recorder.on_tick += [self._watch_for_stop, partial(self._report_drops, recorder)]
+            where = (Path.cwd(), environment.main_script())
+            self._describing = start_thread("environment", partial(self._report_environment, recorder, *where))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A data set may hold the run. Its copy in a spawned loader records nothing.
+        return Run, (Opening(self.id, self._saved_config),)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The script's config, with what a job or a fork set in its place."""
+        return self._opening.config
+
+    @property
+    def attempt(self) -> int | None:
+        """Which start of the run this is. None until the server has numbered it."""
+        return self._meta.attempt if self._meta else None
+
+    @property
+    def url(self) -> str | None:
+        """The run's page in the dashboard. None when offline or disabled."""
+        return f"{self._meta.url}/runs/{self.id}" if self._meta and self._meta.url else None
+
+    @property
+    def should_stop(self) -> bool:
+        """True after Ctrl-C, SIGTERM, a cancel, a worker's request or a takeover. Save, then leave the loop.
+
+        Reading it is what makes the signals set it instead of ending the script.
+        """
+        if not self._listening:
+            self._listen()
+        if not self._stopped and (self._told_to_stop or (self._signals and self._signals.received)):
+            self._stopped = True
+            if self._opening.job:
+                with suppress(OSError):
+                    self._opening.job.stopped.touch()
+        return self._stopped
+
+    def _listen(self) -> None:
+        self._listening = True
+        if self._recorder:
+            self._watch_for_stop()
+            if self._signals:
+                self._signals.listen()
+            if self._opening.job:
+                with suppress(OSError):
+                    self._opening.job.listening.touch()
+
+    def _watch_for_stop(self) -> None:
+        reason = self._courier and self._courier.stop_reason
+        if reason == "cancelled":
+            self._notices.warn(f"Run {self.id} was cancelled. The script stops if it reads run.should_stop.")
+        # A taken id is no reason to give up the training: `epochal sync` finds its records another run.
+        if reason in ("cancelled", "fenced") or (self._opening.job and self._opening.job.stop.exists()):
+            self._told_to_stop = True
+
+    def save(self, state: Mapping[str, Any], step: int, metrics: Mapping[str, Any] | None = None) -> None:
+        """Save a dict of parts: anything with `state_dict()`, tensors, arrays or plain values.
+
+        It returns once the tensors are copied in memory; writing and uploading go on in the background. The random
+        generators' states go along. `metrics` score the checkpoint, and are logged at `step` unless already there.
+        """
+        loading.check_state(state)
+        self._save(step, metrics, lambda saver, *place: saver.save(state, self._saved_config, *place))
+
+    def save_files(self, path: str | os.PathLike[str], step: int, metrics: Mapping[str, Any] | None = None) -> None:
+        """Save a file, or a folder's files, under the same policy. They have been copied when this returns."""
+        self._save(step, metrics, lambda saver, *place: saver.save_files(Path(path), *place))
+
+    def _save(
+        self, step: int, metrics: Mapping[str, Any] | None, save: Callable[[Saver, int, dict[str, float]], None]
+    ) -> None:
+        self._check_open()
+        try:
+            step = read_step(step)
+        except ValueError as error:
+            raise UsageError(f"Cannot save: {error}.") from None
+        if not isinstance(metrics, Mapping | None):
+            raise UsageError(f"metrics must be a dict of names and numbers, not {type(metrics).__name__}.")
+        scores = {name: float(value) for name, value in self._read(metrics or {}).items()}
+        if self._saver:
+            earlier = self._saver.take_failure() or exiting.store_failure(self._courier)
+            save(self._saver, step, scores)
+            if earlier:
+                raise earlier
+
+    def restore(self, state: MutableMapping[str, Any], *, timeout: float | None = None) -> Checkpoint | None:
+        """Load the newest checkpoint made by `save` into the parts, and rewind the run's curves to it.
+
+        Returns None on a first start. Tensors and arrays are filled in place; plain values are replaced in the dict.
+        If the server stays unreachable for `timeout` seconds (60, or a day inside a job) this raises.
+        """
+        loading.check_state(state)
+
+        def load(checkpoint: Checkpoint, parts: list[str] | None, scratch: Path) -> None:
+            with checkpoint._provider(scratch) as provide:
+                loading.load(state, provide, only=parts, config=self._saved_config)
+
+        return self._restore("state", timeout, load)
+
+    def restore_files(self, directory: str | os.PathLike[str], *, timeout: float | None = None) -> Checkpoint | None:
+        """Like `restore`, but writes the newest checkpoint made by `save_files` into `directory`."""
+        return self._restore("files", timeout, lambda checkpoint, *_: checkpoint.download(directory))
+
+    def _restore(
+        self,
+        kind: checkpoints.Kind,
+        timeout: float | None,
+        load: Callable[[Checkpoint, list[str] | None, Path], object],
+    ) -> Checkpoint | None:
+        self._check_open()
+        recorder = self._recorder
+        if not recorder or not self._saver or (self._opening.is_new and not self._saver.saves):
+            return None
+        self._settle()
+        if timeout is None:
+            timeout = _home.number_from_environment("EPOCHAL_RESTORE_TIMEOUT", 86400 if self._opening.job else 60)
+        choices = (
+            restoring.on_server(self._courier, timeout) if self._courier else restoring.on_this_machine(recorder.spool)
+        )
+        usable = [checkpoint for checkpoint in choices.checkpoints if checkpoint._info.kind == kind]
+        if choices.checkpoints and not usable:
+            other = "save_files, which restore_files loads" if kind == "state" else "save, which restore loads"
+            self._notices.warn(f"Nothing was restored: the checkpoints of run {self.id} were made by {other}.")
+            return None
+        restored = None
+        if usable:
+            restored = restoring.load_newest(
+                usable, lambda c: load(c, choices.parts, recorder.spool.folder / "restore")
+            )
+        recorder.record(Kind.REWIND, checkpoints.Rewind(checkpoint=restored.id if restored else None))
+        if self._courier:
+            self._courier.wait(10)
+        return restored
+
+    def _policy(self) -> EffectivePolicy | None:
+        started = self._courier and self._courier.sender.started
+        return started.policy if started else self._opening.policy
+
+    def _take_rows(self) -> list[Group]:
+        groups = super()._take_rows()
+        if self._saver:
+            self._saver.observe(groups)
+        return groups
+
+    def _settle(self) -> None:
+        if self._recorder and self._saver:
+            self._describing.join()
+            self._report_drops(self._recorder)
+            self._saver.wait()
+        super()._settle()
+
+    def _report_environment(self, recorder: Recorder, directory: Path, script: Path | None) -> None:
+        try:
+            described = environment.describe(directory, script, with_git=not self._opening.job)
+        except Exception as error:
+            self._notices.warn(f"Could not record the run's environment: {error}")
+        else:
+            recorder.record(Kind.REPORT, ReportAttempt(environment=described))
+
+    def _report_drops(self, recorder: Recorder) -> None:
+        if self._dropped != self._reported_drops:
+            self._reported_drops = self._dropped
+            recorder.record(Kind.REPORT, ReportAttempt(dropped=self._dropped))
+
+    def _record_ending(self, recorder: Recorder, error: BaseException | None) -> None:
+        assert self._saver is not None
+        self._let_go()
+        self._settle()
+        self._saver.close()
+        failure: CheckpointError | None = self._saver.take_failure()
+        if recorder.spool.meta.ends_attempt:
+            report = ending.report(failure if failure and ending.is_clean(error) else error, self._stopped)
+            report.duration = time.monotonic() - self._started
+            recorder.record(Kind.FINISH, report)
+        if failure and error is None:
+            raise failure
+
+    def _let_go(self) -> None:
+        if self._signals:
+            self._signals.restore()
+        if self._capture:
+            self._capture.stop()
+
+    def _disown(self) -> None:
+        super()._disown()
+        self._saver = None
+        self._let_go()

@@ -1,0 +1,83 @@
+"""SIGINT and SIGTERM: a request to stop for a script that reads `should_stop`, and the usual end for any other."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+# If unwinding hangs, say on a thread that never ends, SIGTERM must still end the process.
+_UNWIND_SECONDS = 60
+
+
+class Terminated(SystemExit):
+    """Unwinds the script on SIGTERM, so that its run is closed before the signal takes its course."""
+
+
+_terminations: list[Terminated] = []
+
+
+def is_interactive() -> bool:
+    return hasattr(sys, "ps1") or "ipykernel" in sys.modules
+
+
+def termination() -> Terminated | None:
+    return _terminations[0] if _terminations else None
+
+
+def die_if_terminated() -> None:
+    if _terminations:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+class Signals:
+    def __init__(self) -> None:
+        self.received = False
+        self._listening = False
+        self._previous: dict[int, Any] = {}
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            self._install(signal.SIGTERM)
+
+    def listen(self) -> None:
+        self._listening = True
+        for number in (signal.SIGINT, signal.SIGTERM):
+            self._install(number)
+
+    def _install(self, number: int) -> None:
+        usable = threading.current_thread() is threading.main_thread() and not is_interactive()
+        if usable and number not in self._previous and signal.getsignal(number) is not None:
+            self._previous[number] = signal.signal(number, self._handle)
+
+    def restore(self) -> None:
+        self._listening = False
+        with suppress(ValueError):  # Only the main thread can. The handler then acts as the earlier one did.
+            for number, previous in self._previous.items():
+                if signal.getsignal(number) == self._handle:
+                    signal.signal(number, previous)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        previous = self._previous[number]
+        # Schedulers repeat SIGTERM, so only a second Ctrl-C is taken as impatience.
+        if self._listening and not (self.received and number == signal.SIGINT):
+            if not self.received:
+                with suppress(OSError):
+                    os.write(2, b"epochal: Stopping at the next step. Ctrl-C stops at once.\n")
+            self.received = True
+            if callable(previous) and previous is not signal.default_int_handler:
+                previous(number, frame)
+        elif callable(previous):
+            previous(number, frame)
+        elif number == signal.SIGINT:
+            raise KeyboardInterrupt
+        elif previous == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            _terminations.append(Terminated(128 + number))
+            timer = threading.Timer(_UNWIND_SECONDS, os.kill, (os.getpid(), signal.SIGTERM))
+            timer.daemon = True
+            timer.start()
+            raise _terminations[0]

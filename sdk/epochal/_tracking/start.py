@@ -1,0 +1,185 @@
+"""Opening a run."""
+
+import os
+import secrets
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from epochal import _config, _home
+from epochal._errors import ConflictError, NotFoundError, UnreachableError, UsageError, checking_arguments
+from epochal._job import JobFolder
+from epochal._notices import Notices
+from epochal._policy import PolicyLike
+from epochal._spool import spool as spools
+from epochal._spool import sync
+from epochal._spool.courier import Courier
+from epochal._spool.records import Kind
+from epochal._spool.sender import Sender
+from epochal._spool.spool import Meta, Spool
+from epochal._tracking import exiting, process
+from epochal._tracking.run import Opening, Run
+from epochal._tracking.writer import Writer
+from epochal._transport import Transport, retrying, route
+from epochal.protocol.base import Identifier, merge_config
+from epochal.protocol.policy import EffectivePolicy, merge_policies
+from epochal.protocol.runs import ReportAttempt, Resume, Settings, StartedRun, StartRun
+
+_FIRST_TRY_SECONDS = 5
+
+
+def init(
+    project: str | None = None,
+    name: str | None = None,
+    id: str | None = None,
+    resume: Resume = "never",
+    config: object = None,
+    tags: Sequence[str] | None = None,
+    group: str | None = None,
+    policy: PolicyLike | None = None,
+    strict: bool = False,
+) -> Run:
+    """Start a run, or with `id` and `resume` set to "allow" or "must", go on with one.
+
+    A wrong token or argument raises. An unreachable server does not: the run is spooled until it is back. A second
+    call finishes the first run. Inside a job this joins the job's run, whose config wins over `config` key by key,
+    in the passed object too.
+    """
+    mode = _mode()
+    exiting.patience()  # A wrong setting should show now, not after a week.
+    job = JobFolder.of_this_process()
+    given = {"name": name, "config": _config.to_json(config), "tags": tags, "group": group, "policy": policy}
+    fields: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    with checking_arguments():
+        settings = Settings.model_validate(fields)
+        if not job:
+            if id is None and resume == "must":
+                raise UsageError('resume="must" needs the id of the run to resume.')
+            fields |= {"project": "default" if project is None else project, "resume": resume}
+            request = StartRun.model_validate(fields | {"id": secrets.token_hex(6) if id is None else id})
+
+    for writer in process.writers():
+        if isinstance(writer, Run):
+            writer.finish()
+    if job:
+        return _join(job, settings, config, strict, is_silent=mode == "disabled")
+    assert request.id is not None
+    if mode == "disabled":
+        return Run(Opening(request.id, fields["config"], strict=strict))
+    is_new = id is None or resume == "never"
+    return (
+        _start(request, config, strict, is_new) if mode == "online" else _start_offline(request, config, strict, is_new)
+    )
+
+
+def attach(run_id: str, *, strict: bool = False) -> Writer:
+    """A side writer, such as an evaluator. It adds points and scores, changes no status and is never rewound."""
+    mode, notices = _mode(), Notices()
+    with checking_arguments():
+        TypeAdapter(Identifier).validate_python(run_id)
+    if mode == "disabled":
+        return Writer(run_id, None, None, notices, strict)
+    if mode == "offline":
+        return Writer(run_id, Spool.create(_home.home(), Meta(url=None, run=run_id)), None, notices, strict)
+    transport = Transport()
+    with suppress(UnreachableError):
+        transport.call("GET", route("runs", run_id), timeout=_FIRST_TRY_SECONDS)
+    spool = Spool.create(_home.home(), Meta(url=transport.url, run=run_id))
+    return Writer(run_id, spool, Courier(Sender(spool, transport, notices), notices), notices, strict)
+
+
+def _mode() -> str:
+    mode = os.environ.get("EPOCHAL_MODE", "").strip().lower() or "online"
+    if mode not in ("online", "offline", "disabled"):
+        raise UsageError(f"EPOCHAL_MODE must be online, offline or disabled, not {mode!r}.")
+    return "disabled" if process.is_data_loader() else mode
+
+
+def _spool_for(request: StartRun, url: str | None) -> Spool:
+    assert request.id is not None
+    start = request.model_dump_json(exclude_unset=True)
+    return Spool.create(
+        _home.home(), Meta(url=url, run=request.id, project=request.project, start=start, ends_attempt=True)
+    )
+
+
+def _start(request: StartRun, config: object, strict: bool, is_new: bool) -> Run:
+    transport, notices = Transport(), Notices()
+    spool = _spool_for(request, transport.url)
+    sender = Sender(spool, transport, notices)
+    couriers: list[Courier] = []
+
+    def note_progress() -> None:
+        for courier in couriers:
+            courier.note_progress()
+
+    def send_earlier() -> None:
+        if not is_new:
+            sync.deliver_earlier(_home.home(), spool, transport, note_progress)
+
+    def start() -> None:
+        send_earlier()
+        sender.start(timeout=_FIRST_TRY_SECONDS)
+
+    outage = None
+    try:
+        retrying(start, patience=1)
+    except UnreachableError as error:
+        outage = error
+    except BaseException:
+        spool.remove()
+        raise
+    couriers.append(Courier(sender, notices, before_start=send_earlier, beats=True))
+    if outage:
+        couriers[0].warn_of_outage(outage)
+    else:
+        print(f"epochal: Run {spool.meta.run} is at {transport.url}/runs/{spool.meta.run}", file=sys.stderr)
+    started = None if outage else sender.started
+    is_new = _is_first_start(started) if started else is_new
+    opening = Opening(spool.meta.run, _effective_config(config, started), _policy(request), is_new, strict=strict)
+    return Run(opening, spool, couriers[0], notices)
+
+
+def _start_offline(request: StartRun, config: object, strict: bool, is_new: bool) -> Run:
+    assert request.id is not None
+    known = spools.folders(_home.home(), request.id)
+    if known and request.resume == "never":
+        raise ConflictError(f'Run {request.id} already exists in the spool. Pass resume="allow" to continue it.')
+    if not known and request.resume == "must":
+        raise NotFoundError(f"This machine has nothing spooled of run {request.id}, so it cannot resume it offline.")
+    opening = Opening(request.id, _effective_config(config, None), _policy(request), is_new, strict=strict)
+    return Run(opening, _spool_for(request, None))
+
+
+def _join(job: JobFolder, settings: Settings, config: object, strict: bool, is_silent: bool) -> Run:
+    started = job.run()
+    effective = _effective_config(config, started)
+    if is_silent:
+        return Run(Opening(started.id, effective, strict=strict))
+    transport, notices = Transport(), Notices()
+    meta = Meta(url=transport.url, run=started.id, project=started.project, attempt=started.attempt)
+    spool = Spool.create(job.path, meta)
+    spool.append(Kind.REPORT, ReportAttempt(settings=settings))
+    # An earlier command of the same job may have saved, so only the first to join can know that nothing has.
+    is_new = _is_first_start(started) and job.claim_first_join()
+    rules = [rule for policy in (started.policy, _policy(settings)) if policy for rule in policy.best]
+    opening = Opening(started.id, effective, merge_policies({"best": rules}), is_new, job, strict)
+    return Run(opening, spool, Courier(Sender(spool, transport, notices), notices), notices)
+
+
+def _is_first_start(started: StartedRun) -> bool:
+    return started.attempt == 1 and started.forked_from is None
+
+
+def _policy(settings: Settings) -> EffectivePolicy | None:
+    return merge_policies(settings.policy.layer() if settings.policy else None)
+
+
+def _effective_config(config: object, started: StartedRun | None) -> dict[str, Any]:
+    if started is None:
+        return _config.to_json(config)
+    _config.override(config, started.overrides)
+    return merge_config(merge_config(started.config, _config.to_json(config)), started.overrides)

@@ -1,0 +1,65 @@
+"""Reads what scripts pass as steps and values. A bad one raises ValueError with the reason."""
+
+import numbers
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from epochal._state import modules
+from epochal.protocol import limits
+
+_MAX_DEPTH = 32
+
+
+class DeviceValue:
+    """A CUDA tensor's value at the time of the call, on its way to the host without anyone waiting for it."""
+
+    def __init__(self, tensor: Any) -> None:
+        cuda = modules.loaded_torch().cuda
+        self._host = tensor.detach().to("cpu", non_blocking=True)
+        self._copied = cuda.Event()
+        self._copied.record(cuda.current_stream(tensor.device))
+
+    def __float__(self) -> float:
+        self._copied.synchronize()
+        return float(self._host.item())
+
+
+def read_value(value: Any) -> float | DeviceValue:
+    if modules.is_tensor(value) or isinstance(value, np.ndarray):
+        if (count := int(np.prod(value.shape))) != 1:
+            raise ValueError(f"it has {count} elements, not one. Log a mean or a sum")
+        if getattr(value, "is_cuda", False) and not value.is_complex():
+            return DeviceValue(value)
+        try:
+            value = value.item()
+        except RuntimeError as error:
+            raise ValueError(str(error)) from None
+    if not isinstance(value, str | bytes | complex | np.complexfloating) and hasattr(value, "__float__"):
+        try:
+            return float(value)
+        except (TypeError, OverflowError) as error:
+            raise ValueError(str(error)) from None
+    raise ValueError(f"it is {'None' if value is None else f'a {type(value).__name__}'}, not a number")
+
+
+def read_step(step: Any) -> int:
+    if (modules.is_tensor(step) or isinstance(step, np.ndarray)) and np.prod(step.shape) == 1:
+        step = step.item()
+    if isinstance(step, bool) or not isinstance(step, numbers.Real) or step % 1 != 0:
+        raise ValueError(f"the step {step!r} is not an integer")
+    whole = int(step)  # type: ignore[call-overload]
+    if abs(whole) >= limits.STEP_MAGNITUDE:
+        raise ValueError(f"the step {whole} does not have a magnitude under 2^53")
+    return int(whole)
+
+
+def flatten(values: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Nested dicts join their keys with `/`."""
+    for key, value in values.items():
+        name = prefix + (str.__str__(key) if isinstance(key, str) else str(key))
+        if isinstance(value, Mapping) and depth < _MAX_DEPTH:
+            yield from flatten(value, f"{name}/", depth + 1)
+        else:
+            yield name, value

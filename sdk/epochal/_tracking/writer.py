@@ -1,0 +1,176 @@
+"""Logging scalars, and seeing them safely delivered."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from struct import error as StructError
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from epochal._errors import EpochalError, UsageError
+from epochal._notices import Notices
+from epochal._spool.courier import Courier
+from epochal._spool.recorder import Recorder
+from epochal._spool.spool import Spool
+from epochal._tracking import exiting, process
+from epochal._tracking.rows import Rows
+from epochal._tracking.values import DeviceValue, flatten, read_step, read_value
+from epochal._transport import route
+from epochal.protocol import limits
+from epochal.protocol.base import check_metric_name
+from epochal.protocol.batch import NO_STEP, Group
+
+_are_plain_numbers = frozenset({float, int, bool, np.float64, np.float32, np.float16, np.int64, np.int32}).issuperset
+_STEP_LIMIT = limits.STEP_MAGNITUDE
+_ROW_NAMES = 4096
+"""A wider row is split, so that one record always fits in a request."""
+
+
+class Writer:
+    """Adds points to a run. `epochal.attach` gives one, and a `Run` is one."""
+
+    def __init__(
+        self, run_id: str, spool: Spool | None, courier: Courier | None, notices: Notices, strict: bool
+    ) -> None:
+        self._id = run_id
+        self._courier = courier
+        self._notices = notices
+        self._strict = strict
+        self._rows = Rows()
+        self._names: set[str] = set()
+        self._dropped = 0
+        self._finished = False
+        self._recorder = Recorder(spool, courier, notices, self._take_rows) if spool else None
+        """None when tracking is disabled, and in a forked child."""
+        if spool:
+            process.register(self)
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
+        """Record numbers, NumPy scalars or one-element tensors as they are now. Never waits for the network.
+
+        Nested dicts join with `/`. Without a step, each name counts on from its own highest. A bad value is dropped
+        alone, with a warning, unless the run is strict.
+        """
+        # The usual call repeats names that were checked before, and is packed with no loop in Python.
+        if type(values) is dict and (step is None or (type(step) is int and -_STEP_LIMIT < step < _STEP_LIMIT)):
+            layout = self._rows.layouts.get(tuple(values))
+            if layout is not None and _are_plain_numbers(map(type, numbers := values.values())):
+                try:
+                    if self._rows.add(layout, NO_STEP if step is None else step, numbers):
+                        self._drain()
+                    return
+                except (OverflowError, StructError):
+                    pass
+        self._log_checked(values, step)
+
+    def log_scalar(self, name: str, value: Any, step: int | None = None) -> None:
+        self.log({name: value}, step)
+
+    def _log_checked(self, values: Mapping[str, Any], step: object) -> None:
+        self._check_open()
+        if not isinstance(values, Mapping):
+            self._drop("the values", f"log takes a dict of names and numbers, not a {type(values).__name__}")
+            return
+        try:
+            number = NO_STEP if step is None else read_step(step)
+        except ValueError as error:
+            names = [name for name, _ in flatten(values)]
+            self._drop(", ".join(map(repr, names[:3])), str(error), "step", len(names))
+            return
+        row = list(self._read(values).items())
+        for start in range(0, len(row), _ROW_NAMES):
+            names_here, numbers = zip(*row[start : start + _ROW_NAMES], strict=True)
+            if self._rows.add_awaited(self._rows.layout(names_here), number, numbers):
+                self._drain()
+
+    def _read(self, values: Mapping[str, Any]) -> dict[str, float | DeviceValue]:
+        row = {}
+        for name, value in flatten(values):
+            try:
+                if name not in self._names:
+                    check_metric_name(name)
+                    if len(self._names) >= limits.SERIES_PER_RUN:
+                        raise ValueError("a run has at most 100,000 series")
+                row[name] = read_value(value)
+                self._names.add(name)
+            except ValueError as error:
+                self._drop(repr(name[:100]), str(error))
+        return row
+
+    def _drop(self, what: str, why: str, topic: str = "value", count: int = 1) -> None:
+        if self._strict:
+            raise UsageError(f"Cannot log {what}: {why}.")
+        self._dropped += count
+        self._notices.warn(f"Dropped {what}: {why}. More of the same are only counted.", f"{topic} {what}")
+
+    def _take_rows(self) -> list[Group]:
+        return self._rows.take()
+
+    def _drain(self) -> None:
+        if self._recorder:
+            self._recorder.drain()
+        else:
+            self._rows.take()
+
+    def _check_open(self) -> None:
+        if self._finished:
+            raise UsageError(f"Run {self.id} has been finished in this process. Call epochal.init again to go on.")
+
+    def flush(self, timeout: float = 10) -> bool:
+        """Put everything so far on disk, then wait until the server has it, checkpoints included.
+
+        Returns False, and raises nothing, once the server has been unreachable for `timeout` seconds.
+        """
+        if not self._recorder:
+            return False
+        self._settle()
+        self._recorder.spool.log.sync()
+        if not (self._courier and self._courier.wait(timeout, fresh=False)):
+            return False
+        with suppress(EpochalError):
+            self._courier.sender.transport.call("POST", route("runs", self.id, "scalars", "flush"), timeout=10)
+        return True
+
+    def _settle(self) -> None:
+        """Bring to the disk what is still in memory."""
+        self._drain()
+
+    def finish(self) -> None:
+        """Deliver what is left, waiting for as long as that makes progress. Exit does this too."""
+        self._end(None)
+
+    def _end(self, error: BaseException | None) -> None:
+        if self._finished:
+            return
+        self._finished = True
+        self._rows.layouts.clear()
+        if recorder := self._recorder:
+            process.unregister(self)
+            try:
+                self._record_ending(recorder, error)
+            finally:
+                self._recorder = None
+                problem = exiting.deliver_and_close(recorder) or recorder.loss
+            if problem and error is None:
+                raise problem
+
+    def _record_ending(self, recorder: Recorder, error: BaseException | None) -> None:
+        recorder.drain()
+
+    def _disown(self) -> None:
+        """In a forked child, which has none of the threads and must leave the spool to its parent."""
+        self._recorder = self._courier = None
+        self._rows = Rows()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._end(error)

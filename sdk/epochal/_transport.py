@@ -1,0 +1,152 @@
+"""HTTP to the server: tokens, timeouts, retries, and errors as exceptions."""
+
+import logging
+import random
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel
+
+from epochal import _home
+from epochal._errors import ApiError, AuthError, ConflictError, NotFoundError, UnreachableError, UsageError
+from epochal.protocol import API_PREFIX, PROTOCOL, PROTOCOL_HEADER, RELEASE
+
+T = TypeVar("T")
+
+_REFUSALS = {401: AuthError, 403: AuthError, 404: NotFoundError, 409: ConflictError}
+STORE_FAILED = 507
+_jitter = random.Random()  # Never the global generator, whose state belongs to the training script.
+
+
+def _is_not_ours(record: logging.LogRecord) -> bool:
+    return not (isinstance(record.args, tuple) and any(f"{API_PREFIX}/runs" in str(arg) for arg in record.args[1:2]))
+
+
+# httpx logs each request. In a script that logs at INFO, sending console output would print more console output.
+logging.getLogger("httpx").addFilter(_is_not_ours)
+
+
+def route(*segments: object) -> str:
+    """A path whose segments stay single segments, whatever they contain."""
+    quoted = (quote(str(segment), safe="@:") for segment in segments)
+    return "/" + "/".join(part.replace(".", "%2E") if part in (".", "..") else part for part in quoted)
+
+
+def backoff(longest: float = 2.0) -> Iterator[float]:
+    delay = 0.05
+    while True:
+        yield delay * _jitter.uniform(0.7, 1.0)
+        delay = min(delay * 2, longest)
+
+
+def retrying(action: Callable[[], T], patience: float) -> T:
+    """Repeat `action` while the server is unreachable, for up to `patience` seconds."""
+    deadline = time.monotonic() + patience
+    delays = backoff()
+    while True:
+        try:
+            return action()
+        except UnreachableError:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise
+            time.sleep(min(next(delays), left))
+
+
+class Transport:
+    """Safe to share between threads. Requests are retried for `patience` seconds, so each must be safe to repeat."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, patience: float = 0) -> None:
+        self.url = _home.resolve_url(url)
+        self.token = _home.resolve_token(self.url, token)
+        self.patience = patience
+        headers = {PROTOCOL_HEADER: str(PROTOCOL), "User-Agent": f"epochal/{RELEASE}"}
+        if self.token:
+            headers["Authorization"] = f"Bearer {self.token}"
+        try:
+            address = httpx.URL(self.url + API_PREFIX)
+        except httpx.InvalidURL as error:
+            raise UsageError(f"{self.url!r} is not a valid address: {error}.") from None
+        self._http = httpx.Client(
+            base_url=address,
+            headers=headers,
+            verify=address.scheme == "https",  # Loading certificates takes longer than a request.
+            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),
+        )
+        self.close = weakref.finalize(self, self._http.close)
+        self.close.atexit = False
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: BaseModel | None = None,
+        *,
+        params: Mapping[str, Any] | None = None,
+        content: bytes | Iterable[bytes] | None = None,
+        key: str | None = None,
+        patience: float | None = None,
+        timeout: float = 60,
+    ) -> Any:
+        """The reply's JSON, or None if it has no body."""
+        headers = {"Idempotency-Key": key} if key else {}
+        if body is not None:
+            content = body.model_dump_json(exclude_unset=True, by_alias=True).encode()
+        if content is not None:
+            headers["Content-Type"] = "application/octet-stream" if body is None else "application/json"
+
+        def once() -> Any:
+            with self.stream(method, path, params=params, content=content, headers=headers, timeout=timeout) as reply:
+                reply.read()
+            try:
+                return None if reply.status_code == 204 else reply.json()
+            except ValueError:
+                raise UnreachableError(f"What answers at {self.url} is not an Epochal server.") from None
+
+        return retrying(once, self.patience if patience is None else patience)
+
+    def pages(self, path: str, params: Mapping[str, Any] | None = None) -> Iterator[Any]:
+        cursor = None
+        while True:
+            page = self.call("GET", path, params={**(params or {}), "cursor": cursor})
+            yield page
+            if (cursor := page["next_cursor"]) is None:
+                return
+
+    def items(self, path: str, params: Mapping[str, Any] | None = None) -> Iterator[Any]:
+        return (item for page in self.pages(path, params) for item in page["items"])
+
+    @contextmanager
+    def stream(
+        self, method: str, path: str, *, params: Mapping[str, Any] | None = None, timeout: float = 60, **options: Any
+    ) -> Iterator[httpx.Response]:
+        """One try, whose successful reply is read in the block."""
+        given = {name: value for name, value in (params or {}).items() if value is not None}
+        limits = httpx.Timeout(timeout, connect=min(timeout, 5))
+        try:
+            with self._http.stream(method, path, params=given, timeout=limits, **options) as reply:
+                if not reply.is_success:
+                    reply.read()
+                    raise self._error(reply)
+                yield reply
+        except httpx.RequestError as error:
+            cause = (str(error) or type(error).__name__).rstrip(".")
+            raise UnreachableError(f"Cannot reach the server at {self.url}: {cause}.") from None
+
+    def _error(self, reply: httpx.Response) -> Exception:
+        status = reply.status_code
+        try:
+            problem = reply.json()
+            detail, code, field = str(problem["detail"]), str(problem["code"]), problem.get("field")
+        except (ValueError, KeyError, TypeError):
+            detail = f"{self.url} answered {status} {reply.reason_phrase}. Check the address, and any proxy before it."
+            code, field = "", None
+        if status == 401 and not self.token:
+            detail = f"There is no token for {self.url}. Set EPOCHAL_TOKEN, or run `epochal login {self.url}`."
+        if status in (408, 429) or (status >= 500 and status != STORE_FAILED):
+            return UnreachableError(detail)
+        return _REFUSALS.get(status, ApiError)(detail, status, code, field)

@@ -1,0 +1,73 @@
+"""Reads the values that people type as arguments."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from epochal._errors import UsageError
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_WORDS = {"true": True, "false": False, "null": None, "none": None}
+
+
+def config(pairs: Sequence[str]) -> dict[str, Any]:
+    """`lr=1e-3 hidden=[64,64] optimizer.name=adam`, with dots for nested keys."""
+    parsed: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        *parents, last = key.strip().split(".")
+        if not equals or not all([*parents, last]):
+            raise UsageError(f"{pair!r} is not a setting. Write key=value, and put a command after `--`.")
+        target = parsed
+        for parent in parents:
+            target = target.setdefault(parent, {})
+            if not isinstance(target, dict):
+                raise UsageError(f"{pair!r} sets a key inside {parent!r}, which was given a value of its own.")
+        target[last] = _value(text)
+    return parsed
+
+
+def _value(text: str) -> Any:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        return json.loads(text)
+    except ValueError:
+        return float(text) if re.fullmatch(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text) else text
+
+
+def seconds(text: str | None, flag: str) -> float | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]*\.?[0-9]+) ?([smhd]?)", text.strip().lower())):
+        raise UsageError(f"{flag} takes seconds, or a time such as 90m, 12h or 7d, not {text!r}.")
+    return float(match.group(1)) * _SECONDS[match.group(2)]
+
+
+def variables(pairs: Sequence[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise UsageError(f"--env takes NAME=VALUE, not {pair!r}.")
+    return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def secrets(names: Sequence[str]) -> dict[str, str]:
+    """Values come from this shell's environment, so that they stay out of its history and the process list."""
+    for name in names:
+        if name not in os.environ:
+            name = name.partition("=")[0]
+            raise UsageError(f"--secret takes only the name of a variable that is set here. Export {name} first.")
+    return {name: os.environ[name] for name in names}
+
+
+def policy(keep_last: int | None, keep_best: Sequence[str]) -> dict[str, Any] | None:
+    rules = []
+    for text in keep_best:
+        # A metric's name may contain colons, so this reads from the right.
+        if not (match := re.fullmatch(r"(.+):(min|max)(?::([0-9]+))?", text)):
+            raise UsageError(f"--keep-best takes METRIC:MODE[:K], such as val/accuracy:max:3, not {text!r}.")
+        rules.append({"metric": match.group(1), "mode": match.group(2), "keep": int(match.group(3) or 1)})
+    given = {"last": keep_last, "best": rules or None}
+    return {key: value for key, value in given.items() if value is not None} or None

@@ -1,0 +1,101 @@
+"""Commands for checkpoints."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from epochal._client.checkpoint import Checkpoint
+from epochal._errors import UsageError
+from epochal._transport import route
+from epochal.cli import output
+from epochal.cli.output import JsonFlag, RunArgument, SelectorArgument, connect
+from epochal.protocol.checkpoints import Alias
+from epochal.protocol.policy import Mode
+
+_Project = Annotated[str | None, typer.Option("--project", "-p")]
+
+
+def checkpoints(
+    run: RunArgument,
+    pruned: Annotated[bool, typer.Option("--pruned", help="List the records of pruned ones instead.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """List a run's checkpoints, and why each is kept."""
+    found = [checkpoint._info for checkpoint in connect().run(run).checkpoints(pruned=pruned)]
+    if as_json:
+        output.print_json([checkpoint.model_dump(mode="json") for checkpoint in found])
+    elif found:
+        output.console().print(output.checkpoint_table(found))
+    else:
+        print(f"Run {run} has no {'pruned ' * pruned}checkpoints.")
+
+
+def download(
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help="The run's id. Leave it out with --project.")] = None,
+    selector: SelectorArgument = "best",
+    directory: Annotated[Path | None, typer.Option("--output", "-o", show_default="RUN-step-N")] = None,
+    weights: Annotated[bool, typer.Option("--weights", help="Only the model's weights.")] = False,
+    project: Annotated[str | None, typer.Option("--project", "-p", help="Choose among all its runs.")] = None,
+    metric: Annotated[str | None, typer.Option(help="What best ranks by.", show_default="the policy's")] = None,
+    mode: Mode | None = None,
+) -> None:
+    """Download a checkpoint, verified. A download that was cut goes on where it stopped."""
+    if project:
+        checkpoint = connect().checkpoint(project, run or selector, metric=metric, mode=mode)
+    elif run:
+        checkpoint = connect().run(run).checkpoint(selector, metric=metric, mode=mode)
+    else:
+        raise UsageError("Name a run, or a project with --project.")
+    folder = download_with_bar(checkpoint, directory or Path(f"{checkpoint.run}-step-{checkpoint.step}"), weights)
+    print(f"Step {checkpoint.step} of run {checkpoint.run} is in {folder}, verified.")
+
+
+def download_with_bar(checkpoint: Checkpoint, directory: Path, weights: bool = False) -> Path:
+    total = sum(file["size"] for file in checkpoint.files if file["weights"] or not weights)
+    with output.transfer_bar() as bar:
+        task = bar.add_task("Downloading", total=total)
+        return checkpoint.download(directory, weights=weights, progress=lambda size: bar.advance(task, size))
+
+
+def pin(
+    run: RunArgument,
+    selector: SelectorArgument = "best",
+    undo: Annotated[bool, typer.Option("--undo", help="Hand it back to the policy.")] = False,
+) -> None:
+    """Keep a checkpoint whatever the policy says."""
+    checkpoint = connect().run(run).checkpoint(selector)
+    checkpoint.unpin() if undo else checkpoint.pin()
+    output.console().print(output.checkpoint_table([checkpoint._info]))
+
+
+def alias(
+    name: Annotated[str | None, typer.Argument(help="Such as production. Leave it out to list the aliases.")] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN")] = None,
+    selector: SelectorArgument = "best",
+    project: _Project = None,
+    delete: Annotated[bool, typer.Option("--delete", help="Remove the alias.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Point an alias at a run's checkpoint, or list or remove a project's aliases."""
+    client = connect()
+    name = name and name.removeprefix("@")
+    if name and run and not delete:
+        checkpoint = client.run(run).checkpoint(selector)
+        checkpoint.alias(name)
+        print(f"@{name} is now step {checkpoint.step} of run {run}.")
+    elif name and delete:
+        client.remove_alias(project or (client.run(run).project if run else "default"), name)
+        print(f"@{name} is removed.")
+    elif name or delete:
+        raise UsageError("Write `epochal alias NAME RUN [SELECTOR]`, or `epochal alias NAME --delete --project P`.")
+    else:
+        found = list(client._transport.items(route("projects", project or "default", "aliases")))
+        if as_json:
+            output.print_json(found)
+            return
+        rows = [
+            [f"@{a.name}", a.checkpoint.run, a.checkpoint.step, a.checkpoint.id]
+            for a in map(Alias.model_validate, found)
+        ]
+        output.console().print(output.table(["Alias", "Run", "Step", "Checkpoint"], rows))

@@ -1,0 +1,117 @@
+"""`epochal demo`: the main job from end to end, on real processes."""
+
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import torch
+from rich.progress import BarColumn, Progress, TextColumn
+from safetensors.torch import load_file
+
+from epochal._client.client import Client
+from epochal._client.run_handle import RunHandle
+from epochal._errors import EpochalError
+from epochal._files import format_size
+from epochal.cli import output
+from epochal.cli.checkpoints import download_with_bar
+from epochal.cli.demo_services import Services, services
+from epochal.protocol.runs import ENDED
+from epochal_worker.recipes import classify
+
+PROJECT = "digits"
+EPOCHS = 25
+RATES = (0.0003, 0.001, 0.003)
+POLICY = {
+    "last": 1,
+    "best": [{"metric": "val/accuracy", "mode": "max", "keep": 2}, {"metric": "val/loss", "mode": "min"}],
+}
+REQUIRED_ACCURACY = 0.95
+
+
+def run_demo(stay: bool) -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    _heading("Starting a server and a worker")
+    with tempfile.TemporaryDirectory(prefix="epochal-demo-") as folder, services(Path(folder)) as running:
+        print(f"Dashboard: {running.sign_in}")
+        client = Client(running.url, running.token)
+        _heading(f"Submitting {len(RATES)} jobs: POST {running.url}/api/v1/jobs")
+        runs = [client.run(_submit(running, rate)) for rate in RATES]
+        _watch(runs)
+        _heading("What the server kept: the latest, the two most accurate, and the one with the lowest loss")
+        for run in runs:
+            _show_checkpoints(run)
+        _heading("The best checkpoint across the runs")
+        _check_best(client, Path(folder, "best"))
+        if stay:
+            _heading("The dashboard stays up until Ctrl-C, which also deletes the demo's data")
+            print(f"Sign in: {running.sign_in}")
+            print(f"For the CLI: export EPOCHAL_URL={running.url} EPOCHAL_TOKEN={running.token}", flush=True)
+            try:
+                while True:
+                    time.sleep(3600)
+            except KeyboardInterrupt:
+                print("\nStopping.")
+
+
+def _heading(text: str) -> None:
+    output.console().print(f"\n{text}", style="bold")
+
+
+def _submit(running: Services, rate: float) -> str:
+    job = {
+        "project": PROJECT,
+        "name": f"lr-{rate}",
+        "recipe": "classify",
+        "config": {"lr": rate, "epochs": EPOCHS},
+        "policy": POLICY,
+    }
+    headers = {"Authorization": f"Bearer {running.token}"}
+    reply = httpx.post(f"{running.url}/api/v1/jobs", json=job, headers=headers, trust_env=False, timeout=60)
+    if reply.is_error:
+        raise EpochalError(reply.json()["detail"])
+    return str(reply.json()["id"])
+
+
+def _watch(runs: list[RunHandle]) -> None:
+    columns = (TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[state]}"))
+    with Progress(*columns) as progress:
+        waiting = {run: progress.add_task(run.name, total=EPOCHS, state="queued") for run in runs}
+        while waiting:
+            time.sleep(0.25)
+            for run, task in list(waiting.items()):
+                info = run._current()
+                accuracy = info.summary.get("val/accuracy")
+                state = f"epoch {accuracy.count:2}  val/accuracy {accuracy.last:.4f}" if accuracy else ""
+                progress.update(task, completed=accuracy.count if accuracy else 0, state=f"{info.status:8}  {state}")
+                if info.status in ENDED:
+                    del waiting[run]
+                    if info.status != "finished":
+                        raise EpochalError(f"The job {info.name} is {info.status}: {info.error}")
+
+
+def _show_checkpoints(run: RunHandle) -> None:
+    kept, pruned = run.checkpoints(), run.checkpoints(pruned=True)
+    freed = format_size(sum(checkpoint.size for checkpoint in pruned))
+    print(f"{run.name}: {len(kept)} kept, {len(pruned)} pruned ({freed})")
+    output.console().print(output.checkpoint_table([checkpoint._info for checkpoint in kept]), "")
+
+
+def _check_best(client: Client, folder: Path) -> None:
+    best = client.checkpoint(PROJECT, "best", metric="val/accuracy", mode="max")
+    run = client.run(best.run)
+    print(f"{run.name}, step {best.step}, val/accuracy {best.metrics['val/accuracy']:.4f}", flush=True)
+    download_with_bar(best, folder, weights=True)
+
+    config = classify.Config(**run.config)
+    data = classify.load_dataset(config.dataset)
+    model = classify.build_model(config, data.features, data.classes).eval()
+    model.load_state_dict(load_file(folder / "model.safetensors"))
+    with torch.no_grad():
+        correct = int((model(data.test["inputs"]).argmax(dim=1) == data.test["labels"]).sum())
+    total = len(data.test["labels"])
+    print(f"Loaded with plain safetensors and torch: test accuracy {correct / total:.4f} ({correct} of {total})")
+    if correct / total < REQUIRED_ACCURACY:
+        raise EpochalError(f"The best model should reach a test accuracy of {REQUIRED_ACCURACY}.")

@@ -1,0 +1,145 @@
+"""Commands that start, stop and place jobs."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from epochal._client.run_handle import RunHandle
+from epochal._errors import NotFoundError, UsageError
+from epochal._transport import route
+from epochal.cli import arguments, output
+from epochal.cli.output import JsonFlag, RunArgument, connect
+from epochal.cli.runs import follow_to_the_end
+from epochal.protocol.base import suggest
+from epochal.protocol.jobs import DrainWorker, Worker
+
+_Follow = Annotated[bool, typer.Option("--follow", "-f", help="Show its output, and exit as it ends: 0 if finished.")]
+_Name = Annotated[str | None, typer.Option(help="The run's name.")]
+
+
+def submit(
+    words: Annotated[list[str], typer.Argument(metavar="RECIPE [KEY=VALUE ...] | [KEY=VALUE ...] -- COMMAND ...")],
+    project: Annotated[str, typer.Option("--project", "-p")] = "default",
+    name: _Name = None,
+    tag: Annotated[list[str] | None, typer.Option(help="Repeatable.")] = None,
+    group: str | None = None,
+    gpus: int = 0,
+    queue: str = "default",
+    priority: Annotated[int, typer.Option(help="Higher goes first.")] = 0,
+    retries: Annotated[int, typer.Option(help="How often to try again when its own code fails.")] = 0,
+    timeout: Annotated[str | None, typer.Option(help="For each attempt: seconds, or 90m, 12h, 7d.")] = None,
+    grace: Annotated[str, typer.Option(help="Time to save after being told to stop.")] = "60",
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Repeatable.")] = None,
+    secret: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Pass on a variable of this shell, masked; repeatable.")
+    ] = None,
+    keep_last: Annotated[int | None, typer.Option(metavar="N", help="Keep the N latest checkpoints.")] = None,
+    keep_best: Annotated[
+        list[str] | None, typer.Option(metavar="METRIC:MODE[:K]", help="Keep the K best by min or max; repeatable.")
+    ] = None,
+    follow: _Follow = False,
+) -> None:
+    """Queue a recipe, or a command that runs in a snapshot of this folder. Prints the run's id."""
+    # The parser drops `--`, which is all that tells a command from a recipe.
+    command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else None
+    recipe, settings = (words[0], words[1:]) if command is None else (None, words[: len(words) - len(command)])
+    handle = connect().submit(
+        recipe,
+        command=command,
+        code=None if command is None else Path.cwd(),
+        project=project,
+        name=name,
+        config=arguments.config(settings),
+        tags=tag,
+        group=group,
+        policy=arguments.policy(keep_last, keep_best or []),
+        env=arguments.variables(env or []),
+        secrets=arguments.secrets(secret or []),
+        gpus=gpus,
+        queue=queue,
+        priority=priority,
+        retries=retries,
+        timeout=arguments.seconds(timeout, "--timeout"),
+        grace=arguments.seconds(grace, "--grace") or 0,
+    )
+    _announce(handle, follow)
+
+
+def _announce(handle: RunHandle, follow: bool) -> None:
+    print(handle.id, flush=True)
+    print(f"Queued: {handle.url}", file=sys.stderr)
+    if (waiting := handle._info.waiting) and not waiting.startswith("Waiting for a worker with"):
+        print(waiting, file=sys.stderr)
+    if follow:
+        follow_to_the_end(handle)
+
+
+def cancel(run: RunArgument) -> None:
+    """Stop a run. A job gets its grace to save."""
+    status = connect().run(run).cancel()._info.status
+    print(f"Run {run} has been told to stop." if status == "running" else f"Run {run} is {status}.")
+
+
+def resume(run: RunArgument, follow: _Follow = False) -> None:
+    """Queue an ended job again. It goes on from its newest checkpoint."""
+    _announce(connect().run(run).resume(), follow)
+
+
+def fork(
+    run: RunArgument,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[SELECTOR] [KEY=VALUE ...]")] = None,
+    name: _Name = None,
+    part: Annotated[list[str] | None, typer.Option(help="Load only this part, such as model; repeatable.")] = None,
+    follow: _Follow = False,
+) -> None:
+    """Start a new run from a checkpoint, by default the latest, with its history and a changed config."""
+    words = words or []
+    selector = words.pop(0) if words and "=" not in words[0] else "latest"
+    _announce(connect().run(run).fork(selector, name=name, config=arguments.config(words), parts=part or None), follow)
+
+
+def workers(as_json: JsonFlag = False) -> None:
+    """List the workers, with their GPUs and jobs."""
+    found = list(connect()._transport.items("/workers"))
+    if as_json:
+        output.print_json(found)
+    elif not found:
+        print("No worker has connected yet. Start one with: epochal worker")
+    else:
+        rows = [
+            [
+                w.name,
+                _state(w),
+                ", ".join(w.queues),
+                ", ".join(g["name"] for g in w.gpus) or "none",
+                " ".join(w.running),
+            ]
+            for w in map(Worker.model_validate, found)
+        ]
+        output.console().print(output.table(["Worker", "State", "Queues", "GPUs", "Running"], rows))
+
+
+def _state(worker: Worker) -> str:
+    if not worker.online:
+        return f"offline since {output.moment(worker.last_seen)}"
+    if worker.paused:
+        return f"paused: {worker.paused}"
+    return "draining" if worker.draining else "busy" if worker.running else "idle"
+
+
+def drain(
+    worker: Annotated[str, typer.Argument(help="Its name or id.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Let it take jobs again.")] = False,
+) -> None:
+    """Let a worker finish the jobs that it has, and take no more."""
+    transport = connect()._transport
+    online = [found for found in map(Worker.model_validate, transport.items("/workers")) if found.online]
+    named = [found for found in online if worker in (found.name, found.id)]
+    if not named:
+        raise NotFoundError(f"No worker named {worker!r} is online. {suggest(worker, {w.name for w in online})}")
+    if len(named) > 1:
+        raise UsageError(f"Several workers are named {worker!r}. Use an id: {', '.join(w.id for w in named)}.")
+    transport.call("POST", route("workers", named[0].id, "drain"), DrainWorker(drain=not undo))
+    print(f"Worker {worker} takes jobs again." if undo else f"Worker {worker} is draining.")

@@ -1,0 +1,110 @@
+"""Tables, JSON and progress bars. Users' text is shown as text, never as markup or terminal codes."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
+from rich.table import Table
+from rich.text import Text
+
+from epochal._client.client import Client
+from epochal._files import format_size
+from epochal.protocol.checkpoints import Checkpoint
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+SelectorArgument = Annotated[str, typer.Argument(help="best, latest, step:N, @alias or a checkpoint's id.")]
+
+_STATUS_STYLES = {"running": "cyan", "finished": "green", "failed": "red", "lost": "red", "queued": "yellow"}
+_REASONS = {
+    "last": "among the latest",
+    "best": "among the best by {}",
+    "every": "first in its window of steps",
+    "unscored": "awaits its score",
+    "alias": "alias @{}",
+    "fork": "starts the fork {}",
+    "resume": "awaits a restore",
+    "no_policy": "no policy",
+    "unmatched": "no checkpoint has a score for {}",
+    "no_rule": "no rule kept it",
+    "max_bytes": "over max_bytes",
+    "superseded": "superseded by a resume",
+    "abandoned": "its upload was never finished",
+    "dropped": "given up by the client ({})",
+}
+
+
+def connect() -> Client:
+    """Someone at a terminal would rather hear of an outage than wait it out."""
+    return Client(patience=3)
+
+
+def console() -> Console:
+    out = Console(markup=False, emoji=False, highlight=False)
+    if not out.is_terminal:
+        out.width = 1000
+    return out
+
+
+def plain(value: object) -> Text:
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found.group())[1:-1], str(value)))
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headers))
+    for index, header in enumerate(headers):
+        grid.add_column(plain(header), no_wrap=index == 0, overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else plain("" if cell is None else cell) for cell in row))
+    return grid
+
+
+def status(name: str) -> Text:
+    return Text(name, _STATUS_STYLES.get(name, ""))
+
+
+def number(value: float) -> str:
+    return f"{value:.5g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M}"
+
+
+def reason(code: str) -> str:
+    kind, _, subject = code.partition(":")
+    return _REASONS[kind].format(subject) if kind in _REASONS else code
+
+
+def checkpoint_table(checkpoints: Sequence[Checkpoint]) -> Table:
+    names = sorted({name for checkpoint in checkpoints for name in checkpoint.metrics})[:6]
+    rows = [
+        [
+            c.id,
+            c.step,
+            *(number(c.metrics[name]) if name in c.metrics else None for name in names),
+            format_size(c.size),
+            "; ".join(map(reason, [c.pruned_why] if c.pruned_why else c.kept_by)),
+        ]
+        for c in checkpoints
+    ]
+    return table(["Checkpoint", "Step", *names, "Size", "Why"], rows)
+
+
+def transfer_bar() -> Progress:
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TransferSpeedColumn())
+    return Progress(*columns, console=Console(stderr=True))

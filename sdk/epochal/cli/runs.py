@@ -1,0 +1,117 @@
+"""Commands that show runs."""
+
+import json
+import shlex
+import sys
+from collections.abc import Sequence
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from epochal._client.run_handle import RunHandle
+from epochal.cli import output
+from epochal.cli.output import JsonFlag, RunArgument, connect
+from epochal.protocol.runs import Attempt, Run
+
+
+def runs(
+    project: Annotated[str | None, typer.Option("--project", "-p", show_default="all")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many to list; 0 for all.")] = 50,
+    as_json: JsonFlag = False,
+) -> None:
+    """List runs, the newest first."""
+    found = [handle._info for handle in islice(connect().runs(project), limit or None)]
+    if as_json:
+        output.print_json([run.model_dump(mode="json") for run in found])
+        return
+    if not found:
+        print("No runs. Start one with: epochal submit classify")
+        return
+    metrics = list(dict.fromkeys(rule.metric for run in found if run.policy for rule in run.policy.best))[:2]
+    rows = [
+        [
+            run.id,
+            run.name,
+            run.project,
+            output.status(run.status),
+            output.moment(run.created),
+            output.duration(run.duration),
+        ]
+        + [output.number(run.summary[name].last) if name in run.summary else None for name in metrics]
+        for run in found
+    ]
+    output.console().print(output.table(["Run", "Name", "Project", "Status", "Created", "Time", *metrics], rows))
+    if len(found) == limit:
+        print(f"These are the first {limit}. --limit 0 lists all.", file=sys.stderr)
+
+
+def show(run: RunArgument, as_json: JsonFlag = False) -> None:
+    """Show a run: its state, config, metrics, attempts and kept checkpoints."""
+    handle = connect().run(run)
+    info = handle._info
+    if as_json:
+        output.print_json(info.model_dump(mode="json"))
+        return
+    summary = [
+        [name, *map(output.number, (s.last, s.min, s.max)), s.count, s.last_step] for name, s in info.summary.items()
+    ]
+    attempts = [
+        [a.number, output.moment(a.started), output.duration(a.duration), a.host, a.restored_step, a.outcome, a.cause]
+        for a in map(Attempt.model_validate, handle.attempts())
+    ]
+    tables = [
+        output.table(["", ""], [row for row in _facts(info, handle.url) if row[1]]),
+        output.table(["Config", "Value"], [[key, json.dumps(v, ensure_ascii=False)] for key, v in info.config.items()]),
+        output.table(["Metric", "Last", "Min", "Max", "Points", "Step"], summary),
+        output.table(["Attempt", "Started", "Time", "Host", "From step", "Outcome", "Cause"], attempts),
+        output.checkpoint_table([checkpoint._info for checkpoint in handle.checkpoints()]),
+    ]
+    for table in tables:
+        if table.row_count:
+            output.console().print(table, "")
+
+
+def _facts(run: Run, url: str) -> Sequence[Sequence[object]]:
+    source = run.forked_from
+    return [
+        ["Run", f"{run.name} ({run.id}) in {run.project}, by {run.owner}"],
+        ["Status", output.status(run.status)],
+        ["Waiting", run.waiting],
+        ["Cause", run.cause],
+        ["Error", run.error],
+        ["Job", run.job and (run.job.recipe or shlex.join(run.job.command or []))],
+        ["Forked from", source and (source.run if source.step is None else f"{source.run} at step {source.step}")],
+        ["Commit", run.commit],
+        ["Tags", ", ".join(run.tags)],
+        ["Policy", run.policy.model_dump_json(exclude_none=True) if run.policy else "none: everything is kept"],
+        ["Dropped values", run.dropped],
+        *(["Warning", warning] for warning in run.warnings),
+        ["Page", url],
+    ]
+
+
+def logs(
+    run: RunArgument, follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False
+) -> None:
+    """Print a run's console output."""
+    _print_logs(connect().run(run), follow)
+
+
+def _print_logs(handle: RunHandle, follow: bool) -> None:
+    for text in handle.logs(follow=follow):
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()
+
+
+def follow_to_the_end(handle: RunHandle) -> None:
+    try:
+        _print_logs(handle, follow=True)
+    except KeyboardInterrupt:
+        print(f"\nThe run goes on. Stop it with: epochal cancel {handle.id}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    run = handle._info
+    cause = f" ({run.cause.replace('_', ' ')}{f' {run.exit_code}' * (run.cause == 'exit_code')})" if run.cause else ""
+    error = [run.error] if run.error and run.cause not in ("exit_code", "out_of_memory", "signal") else []
+    print(f"Run {run.id} is {run.status}{cause}.", *error, *run.warnings, sep="\n", file=sys.stderr)
+    raise typer.Exit(run.status != "finished")

@@ -1,0 +1,75 @@
+"""Sending what runs left in the spool."""
+
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from epochal import _home
+from epochal._errors import EpochalError, UsageError
+from epochal._spool import spool as spools
+from epochal._spool.spool import Spool
+from epochal._spool.sync import Delivery, deliver, redirect_to_fork
+from epochal._tracking.exiting import UploadBar
+from epochal._transport import Transport
+
+_PATIENCE = 15
+
+
+def sync(
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[RUN | FOLDER ...]", help="Run ids, or folders that hold spools.", show_default="all"),
+    ] = None,
+    url: Annotated[str | None, typer.Option(help="The server's address, if it has changed since the run.")] = None,
+) -> None:
+    """Send what was recorded offline or during an outage. An attempt that was replaced becomes a fork."""
+    folders = [folder for target in targets or ["*"] for folder in _find(target)]
+    if not folders:
+        print("Nothing waits to be sent.")
+    stuck: set[Path] = set()
+    failed = False
+    for folder in folders:
+        if folder.parent in stuck:
+            continue  # A later attempt would fence the one that is still waiting.
+        try:
+            delivery = _send(folder, url)
+        except EpochalError as error:
+            delivery = Delivery(error)
+        for problem in [*delivery.losses, *filter(None, [delivery.error])]:
+            print(f"Error: run {folder.parent.name}: {problem}", file=sys.stderr)
+            failed = True
+        if delivery.error:
+            stuck.add(folder.parent)
+    raise typer.Exit(failed)
+
+
+def _find(target: str) -> list[Path]:
+    if target == "*":
+        return spools.folders(_home.home())
+    of_run = [folder for folder in spools.folders(_home.home()) if folder.parent.name == target]
+    inside = [
+        meta.parent for meta in sorted(Path(target).absolute().rglob("meta.json")) if meta.parts[-4:-3] == ("spool",)
+    ]
+    if not of_run and not inside:
+        raise UsageError(f"{target!r} is neither a run with spooled records nor a folder that holds a spool.")
+    return of_run or inside
+
+
+def _send(folder: Path, url: str | None) -> Delivery:
+    spool = Spool.take_over(folder)
+    if spool is None:
+        print(f"Run {folder.parent.name} is still being recorded by its own process.")
+        return Delivery(None)
+    run_id = spool.meta.run
+    transport = Transport(url or spool.meta.url)
+    with closing(UploadBar(f"Sending run {run_id}")) as bar:
+        delivery = deliver(spool, transport, _PATIENCE, tick=bar.update)
+    if delivery.is_fenced and (fork_id := redirect_to_fork(folder, transport)):
+        print(f"Run {run_id} has gone on without these records, so they go to the new run {fork_id}.")
+        return _send(folder, url)
+    if not delivery.error:
+        print(f"Sent run {run_id}: {transport.url}/runs/{run_id}")
+    return delivery

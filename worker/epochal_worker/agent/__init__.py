@@ -1,0 +1,1 @@
+"""Claims jobs and supervises their processes. Internal: start it with `epochal worker`."""

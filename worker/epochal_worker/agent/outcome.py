@@ -1,0 +1,57 @@
+"""What to report when a job's process has ended. Pure."""
+
+import re
+import signal
+from dataclasses import dataclass
+from typing import Literal
+
+from epochal.protocol.runs import FinishAttempt
+
+StopReason = Literal["cancelled", "timeout", "worker_stopped", "fenced"]
+
+_OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|std::bad_alloc", re.IGNORECASE)
+_SIGKILL = 9
+
+
+@dataclass(frozen=True)
+class Ending:
+    exit_code: int | None
+    """Negative for a signal. None if the job was killed from the worker's side, or with it."""
+    told: StopReason | None = None
+    stopped_itself: bool = False
+    """The script saw `should_stop`, for a signal from outside."""
+    kernel_killed: bool = False
+    """The kernel killed some process for lack of memory while the job ran."""
+    output: str = ""
+    """The end of what it printed."""
+
+
+def classify(ending: Ending) -> FinishAttempt:
+    code = ending.exit_code
+
+    def report(outcome: Literal["failed", "cancelled", "interrupted"], cause: str, error: str | None) -> FinishAttempt:
+        return FinishAttempt(outcome=outcome, cause=cause, exit_code=code, error=error)
+
+    if ending.told == "cancelled":
+        return report("cancelled", "cancelled", None)
+    if ending.told == "timeout":
+        return report("cancelled", "timeout", "It reached its timeout, and was stopped.")
+    if ending.told:
+        return report("interrupted", "worker_stopped", "Its worker stopped.")
+    if code is None:
+        return report("interrupted", "worker_died", "Its worker was killed.")
+    if code == 0 and not ending.stopped_itself:
+        return FinishAttempt(outcome="finished", exit_code=0)
+    if code in (-_SIGKILL, 128 + _SIGKILL):  # A shell reports its child's signal as 128 and the number.
+        if ending.kernel_killed:
+            return report("failed", "out_of_memory", "The kernel killed it: the host ran out of memory.")
+        return report("interrupted", "killed", "It was killed with SIGKILL.")
+    if code in (0, -signal.SIGTERM, 128 + signal.SIGTERM):
+        return report("interrupted", "preempted", "It was stopped by a signal from outside Epochal.")
+
+    output = ending.output.replace("\0", " ").strip()
+    if _OUT_OF_MEMORY.search("\n".join(output.splitlines()[-10:])):
+        return report("failed", "out_of_memory", output)
+    if code < 0:
+        return report("failed", "signal", f"{output}\nIt died of signal {-code} ({signal.strsignal(-code)}).".strip())
+    return report("failed", "exit_code", output or f"It exited with code {code}.")

@@ -1,0 +1,103 @@
+"""A job's processes, held through the reaper."""
+
+import codecs
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from epochal import _job
+from epochal._threads import start_thread
+
+
+class JobProcess:
+    def __init__(
+        self, command: Sequence[str], cwd: Path, env: Mapping[str, str], exit_file: Path, output: Callable[[str], None]
+    ) -> None:
+        self._exit_fd, exit_writer = os.pipe()
+        try:
+            self._reaper = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("reaper.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
+                pass_fds=[exit_writer],
+                env={name: value for name, value in os.environ.items() if name != "EPOCHAL_TOKEN"},
+                start_new_session=True,
+            )
+        finally:
+            os.close(exit_writer)
+        self._folder = Path(env[_job.VARIABLE])
+        self._reader = start_thread("output", lambda: self._read(output))
+        spec = {"command": command, "cwd": str(cwd), "env": env, "exit_file": str(exit_file), "exit_fd": exit_writer}
+        self._tell(json.dumps(spec).encode() + b"\n")
+
+    def _tell(self, message: bytes) -> None:
+        assert self._reaper.stdin is not None
+        with suppress(OSError, ValueError):
+            while message:
+                message = message[self._reaper.stdin.write(message) :]
+
+    def _read(self, output: Callable[[str], None]) -> None:
+        assert self._reaper.stdout is not None
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        with self._reaper.stdout as stream:
+            while data := stream.read(65536):
+                output(decoder.decode(data))
+        output(decoder.decode(b"", final=True))
+
+    def terminate(self) -> None:
+        self._tell(b"T")
+
+    def kill(self) -> None:
+        assert self._reaper.stdin is not None
+        self._reaper.stdin.close()
+
+    def has_ended(self, timeout: float) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self._reaper.wait(timeout)
+        return self._reaper.returncode is not None
+
+    def close(self) -> int | None:
+        """Kill what is left and wait for it. Returns the job's exit code, or None if it did not end by itself."""
+        self.kill()
+        if self._reaper.wait() < 0:
+            kill_strays(self._folder)
+        self._reader.join(10)
+        with os.fdopen(self._exit_fd, "rb") as stream:
+            code = stream.read()
+        return int(code) if code else None
+
+
+def kill_strays(job_folder: Path) -> None:
+    """End a job's processes that have lost their reaper. They carry the job's folder in their environment."""
+    while True:
+        strays = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get(_job.VARIABLE) == str(job_folder) and process.pid != os.getpid():
+                    process.kill()
+                    strays.append(process)
+        if not strays:
+            return
+        psutil.wait_procs(strays, timeout=0.2)
+
+
+def kernel_kills() -> int:
+    """How many processes the kernel has killed for lack of memory: in this cgroup if that is known, or on the host."""
+    paths = [Path("/proc/vmstat")]
+    with suppress(OSError):
+        if group := re.search(r"^0::/(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE):
+            paths.insert(0, Path("/sys/fs/cgroup", group.group(1), "memory.events"))
+    for path in paths:
+        with suppress(OSError):
+            if count := re.search(r"^oom_kill (\d+)$", path.read_text(), re.MULTILINE):
+                return int(count.group(1))
+    return 0

@@ -1,0 +1,69 @@
+"""The worker's folder: its identity, a folder for each job, and those of failures, within a bound."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from epochal._errors import UsageError
+from epochal._files import format_size, write_atomically
+from epochal._home import number_from_environment
+from epochal._spool import spool as spools
+from epochal.protocol import limits
+
+_KEPT_FOLDERS = 20
+_KEPT_BYTES = 10 * limits.GIB
+
+
+class Workspace:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.jobs = root / "jobs"
+        self.kept = root / "kept"
+        self._least_free = number_from_environment("EPOCHAL_WORKER_MIN_FREE_BYTES", 256 * limits.MIB)
+        self._lock = FileLock(root / "lock", thread_local=False)
+        try:
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock.acquire(timeout=0)
+            self.jobs.mkdir(exist_ok=True)
+            if not (root / "id").exists():
+                write_atomically(root / "id", secrets.token_hex(8).encode())
+            self.worker_id = (root / "id").read_text().strip()
+        except Timeout:
+            raise UsageError(f"Another worker is using {root}. Give this one its own folder with --dir.") from None
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write to the folder {root}: {error.strerror}. Choose another with --dir."
+            ) from None
+
+    def trouble(self) -> str | None:
+        """Why a job started now would only fail."""
+        try:
+            free = shutil.disk_usage(self.jobs).free
+            with tempfile.TemporaryFile(dir=self.jobs, buffering=0) as probe:
+                probe.write(b"0")
+        except OSError as error:
+            return f"it cannot write to its disk ({error.strerror})"
+        return f"its disk has less than {format_size(self._least_free)} free" if free < self._least_free else None
+
+    def retire(self, folder: Path, keep: bool) -> None:
+        """Delete a job's folder, or keep it for a look. One whose spool is not empty is never deleted."""
+        if not keep and not spools.folders(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+            return
+        with suppress(OSError):
+            self.kept.mkdir(exist_ok=True)
+            folder.replace(self.kept / folder.name).touch()
+            total = 0
+            for index, old in enumerate(sorted(self.kept.iterdir(), key=lambda path: -path.stat().st_mtime)):
+                total += _size(old)
+                if index and (index >= _KEPT_FOLDERS or total > _KEPT_BYTES) and not spools.folders(old):
+                    shutil.rmtree(old, ignore_errors=True)
+
+
+def _size(folder: Path) -> int:
+    return sum(Path(top, name).lstat().st_size for top, _, names in os.walk(folder) for name in names)
