@@ -40,7 +40,7 @@ def _raise_if_locked_out(run_id: str) -> None:
 
 
 def _load(run_id: str, state: dict[str, Any], final_step: int) -> int:
-    with epochal.Client() as client:
+    with epochal.Client(patience=_RETRY_SECONDS) as client:
         try:
             best = client.run(run_id).checkpoint("best")
         except epochal.NotFoundError as error:

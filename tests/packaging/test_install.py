@@ -1,0 +1,143 @@
+"""Installs Epochal as a user would, into clean environments, always building from a copy of the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.processes import EPOCHAL, Server, Worker, clean_environment
+from tests.support.programs import require_program
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.timeout(600)
+
+ROOT = Path(__file__).parents[2]
+JOB = """
+import pathlib, sys, epochal
+assert epochal.__file__.startswith(sys.argv[1]), epochal.__file__
+with epochal.init() as run:
+    pathlib.Path("answer.txt").write_text("42")
+    run.save_files("answer.txt", step=1, metrics={"score": 0.5})
+"""
+
+
+def run(*command, cwd, status=0, **env):
+    done = subprocess.run(command, cwd=cwd, env=clean_environment(**env), capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+class Environment:
+    def __init__(self, folder):
+        self.folder, self.prefix = folder, folder / "venv"
+        self.python, self.epochal = self.prefix / "bin" / "python", self.prefix / "bin" / "epochal"
+        venv.create(self.prefix, symlinks=True)
+
+    def run(self, *command, **options):
+        return run(*command, cwd=self.folder, EPOCHAL_HOME=self.folder / "home", **options)
+
+    def install(self, requirement, **env):
+        pip = [sys.executable, "-m", "pip", "--python", self.python]
+        return self.run(*pip, "install", "--no-compile", requirement, **env)
+
+    def adopt(self, process):
+        """Make a server or worker run from this environment."""
+        process.command[: len(EPOCHAL)] = [str(self.epochal)]
+        process.cwd = self.folder
+        return process
+
+
+@pytest.fixture
+def environment(tmp_path):
+    return Environment(tmp_path)
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """The checkout as it is now, less what git ignores, as a repository of its own."""
+    git, copy = require_program("git"), tmp_path / "repository"
+    listed = run(git, "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).stdout
+    for name in listed.split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "Copy"]):
+        run(git, *arguments, cwd=copy, GIT_CONFIG_GLOBAL=os.devnull)
+    return copy
+
+
+def check_bare_install(environment):
+    code = "import sys, epochal, epochal.cli; epochal.init, epochal.Client; print(*sys.modules)"
+    imported = set(environment.run(environment.python, "-c", code).stdout.split())
+    assert not imported & {"torch", "fastapi", "sqlalchemy", "epochal_server", "epochal_worker"}
+
+    (line,) = environment.run(environment.epochal, "serve", "--port", "0", status=1).stderr.splitlines()
+    assert "epochal[server]" in line
+
+    config = environment.folder / "config.json"
+    config.write_text("{}")
+    launch = [environment.python, "-m", "epochal_worker.launch"]
+    (line,) = environment.run(*launch, "classify", config, status=1).stderr.splitlines()
+    assert "epochal[recipes]" in line
+    described = environment.run(*launch, "--describe")
+    assert described.stdout == "{}\n"
+    assert len(described.stderr.splitlines()) == 1
+
+
+def check_dashboard(server):
+    for path in ("/", "/docs"):
+        page = httpx.get(server.url + path).raise_for_status().text
+        assets = re.findall(r'(?:src|href)="[./]*(assets/[^"]+)"', page)
+        assert any(asset.endswith(".js") for asset in assets), page
+        for asset in assets:
+            httpx.get(f"{server.url}/{asset}").raise_for_status()
+
+
+def check_job(server, worker, environment):
+    job = {"project": "installed", "command": ["python", "-c", JOB, str(environment.prefix)]}
+    path = f"/runs/{server.api.post('/jobs', json=job).raise_for_status().json()['id']}"
+    wait_for(lambda: server.api.get(path).json()["status"] not in ("queued", "running"), "the job's end")
+    ended = server.api.get(path).json()
+    assert ended["status"] == "finished", f"{ended}\n{worker.output}"
+    assert ended["summary"]["score"]["last"] == 0.5
+    assert server.api.get(f"{path}/checkpoints/latest/files/answer.txt").text == "42"
+
+
+def check_services(environment):
+    with (
+        environment.adopt(Server(environment.folder / "server")) as server,
+        environment.adopt(Worker(server, environment.folder / "worker")) as worker,
+    ):
+        check_dashboard(server)
+        check_job(server, worker, environment)
+
+
+def test_a_wheel_built_from_the_sdist_works_bare_and_with_extras(repository, environment):
+    run(sys.executable, "-m", "build", cwd=repository)
+    (wheel,) = (repository / "dist").glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert not [name for name in archive.namelist() if "node_modules" in name or name.endswith(".pyc")]
+
+    environment.install(str(wheel))
+    check_bare_install(environment)
+    environment.install(f"{wheel}[server,worker]")
+    check_services(environment)
+
+
+def test_the_git_url_installs_on_a_machine_whose_node_is_too_old(repository, environment, tmp_path):
+    old = tmp_path / "old-node"
+    old.mkdir()
+    for program, script in {"node": "echo v18.20.0", "npm": "exit 1"}.items():
+        (old / program).write_text(f"#!/bin/sh\n{script}\n")
+        (old / program).chmod(0o755)
+
+    environment.install(f"epochal[server,worker] @ git+{repository.as_uri()}", PATH=f"{old}:{os.environ['PATH']}")
+    check_services(environment)
