@@ -105,10 +105,10 @@ def test_a_stop_within_an_epoch_resumes_to_the_same_bits(own_server, project):
     command = ["python", "-c", DISTURBED, json.dumps(config), str(stop), ""]
     stopped = submit(own_server, project, command=command)
 
-    finish(own_server, stopped)
-    assert get(own_server, f"/runs/{stopped}/checkpoints/latest").json()["step"] == stop
-    own_server.api.post(f"/runs/{stopped}/resume").raise_for_status()
-    assert finish(own_server, stopped)["status"] == finish(own_server, calm)["status"] == "finished"
+    # The job is queued again. Had it resumed from before the stop, it would be stopped there a second time.
+    ended = finish(own_server, stopped)
+    assert (ended["status"], ended["attempt"]) == ("finished", 2)
+    assert finish(own_server, calm)["status"] == "finished"
 
     expected, resumed = (weights(own_server, run, "latest") for run in (calm, stopped))
     torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
