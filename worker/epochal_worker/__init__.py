@@ -1,0 +1,1 @@
+"""The worker agent, the training library and the recipes."""
