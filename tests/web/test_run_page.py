@@ -33,7 +33,7 @@ def test_the_page_follows_a_run_from_empty_to_failed(visit, run):
     expect(chart(page, "loss").get_by_role("img", name="3 points")).to_be_visible()
     expect(chart(page, "loss")).to_contain_text("0.125")
     expect(page.get_by_role("alert")).to_contain_text("out of memory (exit code 1)CUDA has no room")
-    for text in ("Most recent", "last words", "dropped 3 bad values", "train.py 'a b'", "c0ffee"):
+    for text in ("Best val/acc", "last words", "dropped 3 bad values", "train.py 'a b'", "c0ffee"):
         expect(page.get_by_text(text)).to_be_visible()
     page.get_by_text("Uncommitted changes").click()
     expect(page.get_by_text("+<b>new</b>")).to_be_visible()

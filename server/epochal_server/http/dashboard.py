@@ -29,7 +29,7 @@ class _Assets(StaticFiles):
 
     def get_path(self, scope: Scope) -> str:
         # The default finds nothing behind a proxy that strips the root path.
-        return os.path.normpath(scope["path"].rpartition("/assets/")[2])
+        return os.path.normpath(str(scope["path"]).rpartition("/assets/")[2])
 
     async def get_response(self, path: str, scope: Scope) -> Response:
         response = await super().get_response(path, scope)
