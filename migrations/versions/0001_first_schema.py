@@ -11,6 +11,12 @@ INT64 = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "collector_pauses",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("expires", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_collector_pauses")),
+    )
+    op.create_table(
         "garbage", sa.Column("key", sa.Text(), nullable=False), sa.PrimaryKeyConstraint("key", name=op.f("pk_garbage"))
     )
     op.create_table(

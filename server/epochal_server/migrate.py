@@ -20,6 +20,12 @@ def alembic_config() -> Config:
     return config
 
 
+def is_current(db: Database) -> bool:
+    with db.read() as session:
+        current = MigrationContext.configure(session.connection()).get_current_revision()
+    return current == ScriptDirectory.from_config(alembic_config()).get_current_head()
+
+
 def migrate(db: Database) -> None:
     config = alembic_config()
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}

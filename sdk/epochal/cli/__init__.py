@@ -2,22 +2,26 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
 from epochal._errors import EpochalError
-from epochal.cli import access, checkpoints, jobs, runs, services, spool
+from epochal.cli import access, admin, checkpoints, jobs, runs, services, spool
+from epochal.cli.output import plain
 from epochal.protocol import RELEASE
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Click's UsageError, which Typer does not export, and in newer releases has its own copy of.
+_ParserError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 _PANELS: dict[str, Sequence[Callable[..., object]]] = {
     "Services": [services.serve, services.worker, services.demo],
     "Jobs": [jobs.submit, jobs.cancel, jobs.resume, jobs.fork, jobs.workers, jobs.drain],
     "Runs": [runs.runs, runs.show, runs.logs, spool.sync],
     "Checkpoints": [checkpoints.checkpoints, checkpoints.download, checkpoints.alias, checkpoints.pin],
-    "Administration": [access.login],
+    "Administration": [access.login, admin.backup, admin.fsck],
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
@@ -39,7 +43,14 @@ def _root(
 
 def main() -> None:
     try:
-        app(prog_name="epochal")
+        status = app(sys.argv[1:] or ["--help"], prog_name="epochal", standalone_mode=False)
+    except typer.Abort:
+        status = 130
     except (EpochalError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1)
+        print(f"Error: {plain(error)}", file=sys.stderr)
+        status = 1
+    except _ParserError as error:
+        command = error.ctx.command_path if error.ctx else "epochal"
+        print(f"Error: {' '.join(error.format_message().split())} See `{command} --help`.", file=sys.stderr)
+        status = 2
+    sys.exit(status)

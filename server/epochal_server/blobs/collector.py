@@ -4,12 +4,20 @@ Rows go first, in a transaction that lists their keys as garbage, and the bytes 
 the list, which the next round works off.
 """
 
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
 from sqlalchemy import delete, exists, insert, select
+from sqlalchemy.exc import OperationalError
 
 from epochal_server.blobs import service
 from epochal_server.blobs.store import FolderStore
-from epochal_server.blobs.tables import Blob, Fileset, FilesetBlob, Garbage
+from epochal_server.blobs.tables import Blob, CollectorPause, Fileset, FilesetBlob, Garbage
 from epochal_server.database import Database, batches, now
+
+_PAUSE_SECONDS = 120
 
 
 def collect(db: Database, store: FolderStore) -> None:
@@ -28,9 +36,38 @@ def collect(db: Database, store: FolderStore) -> None:
                     session.execute(insert(Garbage), [{"key": key} for key in keys])
 
     with db.read() as session:
-        garbage = session.scalars(select(Garbage.key)).all()
+        # A pause that begins after this snapshot belongs to a backup that cannot see these blobs' rows either.
+        is_paused = exists().where(CollectorPause.expires > now(session))
+        garbage = session.scalars(select(Garbage.key).where(~is_paused)).all()
     for keys in batches(garbage):
         for key in keys:
             store.delete(key)
         with db.write() as session:
             session.execute(delete(Garbage).where(Garbage.key.in_(keys)))
+
+
+@contextmanager
+def paused(db: Database) -> Iterator[None]:
+    """Keep every server from deleting bytes. If this process is killed, the pause runs out by itself."""
+    pause_id, done = secrets.token_hex(8), threading.Event()
+
+    def renew() -> None:
+        with db.write() as session:
+            session.execute(delete(CollectorPause).where(CollectorPause.expires < now(session)))
+            session.merge(CollectorPause(id=pause_id, expires=now(session) + _PAUSE_SECONDS))
+
+    def keep_renewing() -> None:
+        while not done.wait(_PAUSE_SECONDS / 10):
+            with suppress(OperationalError):
+                renew()
+
+    renew()
+    thread = threading.Thread(target=keep_renewing, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        with db.write() as session:
+            session.execute(delete(CollectorPause).where(CollectorPause.id == pause_id))

@@ -48,3 +48,12 @@ class Garbage(Base):
     __tablename__ = "garbage"
 
     key: Mapped[str] = mapped_column(primary_key=True)
+
+
+class CollectorPause(Base):
+    """While one has not expired, nothing is deleted from the store. Backups hold one."""
+
+    __tablename__ = "collector_pauses"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    expires: Mapped[float]

@@ -1,0 +1,129 @@
+"""Kills jobs, the server and the worker at seeded random moments, then counts what was lost, doubled or leaked."""
+
+import argparse
+import random
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+
+import epochal
+from benchmarks import soak_job
+from benchmarks.harness import Server, Service, heading, installation, report, wait_for, worker
+
+STEPS = 1000
+LIVE_JOBS = 2
+
+
+def kill_one(choice: random.Random, server: Server, agent: Service) -> str | None:
+    target = choice.choice(["job", "job", "server", "worker"])
+    if target == "job":
+        with suppress(psutil.Error, IndexError):
+            children = psutil.Process(agent.process.pid).children(recursive=True)
+            choice.choice([child for child in children if soak_job.__file__ in child.cmdline()]).kill()
+            return target
+        return None
+    service = server if target == "server" else agent
+    service.kill()
+    time.sleep(choice.uniform(0, 0.5))
+    service.start()
+    return target
+
+
+def audit(run: epochal.RunHandle) -> Counter[str]:
+    """Compare a run with the same training done here, undisturbed."""
+    state = soak_job.new_state(run.config["seed"])
+    curves: dict[str, list[tuple[int, float]]] = {}
+    weights = {}
+    for step in range(1, STEPS + 1):
+        for values, at in soak_job.train_step(state, step):
+            for name, value in values.items():
+                curve = curves.setdefault(name, [])
+                curve.append((len(curve) if at is None else at, value))
+        if step % soak_job.BATCHES == 0:
+            weights[step] = state["model"]["live"].tobytes()
+
+    found: Counter[str] = Counter(unfinished=run.status != "finished", attempts=run.attempt)
+    for name, curve in curves.items():
+        scalars = run.scalars(name)
+        stored = Counter(zip(scalars.steps.tolist(), scalars.values.tolist(), strict=True))
+        found.update(
+            points=len(curve), lost=(Counter(curve) - stored).total(), doubled=(stored - Counter(curve)).total()
+        )
+
+    intact = set()
+    for checkpoint in run.checkpoints():
+        loaded = soak_job.new_state(0)
+        checkpoint.load(loaded)
+        if loaded["model"]["live"].tobytes() == weights.get(checkpoint.step):
+            intact.add(checkpoint.step)
+    best = {step for step, _ in sorted(curves["score"], key=lambda point: -point[1])[:3]}
+    expected = sorted(best | {STEPS - soak_job.BATCHES, STEPS})
+    found.update(lost_best=len(best - intact), other_kept=[c.step for c in run.checkpoints()] != expected)
+    return found
+
+
+def leaked_blobs(server: Server, runs: list[epochal.RunHandle]) -> int:
+    """Files in the store that are not a piece of any kept checkpoint, once the collector has had its time."""
+    kept = b""
+    with TemporaryDirectory() as folder:
+        for checkpoint in (checkpoint for run in runs for checkpoint in run.checkpoints()):
+            kept += b"".join(path.read_bytes() for path in checkpoint.download(Path(folder, checkpoint.id)).iterdir())
+    time.sleep(15)
+    return sum(path.read_bytes() not in kept for path in (server.data / "blobs").rglob("*") if path.is_file())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    choice = random.Random(args.seed)
+    kills: Counter[str] = Counter()
+    runs: list[epochal.RunHandle] = []
+    started = time.monotonic()
+
+    with installation() as (server, folder), worker(folder, "--slots", LIVE_JOBS) as agent:
+        client = epochal.Client(patience=120)
+        wait_for(lambda: "waiting for jobs" in agent.log.read_text(), "the worker")
+        while kills.total() < args.kills:
+            if time.monotonic() - started > 30 * args.kills:
+                raise TimeoutError("The soak makes no progress.")
+            while sum(run.status in ("queued", "running") for run in client.runs()) < LIVE_JOBS:
+                config = {"seed": args.seed * 10_000 + len(runs), "steps": STEPS}
+                runs.append(client.submit(command=["python", soak_job.__file__], config=config))
+            # Kills come in bursts, so that some land on a start, a restore or a takeover.
+            for _ in range(min(choice.choice([1, 1, 2, 3]), args.kills - kills.total())):
+                time.sleep(choice.uniform(0.05, 2.5))
+                kills.update(filter(None, [kill_one(choice, server, agent)]))
+
+        total: Counter[str] = Counter()
+        for run in runs:
+            total.update(audit(run.wait(600)))
+        leaked = leaked_blobs(server, runs)
+        fsck = subprocess.run([sys.executable, "-m", "epochal", "fsck", "--data", server.data], capture_output=True)
+
+    heading()
+    report("Kills", ", ".join(f"{count} of the {target}" for target, count in sorted(kills.items())))
+    report("Work", f"{len(runs)} jobs, {total['attempts']} attempts, {total['points']:,} points")
+    counts = {
+        "Lost points": total["lost"],
+        "Doubled or wrong points": total["doubled"],
+        "Lost best checkpoints": total["lost_best"],
+        "Leaked blobs": leaked,
+        "Jobs that did not finish": total["unfinished"],
+        "Jobs that kept other checkpoints than an undisturbed one": total["other_kept"],
+        "Exit code of `epochal fsck`": fsck.returncode,
+    }
+    for name, count in counts.items():
+        report(name, str(int(count)), "0", count == 0)
+    sys.exit(any(counts.values()))
+
+
+if __name__ == "__main__":
+    main()

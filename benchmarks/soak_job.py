@@ -1,0 +1,44 @@
+"""The job that the soak kills. It is deterministic, so the soak can work out what it should have logged."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import epochal
+
+BATCHES = 25
+POLICY = {"last": 2, "best": [{"metric": "score", "mode": "max", "keep": 3}]}
+
+
+def new_state(seed: int) -> dict[str, Any]:
+    generator = np.random.default_rng(seed)
+    return {"model": {"frozen": generator.normal(size=50_000), "live": np.zeros(20_000)}, "generator": generator}
+
+
+def train_step(state: dict[str, Any], step: int) -> Iterator[tuple[dict[str, float], int | None]]:
+    """What to log, and with which step: per batch, without steps and per epoch."""
+    weights = state["model"]["live"]
+    weights += state["generator"].normal(size=len(weights))
+    yield {"batch": float(weights.mean())}, step
+    yield {"stepless": float(weights[0])}, None
+    if step % BATCHES == 0:
+        yield {"epoch": float(weights.std())}, step // BATCHES
+        yield {"score": float(state["generator"].random())}, step
+
+
+def main() -> None:
+    with epochal.init(policy=POLICY) as run:
+        state = new_state(run.config["seed"])
+        restored = run.restore(state)
+        for step in range(restored.step + 1 if restored else 1, run.config["steps"] + 1):
+            for values, at in train_step(state, step):
+                run.log(values, at)
+            if step % BATCHES == 0:
+                run.save(state, step)
+            time.sleep(0.004)
+
+
+if __name__ == "__main__":
+    main()

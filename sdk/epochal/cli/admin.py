@@ -1,0 +1,74 @@
+"""Commands that work on a server's own data, on its host, while it runs or not."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from epochal._errors import EpochalError
+from epochal._files import format_size
+from epochal.cli import output
+from epochal.cli.extras import needs
+from epochal.cli.services import DataOption, DbOption, StoreOption, server_settings
+
+if TYPE_CHECKING:
+    from epochal_server.context import Context
+
+
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="An empty folder, or an earlier backup to update.")],
+    data: DataOption = None,
+    db: DbOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Copy the database and the blobs, verified. To go back, serve a copy of DIR with --data."""
+    with _working_on("Copying", data, db, store) as (context, progress):
+        from epochal_server.operations.backup import back_up
+
+        result = back_up(context, folder.expanduser().absolute(), progress)
+    blobs = f"{result.blobs} blobs ({format_size(result.size)}, {result.copied} new)"
+    print(f"Backed up the database and {blobs} to {folder}.")
+    if result.damaged:
+        raise EpochalError(f"{len(result.damaged)} blobs are damaged and were left out. `epochal fsck` names them.")
+
+
+def fsck(
+    data: DataOption = None,
+    db: DbOption = None,
+    store: StoreOption = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Delete files in the store that nothing uses.")] = False,
+) -> None:
+    """Check the database, every point and every blob. Exits with 1 if anything is wrong."""
+    with _working_on("Checking", data, db, store) as (context, progress):
+        from epochal_server.operations.fsck import check
+
+        findings = check(context, repair, progress)
+    for line in (*findings.repaired, *findings.problems):
+        print(line)
+    count = len(findings.problems)
+    print(f"Checked {findings.points} points and {findings.blobs} blobs: {count or 'no'} problem{'s' * (count != 1)}.")
+    raise typer.Exit(count > 0)
+
+
+@contextmanager
+def _working_on(
+    title: str, data: Path | None, db: str | None, store: str | None
+) -> Iterator[tuple["Context", Callable[[int, int], None]]]:
+    with needs("server"):
+        from sqlalchemy.exc import DBAPIError
+
+        from epochal_server.errors import ApiError, StartupError
+        from epochal_server.installation import open_existing
+
+    try:
+        context = open_existing(server_settings(data, db=db, store=store))
+        with output.transfer_bar() as bar:
+            task = bar.add_task(title, total=0)
+            yield context, lambda done, total: bar.update(task, completed=done, total=total)
+        context.db.engine.dispose()
+    except DBAPIError as error:
+        raise EpochalError(f"The database failed: {str(error.orig).splitlines()[0]}.") from None
+    except (ApiError, StartupError) as error:
+        raise EpochalError(str(error)) from None

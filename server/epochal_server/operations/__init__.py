@@ -1,0 +1,1 @@
+"""What an admin runs beside a live server: backups and checks."""

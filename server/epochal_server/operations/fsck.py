@@ -1,0 +1,104 @@
+"""Checks a live installation: the database, every point and every blob."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sqlalchemy import select, text, update
+from sqlalchemy.orm import Session
+
+from epochal.protocol import batch
+from epochal_server.blobs import collector
+from epochal_server.blobs.tables import Blob, FilesetBlob, Garbage
+from epochal_server.checkpoints.tables import Checkpoint
+from epochal_server.context import Context
+from epochal_server.jobs.tables import Job
+from epochal_server.operations.backup import Progress
+from epochal_server.runs.tables import Run
+from epochal_server.scalars import chunks
+from epochal_server.scalars.points import Summary
+from epochal_server.scalars.tables import JournalRow, Series
+
+
+@dataclass
+class Findings:
+    blobs: int = 0
+    points: int = 0
+    problems: list[str] = field(default_factory=list)
+    repaired: list[str] = field(default_factory=list)
+
+
+def check(ctx: Context, repair: bool, progress: Progress) -> Findings:
+    """Damaged blobs are always marked missing, so that the next save sends them again. Only `repair` deletes."""
+    findings = Findings()
+    with ctx.db.read() as session:
+        if ctx.db.is_sqlite:
+            verdicts = session.scalars(text("PRAGMA integrity_check"))
+            findings.problems += [f"The database is damaged: {line}" for line in verdicts if line != "ok"]
+        _check_scalars(session, findings)
+    with collector.paused(ctx.db):
+        _check_blobs(ctx, findings, progress)
+        _check_strays(ctx, findings, repair)
+    with ctx.db.read() as session:
+        findings.problems += _incomplete(session)
+    return findings
+
+
+def _check_scalars(session: Session, findings: Findings) -> None:
+    for run_pk, run_id in session.execute(select(Run.pk, Run.id).where(Run.pk.in_(select(Series.run_pk)))).all():
+        for name, series in chunks.load_series(session, run_pk).items():
+            pks = [chunk.pk for chunk in chunks.load_index(session, series.pk)]
+            try:
+                summary = Summary.combine(Summary.of(points.live()) for points in chunks.load_points(session, pks))
+            except ValueError as error:
+                findings.problems.append(f"Run {run_id}, series {name!r}: {error}.")
+                continue
+            findings.points += summary.count
+            if summary != series.summary:
+                findings.problems.append(f"Run {run_id}, series {name!r}: its summary does not match its points.")
+    for run_id, data in session.execute(
+        select(Run.id, JournalRow.batch).join(JournalRow).execution_options(yield_per=8)
+    ):
+        try:
+            findings.points += sum(group.values.size for group in batch.decode(data))
+        except ValueError as error:
+            findings.problems.append(f"Run {run_id}, journal: {error}.")
+
+
+def _check_blobs(ctx: Context, findings: Findings, progress: Progress) -> None:
+    with ctx.db.read() as session:
+        blobs = session.execute(select(Blob.pk, Blob.key, Blob.sha256, Blob.size, Blob.stored)).all()
+    done, total = 0, sum(blob.size for blob in blobs)
+    for pk, key, sha256, size, stored in blobs:
+        intact = ctx.store.is_intact(key, sha256)
+        if intact != stored:
+            with ctx.db.write() as session:
+                session.execute(update(Blob).where(Blob.pk == pk, Blob.key == key).values(stored=intact))
+            if intact:
+                findings.repaired.append(f"Blob {key} is whole again.")
+            else:
+                findings.problems.append(f"Blob {key} is missing or fails its checksum.")
+        findings.blobs += intact
+        done += size
+        progress(done, total)
+
+
+def _check_strays(ctx: Context, findings: Findings, repair: bool) -> None:
+    # A blob's row is made before its file, so listing the files first never mistakes a new blob for a stray.
+    keys = set(ctx.store.keys())
+    with ctx.db.read() as session:
+        keys.difference_update(session.scalars(select(Blob.key)), session.scalars(select(Garbage.key)))
+    for key in sorted(keys & set(ctx.store.keys())):
+        if repair:
+            ctx.store.delete(key)
+            findings.repaired.append(f"Deleted {key}, which nothing used.")
+        else:
+            findings.problems.append(f"Nothing uses {key}. --repair deletes it.")
+
+
+def _incomplete(session: Session) -> Iterator[str]:
+    lacking = select(FilesetBlob.fileset_id).join(Blob).where(~Blob.stored)
+    kept = select(Run.id, Checkpoint.id, Checkpoint.step).join(Checkpoint).where(Checkpoint.state == "kept")
+    for run_id, checkpoint_id, step in session.execute(kept.where(Checkpoint.fileset_id.in_(lacking))):
+        yield f"Checkpoint {checkpoint_id} (run {run_id}, step {step}) is damaged: it lacks a blob."
+    for run_id in session.scalars(select(Run.id).join(Job).where(Job.code_id.in_(lacking))):
+        yield f"The code snapshot of run {run_id} is damaged: it lacks a blob."
