@@ -113,12 +113,22 @@ class Server(Process):
 
 
 class Worker(Process):
+    """Workers share their description of the recipes, so that only the first waits for torch to load."""
+
+    _recipes = None
+
     def __init__(self, server, folder: Path, *flags, **env):
         self.folder = folder / "work"
         command = [*EPOCHAL, "worker", "--dir", self.folder, *flags]
         super().__init__(command, server.client_environment(folder / "home", **env), folder / "worker.log")
 
     def start(self):
+        cache = self.folder / "recipes.json"
+        if Worker._recipes and not cache.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            cache.write_bytes(Worker._recipes)
         super().start()
         self.wait_for_output("is waiting for jobs")
+        if cache.exists():
+            Worker._recipes = cache.read_bytes()
         return self

@@ -15,8 +15,9 @@ from epochal._job import JobFolder
 from epochal._threads import start_thread
 from epochal._transport import Transport, route
 from epochal.protocol.jobs import Claim, Claimed, Gpu, Holding, RegisterWorker, Worker, WorkerBeat
-from epochal_worker.agent import gpus, launching
-from epochal_worker.agent.execution import Execution, Host
+from epochal_worker.agent import catalog, gpus
+from epochal_worker.agent.execution import Execution
+from epochal_worker.agent.host import Host
 from epochal_worker.agent.workspace import Workspace
 
 _PAUSE_SECONDS = 60
@@ -36,7 +37,7 @@ class Agent:
     ) -> None:
         self._transport = Transport()
         self._gpus = gpus.discover(devices)
-        self._host = Host(self._transport, Workspace(folder), python, threading.Event(), threading.Event())
+        self._host = Host(self._transport, Workspace(folder), python)
         self._address = route("workers", self._host.workspace.worker_id)
         with checking_arguments():
             self._offer = RegisterWorker(
@@ -49,24 +50,27 @@ class Agent:
         self._lock = threading.Lock()
         self._executions: list[Execution] = []
         self._paused_until = 0.0
+        self._paused: str | None = None
         self._beat_seconds = 2.0
         self._complaint: str | None = None
 
     def run(self) -> None:
-        """Until SIGINT or SIGTERM, which let jobs save and queue them again. A second Ctrl-C kills them."""
+        """Until SIGINT, SIGTERM or SIGHUP, which let jobs save and queue them again. A second Ctrl-C kills them."""
         with suppress(UnreachableError):
             self._transport.call("GET", "/auth/me", timeout=5)  # A wrong token should not wait for torch to load.
         self._recover()
-        self._offer.recipes = launching.describe_recipes(self._host.python)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._on_signal)
+        self._offer.recipes = catalog.recipes(self._host.python, self._host.workspace.recipe_cache)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                signal.signal(number, self._on_signal)
         stopping = self._host.stopping
         while not self._try(self._register, fatal=True) and not stopping.wait(1):
             pass
         if not stopping.is_set():
             start_thread("claims", self._claim_jobs)
-        while not stopping.wait(self._beat_seconds):
+        while not stopping.is_set():
             self._try(self._beat)
+            stopping.wait(self._beat_seconds)
         log.info("Stopping. Running jobs get their grace and are queued again; Ctrl-C kills them at once.")
         self._try(lambda: self._beat(leaving=True))
         for execution in self._running():
@@ -104,10 +108,11 @@ class Agent:
 
     def _running(self) -> list[Execution]:
         with self._lock:
+            alive = [execution for execution in self._executions if execution.thread.is_alive()]
             if any(execution.ran_out_of_disk for execution in self._executions):
                 self._paused_until = time.monotonic() + _PAUSE_SECONDS
-            self._executions = [execution for execution in self._executions if execution.thread.is_alive()]
-            return self._executions.copy()
+            self._executions = alive
+            return alive.copy()
 
     def _holding(self) -> list[Holding]:
         return [Holding(run=execution.run.id, attempt=execution.run.attempt) for execution in self._running()]
@@ -135,7 +140,10 @@ class Agent:
 
     def _beat(self, leaving: bool = False) -> None:
         occupied = gpus.occupied(self._unassigned_gpus())
-        beat = WorkerBeat(paused=self._pause_reason(), occupied=occupied, leaving=leaving, holding=self._holding())
+        if (paused := self._pause_reason()) != self._paused:
+            log.warning(f"Taking no jobs, because {paused}." if paused else "Taking jobs again.")
+        self._paused = paused
+        beat = WorkerBeat(paused=paused, occupied=occupied, leaving=leaving, holding=self._holding())
         try:
             self._transport.call("POST", f"{self._address}/heartbeat", beat, timeout=5)
         except NotFoundError:
@@ -157,10 +165,12 @@ class Agent:
                 try:
                     if self._claim(key):
                         key = secrets.token_hex(16)
-                except (
-                    EpochalError
-                ) as error:  # The heartbeat reports it. The key stays, in case only the reply was lost.
+                except EpochalError as error:
+                    # The heartbeat reports it. The key stays, in case only the reply was lost.
                     time.sleep(5 if isinstance(error, AuthError) else 0.3)
+                except Exception:
+                    log.exception("Could not claim a job.")
+                    time.sleep(5)
 
     def _claim(self, key: str) -> bool:
         unassigned = self._unassigned_gpus()

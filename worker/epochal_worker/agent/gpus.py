@@ -15,12 +15,12 @@ def discover(devices: str | None) -> list[Gpu]:
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES") if devices is None else devices
     if chosen is None:
         return found
-    gpus = []
-    for word in dict.fromkeys(filter(None, map(str.strip, chosen.split(",")))):
+    gpus: list[Gpu] = []
+    for word in filter(None, map(str.strip, chosen.split(","))):
         gpu = next((g for g in found if word == str(g.index) or (word[:4] == "GPU-" and g.uuid.startswith(word))), None)
-        if gpu:
+        if gpu and gpu not in gpus:
             gpus.append(gpu)
-        elif devices is not None:
+        elif gpu is None and devices is not None:
             has = ", ".join(str(g.index) for g in found) or "none"
             raise UsageError(f"--devices names the GPU {word!r}, but this host's GPUs are: {has}.")
     return gpus

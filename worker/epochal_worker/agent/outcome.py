@@ -3,14 +3,17 @@
 import re
 import signal
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
+from epochal._config import valid_text
 from epochal.protocol.runs import FinishAttempt
 
 StopReason = Literal["cancelled", "timeout", "worker_stopped", "fenced"]
 
 _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|std::bad_alloc", re.IGNORECASE)
 _SIGKILL = 9
+_ERROR_CHARS = 4000
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ def classify(ending: Ending) -> FinishAttempt:
         return report("cancelled", "cancelled", None)
     if ending.told == "timeout":
         return report("cancelled", "timeout", "It reached its timeout, and was stopped.")
+    if ending.told == "fenced":
+        return report("interrupted", "replaced", "The run went on without it.")
     if ending.told:
         return report("interrupted", "worker_stopped", "Its worker stopped.")
     if code is None:
@@ -55,3 +60,17 @@ def classify(ending: Ending) -> FinishAttempt:
     if code < 0:
         return report("failed", "signal", f"{output}\nIt died of signal {-code} ({signal.strsignal(-code)}).".strip())
     return report("failed", "exit_code", output or f"It exited with code {code}.")
+
+
+def setup_failure(error: Exception) -> FinishAttempt:
+    text = valid_text(str(error)[:_ERROR_CHARS]).replace("\0", " ")
+    return FinishAttempt(outcome="failed", cause="setup", error=f"The worker could not start it: {text}")
+
+
+def disk_trouble(trouble: str) -> FinishAttempt:
+    return FinishAttempt(outcome="interrupted", cause="worker_disk", error=f"Its worker paused, because {trouble}.")
+
+
+def undelivered(problem: str, kept: Path) -> FinishAttempt:
+    text = f"Not all that it recorded has reached the server. {problem[:_ERROR_CHARS]} What is left is in {kept}."
+    return FinishAttempt(outcome="failed", cause="undelivered", exit_code=0, error=valid_text(text))

@@ -21,19 +21,26 @@ class JobProcess:
         self, command: Sequence[str], cwd: Path, env: Mapping[str, str], exit_file: Path, output: Callable[[str], None]
     ) -> None:
         self._exit_fd, exit_writer = os.pipe()
+        self._output_fd, output_writer = os.pipe()
         try:
             self._reaper = subprocess.Popen(
                 [sys.executable, "-P", str(Path(__file__).with_name("reaper.py"))],
                 stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdout=output_writer,
                 stderr=subprocess.STDOUT,
                 bufsize=0,
-                pass_fds=[exit_writer],
+                # The reaper holds the output open, or a killed worker's job could fail of a broken pipe first.
+                pass_fds=[exit_writer, self._output_fd],
                 env={name: value for name, value in os.environ.items() if name != "EPOCHAL_TOKEN"},
                 start_new_session=True,
             )
+        except OSError:
+            os.close(self._exit_fd)
+            os.close(self._output_fd)
+            raise
         finally:
             os.close(exit_writer)
+            os.close(output_writer)
         self._folder = Path(env[_job.VARIABLE])
         self._reader = start_thread("output", lambda: self._read(output))
         spec = {"command": command, "cwd": str(cwd), "env": env, "exit_file": str(exit_file), "exit_fd": exit_writer}
@@ -46,19 +53,14 @@ class JobProcess:
                 message = message[self._reaper.stdin.write(message) :]
 
     def _read(self, output: Callable[[str], None]) -> None:
-        assert self._reaper.stdout is not None
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        with self._reaper.stdout as stream:
+        with os.fdopen(self._output_fd, "rb", buffering=0) as stream:
             while data := stream.read(65536):
                 output(decoder.decode(data))
         output(decoder.decode(b"", final=True))
 
     def terminate(self) -> None:
         self._tell(b"T")
-
-    def kill(self) -> None:
-        assert self._reaper.stdin is not None
-        self._reaper.stdin.close()
 
     def has_ended(self, timeout: float) -> bool:
         with suppress(subprocess.TimeoutExpired):
@@ -67,13 +69,16 @@ class JobProcess:
 
     def close(self) -> int | None:
         """Kill what is left and wait for it. Returns the job's exit code, or None if it did not end by itself."""
-        self.kill()
+        assert self._reaper.stdin is not None
+        self._reaper.stdin.close()
         if self._reaper.wait() < 0:
             kill_strays(self._folder)
         self._reader.join(10)
         with os.fdopen(self._exit_fd, "rb") as stream:
             code = stream.read()
-        return int(code) if code else None
+        if code:
+            return int(code)
+        return self._reaper.returncode if self._reaper.returncode < 0 else None  # The job was killed with its reaper.
 
 
 def kill_strays(job_folder: Path) -> None:

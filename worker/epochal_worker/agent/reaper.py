@@ -18,16 +18,29 @@ from pathlib import Path
 
 import psutil
 
+_PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def signal_descendants(number: int) -> bool:
-    """Returns whether there were any."""
-    descendants = psutil.Process().children(recursive=True)
-    for process in descendants:
+def prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def signal_descendants(number: int) -> None:
+    for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             process.send_signal(number)
-    return bool(descendants)
+
+
+def kill_descendants() -> None:
+    """A list of processes can miss one that forks meanwhile. Only having no child at all shows that none is left."""
+    with suppress(ChildProcessError):
+        while True:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            signal_descendants(signal.SIGKILL)
+            time.sleep(0.01)
 
 
 def reap(job_pid: int) -> int | None:
@@ -56,8 +69,7 @@ def supervise(job_pid: int, wakeups: int) -> int | None:
 def main() -> None:
     with os.fdopen(0, "rb", buffering=0, closefd=False) as control:
         spec = json.loads(control.readline())
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)
     wakeups, notify = os.pipe()
     os.set_blocking(notify, False)
     signal.set_wakeup_fd(notify, warn_on_full_buffer=False)
@@ -68,7 +80,12 @@ def main() -> None:
     code: int | None
     try:
         job = subprocess.Popen(
-            spec["command"], cwd=spec["cwd"], env=spec["env"], stdin=subprocess.DEVNULL, start_new_session=True
+            spec["command"],
+            cwd=spec["cwd"],
+            env=spec["env"],
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),  # In case this dies along with the worker.
         )
     except (OSError, ValueError) as error:
         print(f"epochal: Cannot start {spec['command'][0]!r}: {getattr(error, 'strerror', error)}.", flush=True)
@@ -77,9 +94,7 @@ def main() -> None:
         try:
             code = supervise(job.pid, wakeups)
         finally:
-            while signal_descendants(signal.SIGKILL):
-                time.sleep(0.01)
-                reap(job.pid)
+            kill_descendants()
         job.returncode = 0
     if code is None:
         sys.exit(1)

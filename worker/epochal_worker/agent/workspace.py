@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +25,8 @@ class Workspace:
         self.root = root
         self.jobs = root / "jobs"
         self.kept = root / "kept"
+        self.recipe_cache = root / "recipes.json"
+        self._tidying = threading.Lock()
         self._least_free = number_from_environment("EPOCHAL_WORKER_MIN_FREE_BYTES", 256 * limits.MIB)
         self._lock = FileLock(root / "lock", thread_local=False)
         try:
@@ -50,20 +53,42 @@ class Workspace:
             return f"it cannot write to its disk ({error.strerror})"
         return f"its disk has less than {format_size(self._least_free)} free" if free < self._least_free else None
 
-    def retire(self, folder: Path, keep: bool) -> None:
-        """Delete a job's folder, or keep it for a look. One whose spool is not empty is never deleted."""
+    def retire(self, folder: Path, keep: bool) -> Path | None:
+        """Delete a job's folder, or keep it for a look and say where. One that holds a spool is never deleted."""
         if not keep and not spools.folders(folder):
-            shutil.rmtree(folder, ignore_errors=True)
-            return
-        with suppress(OSError):
-            self.kept.mkdir(exist_ok=True)
-            folder.replace(self.kept / folder.name).touch()
-            total = 0
-            for index, old in enumerate(sorted(self.kept.iterdir(), key=lambda path: -path.stat().st_mtime)):
+            _remove(folder)
+            return None
+        target = self.kept / folder.name
+        with self._tidying:
+            try:
+                self.kept.mkdir(exist_ok=True)
+                folder.replace(target).touch()
+                others = sorted(set(self.kept.iterdir()) - {target}, key=lambda path: -path.lstat().st_mtime_ns)
+            except OSError:
+                return None
+            total = _size(target)
+            for count, old in enumerate(others, 2):
                 total += _size(old)
-                if index and (index >= _KEPT_FOLDERS or total > _KEPT_BYTES) and not spools.folders(old):
-                    shutil.rmtree(old, ignore_errors=True)
+                if (count > _KEPT_FOLDERS or total > _KEPT_BYTES) and not spools.folders(old):
+                    _remove(old)
+        return target
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # The job left folders that cannot be written, as some package caches are.
+        for top, names, _ in os.walk(folder):
+            for path in (Path(top, name) for name in names):
+                with suppress(OSError):
+                    if not path.is_symlink():
+                        path.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _size(folder: Path) -> int:
-    return sum(Path(top, name).lstat().st_size for top, _, names in os.walk(folder) for name in names)
+    total = 0
+    for top, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += Path(top, name).lstat().st_size
+    return total

@@ -1,0 +1,90 @@
+"""Delivers what an ended job left, and then its outcome. Outages are waited out, unless the worker is stopping."""
+
+import logging
+from pathlib import Path
+
+from epochal._errors import ApiError, AuthError, EpochalError, UnreachableError
+from epochal._spool import spool as spools
+from epochal._spool import sync
+from epochal._spool.courier import Courier
+from epochal._spool.recorder import Recorder
+from epochal._spool.spool import Spool
+from epochal._transport import route
+from epochal.protocol.runs import FinishAttempt, StartedRun
+from epochal_worker.agent import outcome
+from epochal_worker.agent.host import Host
+
+_PATIENCE = 15
+
+log = logging.getLogger(__name__)
+
+
+def conclude(host: Host, run: StartedRun, folder: Path, report: FinishAttempt, console: Recorder | None) -> None:
+    """The outcome comes last, so that whoever sees it can count on the run's data being there.
+
+    If the worker stops during an outage or its token is refused, this raises and leaves the folder for the next start.
+    """
+    problems = [problem for spool in spools.folders(folder) for problem in _deliver_spool(host, spool)]
+    for problem in problems:
+        log.warning("Run %s: %s", run.id, problem)
+    if problems and report.outcome == "finished":
+        report = outcome.undelivered(problems[0], host.workspace.kept / folder.name)
+    if console:
+        _deliver_console(host, console)
+    _finish(host, run, report)
+    if console:
+        console.spool.remove()
+    if kept := host.workspace.retire(folder, keep=report.outcome == "failed"):
+        advice = f" Send the records that it holds with: epochal sync {kept}" if spools.folders(kept) else ""
+        log.info("The folder of run %s is kept as %s.%s", run.id, kept, advice)
+
+
+def _deliver_spool(host: Host, folder: Path) -> list[str]:
+    """Take over a spool of the dead job. Returns what went wrong."""
+    while True:
+        try:
+            spool = Spool.take_over(folder)
+        except (EpochalError, OSError) as error:
+            return [str(error)]
+        if spool is None:
+            return []
+        delivery = sync.deliver(spool, host.transport, _PATIENCE, tick=lambda courier: _check_link(host, courier))
+        if not isinstance(delivery.error, UnreachableError):
+            return delivery.losses + ([str(delivery.error)] if delivery.error else [])
+        _give_up_if_stopping(host)
+
+
+def _deliver_console(host: Host, console: Recorder) -> None:
+    courier = console.courier
+    assert courier is not None
+    while not courier.wait(_PATIENCE, tick=lambda: _check_link(host, courier)):
+        if courier.error and not isinstance(courier.error, UnreachableError):
+            return
+        _give_up_if_stopping(host)
+
+
+def _finish(host: Host, run: StartedRun, report: FinishAttempt) -> None:
+    address = route("runs", run.id, "attempts", run.attempt, "finish")
+    while True:
+        try:
+            status = host.transport.call("POST", address, report, patience=3)["status"]
+        except AuthError:
+            raise
+        except ApiError as error:
+            log.warning("Run %s: %s", run.id, error)
+            return
+        except UnreachableError:
+            _give_up_if_stopping(host)
+        else:
+            log.info("Run %s is %s%s.", run.id, status, f" ({report.cause})" if report.cause else "")
+            return
+
+
+def _check_link(host: Host, courier: Courier) -> None:
+    if host.hurrying.is_set() and isinstance(courier.error, UnreachableError):
+        _give_up_if_stopping(host)
+
+
+def _give_up_if_stopping(host: Host) -> None:
+    if host.stopping.is_set():
+        raise UnreachableError("The worker is stopping.")

@@ -1,0 +1,119 @@
+"""Runs a job's process to its end, stopping it when told to, and says how it ended."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import cast, get_args
+
+from epochal._errors import UnreachableError
+from epochal._job import JobFolder
+from epochal.protocol.jobs import Assignment, Gpu
+from epochal_worker.agent import launching
+from epochal_worker.agent.host import Host
+from epochal_worker.agent.masking import Masker
+from epochal_worker.agent.outcome import Ending, StopReason
+from epochal_worker.agent.process import JobProcess, kernel_kills, kill_strays
+
+_OUTPUT_CHARS = 4000
+_EXIT_FILE = "exit"
+
+log = logging.getLogger(__name__)
+
+
+class _ToldToStop(Exception):
+    pass
+
+
+def run(
+    host: Host,
+    job: JobFolder,
+    assignment: Assignment,
+    gpus: Sequence[Gpu],
+    show: Callable[[str], None],
+    stop_reason: Callable[[], StopReason | None],
+) -> Ending:
+    """When this returns or raises, no process of the job is left."""
+    cwd = _prepare(host, job, assignment, stop_reason)
+    if cwd is None:
+        return Ending(None, stop_reason())
+    masker = Masker([assignment.token, host.transport.token or "", *assignment.secrets.values()])
+    tail = ""
+
+    def record(text: str) -> None:
+        nonlocal tail
+        show(text)
+        tail = (tail + text)[-_OUTPUT_CHARS:]
+
+    kills = kernel_kills()
+    process = JobProcess(
+        launching.command(assignment, host.python, job.path),
+        cwd,
+        launching.environment(assignment, host, job.path, gpus),
+        job.path / _EXIT_FILE,
+        lambda text: record(masker.feed(text)),
+    )
+    try:
+        if told := _watch(process, assignment.job.timeout or math.inf, stop_reason):
+            log.info("Stopping run %s (%s).", assignment.run.id, told.replace("_", " "))
+            _stop(process, job, told, assignment.job.grace, host.hurrying.is_set)
+    finally:
+        code = process.close()
+    record(masker.finish())
+    if not told and code != 0 and host.stopping.is_set():
+        told = "worker_stopped"  # A service manager signals the job along with the worker.
+    return Ending(code, told, job.stopped.exists(), kernel_kills() > kills, tail)
+
+
+def recall(job: JobFolder) -> Ending:
+    """How a job ended while no worker was there to see it."""
+    kill_strays(job.path)
+    code = None
+    told: StopReason | None = None
+    with suppress(OSError, ValueError):
+        code = int((job.path / _EXIT_FILE).read_text())
+    with suppress(OSError, ValueError):
+        text = job.stop.read_text()
+        told = cast(StopReason, text) if text in get_args(StopReason) else "worker_stopped"
+    return Ending(code, told, job.stopped.exists())
+
+
+def _prepare(
+    host: Host, job: JobFolder, assignment: Assignment, stop_reason: Callable[[], StopReason | None]
+) -> Path | None:
+    """The working directory, or None if the job is told to stop before it has one."""
+
+    def tick() -> None:
+        if stop_reason():
+            raise _ToldToStop
+
+    while not stop_reason():
+        with suppress(UnreachableError, _ToldToStop):
+            return launching.working_directory(host.transport, assignment, job.path, tick)
+    return None
+
+
+def _watch(process: JobProcess, timeout: float, stop_reason: Callable[[], StopReason | None]) -> StopReason | None:
+    """Why it must be stopped, or None once it has ended by itself."""
+    deadline = time.monotonic() + timeout
+    while not process.has_ended(0.05):
+        if told := stop_reason():
+            return told
+        if time.monotonic() > deadline:
+            return "timeout"
+    return None
+
+
+def _stop(process: JobProcess, job: JobFolder, reason: StopReason, grace: float, hurry: Callable[[], bool]) -> None:
+    try:
+        job.stop.write_text(reason)
+        listens = job.listening.exists()
+    except OSError:
+        listens = False
+    if not listens:
+        process.terminate()
+    deadline = time.monotonic() + grace
+    while not process.has_ended(0.05) and time.monotonic() < deadline and not hurry():
+        pass
