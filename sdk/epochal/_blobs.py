@@ -40,8 +40,9 @@ def upload(
     files: Sequence[FileSpec],
     missing: Collection[str],
     advance: Callable[[int], None] = lambda _: None,
+    stored: Callable[[], None] = lambda: None,
 ) -> None:
-    """`advance` hears of each piece that is sent."""
+    """`advance` hears of each piece that is sent, and `stored` of each blob that the server has taken."""
 
     def send(path: Path, start: int, blob: BlobRef) -> None:
         def pieces() -> Iterator[bytes]:
@@ -51,6 +52,7 @@ def upload(
 
         address = route("projects", project, "blobs", blob.sha256)
         retrying(lambda: transport.call("PUT", address, content=pieces(), patience=0), transport.patience)
+        stored()
 
     tasks = {}
     wanted = set(missing)

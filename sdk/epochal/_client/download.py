@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from epochal._errors import CheckpointError, UnreachableError
+from epochal._errors import ApiError, CheckpointError, UnreachableError
 from epochal._transport import Transport, backoff
 from epochal.protocol import limits
 from epochal.protocol.files import FileInfo
@@ -71,4 +71,9 @@ def _complete(transport: Transport, address: str, size: int, partial: Path, adva
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(next(delays))
+            except ApiError as error:
+                if error.code in ("damaged", "pruned"):  # There is nothing to continue.
+                    out.close()
+                    partial.unlink()
+                raise
     return digest.hexdigest()

@@ -5,14 +5,20 @@ import time
 from collections.abc import Callable
 
 from epochal import _blobs
-from epochal._errors import ApiError, EpochalError, UnreachableError
+from epochal._errors import ApiError, UnreachableError
 from epochal._notices import Notices
 from epochal._spool.sender import Sender
 from epochal._threads import Pool, start_thread
 from epochal._transport import backoff
 
-_FINAL = ("fenced", "run_exists")
 _MEND_THEMSELVES = ("undeclared", "blobs_missing")
+
+
+def _is_final(error: Exception, starting: bool) -> bool:
+    """Whether the spool's attempt has been replaced, or can never start: its id is taken, or has no run to resume."""
+    return isinstance(error, ApiError) and (
+        error.code in ("fenced", "run_exists") or (starting and error.code == "not_found")
+    )
 
 
 class Courier:
@@ -135,9 +141,7 @@ class Courier:
     def _report(self, name: str, error: Exception) -> None:
         if isinstance(error, ApiError) and error.code in _MEND_THEMSELVES:
             error = UnreachableError(str(error))
-        elif isinstance(error, ApiError) and (
-            error.code in _FINAL or (error.status, self.sender.needs_start) == (404, True)
-        ):
+        elif isinstance(error, ApiError) and _is_final(error, self.sender.needs_start):
             self.refusal, self.stop_reason = error, error.code
             self._notices.warn(f"{error} What this process records stays in its spool, for `epochal sync`.")
         self.errors[name] = error
@@ -152,19 +156,15 @@ class Courier:
         self._notices.warn(f"{error} Training goes on; all is kept on disk and sent when the server is back.", "outage")
 
     def _beat(self) -> None:
-        lease = 4.0
-        while not self.refusal:
-            if started := self.sender.started:
-                lease = started.lease_seconds
-            if self._closed.wait(min(lease / 4, 2.0)):
-                return
+        lease = self.sender.started.lease_seconds if self.sender.started else 4.0
+        while not self._closed.wait(min(lease / 4, 2.0)) and not self.refusal:
             if self.sender.spool.meta.attempt is None:
                 continue
             try:
                 reply = self.sender.heartbeat(timeout=max(1.0, lease / 4))
-            except EpochalError as error:
+            except Exception as error:
                 self.holds_lease = False
-                if isinstance(error, ApiError) and error.code in _FINAL:
+                if _is_final(error, starting=False) and not self._closed.is_set():
                     self._report("heartbeat", error)
             else:
                 self.holds_lease = True

@@ -12,6 +12,7 @@ import struct
 import threading
 import zlib
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -56,7 +57,7 @@ class RecordLog:
         self._segments = deque(sorted(int(path.stem) for path in folder.glob("*.log")))
         self._sizes = {number: self._path(number).stat().st_size for number in self._segments}
         self._file: IO[bytes] | None = None
-        self._unsynced = False
+        self._unsynced: set[int] = set()
         self._overflow: deque[Record] = deque()
         self._overflow_bytes = 0
         self._peeked_overflow = False
@@ -80,7 +81,7 @@ class RecordLog:
             self._write_out()
 
     def _write_out(self) -> None:
-        while self._overflow and not self._peeked_overflow:
+        while self._overflow:
             try:
                 self._write(self._overflow[0].frame())
             except OSError as error:
@@ -88,6 +89,11 @@ class RecordLog:
                 return
             self._overflow_bytes -= len(self._overflow.popleft().payload)
             self.write_error = None
+            if self._peeked_overflow:  # The reader has it already, so it becomes the window that `advance` passes.
+                self._peeked_overflow = False
+                self._drop_delivered_segments()
+                self._end = self._sizes[self._last_segment]
+                self._save_cursor()
 
     def _write(self, frame: bytes) -> None:
         # A log that is opened again starts a new segment, so that nothing is written behind a torn tail.
@@ -108,22 +114,19 @@ class RecordLog:
                 self._file.truncate(size)
             raise
         self._sizes[self._last_segment] += len(frame)
-        self._unsynced = True
+        self._unsynced.add(self._last_segment)
 
     def sync(self) -> None:
         """Make what was appended survive a power cut. Appending does not wait for this."""
         with self._lock:
             self._write_out()
-            if not (self._file and self._unsynced):
-                return
-            self._unsynced = False
-            descriptor = os.dup(self._file.fileno())
-        try:
-            os.fsync(descriptor)
-        except OSError as error:
-            self.write_error = error
-        finally:
-            os.close(descriptor)
+            segments, self._unsynced = self._unsynced, set()
+        for segment in sorted(segments):
+            try:
+                with suppress(FileNotFoundError), self._path(segment).open("r+b") as file:  # Or it has been delivered.
+                    os.fsync(file.fileno())
+            except OSError as error:
+                self.write_error = error
 
     def close(self) -> None:
         with self._lock:
@@ -142,10 +145,7 @@ class RecordLog:
         Until `advance`, even after a crash, this gives the same records, so the server can recognise a repeat.
         """
         with self._lock:
-            while self._segments and self._start >= self._sizes[self._segments[0]] and self._is_closed_segment():
-                self._path(self._segments[0]).unlink(missing_ok=True)
-                del self._sizes[self._segments.popleft()]
-                self._start = self._end = 0
+            self._drop_delivered_segments()
             if not self._segments or self._start >= self._sizes[self._segments[0]]:
                 self._peeked_overflow = bool(self._overflow)
                 return [self._overflow[0]] if self._overflow else None
@@ -158,8 +158,29 @@ class RecordLog:
             self._save_cursor()
         return records
 
-    def _is_closed_segment(self) -> bool:
-        return self._file is None or self._segments[0] != self._last_segment
+    def _drop_delivered_segments(self) -> None:
+        while self._segments and self._start >= self._sizes[self._segments[0]]:
+            if self._file and self._segments[0] == self._last_segment:
+                return
+            with suppress(OSError):  # Sending it again would be safe.
+                self._path(self._segments[0]).unlink()
+            del self._sizes[self._segments.popleft()]
+            self._start = self._end = 0
+
+    def pending(self) -> Iterator[Record]:
+        """Every whole record that has not been delivered. It moves no cursor, and nothing may read meanwhile."""
+        offset = self._start
+        for segment in list(self._segments):
+            size = self._sizes[segment]
+            with self._path(segment).open("rb") as file:
+                while offset < size:
+                    if record := _read_record(file, offset, size):
+                        yield record
+                        offset += _HEADER.size + len(record.payload)
+                    else:
+                        offset = _next_record(file, offset, size)
+            offset = 0
+        yield from list(self._overflow)
 
     def advance(self) -> None:
         with self._lock:
@@ -195,21 +216,28 @@ class RecordLog:
         """Where the next whole record starts. A record that a crash cut short is no damage."""
         file.seek(offset)
         rest = file.read(limit - offset)
-        found = rest.find(_MAGIC, 1)
-        while found > 0 and _read_record(file, offset + found, limit) is None:
-            found = rest.find(_MAGIC, found + 1)
-        is_torn = found < 0 and (
+        length = _next_record(file, offset, limit) - offset
+        is_torn = length == len(rest) and (
             len(rest) < _HEADER.size
             or not rest.strip(b"\0")
             or (rest.startswith(_MAGIC) and _HEADER.size + _HEADER.unpack_from(rest)[2] > len(rest))
         )
-        length = found if found > 0 else len(rest)
         if not is_torn:
             path = Path(file.name)
             self.damage.append(f"{length} bytes at offset {offset} of {path} are damaged, and their records are lost.")
             with suppress(OSError):
                 shutil.copyfile(path, path.with_suffix(".damaged"))
         return offset + length
+
+
+def _next_record(file: IO[bytes], offset: int, limit: int) -> int:
+    """Where the first whole record after `offset` starts, or else where the data ends."""
+    file.seek(offset)
+    rest = file.read(limit - offset)
+    found = rest.find(_MAGIC, 1)
+    while found > 0 and _read_record(file, offset + found, limit) is None:
+        found = rest.find(_MAGIC, found + 1)
+    return offset + (found if found > 0 else len(rest))
 
 
 def _read_record(file: IO[bytes], offset: int, limit: int) -> Record | None:

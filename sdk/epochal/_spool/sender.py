@@ -33,6 +33,8 @@ class Sender:
         self._notices = notices
         self._takeover = takeover
         self._commits = 0
+        self._inherited = spool.staging.declared() if self.needs_start else []
+        """Declared to the run that fenced this spool. They go before all that the log still holds."""
 
     @property
     def needs_start(self) -> bool:
@@ -60,6 +62,11 @@ class Sender:
 
     def send_next(self) -> bool:
         """Deliver the next records. False if there are none, or they have to wait for a checkpoint."""
+        if self._inherited:
+            if manifest := self._inherited[0].manifest():
+                self._declare(manifest, self._inherited[0].dropped)
+            del self._inherited[0]
+            return True
         log = self.spool.log
         records = log.peek()
         while log.damage:
@@ -83,7 +90,7 @@ class Sender:
         staging = self.spool.staging
         if record.kind == Kind.CHECKPOINT:
             return Manifest.model_validate_json(record.payload).key in staging.writing
-        return record.kind == Kind.FINISH and any(staged.is_declared for staged in staging.all())
+        return record.kind == Kind.FINISH and bool(staging.declared())
 
     def _send(self, kind: Kind, payloads: Sequence[bytes]) -> None:
         meta, call = self.spool.meta, self.transport.call
@@ -117,10 +124,11 @@ class Sender:
     def _place(self, record: Manifest) -> None:
         """Declare a checkpoint in order with the scalars, and leave the rest to `upload_next`."""
         staged = self.spool.staging.get(record.key)
+        if staged.is_declared:  # A repeat after a crash.
+            return
         manifest = staged.manifest()
         if self._declare(manifest or record, staged.dropped or (None if manifest else "unfinished")).state == "pending":
-            with suppress(FileNotFoundError):  # A repeat, which the upload has overtaken.
-                staged.mark_declared()
+            staged.mark_declared()
         else:
             staged.remove()
 
@@ -134,8 +142,8 @@ class Sender:
     def upload_next(self, pool: Pool, advance: Callable[[int], None]) -> bool:
         """Upload and commit the oldest declared checkpoint. False if there is none."""
         staging = self.spool.staging
-        staged = next((staged for staged in staging.all() if staged.is_declared), None)
-        if staged is None:
+        staged = next(iter(staging.declared()), None)
+        if staged is None or self.needs_start or self._inherited:
             return False
         staging.uploading = staged.key
         if manifest := staged.manifest():
@@ -152,10 +160,14 @@ class Sender:
         declared = self._declare(manifest, staged.dropped)
         self.is_gaining = self._lacking != (staged.key, len(declared.missing))
         self._lacking = (staged.key, len(declared.missing))
+
+        def stored() -> None:
+            self.is_gaining = True
+
         if declared.state == "pending":
             try:
                 _blobs.upload(
-                    self.transport, pool, meta.project, staged.files, manifest.files, declared.missing, advance
+                    self.transport, pool, meta.project, staged.files, manifest.files, declared.missing, advance, stored
                 )
             except (ApiError, FileNotFoundError) as error:
                 if isinstance(error, ApiError) and error.code != "invalid":

@@ -1,5 +1,6 @@
 """A spool is one writer's folder, `spool/RUN/CREATED-WRITER/`, used by one process at a time."""
 
+import glob
 import json
 import secrets
 import shutil
@@ -41,7 +42,9 @@ class Meta(Reply):
 
 def folders(home: Path, run_id: str = "*") -> list[Path]:
     """The spools under `home`, each run's in the order they were made."""
-    return sorted(meta.parent for meta in (home / "spool").glob(f"{run_id}/*/meta.json"))
+    # Unlike `Path.glob`, this does not mind that another process removes a folder meanwhile.
+    found = glob.glob(f"{run_id}/*/meta.json", root_dir=home / "spool")  # noqa: PTH207
+    return sorted((home / "spool" / meta).parent for meta in found)
 
 
 def read_meta(folder: Path) -> Meta:
@@ -73,12 +76,15 @@ class Spool:
         folder = home / "spool" / meta.run / f"{max([time.time_ns(), *(n + 1 for n in earlier)]):020}-{meta.writer}"
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            folder.mkdir(mode=0o700, parents=True)
+            with suppress(FileNotFoundError):  # Another writer of the run has just removed their common folder.
+                folder.mkdir(mode=0o700, parents=True)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = FileLock(folder / "lock", thread_local=False)
             lock.acquire()
             spool = Spool(folder, lock, meta)
             spool.save_meta()
         except OSError as error:
+            shutil.rmtree(folder, ignore_errors=True)
             raise SpoolError(
                 f"Cannot make a spool in {home}: {error.strerror}. Set EPOCHAL_HOME to a folder that can be written."
             ) from None
@@ -94,6 +100,8 @@ class Spool:
             lock.acquire(timeout=0)
         except Timeout:
             return None
+        except OSError as error:
+            raise SpoolError(f"Cannot open the spool {folder}: {error.strerror}.") from None
         try:
             return Spool(folder, lock, read_meta(folder))
         except SpoolError:
@@ -116,15 +124,12 @@ class Spool:
 
     @property
     def is_empty(self) -> bool:
-        return not self.log.pending_bytes and not any(staged.is_declared for staged in self.staging.all())
+        return not self.log.pending_bytes and not self.staging.declared()
 
     @property
     def holds_only_its_ending(self) -> bool:
         """Whether losing it would lose nothing but the news of how its attempt ended."""
-        if self.staging.whole():
-            return False
-        records = self.log.peek()
-        return records is None or [record.kind for record in records] == [Kind.FINISH]
+        return not self.staging.whole() and all(record.kind == Kind.FINISH for record in self.log.pending())
 
     def close(self) -> None:
         self.log.sync()
@@ -136,8 +141,9 @@ class Spool:
         self.log.close()
         for path in self.folder.glob("*.damaged"):
             kept = self.folder.parents[2] / "damaged" / f"{self.meta.run}-{self.meta.writer}-{path.name}"
-            kept.parent.mkdir(exist_ok=True)
-            path.replace(kept)
+            with suppress(OSError):
+                kept.parent.mkdir(exist_ok=True)
+                path.replace(kept)
         (self.folder / "meta.json").unlink(missing_ok=True)
         self._lock.release()
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -42,7 +42,7 @@ class Staged:
     def manifest(self) -> Manifest | None:
         try:
             return Manifest.model_validate_json((self.folder / "manifest.json").read_bytes())
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
 
     def seal(self, manifest: Manifest) -> None:
@@ -59,18 +59,24 @@ class Staged:
     def dropped(self) -> str | None:
         try:
             return (self.folder / "dropped").read_text() or "dropped"
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
 
     def drop(self, why: str) -> None:
+        # The marker goes first, or an upload would take the missing files for damage. A full disk takes it after.
+        self._mark_dropped(why)
         shutil.rmtree(self.files, ignore_errors=True)
+        self._mark_dropped(why)
+
+    def _mark_dropped(self, why: str) -> None:
         with suppress(OSError):
-            (self.folder / "dropped").write_text(why)
+            write_atomically(self.folder / "dropped", why.encode(), sync=False)
 
     def remove(self) -> None:
         # The marker goes first, so that a crash halfway leaves nothing that looks ready to upload.
-        (self.folder / "declared").unlink(missing_ok=True)
-        (self.folder / "manifest.json").unlink(missing_ok=True)
+        for name in ("declared", "manifest.json"):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                (self.folder / name).unlink()
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
@@ -95,6 +101,9 @@ class Staging:
     def all(self) -> list[Staged]:
         """The oldest first."""
         return [Staged(folder) for folder in sorted(self.folder.glob("*"))]
+
+    def declared(self) -> list[Staged]:
+        return [staged for staged in self.all() if staged.is_declared]
 
     def whole(self) -> list[tuple[Staged, Manifest]]:
         return [(staged, manifest) for staged in self.all() if not staged.dropped and (manifest := staged.manifest())]

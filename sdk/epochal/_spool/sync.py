@@ -1,13 +1,12 @@
 """Delivers the spools that their processes left behind."""
 
-import secrets
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from epochal import _home
-from epochal._errors import ApiError, SpoolError, UnreachableError
+from epochal._errors import SpoolError, UnreachableError
 from epochal._notices import Notices, warn
 from epochal._spool import spool as spools
 from epochal._spool.courier import Courier
@@ -15,6 +14,7 @@ from epochal._spool.records import Kind
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Spool
 from epochal._transport import Transport, route
+from epochal.protocol.checkpoints import Rewind
 from epochal.protocol.runs import FinishAttempt, StartRun
 
 
@@ -23,10 +23,8 @@ class Delivery:
     error: Exception | None
     """Why the spool is still there."""
     losses: list[str] = field(default_factory=list)
-
-    @property
-    def is_fenced(self) -> bool:
-        return isinstance(self.error, ApiError) and self.error.code in ("fenced", "run_exists")
+    is_fenced: bool = False
+    """Its run will never take it."""
 
 
 def deliver(
@@ -52,7 +50,8 @@ def deliver(
         spool.remove()
         return Delivery(None, sender.failures)
     spool.close()
-    return Delivery(courier.error or UnreachableError("The server did not answer in time."), sender.failures)
+    error = courier.error or UnreachableError("The server did not answer in time.")
+    return Delivery(error, sender.failures, is_fenced=courier.refusal is not None)
 
 
 def deliver_earlier(home: Path, own: Spool, transport: Transport, progress: Callable[[], object]) -> None:
@@ -62,8 +61,9 @@ def deliver_earlier(home: Path, own: Spool, transport: Transport, progress: Call
         transport.call("GET", "/auth/me", timeout=5)  # Fail quickly if the server is away.
     for folder in earlier:
         try:
-            is_ours = _home.server_key(spools.read_meta(folder).url or transport.url) == _home.server_key(transport.url)
-            spool = Spool.take_over(folder) if is_ours else None
+            meta = spools.read_meta(folder)
+            same_server = _home.server_key(meta.url or transport.url) == _home.server_key(transport.url)
+            spool = Spool.take_over(folder) if same_server and meta.run == own.meta.run else None
         except SpoolError as error:
             warn(str(error))
             continue
@@ -73,28 +73,54 @@ def deliver_earlier(home: Path, own: Spool, transport: Transport, progress: Call
         for loss in delivery.losses:
             warn(loss)
         if delivery.is_fenced:
-            warn(f"{folder} holds records of an attempt that was replaced. `epochal sync` makes a fork of them.")
+            warn(f"{folder} holds records that the run no longer takes. `epochal sync` makes a fork of them.")
         elif delivery.error:
             raise delivery.error
 
 
 def redirect_to_fork(folder: Path, transport: Transport) -> str | None:
-    """Point a spool that its run no longer accepts at a new run, and return that run's id."""
+    """Point a spool that its run no longer accepts at a new run, and return that run's id.
+
+    Offline attempts that came after it on this machine go along, because they went on from its checkpoints.
+    """
     spool = Spool.take_over(folder)
     if spool is None:
         return None
     with closing(spool):
-        meta = spool.meta
+        meta, source = spool.meta, spool.meta.run
         if meta.attempt is None:
             request = meta.start_request()
             assert request is not None
-            request.id, request.name = secrets.token_hex(6), request.name or meta.run
+            # The same id on every try, in case this is cut short.
+            request.id, request.name, request.resume = meta.writer, request.name or source, "allow"
         else:
-            address = route("runs", meta.run, "attempts", meta.attempt, "fork")
-            fork = transport.call("POST", address, key=f"fork-{meta.writer}-{meta.run}", patience=10)
+            address = route("runs", source, "attempts", meta.attempt, "fork")
+            key = f"fork-{meta.writer}-{source}"
+            fork = transport.call("POST", address, _unsent_rewind(spool), key=key, patience=10)
             request = StartRun(project=fork["project"], id=fork["id"], resume="must")
-        assert request.id is not None
-        meta.run, meta.attempt, meta.start = request.id, None, request.model_dump_json(exclude_unset=True)
-        meta.ends_attempt = True
-        spool.save_meta()
+        for later in (path for path in spools.folders(folder.parents[2], folder.parent.name) if path > folder):
+            if follower := Spool.take_over(later):
+                with closing(follower):
+                    own = follower.meta.start_request()
+                    if own and follower.meta.url is None and own.resume != "never" and own.project == request.project:
+                        own.id = request.id
+                        _point_at(follower, own)
+        _point_at(spool, request)
         return meta.run
+
+
+def _unsent_rewind(spool: Spool) -> Rewind | None:
+    """One that comes after a save leads back to that save, which the fork gets anyway."""
+    first = next((record for record in spool.log.pending() if record.kind in (Kind.REWIND, Kind.CHECKPOINT)), None)
+    return Rewind.model_validate_json(first.payload) if first and first.kind == Kind.REWIND else None
+
+
+def _point_at(spool: Spool, request: StartRun) -> None:
+    assert request.id is not None
+    meta = spool.meta
+    meta.run, meta.attempt, meta.start = request.id, None, request.model_dump_json(exclude_unset=True)
+    meta.ends_attempt = True
+    try:
+        spool.save_meta()
+    except OSError as error:
+        raise SpoolError(f"Cannot write to the spool {spool.folder}: {error.strerror}.") from None

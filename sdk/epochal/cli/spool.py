@@ -36,6 +36,11 @@ def sync(
             continue  # A later attempt would fence the one that is still waiting.
         try:
             delivery = _send(folder, url)
+            if delivery is None:
+                if _is_live_attempt(folder):
+                    print(f"Run {folder.parent.name} is still being recorded by its own process.")
+                    stuck.add(folder.parent)
+                continue
         except EpochalError as error:
             delivery = Delivery(error)
         for problem in [*delivery.losses, *filter(None, [delivery.error])]:
@@ -58,17 +63,22 @@ def _find(target: str) -> list[Path]:
     return of_run or inside
 
 
-def _send(folder: Path, url: str | None) -> Delivery:
+def _is_live_attempt(folder: Path) -> bool:
+    """A side writer holds nothing up, and neither does a spool that has just been delivered."""
+    return (folder / "meta.json").exists() and spools.read_meta(folder).ends_attempt
+
+
+def _send(folder: Path, url: str | None) -> Delivery | None:
+    """None if another process has the spool."""
     spool = Spool.take_over(folder)
     if spool is None:
-        print(f"Run {folder.parent.name} is still being recorded by its own process.")
-        return Delivery(None)
+        return None
     run_id = spool.meta.run
     transport = Transport(url or spool.meta.url)
     with closing(UploadBar(f"Sending run {run_id}")) as bar:
         delivery = deliver(spool, transport, _PATIENCE, tick=bar.update)
     if delivery.is_fenced and (fork_id := redirect_to_fork(folder, transport)):
-        print(f"Run {run_id} has gone on without these records, so they go to the new run {fork_id}.")
+        print(f"Run {run_id} no longer takes these records, so they go to the new run {fork_id}.")
         return _send(folder, url)
     if not delivery.error:
         print(f"Sent run {run_id}: {transport.url}/runs/{run_id}")
