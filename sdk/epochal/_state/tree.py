@@ -5,6 +5,7 @@ object with one key, which names its type: `{"tuple": [...]}`, `{"tensor": "its 
 """
 
 import base64
+import enum
 import importlib
 import math
 from collections import Counter, deque
@@ -32,7 +33,9 @@ class Splitter:
         """Raises ValueError, naming the place, for what cannot be stored without pickle."""
         if len(path) > _MAX_DEPTH:
             raise ValueError("it contains itself")
-        if isinstance(value, np.generic):
+        if isinstance(value, enum.Enum):
+            return self.split(value.value, path)
+        if isinstance(value, np.generic) and not isinstance(value, str | bytes):
             return {"scalar": [value.dtype.str, base64.b64encode(value.tobytes()).decode()]}
         if value is None or isinstance(value, bool | int | str):
             return value
@@ -183,6 +186,8 @@ def fill(target: Any, saved: Any, place: str) -> Any:
         if isinstance(target, tuple):
             return getattr(target, "_make", tuple)(saved)
         target[:] = saved
+    elif isinstance(target, enum.Enum) and saved is not None:
+        return type(target)(saved)
     elif isinstance(target, deque) and isinstance(saved, deque):
         target.clear()
         target.extend(saved)

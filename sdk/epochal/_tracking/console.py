@@ -1,37 +1,42 @@
 """Copies what a plain script prints to its run. A job's output is captured whole by its worker instead."""
 
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any, TextIO
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 
 class _Tee:
-    def __init__(self, stream: TextIO, copy: Callable[[str], None]) -> None:
-        self.stream = stream
-        self.copy: Callable[[str], None] | None = copy
+    """Stands in for a stream's `write`. The stream stays, so logging handlers that already hold it are heard too."""
 
-    def write(self, text: str) -> int:
-        written = self.stream.write(text)
-        if self.copy and isinstance(text, str):
-            self.copy(text)
+    def __init__(self, stream: Any, copy: Callable[[str], None]) -> None:
+        self._stream, self._write = stream, stream.write
+        self._was_patched = "write" in vars(stream)
+        self._copy: Callable[[str], None] | None = copy
+        stream.write = self
+
+    def __call__(self, text: str) -> Any:
+        written = self._write(text)
+        if (copy := self._copy) and isinstance(text, str):
+            copy(text)
         return written
 
-    def writelines(self, lines: Iterable[str]) -> None:
-        for line in lines:
-            self.write(line)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.stream, name)
+    def remove(self) -> None:
+        self._copy = None  # Someone else may have wrapped it since.
+        if self._stream.write is self:
+            if self._was_patched:
+                self._stream.write = self._write
+            else:
+                del self._stream.write
 
 
 class Capture:
     def __init__(self, copy: Callable[[str], None]) -> None:
-        self._tees = {name: _Tee(stream, copy) for name in ("stdout", "stderr") if (stream := getattr(sys, name))}
-        for name, tee in self._tees.items():
-            setattr(sys, name, tee)
+        self._tees = []
+        for stream in [sys.stdout] if sys.stdout is sys.stderr else [sys.stdout, sys.stderr]:
+            with suppress(AttributeError, TypeError):  # There is no stream, or it takes no attributes.
+                self._tees.append(_Tee(stream, copy))
 
     def stop(self) -> None:
-        for name, tee in self._tees.items():
-            tee.copy = None  # Logging handlers may hold on to it.
-            if getattr(sys, name) is tee:
-                setattr(sys, name, tee.stream)
+        for tee in self._tees:
+            tee.remove()

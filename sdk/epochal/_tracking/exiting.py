@@ -33,15 +33,18 @@ def deliver_and_close(recorder: Recorder) -> EpochalError | None:
     try:
         recorder.close()
         if courier:
-            done = _wait(courier) or (courier.refusal is not None and spool.holds_only_its_ending)
+            done = _wait(courier)
     finally:
         if courier:
             courier.close()
             courier.sender.transport.close()
+            done = done or (courier.refusal is not None and spool.holds_only_its_ending)
         spool.remove() if done else spool.close()
         if not done:
             why = f"{courier.error or 'The server did not answer in time.'} " if courier else ""
-            warn(f"{why}Run {spool.meta.run} has records in {spool.folder}. Send them with: epochal sync")
+            in_job = spool.meta.attempt is not None and not spool.meta.ends_attempt
+            remedy = "The worker will send them." if in_job else "Send them with: epochal sync"
+            warn(f"{why}Run {spool.meta.run} has records in {spool.folder}. {remedy}")
     if not done and spool.log.write_error:
         return SpoolError(f"Records are lost: the spool {spool.folder} cannot be written ({spool.log.write_error}).")
     if courier and courier.sender.failures:

@@ -4,14 +4,16 @@ import atexit
 import multiprocessing
 import multiprocessing.util
 import os
+import signal
 import sys
-import threading
-from types import TracebackType
-from typing import NoReturn, Protocol
+from contextlib import suppress
+from types import FrameType
+from typing import Protocol
 
 from epochal._errors import EpochalError
 from epochal._notices import warn
 from epochal._tracking import signals
+from epochal._tracking.exit_status import ExitStatus
 
 
 class Open(Protocol):
@@ -23,7 +25,7 @@ class Open(Protocol):
 class _State:
     def __init__(self) -> None:
         self.writers: list[Open] = []
-        self.error: BaseException | None = None
+        self.status: ExitStatus | None = None
         self.hooked_pid: int | None = None
 
 
@@ -36,9 +38,12 @@ def writers() -> list[Open]:
 
 def register(writer: Open) -> None:
     _state.writers.append(writer)
-    _state.error = None
-    if _state.hooked_pid is None:
-        _install_hooks()
+    if _state.status is None:
+        _state.status = ExitStatus()
+        atexit.register(_at_exit)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=_after_fork)
+    _state.status.forget()
     if _state.hooked_pid != os.getpid() and multiprocessing.parent_process():
         multiprocessing.util.Finalize(None, _at_exit, exitpriority=100)  # Its children skip `atexit`.
     _state.hooked_pid = os.getpid()
@@ -50,33 +55,20 @@ def unregister(writer: Open) -> None:
 
 def is_data_loader() -> bool:
     """Whether this is a loader's process, or any spawned one that is still importing the script's top level."""
-    data = sys.modules.get("torch.utils.data")
-    return bool(getattr(multiprocessing.current_process(), "_inheriting", False) or (data and data.get_worker_info()))
+    return _is_importing_script() or _is_loader()
 
 
-def _install_hooks() -> None:
-    previous_hook, previous_exit = sys.excepthook, sys.exit
+def _is_importing_script() -> bool:
+    return bool(getattr(multiprocessing.current_process(), "_inheriting", False))
 
-    def excepthook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if not signals.is_interactive():
-            _state.error = error
-        previous_hook(kind, error, trace)
 
-    # Nothing else tells an exit handler the exit status.
-    def exit_(status: str | int | None = None, /) -> NoReturn:
-        if threading.current_thread() is threading.main_thread():
-            _state.error = SystemExit(status)
-        previous_exit(status)
-
-    sys.excepthook, sys.exit = excepthook, exit_
-    atexit.register(_at_exit)
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_after_fork)
+def _is_loader() -> bool:
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    return bool(worker_info and worker_info())
 
 
 def _at_exit() -> None:
-    # In a child of multiprocessing this runs in a `finally`, with the exception still under way.
-    error = signals.termination() or _state.error or sys.exception()
+    error = _state.status.error() if _state.status else None
     for writer in reversed(writers()):
         try:
             writer._end(error)
@@ -89,3 +81,20 @@ def _after_fork() -> None:
     for writer in _state.writers:
         writer._disown()
     _state.writers.clear()
+    _spare_loaders()
+
+
+def _spare_loaders() -> None:
+    """Ctrl-C reaches the whole process group. A loader that died of it would fail the step before the last save."""
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if not _is_loader():  # The training process ends its loaders itself.
+            raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        with suppress(ValueError):
+            signal.signal(signal.SIGINT, interrupt)
+
+
+if _is_importing_script():
+    _spare_loaders()

@@ -18,7 +18,7 @@ from epochal._spool.staging import Manifest, Staged
 from epochal._state import loading
 from epochal._transport import Transport, route
 from epochal.protocol import checkpoints as wire
-from epochal.protocol.files import FileInfo
+from epochal.protocol.files import FileInfo, check_path
 
 
 class Choices(NamedTuple):
@@ -60,6 +60,17 @@ def load_newest(checkpoints: list[Checkpoint], load: Callable[[Checkpoint], obje
     raise CheckpointError(
         f"None of the run's {len(checkpoints)} checkpoints loads, so nothing was rewound. {damage[0]}"
     )
+
+
+def download(checkpoint: Checkpoint, directory: Path) -> None:
+    """A damaged checkpoint leaves none of its files to mix with those of the one before."""
+    new = [path for file in checkpoint._info.files if not (path := directory / check_path(file.path)).exists()]
+    try:
+        checkpoint.download(directory)
+    except DamagedError:
+        for path in new:
+            path.unlink(missing_ok=True)
+        raise
 
 
 class StagedCheckpoint(Checkpoint):

@@ -11,7 +11,7 @@ from typing import Any
 
 from epochal import _config, _home
 from epochal._client.checkpoint import Checkpoint
-from epochal._errors import CheckpointError, UsageError
+from epochal._errors import UsageError
 from epochal._job import JobFolder
 from epochal._notices import Notices
 from epochal._spool.courier import Courier
@@ -27,9 +27,12 @@ from epochal._tracking.signals import Signals
 from epochal._tracking.values import read_step
 from epochal._tracking.writer import Writer
 from epochal.protocol import checkpoints
+from epochal.protocol.base import check_config, merge_config
 from epochal.protocol.batch import Group
 from epochal.protocol.policy import EffectivePolicy
 from epochal.protocol.runs import ReportAttempt
+
+_MOST_METRICS = 10_000
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Run(Writer):
         self._opening = opening
         self._meta = spool and spool.meta
         self._saver: Saver | None = None
+        self._awaits_start = courier is not None and courier.sender.needs_start
         super().__init__(opening.id, spool, courier, notices or Notices(), opening.strict)
         self._started = time.monotonic()
         self._signals = Signals() if spool else None
@@ -69,7 +73,7 @@ class Run(Writer):
             self._saver = Saver(recorder, self._policy)
             if not opening.job and os.environ.get("EPOCHAL_CONSOLE", "").lower() != "off":
                 self._capture = Capture(recorder.print)
-            recorder.on_tick += [self._watch_for_stop, partial(self._report_drops, recorder)]
+            recorder.on_tick += [self._watch_for_stop, self._watch_for_overrides, partial(self._report_drops, recorder)]
             where = (Path.cwd(), environment.main_script())
             self._describing = start_thread("environment", partial(self._report_environment, recorder, *where))
 
@@ -128,6 +132,18 @@ class Run(Writer):
         if reason in ("cancelled", "fenced") or (self._opening.job and self._opening.job.stop.exists()):
             self._told_to_stop = True
 
+    def _watch_for_overrides(self) -> None:
+        """An `init` that could not reach the server has not heard what a fork changed in the config."""
+        if self._awaits_start and (started := self._courier and self._courier.sender.started):
+            self._awaits_start = False
+            own = check_config(self._saved_config)
+            wanted = merge_config(own, started.overrides)
+            if missed := [key for key in wanted if wanted[key] != own.get(key)]:
+                self._notices.warn(
+                    f"Run {self.id} sets {', '.join(missed)} in the config, but the server was unreachable at init, so"
+                    " this script runs with its own values. Start it again to use the run's."
+                )
+
     def save(self, state: Mapping[str, Any], step: int, metrics: Mapping[str, Any] | None = None) -> None:
         """Save a dict of parts: anything with `state_dict()`, tensors, arrays or plain values.
 
@@ -152,6 +168,8 @@ class Run(Writer):
         if not isinstance(metrics, Mapping | None):
             raise UsageError(f"metrics must be a dict of names and numbers, not {type(metrics).__name__}.")
         scores = {name: float(value) for name, value in self._read(metrics or {}).items()}
+        if len(scores) > _MOST_METRICS:
+            raise UsageError(f"A checkpoint has at most {_MOST_METRICS:,} metrics. Pass the others to log.")
         if self._saver:
             earlier = self._saver.take_failure() or exiting.store_failure(self._courier)
             save(self._saver, step, scores)
@@ -174,7 +192,7 @@ class Run(Writer):
 
     def restore_files(self, directory: str | os.PathLike[str], *, timeout: float | None = None) -> Checkpoint | None:
         """Like `restore`, but writes the newest checkpoint made by `save_files` into `directory`."""
-        return self._restore("files", timeout, lambda checkpoint, *_: checkpoint.download(directory))
+        return self._restore("files", timeout, lambda checkpoint, *_: restoring.download(checkpoint, Path(directory)))
 
     def _restore(
         self,
@@ -192,6 +210,7 @@ class Run(Writer):
         choices = (
             restoring.on_server(self._courier, timeout) if self._courier else restoring.on_this_machine(recorder.spool)
         )
+        self._watch_for_overrides()
         usable = [checkpoint for checkpoint in choices.checkpoints if checkpoint._info.kind == kind]
         if choices.checkpoints and not usable:
             other = "save_files, which restore_files loads" if kind == "state" else "save, which restore loads"
@@ -237,18 +256,35 @@ class Run(Writer):
             self._reported_drops = self._dropped
             recorder.record(Kind.REPORT, ReportAttempt(dropped=self._dropped))
 
+    def _end(self, error: BaseException | None) -> None:
+        try:
+            super()._end(error)
+        finally:
+            self._let_go()
+
     def _record_ending(self, recorder: Recorder, error: BaseException | None) -> None:
         assert self._saver is not None
-        self._let_go()
-        self._settle()
-        self._saver.close()
-        failure: CheckpointError | None = self._saver.take_failure()
-        if recorder.spool.meta.ends_attempt:
-            report = ending.report(failure if failure and ending.is_clean(error) else error, self._stopped)
-            report.duration = time.monotonic() - self._started
-            recorder.record(Kind.FINISH, report)
+        if self._capture:
+            self._capture.stop()
+        # A script that was told to stop must not die of the repeated SIGTERM while its last save is on its way.
+        if self._signals and not self._signals.received:
+            self._signals.restore()
+        try:
+            self._settle()
+            self._saver.close()
+        except KeyboardInterrupt as interruption:
+            self._record_outcome(recorder, error or interruption)
+            raise
+        failure = self._saver.take_failure()
+        self._record_outcome(recorder, failure if failure and ending.is_clean(error) else error)
         if failure and error is None:
             raise failure
+
+    def _record_outcome(self, recorder: Recorder, error: BaseException | None) -> None:
+        if recorder.spool.meta.ends_attempt:
+            report = ending.report(error, self._stopped)
+            report.duration = time.monotonic() - self._started
+            recorder.record(Kind.FINISH, report)
 
     def _let_go(self) -> None:
         if self._signals:

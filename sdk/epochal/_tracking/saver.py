@@ -104,9 +104,12 @@ class Saver:
                 if courier := self._recorder.courier:
                     courier.wake()
 
-        self._last = self._pool.submit(stage)
         self._logged.setdefault(step, {})
-        self._recorder.record(Kind.CHECKPOINT, record)
+        try:
+            # The record goes first, so that a kill cannot leave a whole checkpoint that has no place in the log.
+            self._recorder.record(Kind.CHECKPOINT, record)
+        finally:
+            self._last = self._pool.submit(stage)
         self._logged[step].update({name: v for name, (at, v) in self._latest_logged.copy().items() if at == step})
         self.saves += 1
 

@@ -20,7 +20,7 @@ from epochal._spool.courier import Courier
 from epochal._spool.records import Kind
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
-from epochal._tracking import exiting, process
+from epochal._tracking import process
 from epochal._tracking.run import Opening, Run
 from epochal._tracking.writer import Writer
 from epochal._transport import Transport, retrying, route
@@ -49,7 +49,8 @@ def init(
     in the passed object too.
     """
     mode = _mode()
-    exiting.patience()  # A wrong setting should show now, not after a week.
+    for variable in ("EPOCHAL_EXIT_TIMEOUT", "EPOCHAL_RESTORE_TIMEOUT", "EPOCHAL_STAGING_BYTES"):
+        _home.number_from_environment(variable, 0)  # A wrong setting should show now, not after a week.
     job = JobFolder.of_this_process()
     given = {"name": name, "config": _config.to_json(config), "tags": tags, "group": group, "policy": policy}
     fields: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
@@ -145,7 +146,10 @@ def _start(request: StartRun, config: object, strict: bool, is_new: bool) -> Run
 
 def _start_offline(request: StartRun, config: object, strict: bool, is_new: bool) -> Run:
     assert request.id is not None
-    known = spools.folders(_home.home(), request.id)
+    metas = [spools.read_meta(folder) for folder in spools.folders(_home.home(), request.id)]
+    known = [meta.project for meta in metas if meta.start]
+    if known and known[0] != request.project:
+        raise ConflictError(f"Run {request.id} belongs to the project {known[0]!r}. Choose another id.")
     if known and request.resume == "never":
         raise ConflictError(f'Run {request.id} already exists in the spool. Pass resume="allow" to continue it.')
     if not known and request.resume == "must":

@@ -36,7 +36,9 @@ class Writer:
         self._id = run_id
         self._courier = courier
         self._notices = notices
+        self._complaints = Notices()  # Its own, so that a flood of bad values cannot silence the news of an outage.
         self._strict = strict
+        self._disowned = False
         self._rows = Rows()
         self._names: set[str] = set()
         self._dropped = 0
@@ -106,7 +108,7 @@ class Writer:
         if self._strict:
             raise UsageError(f"Cannot log {what}: {why}.")
         self._dropped += count
-        self._notices.warn(f"Dropped {what}: {why}. More of the same are only counted.", f"{topic} {what}")
+        self._complaints.warn(f"Dropped {what}: {why}. More of the same are only counted.", f"{topic} {what}")
 
     def _take_rows(self) -> list[Group]:
         return self._rows.take()
@@ -120,6 +122,8 @@ class Writer:
     def _check_open(self) -> None:
         if self._finished:
             raise UsageError(f"Run {self.id} has been finished in this process. Call epochal.init again to go on.")
+        if self._disowned:
+            self._complaints.warn(f"A forked process records nothing in run {self.id}. Use epochal.attach there.")
 
     def flush(self, timeout: float = 10) -> bool:
         """Put everything so far on disk, then wait until the server has it, checkpoints included.
@@ -166,6 +170,7 @@ class Writer:
         """In a forked child, which has none of the threads and must leave the spool to its parent."""
         self._recorder = self._courier = None
         self._rows = Rows()
+        self._disowned = True
 
     def __enter__(self) -> Self:
         return self
