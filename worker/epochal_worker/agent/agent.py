@@ -20,7 +20,8 @@ from epochal_worker.agent.execution import Execution
 from epochal_worker.agent.host import Host
 from epochal_worker.agent.workspace import Workspace
 
-_PAUSE_SECONDS = 60
+_FIRST_PAUSE_SECONDS = 60
+_LONGEST_PAUSE_SECONDS = 3600
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ class Agent:
         self._lock = threading.Lock()
         self._executions: list[Execution] = []
         self._paused_until = 0.0
+        self._next_pause = _FIRST_PAUSE_SECONDS
         self._paused: str | None = None
         self._beat_seconds = 2.0
         self._complaint: str | None = None
@@ -109,10 +111,19 @@ class Agent:
     def _running(self) -> list[Execution]:
         with self._lock:
             alive = [execution for execution in self._executions if execution.thread.is_alive()]
-            if any(execution.ran_out_of_disk for execution in self._executions):
-                self._paused_until = time.monotonic() + _PAUSE_SECONDS
+            for execution in self._executions:
+                if execution not in alive and time.monotonic() >= self._paused_until:
+                    self._pause_after(execution)
             self._executions = alive
             return alive.copy()
+
+    def _pause_after(self, ended: Execution) -> None:
+        """The full disk may be one that the worker cannot probe. Only the next job can tell, ever more rarely."""
+        if ended.ran_out_of_disk:
+            self._paused_until = time.monotonic() + self._next_pause
+            self._next_pause = min(2 * self._next_pause, _LONGEST_PAUSE_SECONDS)
+        else:
+            self._next_pause = _FIRST_PAUSE_SECONDS
 
     def _holding(self) -> list[Holding]:
         return [Holding(run=execution.run.id, attempt=execution.run.attempt) for execution in self._running()]
@@ -122,8 +133,8 @@ class Agent:
         return [gpu for gpu in self._gpus if gpu not in assigned]
 
     def _pause_reason(self) -> str | None:
-        recent = "a job has just run out of disk space" if time.monotonic() < self._paused_until else None
-        return self._host.workspace.trouble() or recent
+        recent = any(job.ran_out_of_disk for job in self._running()) or time.monotonic() < self._paused_until
+        return self._host.workspace.trouble() or ("a job has just run out of disk space" if recent else None)
 
     def _register(self) -> None:
         self._offer.holding = self._holding()

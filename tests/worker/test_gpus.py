@@ -1,0 +1,106 @@
+"""Discovery and assignment, against a stand-in for NVML."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+import pytest
+
+import epochal
+from epochal_worker.agent import gpus
+from tests.support.rest import ok
+from tests.worker.jobs import FAMILY, WAIT_FOR_GO, ended, output, wait_for_reason, wait_until
+
+STAND_IN = Path(__file__).with_name("nvml_stand_in")
+SHOW = 'echo "$CUDA_VISIBLE_DEVICES"'
+
+
+@pytest.fixture
+def start_gpu_worker(start_worker, own):
+    # With a Python that has no recipes, the changed PYTHONPATH does not make the worker describe them again.
+    return lambda *flags: start_worker("--python", "false", *flags, PYTHONPATH=STAND_IN, NVML_FOLDER=own.shared)
+
+
+@pytest.fixture
+def nvml(monkeypatch):
+    spec = importlib.util.spec_from_file_location("pynvml", STAND_IN / "pynvml.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    monkeypatch.setattr(gpus, "pynvml", module)
+    return module
+
+
+@pytest.fixture(autouse=True)
+def all_devices_are_visible(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+@pytest.mark.parametrize(
+    ("devices", "visible", "indexes"),
+    [
+        (None, None, [0, 1, 2]),
+        ("2, 0", "1", [2, 0]),
+        ("1,GPU-1,1", None, [1]),
+        ("", None, []),
+        (None, "GPU-2", [2]),
+        (None, "-1", []),
+    ],
+)
+def test_devices_are_chosen_by_the_flag_or_else_by_cuda(nvml, monkeypatch, devices, visible, indexes):
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert [gpu.index for gpu in gpus.discover(devices)] == indexes
+
+
+def test_an_unknown_device_is_refused(nvml):
+    with pytest.raises(epochal.EpochalError, match="'7', but this host's GPUs are: 0, 1, 2"):
+        gpus.discover("0,7")
+
+
+def test_a_host_without_the_driver_has_none(nvml, monkeypatch):
+    monkeypatch.setattr(nvml, "nvmlInit", nvml.fail)
+    assert gpus.discover(None) == []
+
+
+def test_jobs_get_gpus_of_their_own_and_one_that_cannot_fit_blocks_nobody(own, start_gpu_worker, server):
+    worker = start_gpu_worker()
+    too_large = own.shell("true", gpus=4, priority=9)
+    pair = own.shell(f"{SHOW}; {WAIT_FOR_GO}", gpus=2)
+    second_pair = own.shell(SHOW, gpus=2)
+
+    assert output(own.shell(SHOW, gpus=1)) == "2\n"
+    assert output(own.shell(SHOW)) == "\n"
+    assert (pair.status, second_pair.status) == ("running", "queued")
+    own.go()
+    assert (output(pair), output(second_pair)) == ("0,1\n", "0,1\n")
+    wait_for_reason(too_large, "It needs 4 GPUs, and no worker of its queue has more than 3")
+    assert too_large.cancel().status == "cancelled"
+
+    (listed,) = [w for w in ok(server.api.get("/workers"))["items"] if w["id"] == (worker.folder / "id").read_text()]
+    assert (listed["slots"], listed["gpus"][1]) == (
+        3,
+        {"index": 1, "uuid": "GPU-1-ab", "name": "Card", "memory": 2**34},
+    )
+
+
+def test_a_job_waits_for_a_gpu_that_another_process_holds(own, start_gpu_worker):
+    (own.shared / "busy-1").touch()
+    start_gpu_worker("--devices", "1")
+    run = own.shell(SHOW, gpus=1)
+
+    wait_for_reason(run, "Other processes hold GPU 1")
+    assert run.attempt == 0
+    (own.shared / "busy-1").unlink()
+    assert output(run) == "1\n"
+
+
+def test_a_cancelled_jobs_processes_are_gone_before_its_gpu_is_given_out_again(own, start_gpu_worker):
+    start_gpu_worker("--devices", "0", "--slots", "2")
+    first = own.shell(f"trap '' TERM; {FAMILY}{WAIT_FOR_GO}", gpus=1, grace=1)
+    own.wait_for_file()
+    check = "import os, psutil; print([p for p in open(os.environ['SHARED'] + '/pids') if psutil.pid_exists(int(p))])"
+    second = own.submit(sys.executable, "-c", check, gpus=1)
+    first.cancel()
+
+    wait_until(first, "cancelled")
+    assert (ended(second), output(second)) == (("finished", None), "[]\n")

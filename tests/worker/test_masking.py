@@ -1,0 +1,26 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from epochal_worker.agent.masking import Masker
+
+
+def masked(secrets, pieces):
+    masker = Masker(secrets)
+    return "".join(map(masker.feed, pieces)) + masker.finish()
+
+
+@given(st.lists(st.text("ab", min_size=1, max_size=5), max_size=3), st.lists(st.text("abc", max_size=6), max_size=8))
+def test_where_the_output_is_cut_changes_nothing(secrets, pieces):
+    result = masked(secrets, pieces)
+
+    assert result == masked(secrets, ["".join(pieces)])
+    assert not any(secret in result for secret in secrets)
+
+
+def test_only_what_may_begin_a_secret_is_held_back():
+    masker = Masker(["hunter2", "", " padded\n"])
+
+    assert masker.feed("a hunt") == "a "
+    assert masker.feed("ing, padded!") == "hunting, ***!"
+    assert masker.feed("hu") == ""
+    assert masker.finish() == "hu"

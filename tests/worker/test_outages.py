@@ -1,0 +1,120 @@
+"""A server that restarts and a link that is cut, with a short lease."""
+
+import signal
+
+import pytest
+
+from tests.support.processes import EPOCHAL, Process, Server
+from tests.support.proxy import Fault, always
+from tests.support.waiting import wait_for
+from tests.worker.jobs import TRAINING, WAIT_FOR_GO, WHOLE_CURVE, causes, curve, ended, output, wait_until
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server"), EPOCHAL_LEASE_SECONDS=3) as server:
+        yield server
+
+
+def in_job_folder(worker, pattern):
+    return list((worker.folder / "jobs").glob(f"*/{pattern}"))
+
+
+def test_a_server_restart_costs_no_attempt(own, start_worker, server):
+    worker = start_worker()
+    run = own.python(TRAINING)
+    own.wait_for_file()
+    server.kill()
+    own.go()
+    worker.wait_for_output("Trying again")
+    server.start()
+
+    assert (ended(run), run.attempt) == (("finished", None), 1)
+    assert curve(run) == WHOLE_CURVE
+    assert ended(own.shell("true")) == ("finished", None)
+
+
+def test_a_job_revives_after_a_link_was_cut_for_longer_than_its_lease(proxy, own, start_worker):
+    start_worker("--slots", "2", EPOCHAL_URL=proxy.url)
+    run = own.shell(f"echo before; {WAIT_FOR_GO}; echo after")
+    own.wait_for_file()
+    proxy.down = True
+    wait_until(run, "queued")
+    assert causes(run) == ["lease_expired"]
+
+    proxy.down = False
+    wait_until(run, "running")
+    own.go()
+
+    assert (ended(run), run.attempt) == (("finished", None), 1)
+    assert output(run) == "before\nafter\n"
+
+
+def test_a_job_that_another_worker_has_taken_over_is_told_to_stop(proxy, own, start_worker, tmp_path):
+    cut_off = start_worker(EPOCHAL_URL=proxy.url)
+    run = own.python(TRAINING)
+    own.wait_for_file()
+    wait_for(run.checkpoints, "the checkpoint of step 2")
+    (own.shared / "waiting").unlink()
+    proxy.down = True
+    start_worker(name="second")
+    own.wait_for_file()
+
+    proxy.down = False
+    cut_off.wait_for_output(r"Stopping run \w+ \(fenced\)")
+    kept = cut_off.wait_for_output(r"epochal sync (.+)\n").group(1)
+    assert (run.status, run.attempt) == ("running", 2)
+    own.go()
+
+    assert (ended(run), causes(run)) == (("finished", None), ["lease_expired", None])
+    assert curve(run) == WHOLE_CURVE
+    assert [checkpoint.step for checkpoint in run.checkpoints()] == [2, 4, 6]
+
+    with Process([*EPOCHAL, "sync", kept], cut_off.env, tmp_path / "sync.log") as sync:
+        assert sync.wait() == 0, sync.output
+    (fork,) = [other for other in own.client.runs(own.project) if other.id != run.id]
+    assert (curve(fork), fork.checkpoint("latest").step) == (WHOLE_CURVE[:3], 3)
+
+
+def test_a_restarted_worker_takes_over_the_spool_and_the_job_goes_on(proxy, own, start_worker):
+    proxy.rule = always(Fault.DROP_REQUEST, "POST", "/(batch|checkpoints|console)$")
+    worker = start_worker(EPOCHAL_URL=proxy.url)
+    # The spool also holds the command line, so the marker is not spelled out there.
+    run = own.python(TRAINING.replace('print("waiting")', 'print("waiting"); run.log({"marker".upper(): 1})'))
+    own.wait_for_file()
+
+    def is_spooled(folder, text):
+        return any(text in path.read_bytes() for path in in_job_folder(worker, f"{folder}/*/*/*") if path.is_file())
+
+    wait_for(lambda: in_job_folder(worker, "spool/*/*/checkpoints/*/manifest.json"), "a staged checkpoint")
+    wait_for(lambda: is_spooled("spool", b"MARKER") and is_spooled("console/spool", b"waiting"), "spooled records")
+    worker.kill()
+    assert run.checkpoints() == []
+
+    proxy.rule = None
+    own.go()
+    worker.start()
+
+    assert (ended(run), causes(run)) == (("finished", None), ["worker_died", None])
+    assert run.attempts()[1]["restored_step"] == 2
+    assert curve(run) == WHOLE_CURVE
+    assert output(run).count("waiting\n") == 2
+    wait_for(lambda: not in_job_folder(worker, "*"), "the folders to go")
+
+
+def test_a_job_that_ended_during_an_outage_is_reported_at_the_workers_next_start(proxy, own, start_worker):
+    worker = start_worker(EPOCHAL_URL=proxy.url)
+    run = own.shell(f"{WAIT_FOR_GO}; echo done")
+    own.wait_for_file()
+    proxy.down = True
+    own.go()
+    wait_for(lambda: in_job_folder(worker, "outcome.json"), "the job to end")
+    worker.popen.send_signal(signal.SIGINT)
+    worker.wait_for_output("Stopping")
+    worker.popen.send_signal(signal.SIGINT)
+
+    assert worker.wait() == 0
+    assert "reported when this worker next starts" in worker.output
+    proxy.down = False
+    worker.start()
+    assert (ended(run), run.attempt, output(run)) == (("finished", None), 1, "done\n")
