@@ -12,6 +12,18 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 
 
+def job(words: Sequence[str], argv: Sequence[str]) -> tuple[str | None, Sequence[str], Sequence[str] | None]:
+    """The recipe, settings and command. The parser drops `--` from `words`, so it is looked for in `argv`."""
+    if "--" in argv:
+        if command := argv[argv.index("--") + 1 :]:
+            return None, words[: len(words) - len(command)], command
+    elif words and "=" not in words[0]:
+        return words[0], words[1:], None
+    raise UsageError(
+        "Name a recipe, as in `epochal submit classify`, or a command: `epochal submit -- python train.py`."
+    )
+
+
 def config(pairs: Sequence[str]) -> dict[str, Any]:
     """`lr=1e-3 hidden=[64,64] optimizer.name=adam`, with dots for nested keys."""
     parsed: dict[str, Any] = {}

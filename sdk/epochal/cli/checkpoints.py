@@ -13,7 +13,7 @@ from epochal.cli.output import JsonFlag, RunArgument, SelectorArgument, connect
 from epochal.protocol.checkpoints import Alias
 from epochal.protocol.policy import Mode
 
-_Project = Annotated[str | None, typer.Option("--project", "-p")]
+_Project = Annotated[str | None, typer.Option("--project", "-p", help="Whose aliases.", show_default="default")]
 
 
 def checkpoints(
@@ -34,15 +34,19 @@ def checkpoints(
 def download(
     run: Annotated[str | None, typer.Argument(metavar="RUN", help="The run's id. Leave it out with --project.")] = None,
     selector: SelectorArgument = "best",
-    directory: Annotated[Path | None, typer.Option("--output", "-o", show_default="RUN-step-N")] = None,
+    directory: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The folder to fill.", show_default="RUN-step-N")
+    ] = None,
     weights: Annotated[bool, typer.Option("--weights", help="Only the model's weights.")] = False,
     project: Annotated[str | None, typer.Option("--project", "-p", help="Choose among all its runs.")] = None,
     metric: Annotated[str | None, typer.Option(help="What best ranks by.", show_default="the policy's")] = None,
-    mode: Mode | None = None,
+    mode: Annotated[Mode | None, typer.Option(help="Which end of --metric is best.")] = None,
 ) -> None:
     """Download a checkpoint, verified. A download that was cut goes on where it stopped."""
-    if project:
+    if project and (run is None or run == "best" or run.startswith("@")):
         checkpoint = connect().checkpoint(project, run or selector, metric=metric, mode=mode)
+    elif project:
+        raise UsageError(f"With --project, choose best or an @alias. If {run!r} is a run, leave --project out.")
     elif run:
         checkpoint = connect().run(run).checkpoint(selector, metric=metric, mode=mode)
     else:
@@ -71,7 +75,7 @@ def pin(
 
 def alias(
     name: Annotated[str | None, typer.Argument(help="Such as production. Leave it out to list the aliases.")] = None,
-    run: Annotated[str | None, typer.Argument(metavar="RUN")] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help="The run's id.")] = None,
     selector: SelectorArgument = "best",
     project: _Project = None,
     delete: Annotated[bool, typer.Option("--delete", help="Remove the alias.")] = False,
@@ -93,6 +97,9 @@ def alias(
         found = list(client._transport.items(route("projects", project or "default", "aliases")))
         if as_json:
             output.print_json(found)
+            return
+        if not found:
+            print(f"Project {project or 'default'} has no aliases. Set one with: epochal alias production RUN")
             return
         rows = [
             [f"@{a.name}", a.checkpoint.run, a.checkpoint.step, a.checkpoint.id]

@@ -1,6 +1,7 @@
 """Commands that start, stop and place jobs."""
 
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -20,13 +21,15 @@ _Name = Annotated[str | None, typer.Option(help="The run's name.")]
 
 
 def submit(
-    words: Annotated[list[str], typer.Argument(metavar="RECIPE [KEY=VALUE ...] | [KEY=VALUE ...] -- COMMAND ...")],
-    project: Annotated[str, typer.Option("--project", "-p")] = "default",
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="JOB", help="RECIPE KEY=VALUE ..., or KEY=VALUE ... -- COMMAND ...")
+    ] = None,
+    project: Annotated[str, typer.Option("--project", "-p", help="Made by its first run.")] = "default",
     name: _Name = None,
     tag: Annotated[list[str] | None, typer.Option(help="Repeatable.")] = None,
-    group: str | None = None,
-    gpus: int = 0,
-    queue: str = "default",
+    group: Annotated[str | None, typer.Option(help="A label for runs that belong together.")] = None,
+    gpus: Annotated[int, typer.Option(help="How many it needs, on one host.")] = 0,
+    queue: Annotated[str, typer.Option(help="A queue, or a worker's name.")] = "default",
     priority: Annotated[int, typer.Option(help="Higher goes first.")] = 0,
     retries: Annotated[int, typer.Option(help="How often to try again when its own code fails.")] = 0,
     timeout: Annotated[str | None, typer.Option(help="For each attempt: seconds, or 90m, 12h, 7d.")] = None,
@@ -41,10 +44,13 @@ def submit(
     ] = None,
     follow: _Follow = False,
 ) -> None:
-    """Queue a recipe, or a command that runs in a snapshot of this folder. Prints the run's id."""
-    # The parser drops `--`, which is all that tells a command from a recipe.
-    command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else None
-    recipe, settings = (words[0], words[1:]) if command is None else (None, words[: len(words) - len(command)])
+    """Queue a recipe, or a command that runs in a snapshot of this folder. Prints the run's id.
+
+    epochal submit classify lr=0.003 epochs=10
+
+    epochal submit --gpus 1 lr=0.003 -- python train.py --lr {config.lr}
+    """
+    recipe, settings, command = arguments.job(words or [], sys.argv)
     handle = connect().submit(
         recipe,
         command=command,
@@ -89,7 +95,9 @@ def resume(run: RunArgument, follow: _Follow = False) -> None:
 
 def fork(
     run: RunArgument,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[SELECTOR] [KEY=VALUE ...]")] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="CHANGES", help="A selector, then KEY=VALUE ...; both optional.")
+    ] = None,
     name: _Name = None,
     part: Annotated[list[str] | None, typer.Option(help="Load only this part, such as model; repeatable.")] = None,
     follow: _Follow = False,
@@ -113,7 +121,7 @@ def workers(as_json: JsonFlag = False) -> None:
                 w.name,
                 _state(w),
                 ", ".join(w.queues),
-                ", ".join(g["name"] for g in w.gpus) or "none",
+                ", ".join(f"{count} x {name}" for name, count in Counter(g["name"] for g in w.gpus).items()) or "none",
                 " ".join(w.running),
             ]
             for w in map(Worker.model_validate, found)
@@ -138,7 +146,8 @@ def drain(
     online = [found for found in map(Worker.model_validate, transport.items("/workers")) if found.online]
     named = [found for found in online if worker in (found.name, found.id)]
     if not named:
-        raise NotFoundError(f"No worker named {worker!r} is online. {suggest(worker, {w.name for w in online})}")
+        hint = suggest(worker, {w.name for w in online}) if online else "Start one with `epochal worker`."
+        raise NotFoundError(f"No worker named {worker!r} is online. {hint}")
     if len(named) > 1:
         raise UsageError(f"Several workers are named {worker!r}. Use an id: {', '.join(w.id for w in named)}.")
     transport.call("POST", route("workers", named[0].id, "drain"), DrainWorker(drain=not undo))

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Annotated, Any
 
 import typer
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
 from rich.table import Table
@@ -18,7 +19,9 @@ from epochal.protocol.checkpoints import Checkpoint
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
-SelectorArgument = Annotated[str, typer.Argument(help="best, latest, step:N, @alias or a checkpoint's id.")]
+SelectorArgument = Annotated[
+    str, typer.Argument(metavar="SELECTOR", help="best, latest, step:N, @alias or a checkpoint's id.")
+]
 
 _STATUS_STYLES = {"running": "cyan", "finished": "green", "failed": "red", "lost": "red", "queued": "yellow"}
 _REASONS = {
@@ -59,12 +62,19 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], spare: Sequence[int] = ()) -> Table:
+    """The columns in `spare` are left out, in that order, for as long as the terminal is too narrow."""
+    cells = [[c if isinstance(c, Text) else plain("" if c is None else c) for c in row] for row in [headers, *rows]]
+    widths = {i: max(cell_len(line) for row in cells for line in row[i].plain.split("\n")) for i in range(len(headers))}
+    room = console().width
+    for index in spare:
+        if sum(widths.values()) + 2 * (len(widths) - 1) > room:
+            del widths[index]
     grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headers))
-    for index, header in enumerate(headers):
-        grid.add_column(plain(header), no_wrap=index == 0, overflow="fold")
-    for row in rows:
-        grid.add_row(*(cell if isinstance(cell, Text) else plain("" if cell is None else cell) for cell in row))
+    for index in widths:
+        grid.add_column(cells[0][index], no_wrap=index == 0, overflow="fold")
+    for row in cells[1:]:
+        grid.add_row(*(row[index] for index in widths))
     return grid
 
 
@@ -91,7 +101,9 @@ def reason(code: str) -> str:
 
 
 def checkpoint_table(checkpoints: Sequence[Checkpoint]) -> Table:
-    names = sorted({name for checkpoint in checkpoints for name in checkpoint.metrics})[:6]
+    ranking = {why.removeprefix("best:") for checkpoint in checkpoints for why in checkpoint.kept_by}
+    scored = {name for checkpoint in checkpoints for name in checkpoint.metrics}
+    names = sorted(scored, key=lambda name: (name not in ranking, name))[:6]
     rows = [
         [
             c.id,
@@ -102,7 +114,7 @@ def checkpoint_table(checkpoints: Sequence[Checkpoint]) -> Table:
         ]
         for c in checkpoints
     ]
-    return table(["Checkpoint", "Step", *names, "Size", "Why"], rows)
+    return table(["Checkpoint", "Step", *names, "Size", "Why"], rows, spare=range(len(names) + 1, 3, -1))
 
 
 def transfer_bar() -> Progress:

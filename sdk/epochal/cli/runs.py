@@ -16,17 +16,19 @@ from epochal.protocol.runs import Attempt, Run
 
 
 def runs(
-    project: Annotated[str | None, typer.Option("--project", "-p", show_default="all")] = None,
+    project: Annotated[str | None, typer.Option("--project", "-p", help="Only its runs.", show_default="all")] = None,
     limit: Annotated[int, typer.Option(min=0, help="How many to list; 0 for all.")] = 50,
     as_json: JsonFlag = False,
 ) -> None:
     """List runs, the newest first."""
-    found = [handle._info for handle in islice(connect().runs(project), limit or None)]
+    handles = connect().runs(project)
+    found = [handle._info for handle in islice(handles, limit or None)]
     if as_json:
         output.print_json([run.model_dump(mode="json") for run in found])
         return
     if not found:
-        print("No runs. Start one with: epochal submit classify")
+        where = f" in the project {project!r}" if project else ""
+        print(f"No runs{where}. Start one with: epochal submit classify")
         return
     metrics = list(dict.fromkeys(rule.metric for run in found if run.policy for rule in run.policy.best))[:2]
     rows = [
@@ -41,8 +43,11 @@ def runs(
         + [output.number(run.summary[name].last) if name in run.summary else None for name in metrics]
         for run in found
     ]
-    output.console().print(output.table(["Run", "Name", "Project", "Status", "Created", "Time", *metrics], rows))
-    if len(found) == limit:
+    headers = ["Run", "Name", "Project", "Status", "Created", "Time", *metrics]
+    spare = ["Project", "Time"] if len({run.project for run in found}) == 1 else ["Time"]
+    columns = [*map(headers.index, spare), *range(7, len(headers)), headers.index("Created")]
+    output.console().print(output.table(headers, rows, spare=columns))
+    if next(handles, None):
         print(f"These are the first {limit}. --limit 0 lists all.", file=sys.stderr)
 
 
@@ -75,7 +80,8 @@ def show(run: RunArgument, as_json: JsonFlag = False) -> None:
 def _facts(run: Run, url: str) -> Sequence[Sequence[object]]:
     source = run.forked_from
     return [
-        ["Run", f"{run.name} ({run.id}) in {run.project}, by {run.owner}"],
+        ["Run", f"{run.id} in {run.project}, by {run.owner}"],
+        ["Name", run.name if run.name != run.id else None],
         ["Status", output.status(run.status)],
         ["Waiting", run.waiting],
         ["Cause", run.cause],
@@ -113,5 +119,7 @@ def follow_to_the_end(handle: RunHandle) -> None:
     run = handle._info
     cause = f" ({run.cause.replace('_', ' ')}{f' {run.exit_code}' * (run.cause == 'exit_code')})" if run.cause else ""
     error = [run.error] if run.error and run.cause not in ("exit_code", "out_of_memory", "signal") else []
-    print(f"Run {run.id} is {run.status}{cause}.", *error, *run.warnings, sep="\n", file=sys.stderr)
-    raise typer.Exit(run.status != "finished")
+    print(
+        f"Run {run.id} is {run.status}{cause}.", *map(output.plain, [*error, *run.warnings]), sep="\n", file=sys.stderr
+    )
+    raise typer.Exit(0 if run.status == "finished" else 1)

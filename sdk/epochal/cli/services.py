@@ -90,6 +90,7 @@ def demo(
     """Train three models through a server and a worker, then download the best and check it."""
     with needs("all"):
         import epochal_server.serve  # noqa: F401
+        import epochal_worker.agent.agent  # noqa: F401
         from epochal.cli.demo import run_demo
 
     run_demo(stay=not exit_)
