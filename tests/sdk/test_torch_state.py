@@ -1,0 +1,158 @@
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+import epochal
+
+# Compiling imports parts of torch that warn about each other.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+
+
+def network(seed):
+    torch.manual_seed(seed)
+    return nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Linear(8, 1))
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        lambda optimizer: torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=10),
+        lambda optimizer: torch.optim.lr_scheduler.MultiStepLR(optimizer, [2, 4]),
+        lambda optimizer: torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.5**step),
+    ],
+)
+def test_resumed_training_is_bit_identical(start, schedule):
+    def build(seed):
+        model = network(seed)
+        optimizer = torch.optim.AdamW(model.parameters())
+        scaler = torch.amp.GradScaler("cpu", growth_interval=2)
+        shuffler = torch.Generator().manual_seed(seed)
+        scheduler = schedule(optimizer)
+        return {"model": model, "optimizer": optimizer, "scheduler": scheduler, "scaler": scaler, "shuffler": shuffler}
+
+    def train(model, optimizer, scheduler, scaler, shuffler):
+        for _ in range(3):
+            optimizer.zero_grad()
+            scaler.scale(model(torch.randn(6, 4, generator=shuffler)).square().mean()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            scheduler.step()
+
+    undisturbed, resumed = build(0), build(1)
+    with start() as run:
+        train(**undisturbed)
+        run.save(undisturbed, 3)
+        train(**undisturbed)
+    with start() as run:
+        run.restore(resumed)
+        train(**resumed)
+    assert_same(resumed["model"], undisturbed["model"])
+    assert resumed["scaler"].state_dict() == undisturbed["scaler"].state_dict()
+
+
+def test_tied_bf16_weights_load_with_plain_safetensors_from_a_weights_only_download(round_trip, tmp_path):
+    def tied(seed):
+        torch.manual_seed(seed)
+        model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5)).bfloat16()
+        model[1].weight = model[0].weight
+        return model
+
+    saved, restored, plain = tied(0), tied(1), tied(2)
+    optimizer = torch.optim.Adam(saved.parameters())
+    saved(torch.tensor([1])).sum().backward()
+    optimizer.step()
+    checkpoint = round_trip({"model": saved, "optimizer": optimizer}, {"model": restored})
+    assert [path.name for path in checkpoint.download(tmp_path / "out", weights=True).iterdir()] == [
+        "model.safetensors"
+    ]
+    plain.load_state_dict(load_file(tmp_path / "out/model.safetensors"))
+    assert_same(saved, restored)
+    assert_same(saved, plain)
+    assert restored[1].weight is restored[0].weight
+
+
+def test_tensors_of_any_layout_are_filled_in_place(round_trip):
+    grid = torch.arange(12.0).reshape(3, 4)
+    saved = [grid.T, grid[::2], grid[0].expand(2, 4), torch.empty(0, 3), torch.tensor(True), grid.to(torch.int8)]
+    saved += [grid.clone().requires_grad_(), (grid * 1j).conj(), grid.double() * 1j, grid.half()]
+    targets = [torch.zeros(tensor.shape, dtype=tensor.dtype, requires_grad=tensor.requires_grad) for tensor in saved]
+    loaded = {"nest": {"all": list(targets)}, "sparse": None}
+    round_trip({"nest": {"all": saved}, "sparse": grid.to_sparse()}, loaded)
+    torch.testing.assert_close(targets, saved, rtol=0, atol=0)
+    assert torch.equal(loaded["sparse"].to_dense(), grid)
+
+
+@pytest.fixture
+def one_rank(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", init_method=f"file://{tmp_path}/group", rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: torch.compile(model, backend="eager"),
+        nn.parallel.DistributedDataParallel,
+        lambda model: torch.compile(nn.parallel.DistributedDataParallel(model), backend="eager"),
+    ],
+)
+def test_wrappers_leave_no_trace_in_the_names(round_trip, one_rank, tmp_path, wrap):
+    saved, restored, plain = network(0), network(1), network(2)
+    checkpoint = round_trip({"model": wrap(saved)}, {"model": wrap(restored)})
+    plain.load_state_dict(load_file(checkpoint.download(tmp_path / "out") / "model.safetensors"))
+    assert_same(saved, restored)
+    assert_same(saved, plain)
+
+
+def test_sharded_state_is_refused_by_name(start, one_rank):
+    from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+
+    sharded = distribute_tensor(torch.ones(4), init_device_mesh("cpu", (1,)), [Shard(0)])
+    with start() as run, pytest.raises(epochal.CheckpointError, match=r"model\.weight is a DTensor.*save_files"):
+        run.save({"model": {"weight": sharded}}, 1)
+
+
+def test_trainable_holds_only_what_needs_gradients(round_trip, tmp_path):
+    saved, restored = network(0), network(1)
+    for model in (saved, restored):
+        model[:3].requires_grad_(False)
+    checkpoint = round_trip({"model": epochal.trainable(saved)}, {"model": epochal.trainable(restored)})
+    assert load_file(checkpoint.download(tmp_path / "out") / "model.safetensors").keys() == {"3.weight", "3.bias"}
+    assert_same(saved[3], restored[3])
+    assert_same(network(1)[0], restored[0])
+    with pytest.raises(epochal.CheckpointError, match=r"no parameter 0\.weight"):
+        checkpoint.load({"model": epochal.trainable(network(0))})
+
+
+def test_a_model_without_data_is_refused_by_name(start):
+    with start() as run, pytest.raises(epochal.CheckpointError, match=r"model\.weight is a tensor \(meta\)"):
+        run.save({"model": nn.Linear(1, 1, device="meta")}, 1)
+
+
+@pytest.mark.parametrize(("change", "warns"), [({"lr": 0.5}, True), ({"epochs": 9}, False)])
+def test_restore_warns_when_the_optimizer_overrides_a_changed_setting(start, client, caplog, change, warns):
+    def state(run):
+        optimizer = torch.optim.SGD(network(0).parameters(), run.config["lr"])
+        return {"optimizer": optimizer, "scheduler": torch.optim.lr_scheduler.ConstantLR(optimizer)}
+
+    with start(config={"lr": 0.1, "epochs": 1}) as run:
+        run.save(state(run), 1)
+    with start(id=client.run(run.id).fork(config=change).id) as run:
+        run.restore(state(run))
+    assert ("lr is now 0.5, but restoring 'optimizer' overrides its lr with 0.1" in caplog.text) == warns
+    assert ("overrides" in caplog.text) == warns
+
+
+def test_logging_tensors(start, curve):
+    loss = torch.ones(1, requires_grad=True) * 2
+    with start() as run:
+        run.log({"loss": loss, "half": torch.tensor(0.5).bfloat16(), "many": torch.ones(2)}, torch.tensor(3))
+        loss += 1
+    assert (curve("loss"), curve("half")) == ([(3, 2)], [(3, 0.5)])
