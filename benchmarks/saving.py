@@ -57,7 +57,7 @@ def memory_of_saves() -> None:
             for step in range(8):
                 run.save(state, step)
             run.flush()
-    result = f"+{growth.bytes / MB:.0f} MB, {growth.bytes / size:.2f} copies of the state"
+    result = f"+{growth.bytes / MB:.0f} MB, {growth.bytes / size:.2f} times the state"
     report("Client memory, 8 saves back to back", result, "at most 2 copies", growth.bytes <= 2 * size)
 
 
@@ -89,15 +89,18 @@ def counting_relay(server: Server) -> Iterator[tuple[str, list[int]]]:
 def sharing(server: Server) -> None:
     model = nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(20)))
     model[:18].requires_grad_(False)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    optimizer = torch.optim.Adam(model.parameters())
     with counting_relay(server) as (url, sent):
         os.environ["EPOCHAL_URL"] = url
         with epochal.init(project="sharing") as run:
             for step in range(10):
-                model(torch.randn(8, 1024)).square().sum().backward()
+                optimizer.zero_grad()
+                model(torch.randn(8, 1024)).square().mean().backward()
                 optimizer.step()
                 run.save({"model": model}, step)
-        one = epochal.Client().run(run.id).checkpoint("latest").size
+        saved = epochal.Client().run(run.id).checkpoints()
+    assert len({checkpoint.files[0]["sha256"] for checkpoint in saved}) == 10, "each save must differ"
+    one = saved[-1].size
     stored, wire = server.stored_bytes() / one, sum(sent) / one
     result = f"{stored:.2f} checkpoints on disk, {wire:.2f} on the wire"
     report("Ten weights-only saves, 90% frozen", result, "at most 2.1", max(stored, wire) <= 2.1)
