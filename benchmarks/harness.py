@@ -3,13 +3,15 @@
 import os
 import platform
 import socket
+import sqlite3
+import statistics
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -80,6 +82,13 @@ class Server(Service):
     def wait_until_up(self) -> None:
         wait_for(lambda: answers(f"{self.url}/healthz"), "the server")
 
+    def api(self) -> httpx.Client:
+        return httpx.Client(base_url=f"{self.url}/api/v1", headers={"Authorization": f"Bearer {TOKEN}"}, timeout=600)
+
+    def journal_points(self) -> int:
+        with closing(sqlite3.connect(self.data / "epochal.db")) as db:
+            return int(db.execute("SELECT total(points) FROM journal").fetchone()[0])
+
     def stored_bytes(self) -> int:
         return sum(path.stat().st_size for path in (self.data / "blobs").rglob("*") if path.is_file())
 
@@ -135,6 +144,11 @@ def timed(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
+
+
+def median_ms(action: Callable[[], object], repeats: int = 21) -> float:
+    action()
+    return statistics.median(timed(action) for _ in range(repeats)) * 1e3
 
 
 def heading() -> None:

@@ -1,17 +1,19 @@
 """Other trackers, installed with pip in an environment of their own, and run on loopback with telemetry off."""
 
+import json
 import os
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from benchmarks.harness import Service, answers, free_port, wait_for
 
-PACKAGES = ("mlflow==3.18.2", "trackio==0.47.0", "tensorboard==2.22.*", "tensorboardX")
+PACKAGES = ("mlflow==3.18.2", "trackio==0.47.0", "tensorboard==2.22.*", "tensorboardX", "crc32c")
 ENVIRONMENT = Path(os.environ.get("EPOCHAL_PEERS") or Path(__file__).with_name(".peers"))
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -53,3 +55,23 @@ def mlflow_server(folder: Path) -> Iterator[tuple[Service, str]]:
         finally:
             for child in filter(psutil.Process.is_running, children):
                 child.terminate()
+
+
+@contextmanager
+def tensorboard_server(logs: Path) -> Iterator[str]:
+    port = free_port()
+    command = [program("tensorboard"), "--logdir", logs, "--host", "127.0.0.1", "--port", port]
+    with Service(command, logs.with_suffix(".log"), QUIET):
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/data/environment"), "TensorBoard", 300, 0.2)
+        yield f"http://127.0.0.1:{port}"
+
+
+def client(tracker: str, work: str, size: int, folder: Path, *rest: str) -> dict[str, Any]:
+    """What `peer_client.py` measures, in a process of its own."""
+    python = sys.executable if tracker == "epochal" else program("python")
+    command = [python, "-P", Path(__file__).with_name("peer_client.py"), tracker, work, size, folder, *rest]
+    env = {**os.environ, **QUIET, "TRACKIO_DIR": str(folder)}
+    done = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{tracker} failed:\n{done.stderr}")
+    return dict(json.loads(done.stdout.splitlines()[-1]))

@@ -18,6 +18,7 @@ def isolated_client(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith("EPOCHAL_") and not name.startswith("EPOCHAL_TEST_"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("EPOCHAL_SYSTEM_SECONDS", "0")
     monkeypatch.setenv("EPOCHAL_HOME", str(tmp_path / "home"))
 
 

@@ -25,6 +25,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("policy", sa.JSON(), nullable=True),
         sa.Column("created", sa.Double(), nullable=False),
+        sa.Column("deleted", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("pk", name=op.f("pk_projects")),
         sa.UniqueConstraint("name", name=op.f("uq_projects_name")),
     )
@@ -129,6 +130,7 @@ def upgrade() -> None:
         sa.Column("cancel_requested", sa.Boolean(), nullable=False),
         sa.Column("created", sa.Double(), nullable=False),
         sa.Column("ended", sa.Double(), nullable=True),
+        sa.Column("deleted", sa.Double(), nullable=True),
         sa.Column("forked_run", sa.Text(), nullable=True),
         sa.Column("forked_checkpoint", sa.Text(), nullable=True),
         sa.Column("forked_step", INT64, nullable=True),
@@ -148,10 +150,20 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["project_pk"], ["projects.pk"], name=op.f("fk_runs_project_pk")),
         sa.PrimaryKeyConstraint("pk", name=op.f("pk_runs")),
         sa.UniqueConstraint("id", name=op.f("uq_runs_id")),
+        sqlite_autoincrement=True,
     )
     with op.batch_alter_table("runs", schema=None) as batch_op:
+        batch_op.create_index(
+            "ix_runs_deleted",
+            ["deleted"],
+            unique=False,
+            sqlite_where=sa.text("deleted IS NOT NULL"),
+            postgresql_where=sa.text("deleted IS NOT NULL"),
+        )
         batch_op.create_index(batch_op.f("ix_runs_needs_checkpoint"), ["needs_checkpoint"], unique=False)
-        batch_op.create_index(batch_op.f("ix_runs_project_pk_pk"), ["project_pk", "pk"], unique=False)
+        batch_op.create_index(
+            batch_op.f("ix_runs_project_pk_deleted_pk"), ["project_pk", "deleted", "pk"], unique=False
+        )
         batch_op.create_index(batch_op.f("ix_runs_status"), ["status"], unique=False)
 
     op.create_table(
@@ -234,6 +246,20 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_pk", "number", name=op.f("pk_console")),
     )
     op.create_table(
+        "facts",
+        sa.Column("key", INT64, nullable=False),
+        sa.Column("run_pk", INT64, nullable=False),
+        sa.Column("kind", INT64, nullable=False),
+        sa.Column("number", sa.Double(), nullable=True),
+        sa.Column("text", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], name=op.f("fk_facts_run_pk"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("key", "run_pk", name=op.f("pk_facts")),
+        sqlite_with_rowid=False,
+    )
+    with op.batch_alter_table("facts", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_facts_run_pk"), ["run_pk"], unique=False)
+
+    op.create_table(
         "fileset_blobs",
         sa.Column("fileset_id", sa.Text(), nullable=False),
         sa.Column("blob_pk", INT64, nullable=False),
@@ -282,6 +308,31 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("journal", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_journal_run_pk"), ["run_pk"], unique=False)
+
+    op.create_table(
+        "media",
+        sa.Column("pk", INT64, nullable=False),
+        sa.Column("run_pk", INT64, nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("step", INT64, nullable=False),
+        sa.Column("attempt", INT64, nullable=False),
+        sa.Column("position", INT64, nullable=False),
+        sa.Column("committed", sa.Boolean(), nullable=False),
+        sa.Column("rewound", sa.Boolean(), nullable=False),
+        sa.Column("fileset_id", sa.Text(), nullable=True),
+        sa.Column("created", sa.Double(), nullable=False),
+        sa.Column("caption", sa.Text(), nullable=True),
+        sa.Column("file", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["fileset_id"], ["filesets.id"], name=op.f("fk_media_fileset_id"), ondelete="SET NULL"),
+        sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], name=op.f("fk_media_run_pk"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("pk", name=op.f("pk_media")),
+        sa.UniqueConstraint("run_pk", "key", name=op.f("uq_media_run_pk_key")),
+    )
+    with op.batch_alter_table("media", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_media_fileset_id"), ["fileset_id"], unique=False)
+        batch_op.create_index(batch_op.f("ix_media_run_pk_name_step"), ["run_pk", "name", "step"], unique=False)
 
     op.create_table(
         "request_keys",

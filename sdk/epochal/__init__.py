@@ -2,6 +2,7 @@
 
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.client import Client
+from epochal._client.media import Media
 from epochal._client.run_handle import RunHandle, Scalars
 from epochal._errors import (
     ApiError,
@@ -32,6 +33,7 @@ __all__ = [
     "Client",
     "ConflictError",
     "EpochalError",
+    "Media",
     "NotFoundError",
     "Policy",
     "Run",

@@ -21,10 +21,12 @@ from epochal_server.context import Context
 from epochal_server.http import dashboard, problems
 from epochal_server.http.guard import Guard
 from epochal_server.jobs import routes as jobs
+from epochal_server.media import routes as media
 from epochal_server.projects import routes as projects
 from epochal_server.runs import attempt_routes as attempts
 from epochal_server.runs import routes as runs
 from epochal_server.scalars import routes as scalars
+from epochal_server.trash import routes as trash
 from epochal_server.workers import routes as workers
 
 _FEATURES = (
@@ -33,11 +35,13 @@ _FEATURES = (
     attempts,
     scalars,
     console,
+    media,
     checkpoints,
     project_checkpoints,
     downloads,
     blobs,
     projects,
+    trash,
     workers,
     auth,
 )

@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -30,6 +30,9 @@ T = TypeVar("T")
 
 # SQLite generates keys only for a column that is spelled INTEGER, which there has 64 bits anyway.
 Int64 = BigInteger().with_variant(Integer(), "sqlite")
+
+_BUSY_MILLISECONDS = 30_000
+_VACUUM_PAGES = 1024
 
 _CLOCKS = {
     "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400.0"),
@@ -72,6 +75,7 @@ class Database:
             hide_parameters=True,
             json_serializer=partial(json.dumps, allow_nan=False, separators=(",", ":")),
         )
+        self._free_pages = 0
         self._write_lock: AbstractContextManager[object] = nullcontext()
         if self.is_sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
@@ -97,10 +101,27 @@ class Database:
             yield session
             session.commit()
 
+    def release_free_pages(self) -> None:
+        """Once writing has paused, give back the room that the journal and purged runs took. SQLite only."""
+        if not self.is_sqlite:
+            return
+        with closing(self.engine.raw_connection()) as connection:
+            driver: Any = connection.driver_connection
+            free = driver.execute("PRAGMA freelist_count").fetchone()[0]
+            has_settled, self._free_pages = free == self._free_pages, free
+            while has_settled and free >= _VACUUM_PAGES // 16:
+                with self._write_lock:
+                    # `execute` would free one page only: the pragma works as its rows are stepped through.
+                    driver.executescript(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})")
+                    free = min(free - _VACUUM_PAGES, driver.execute("PRAGMA freelist_count").fetchone()[0])
+                    if free < _VACUUM_PAGES // 16:
+                        driver.executescript("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
+                        driver.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
+
 
 def _configure_sqlite(connection: Any, _record: object) -> None:
     connection.isolation_level = None
-    connection.execute("PRAGMA busy_timeout = 30000")
+    connection.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
     if connection.execute("PRAGMA page_count").fetchone()[0] == 0:
         connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
     for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "journal_size_limit = 4194304"):

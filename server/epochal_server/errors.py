@@ -43,8 +43,9 @@ class TooLarge(ApiError):
 class Invalid(ApiError):
     status, code = 422, "invalid"
 
-    def __init__(self, field: str, message: str) -> None:
+    def __init__(self, field: str, message: str, *, position: int | None = None) -> None:
         super().__init__(f"{field}: {message}", field=field)
+        self.position = position
 
 
 class Unavailable(ApiError):

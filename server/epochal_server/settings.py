@@ -25,6 +25,8 @@ class Settings(BaseSettings):
     """How long an upload may stay unfinished before its blobs are collected."""
     download_hold_seconds: _Seconds = 10
     """How long a pruned checkpoint outlives its last download, so that a client can go on to its next file."""
+    trash_seconds: _Seconds = 14 * 24 * 3600
+    """How long a deleted run or project can be brought back."""
     low_space_bytes: int = 2 * 1024**3
 
     @field_validator("root_path")

@@ -6,11 +6,26 @@ from epochal_server.checkpoints import tables as checkpoints
 from epochal_server.console import tables as console
 from epochal_server.database import Base
 from epochal_server.jobs import tables as jobs
+from epochal_server.media import tables as media
 from epochal_server.projects import tables as projects
 from epochal_server.runs import tables as runs
 from epochal_server.scalars import tables as scalars
+from epochal_server.search import tables as search
 from epochal_server.workers import tables as workers
 
-__all__ = ["auth", "blobs", "checkpoints", "console", "jobs", "metadata", "projects", "runs", "scalars", "workers"]
+__all__ = [
+    "auth",
+    "blobs",
+    "checkpoints",
+    "console",
+    "jobs",
+    "media",
+    "metadata",
+    "projects",
+    "runs",
+    "scalars",
+    "search",
+    "workers",
+]
 
 metadata = Base.metadata

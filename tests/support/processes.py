@@ -16,7 +16,8 @@ EPOCHAL = [sys.executable, "-m", "epochal"]
 
 def clean_environment(**extra):
     kept = {name: value for name, value in os.environ.items() if not name.startswith("EPOCHAL_")}
-    return {**kept, "OMP_NUM_THREADS": "1", "COLUMNS": "200", **{name: str(value) for name, value in extra.items()}}
+    kept |= {"OMP_NUM_THREADS": "1", "COLUMNS": "200", "EPOCHAL_SYSTEM_SECONDS": "0"}
+    return {**kept, **{name: str(value) for name, value in extra.items()}}
 
 
 class Process:

@@ -83,18 +83,43 @@ class Client:
     def run(self, id: str) -> RunHandle:
         return RunHandle(self._transport, self._transport.call("GET", route("runs", id)))
 
-    def runs(self, project: str | None = None) -> Iterator[RunHandle]:
-        """The runs of a project, or of all projects, the newest first."""
-        for info in self._transport.items("/runs", {"project": project}):
+    def runs(
+        self, project: str | None = None, filter: str | None = None, sort: str | None = None
+    ) -> Iterator[RunHandle]:
+        """The runs of a project, or of all projects, by default the newest first.
+
+        For example `filter='config.lr < 0.01 and "baseline" in tags'` and `sort='-max("val/acc")'`.
+        """
+        for info in self._transport.items("/runs", {"project": project, "filter": filter, "sort": sort}):
             yield RunHandle(self._transport, info, live=False)
 
     def checkpoint(
-        self, project: str, selector: str = "best", *, metric: str | None = None, mode: Mode | None = None
+        self,
+        project: str,
+        selector: str = "best",
+        *,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        filter: str | None = None,
     ) -> Checkpoint:
-        """The `best` checkpoint across a project's runs, or the one that an `@alias` names."""
+        """The `best` checkpoint across a project's runs, or those that `filter` matches, or an `@alias`."""
         address = route("projects", project, "checkpoints", selector)
-        reply = self._transport.call("GET", address, params={"metric": metric, "mode": mode})
+        reply = self._transport.call("GET", address, params={"metric": metric, "mode": mode, "filter": filter})
         return Checkpoint(self._transport, checkpoints.Checkpoint.model_validate(reply))
+
+    def delete_run(self, id: str, *, purge: bool = False) -> None:
+        """Move an ended run to the trash, or with `purge` delete it and its blobs for good."""
+        self._transport.call("DELETE", route("runs", id), params={"purge": purge})
+
+    def undelete_run(self, id: str) -> RunHandle:
+        return RunHandle(self._transport, self._transport.call("POST", route("runs", id, "undelete")))
+
+    def delete_project(self, project: str, *, purge: bool = False) -> None:
+        """Move a project and its runs to the trash, or with `purge` delete them and their blobs for good."""
+        self._transport.call("DELETE", route("projects", project), params={"purge": purge})
+
+    def undelete_project(self, project: str) -> None:
+        self._transport.call("POST", route("projects", project, "undelete"))
 
     def remove_alias(self, project: str, name: str) -> None:
         """Its checkpoint goes back to the policy, which may prune it at once."""

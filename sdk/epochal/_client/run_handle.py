@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epochal import _config
+from epochal._client import frames
 from epochal._client.checkpoint import Checkpoint
+from epochal._client.media import Media
 from epochal._errors import UnreachableError, UsageError, WaitTimeoutError, checking_arguments
 from epochal._policy import PolicyLike
 from epochal._transport import Transport, backoff, route
-from epochal.protocol import checkpoints
+from epochal.protocol import SYSTEM_PREFIX, checkpoints, media
 from epochal.protocol import runs as wire
 from epochal.protocol.policy import Mode, Policy
 
@@ -147,11 +149,33 @@ class RunHandle:
 
     def scalars(self, name: str, *, superseded: bool = False) -> Scalars:
         """All points of a series, or those that a resume replaced."""
-        pages = [
-            Scalars(np.array(page["steps"], np.int64), np.array(page["values"], float), np.array(page["times"], float))
-            for page in self._transport.pages(self._address("scalars"), {"name": name, "superseded": superseded})
-        ]
+        pages = list(self._scalar_pages(name, superseded))
         return Scalars(*(np.concatenate([getattr(p, field) for p in pages]) for field in ("steps", "values", "times")))
+
+    def _scalar_pages(self, name: str, superseded: bool = False) -> Iterator[Scalars]:
+        for page in self._transport.pages(self._address("scalars"), {"name": name, "superseded": superseded}):
+            yield Scalars(
+                np.array(page["steps"], np.int64), np.array(page["values"], float), np.array(page["times"], float)
+            )
+
+    def to_pandas(self, names: Sequence[str] | None = None, *, long: bool = False) -> Any:
+        """A DataFrame indexed by step, with a column for each series, or with `long` one row for each point.
+
+        By default it has all series but the `system/` ones. A step that was logged twice has two rows.
+        """
+        if names is None:
+            names = [name for name in self._request("GET")._info.summary if not name.startswith(SYSTEM_PREFIX)]
+        series = {name: self.scalars(name) for name in ([names] if isinstance(names, str) else names)}
+        return frames.long(series) if long else frames.wide(series)
+
+    def media(self, name: str | None = None) -> list[Media]:
+        """The texts, images and files that it logged, by name and then by step."""
+        found = self._transport.items(self._address("media"), {"name": name})
+        return [Media(self._transport, media.Media.model_validate(info)) for info in found]
+
+    def delete(self) -> None:
+        """Move it to the trash. `Client.undelete_run` brings it back."""
+        self._transport.call("DELETE", self._address())
 
     def logs(self, *, follow: bool = False) -> Iterator[str]:
         """The console output, in pieces. With `follow`, until the run has ended."""

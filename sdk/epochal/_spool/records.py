@@ -35,6 +35,7 @@ class Kind(enum.IntEnum):
     CHECKPOINT = 4
     REWIND = 5
     FINISH = 6
+    MEDIA = 7
 
 
 class Record(NamedTuple):

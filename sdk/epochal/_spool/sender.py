@@ -7,6 +7,7 @@ from contextlib import suppress
 from epochal import _blobs
 from epochal._errors import ApiError
 from epochal._notices import Notices
+from epochal._spool.media import MediaSender
 from epochal._spool.records import Kind, Record
 from epochal._spool.spool import Spool
 from epochal._spool.staging import Manifest, Staged
@@ -33,6 +34,7 @@ class Sender:
         self._notices = notices
         self._takeover = takeover
         self._commits = 0
+        self._media = MediaSender(spool, transport, self._fail)
         self._inherited = spool.staging.declared() if self.needs_start else []
         """Declared to the run that fenced this spool. They go before all that the log still holds."""
 
@@ -87,10 +89,9 @@ class Sender:
         return True
 
     def _must_wait(self, record: Record) -> bool:
-        staging = self.spool.staging
         if record.kind == Kind.CHECKPOINT:
-            return Manifest.model_validate_json(record.payload).key in staging.writing
-        return record.kind == Kind.FINISH and bool(staging.declared())
+            return Manifest.model_validate_json(record.payload).key in self.spool.staging.writing
+        return record.kind == Kind.FINISH and self.spool.is_uploading
 
     def _send(self, kind: Kind, payloads: Sequence[bytes]) -> None:
         meta, call = self.spool.meta, self.transport.call
@@ -107,6 +108,8 @@ class Sender:
                 call("POST", self._attempt("rewind"), Rewind.model_validate_json(payloads[0]))
             case Kind.CHECKPOINT:
                 self._place(Manifest.model_validate_json(payloads[0]))
+            case Kind.MEDIA:
+                self._media.place(payloads[0])
             case Kind.FINISH:
                 reply = call("POST", self._attempt("finish"), FinishAttempt.model_validate_json(payloads[0]))
                 for warning in reply["warnings"]:
@@ -140,11 +143,13 @@ class Sender:
         return DeclaredCheckpoint.model_validate(reply)
 
     def upload_next(self, pool: Pool, advance: Callable[[int], None]) -> bool:
-        """Upload and commit the oldest declared checkpoint. False if there is none."""
+        """Upload and commit the oldest declared checkpoint, or else logged file. False if there is none."""
         staging = self.spool.staging
         staged = next(iter(staging.declared()), None)
-        if staged is None or self.needs_start or self._inherited:
+        if self.needs_start or self._inherited:
             return False
+        if staged is None:
+            return self._media.upload_next(pool, advance)
         staging.uploading = staged.key
         if manifest := staged.manifest():
             self._upload(staged, manifest, pool, advance)

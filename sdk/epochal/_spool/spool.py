@@ -67,6 +67,7 @@ class Spool:
         self.meta = meta
         self.log = RecordLog(folder)
         self.staging = staging_of(folder)
+        self.media = Staging(folder / "media")
         self._lock = lock
 
     @staticmethod
@@ -124,12 +125,17 @@ class Spool:
 
     @property
     def is_empty(self) -> bool:
-        return not self.log.pending_bytes and not self.staging.declared()
+        return not self.log.pending_bytes and not self.is_uploading
+
+    @property
+    def is_uploading(self) -> bool:
+        return any(staged.is_declared for staging in (self.staging, self.media) for staged in staging.all())
 
     @property
     def holds_only_its_ending(self) -> bool:
         """Whether losing it would lose nothing but the news of how its attempt ended."""
-        return not self.staging.whole() and all(record.kind == Kind.FINISH for record in self.log.pending())
+        has_files = self.staging.whole() or self.media.declared()
+        return not has_files and all(record.kind == Kind.FINISH for record in self.log.pending())
 
     def close(self) -> None:
         self.log.sync()

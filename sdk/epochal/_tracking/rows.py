@@ -56,6 +56,8 @@ class Rows:
             return self._bytes >= FULL_BYTES
 
     def add_awaited(self, layout: Layout, step: int, values: Sequence[float | DeviceValue]) -> bool:
+        if DeviceValue not in map(type, values):
+            return self.add(layout, step, values)  # type: ignore[arg-type]
         with self._lock:
             start = len(layout.rows) + 24
             layout.awaited += [(start + 8 * i, v) for i, v in enumerate(values) if isinstance(v, DeviceValue)]

@@ -20,7 +20,7 @@ from epochal._spool.records import Kind
 from epochal._spool.spool import Spool
 from epochal._state import loading
 from epochal._threads import start_thread
-from epochal._tracking import ending, environment, exiting, restoring
+from epochal._tracking import ending, environment, exiting, restoring, system
 from epochal._tracking.console import Capture
 from epochal._tracking.saver import Saver
 from epochal._tracking.signals import Signals
@@ -28,7 +28,7 @@ from epochal._tracking.values import read_step
 from epochal._tracking.writer import Writer
 from epochal.protocol import checkpoints
 from epochal.protocol.base import check_config, merge_config
-from epochal.protocol.batch import Group
+from epochal.protocol.batch import NO_STEP, Group
 from epochal.protocol.policy import EffectivePolicy
 from epochal.protocol.runs import ReportAttempt
 
@@ -65,7 +65,7 @@ class Run(Writer):
         super().__init__(opening.id, spool, courier, notices or Notices(), opening.strict)
         self._started = time.monotonic()
         self._signals = Signals() if spool else None
-        self._capture = None
+        self._capture = self._sampler = None
         self._listening = self._told_to_stop = self._stopped = False
         self._reported_drops = 0
         self._saved_config = _config.to_json(opening.config)
@@ -74,6 +74,7 @@ class Run(Writer):
             if not opening.job and os.environ.get("EPOCHAL_CONSOLE", "").lower() != "off":
                 self._capture = Capture(recorder.print)
             recorder.on_tick += [self._watch_for_stop, self._watch_for_overrides, partial(self._report_drops, recorder)]
+            self._sampler = system.Sampler(self._log_system, system.interval())
             where = (Path.cwd(), environment.main_script())
             self._describing = start_thread("environment", partial(self._report_environment, recorder, *where))
 
@@ -230,6 +231,9 @@ class Run(Writer):
         started = self._courier and self._courier.sender.started
         return started.policy if started else self._opening.policy
 
+    def _log_system(self, values: dict[str, float]) -> None:
+        self._rows.add(self._rows.layout(tuple(values)), NO_STEP, values.values())
+
     def _take_rows(self) -> list[Group]:
         groups = super()._take_rows()
         if self._saver:
@@ -263,7 +267,8 @@ class Run(Writer):
             self._let_go()
 
     def _record_ending(self, recorder: Recorder, error: BaseException | None) -> None:
-        assert self._saver is not None
+        assert self._saver is not None and self._sampler is not None
+        self._sampler.stop()
         if self._capture:
             self._capture.stop()
         # A script that was told to stop must not die of the repeated SIGTERM while its last save is on its way.

@@ -49,7 +49,12 @@ def init(
     in the passed object too.
     """
     mode = _mode()
-    for variable in ("EPOCHAL_EXIT_TIMEOUT", "EPOCHAL_RESTORE_TIMEOUT", "EPOCHAL_STAGING_BYTES"):
+    for variable in (
+        "EPOCHAL_EXIT_TIMEOUT",
+        "EPOCHAL_RESTORE_TIMEOUT",
+        "EPOCHAL_STAGING_BYTES",
+        "EPOCHAL_SYSTEM_SECONDS",
+    ):
         _home.number_from_environment(variable, 0)  # A wrong setting should show now, not after a week.
     job = JobFolder.of_this_process()
     given = {"name": name, "config": _config.to_json(config), "tags": tags, "group": group, "policy": policy}

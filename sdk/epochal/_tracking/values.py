@@ -27,15 +27,19 @@ class DeviceValue:
 
 
 def read_value(value: Any) -> float | DeviceValue:
-    if modules.is_tensor(value) or isinstance(value, np.ndarray):
-        if (count := int(np.prod(value.shape))) != 1:
+    if type(value) is float:
+        return value
+    if (is_tensor := modules.is_tensor(value)) or isinstance(value, np.ndarray):
+        if (count := value.numel() if is_tensor else value.size) != 1:
             raise ValueError(f"it has {count} elements, not one. Log a mean or a sum")
-        if getattr(value, "is_cuda", False) and not value.is_complex():
+        if is_tensor and value.is_cuda and not value.is_complex():
             return DeviceValue(value)
         try:
             value = value.item()
         except RuntimeError as error:
             raise ValueError(str(error)) from None
+        if type(value) is float:
+            return value
     if not isinstance(value, str | bytes | complex | np.complexfloating) and hasattr(value, "__float__"):
         try:
             return float(value)

@@ -1,25 +1,32 @@
 """Logging scalars, and seeing them safely delivered."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from struct import error as StructError
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
+from pydantic import ValidationError
 
+from epochal._config import valid_text
 from epochal._errors import EpochalError, UsageError
 from epochal._notices import Notices
+from epochal._spool import media
 from epochal._spool.courier import Courier
 from epochal._spool.recorder import Recorder
+from epochal._spool.records import Kind
 from epochal._spool.spool import Spool
-from epochal._tracking import exiting, process
+from epochal._tracking import exiting, images, process
 from epochal._tracking.rows import Rows
 from epochal._tracking.values import DeviceValue, flatten, read_step, read_value
 from epochal._transport import route
 from epochal.protocol import limits
-from epochal.protocol.base import check_metric_name
+from epochal.protocol.base import check_metric_name, describe_errors
 from epochal.protocol.batch import NO_STEP, Group
+from epochal.protocol.media import MediaKind
 
 _are_plain_numbers = frozenset({float, int, bool, np.float64, np.float32, np.float16, np.int64, np.int32}).issuperset
 _STEP_LIMIT = limits.STEP_MAGNITUDE
@@ -61,17 +68,74 @@ class Writer:
         # The usual call repeats names that were checked before, and is packed with no loop in Python.
         if type(values) is dict and (step is None or (type(step) is int and -_STEP_LIMIT < step < _STEP_LIMIT)):
             layout = self._rows.layouts.get(tuple(values))
-            if layout is not None and _are_plain_numbers(map(type, numbers := values.values())):
+            if layout is not None:
+                number = NO_STEP if step is None else step
                 try:
-                    if self._rows.add(layout, NO_STEP if step is None else step, numbers):
+                    if _are_plain_numbers(map(type, numbers := values.values())):
+                        is_full = self._rows.add(layout, number, numbers)
+                    else:
+                        is_full = self._rows.add_awaited(layout, number, list(map(read_value, numbers)))
+                except (OverflowError, StructError, ValueError):
+                    pass  # The checked path finds the bad value, and keeps the others.
+                else:
+                    if is_full:
                         self._drain()
                     return
-                except (OverflowError, StructError):
-                    pass
         self._log_checked(values, step)
 
     def log_scalar(self, name: str, value: Any, step: int | None = None) -> None:
         self.log({name: value}, step)
+
+    def log_text(self, name: str, text: str, step: int | None = None) -> None:
+        """Record a text, such as a generated sample. Steps and bad values are treated as in `log`."""
+
+        def content() -> tuple[str, bytes]:
+            if not isinstance(text, str):
+                raise ValueError(f"it is a {type(text).__name__}, not a str")
+            return "text.txt", text.encode(errors="replace")
+
+        self._log_media("text", name, step, content)
+
+    def log_image(self, name: str, image: Any, step: int | None = None, caption: str | None = None) -> None:
+        """Record an array or tensor (HW, HWC or CHW), a PIL image, a Matplotlib figure, or an image file.
+
+        Integers run from 0 to 255, and floats from 0 to 1, or over their own range if that is wider.
+        """
+
+        def content() -> tuple[str, bytes]:
+            data, suffix = images.encode(image)
+            return f"image{suffix}", data
+
+        self._log_media("image", name, step, content, caption)
+
+    def log_file(
+        self, name: str | os.PathLike[str], path: str | os.PathLike[str] | None = None, step: int | None = None
+    ) -> None:
+        """Record a file, which has been copied when this returns. Given only a path, it takes the file's name."""
+        source = Path(name if path is None else path)
+        self._log_media("file", source.name if path is None else os.fspath(name), step, lambda: (source.name, source))
+
+    def _log_media(
+        self,
+        kind: MediaKind,
+        name: str,
+        step: object,
+        content: Callable[[], tuple[str, bytes | Path]],
+        caption: str | None = None,
+    ) -> None:
+        self._check_open()
+        if not (recorder := self._recorder):
+            return
+        try:
+            number = None if step is None else read_step(step)
+            caption = " ".join(valid_text(str(caption or "")).split())[:256] or None
+            record = media.stage(recorder.spool, *content(), kind=kind, name=name, step=number, caption=caption)
+        except ValidationError as error:
+            self._drop(repr(name)[:100], describe_errors(error.errors()).rstrip("."))
+        except (OSError, ValueError) as error:
+            self._drop(repr(name)[:100], str(error))
+        else:
+            recorder.record(Kind.MEDIA, record)
 
     def _log_checked(self, values: Mapping[str, Any], step: object) -> None:
         self._check_open()

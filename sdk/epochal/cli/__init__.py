@@ -7,7 +7,7 @@ from typing import Annotated, cast
 import typer
 
 from epochal._errors import EpochalError
-from epochal.cli import access, admin, checkpoints, jobs, runs, services, spool
+from epochal.cli import access, admin, checkpoints, export, jobs, runs, services, spool, trash
 from epochal.cli.output import plain
 from epochal.protocol import RELEASE
 
@@ -19,7 +19,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, Sequence[Callable[..., object]]] = {
     "Services": [services.serve, services.worker, services.demo],
     "Jobs": [jobs.submit, jobs.cancel, jobs.resume, jobs.fork, jobs.workers, jobs.drain],
-    "Runs": [runs.runs, runs.show, runs.logs, spool.sync],
+    "Runs": [runs.runs, runs.show, runs.logs, export.export, spool.sync, trash.delete, trash.undelete, trash.trash],
     "Checkpoints": [checkpoints.checkpoints, checkpoints.download, checkpoints.alias, checkpoints.pin],
     "Administration": [access.login, admin.backup, admin.fsck],
 }

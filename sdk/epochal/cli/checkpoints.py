@@ -9,7 +9,7 @@ from epochal._client.checkpoint import Checkpoint
 from epochal._errors import UsageError
 from epochal._transport import route
 from epochal.cli import output
-from epochal.cli.output import JsonFlag, RunArgument, SelectorArgument, connect
+from epochal.cli.output import FilterOption, JsonFlag, RunArgument, SelectorArgument, connect
 from epochal.protocol.checkpoints import Alias
 from epochal.protocol.policy import Mode
 
@@ -41,10 +41,13 @@ def download(
     project: Annotated[str | None, typer.Option("--project", "-p", help="Choose among all its runs.")] = None,
     metric: Annotated[str | None, typer.Option(help="What best ranks by.", show_default="the policy's")] = None,
     mode: Annotated[Mode | None, typer.Option(help="Which end of --metric is best.")] = None,
+    filter: FilterOption = None,
 ) -> None:
     """Download a checkpoint, verified. A download that was cut goes on where it stopped."""
+    if filter and not project:
+        raise UsageError("--filter chooses among a project's runs. Add --project.")
     if project and (run is None or run == "best" or run.startswith("@")):
-        checkpoint = connect().checkpoint(project, run or selector, metric=metric, mode=mode)
+        checkpoint = connect().checkpoint(project, run or selector, metric=metric, mode=mode, filter=filter)
     elif project:
         raise UsageError(f"With --project, choose best or an @alias. If {run!r} is a run, leave --project out.")
     elif run:

@@ -18,6 +18,10 @@ from epochal._files import format_size
 from epochal.protocol.checkpoints import Checkpoint
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+FilterOption = Annotated[
+    str | None, typer.Option("--filter", help="""Such as 'config.lr < 0.01 and max("val/acc") > 0.9'.""")
+]
+SortOption = Annotated[str | None, typer.Option("--sort", help="""Such as '-max("val/acc")', for descending.""")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 SelectorArgument = Annotated[
     str, typer.Argument(metavar="SELECTOR", help="best, latest, step:N, @alias or a checkpoint's id.")

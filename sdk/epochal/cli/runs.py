@@ -1,6 +1,7 @@
 """Commands that show runs."""
 
 import json
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -11,26 +12,32 @@ import typer
 
 from epochal._client.run_handle import RunHandle
 from epochal.cli import output
-from epochal.cli.output import JsonFlag, RunArgument, connect
+from epochal.cli.output import FilterOption, JsonFlag, RunArgument, SortOption, connect
 from epochal.protocol.runs import Attempt, Run
+
+_METRIC = re.compile(r"""\b(last|min|max)\(\s*(["'])(.+?)\2""")
 
 
 def runs(
     project: Annotated[str | None, typer.Option("--project", "-p", help="Only its runs.", show_default="all")] = None,
+    filter: FilterOption = None,
+    sort: SortOption = None,
     limit: Annotated[int, typer.Option(min=0, help="How many to list; 0 for all.")] = 50,
     as_json: JsonFlag = False,
 ) -> None:
-    """List runs, the newest first."""
-    handles = connect().runs(project)
+    """List runs, by default the newest first."""
+    handles = connect().runs(project, filter, sort)
     found = [handle._info for handle in islice(handles, limit or None)]
     if as_json:
         output.print_json([run.model_dump(mode="json") for run in found])
         return
     if not found:
         where = f" in the project {project!r}" if project else ""
-        print(f"No runs{where}. Start one with: epochal submit classify")
+        print(f"No run{where} matches." if filter else f"No runs{where}. Start one with: epochal submit classify")
         return
-    metrics = list(dict.fromkeys(rule.metric for run in found if run.policy for rule in run.policy.best))[:2]
+    ranked = [("last", rule.metric) for run in found if run.policy for rule in run.policy.best]
+    asked = [(which, name) for which, _, name in _METRIC.findall(f"{sort or ''} {filter or ''}")]
+    metrics = list(dict.fromkeys(asked or ranked))[:2]
     rows = [
         [
             run.id,
@@ -40,10 +47,18 @@ def runs(
             output.moment(run.created),
             output.duration(run.duration),
         ]
-        + [output.number(run.summary[name].last) if name in run.summary else None for name in metrics]
+        + [output.number(getattr(run.summary[name], which)) if name in run.summary else None for which, name in metrics]
         for run in found
     ]
-    headers = ["Run", "Name", "Project", "Status", "Created", "Time", *metrics]
+    headers = [
+        "Run",
+        "Name",
+        "Project",
+        "Status",
+        "Created",
+        "Time",
+        *(name if which == "last" else f"{which} {name}" for which, name in metrics),
+    ]
     spare = ["Project", "Time"] if len({run.project for run in found}) == 1 else ["Time"]
     columns = [*map(headers.index, spare), *range(7, len(headers)), headers.index("Created")]
     output.console().print(output.table(headers, rows, spare=columns))

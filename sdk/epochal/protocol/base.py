@@ -75,6 +75,7 @@ class Problem(Reply):
     detail: str = Field(description="What happened and what to do next.")
     code: str = Field(description="A stable name for the kind of error.")
     field: str | None = Field(default=None, description="The part of the request that is at fault.")
+    position: int | None = Field(default=None, description="In a filter or a sort, the character at fault, from 1.")
 
 
 def spell(value: float) -> float | NonFinite:

@@ -180,3 +180,11 @@ class Run(Reply):
 class StartedRun(Run):
     lease_seconds: float
     overrides: dict[str, Any] = Field(description="Config from a job or a fork, which wins over the script's.")
+
+
+class Trashed(Reply):
+    project: str
+    run: str | None = Field(description="Null for a whole project.")
+    name: str
+    deleted: datetime
+    purged_after: datetime

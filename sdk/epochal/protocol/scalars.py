@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, GetPydanticSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, model_validator
 from pydantic_core import core_schema
 
 from epochal.protocol import limits
@@ -16,7 +16,7 @@ from epochal.protocol.base import (
     Number,
     Reply,
     Request,
-    Step,
+    check_text,
 )
 
 # Checked without a Python call for each point.
@@ -32,6 +32,7 @@ _Value = Annotated[
     NUMBER_SCHEMA,
 ]
 _Step = Annotated[int, Field(gt=-limits.STEP_MAGNITUDE, lt=limits.STEP_MAGNITUDE)]
+_Bound = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 _Time = Annotated[float, Field(ge=-limits.TIME_MAGNITUDE, le=limits.TIME_MAGNITUDE)]
 
 
@@ -92,15 +93,23 @@ class ChartQuery(Request):
     runs: Annotated[list[Identifier], Field(min_length=1, max_length=500)]
     names: Annotated[list[MetricName], Field(min_length=1, max_length=500)]
     buckets: Annotated[int, Field(ge=2, le=10_000)] = 1000
-    first: Step | None = Field(default=None, alias="from")
-    last: Step | None = Field(default=None, alias="to", description="Inclusive.")
+    x: Annotated[str, AfterValidator(check_text), Field(min_length=1, max_length=600)] = Field(
+        default="step",
+        description="`step`, `time` (seconds since 1970), `elapsed` (since the series' first point),"
+        " or a metric's name, which may be written `metric:NAME`.",
+    )
+    first: _Bound | None = Field(default=None, alias="from", description="In the units of `x`.")
+    last: _Bound | None = Field(default=None, alias="to", description="Inclusive.")
 
 
 class ChartSeries(Reply):
     run: str
     name: str
-    width: int = Field(description="Steps in a bucket, or 0 when the series comes point for point.")
-    step: list[int] = Field(description="Where each bucket starts. Empty buckets are left out.")
+    width: float = Field(description="Of a bucket, a power of two, or 0 when the series comes point for point.")
+    x: list[float] | None = Field(description="Where each bucket starts, if the axis is not the step.")
+    step: list[int] = Field(
+        description="Where each bucket starts, or on another axis its lowest step. Empty buckets are left out."
+    )
     min: list[Number]
     max: list[Number]
     mean: list[Number]

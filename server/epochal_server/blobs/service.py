@@ -55,6 +55,27 @@ def declare(session: Session, project_pk: int, files: Sequence[FileSpec], second
     return fileset.id
 
 
+def declare_again(
+    session: Session, fileset_id: str | None, project_pk: int, files: Sequence[FileSpec], seconds: float
+) -> str:
+    """Renew a declaration, or make it anew if there was none or it has been collected."""
+    if fileset_id is not None and set_expiry(session, fileset_id, now(session) + seconds):
+        return fileset_id
+    return declare(session, project_pk, files, seconds)
+
+
+def keep(session: Session, fileset_id: str | None) -> None:
+    """Make a declaration permanent, if all its blobs are here."""
+    if fileset_id is None or not set_expiry(session, fileset_id, None):
+        raise Conflict("The declaration has expired. Declare it again with the same key.", code="undeclared")
+    if lacking := missing(session, fileset_id):
+        raise Conflict(
+            f"{len(lacking)} of its blobs are missing, such as {lacking[0]}. Upload them, then commit.",
+            field="files",
+            code="blobs_missing",
+        )
+
+
 def declare_code(session: Session, who: Principal, project: str, archive: FileSpec, seconds: float) -> Declared:
     require(who, "submit", project=project)
     if archive.size > limits.CODE_BYTES:

@@ -33,7 +33,7 @@ def move(session: Session, who: Principal, project_name: str, name: str, checkpo
         session.delete(alias)
     else:
         run = runs.get(session.scalar(in_project.where(Checkpoint.id == checkpoint_id)) or 0)
-        if run is None:
+        if run is None or run.deleted is not None:
             raise NotFound(f"Project {project.name!r} has no checkpoint {checkpoint_id!r}.", field="checkpoint")
         checkpoint = selectors.select_kept(session, run, checkpoint_id)
         if alias and alias.checkpoint_id == checkpoint.id:

@@ -113,7 +113,11 @@ def set_project_policy(session: Session, who: Principal, name: str, policy: Poli
     result = wire.PolicyResult(dry_run=dry_run, policy=merge_policies(project.policy), kept=[], pruned=[], warnings=[])
     has_checkpoints = exists().where(Checkpoint.run_pk == Run.pk, Checkpoint.state != "pruned")
     # The newest first, because a fork locks itself before its source.
-    query = select(Run.pk).where(Run.project_pk == project.pk, has_checkpoints).order_by(Run.pk.desc())
+    query = (
+        select(Run.pk)
+        .where(Run.project_pk == project.pk, Run.deleted.is_(None), has_checkpoints)
+        .order_by(Run.pk.desc())
+    )
     for run_pk in session.scalars(query).all():
         if run := lookup.find_locked(session, Run.pk == run_pk):
             enforced = enforce_changed(session, run)

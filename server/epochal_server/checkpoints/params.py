@@ -8,11 +8,11 @@ from pydantic import AfterValidator
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.base import MetricName, check_text
 from epochal.protocol.policy import Mode
-from epochal_server.auth.access import require
 from epochal_server.checkpoints import selectors, views
-from epochal_server.http.params import Ctx, ProjectSegment, Segment, Who
+from epochal_server.http.params import Ctx, Filter, ProjectSegment, Segment, Who
 from epochal_server.projects import service as projects
 from epochal_server.runs import lookup
+from epochal_server.search import service as search
 
 Selector = Annotated[
     str,
@@ -34,12 +34,18 @@ def _in_run(
 
 
 def _in_project(
-    ctx: Ctx, who: Who, project: ProjectSegment, selector: Selector, metric: _Metric = None, mode: Mode | None = None
+    ctx: Ctx,
+    who: Who,
+    project: ProjectSegment,
+    selector: Selector,
+    metric: _Metric = None,
+    mode: Mode | None = None,
+    filter: Filter = None,
 ) -> Found:
-    require(who, "read", project=project)
     with ctx.db.read() as session:
+        among = search.matching(session, who, search.Search(project, filter))
         found = projects.get(session, who, project)
-        checkpoint, scores = selectors.select_in_project(session, found, selector, metric, mode)
+        checkpoint, scores = selectors.select_in_project(session, found, selector, metric, mode, among)
         return views.one(session, checkpoint, scores), checkpoint.fileset_id
 
 

@@ -16,9 +16,15 @@ from epochal_server.scalars.points import Place
 
 def take(session: Session, run: Run, attempt: Attempt, step: int) -> int:
     """The position of a checkpoint that is declared now."""
+    position = take_for_record(session, run, attempt, step)
+    attempt.open_step = step
+    return position
+
+
+def take_for_record(session: Session, run: Run, attempt: Attempt, step: int | None) -> int:
+    """The position of one record that is logged now, with this step or without any."""
     if attempt.open_step not in (None, step):
         _close(session, run, attempt, attempt.position)
-    attempt.open_step = step
     attempt.position += 1
     return attempt.position
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import exists, select
+from sqlalchemy import ColumnElement, exists, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.base import suggest
@@ -12,6 +12,7 @@ from epochal.protocol.policy import EffectivePolicy, Mode
 from epochal.protocol.retention import Candidate, rank
 from epochal_server.checkpoints import scores
 from epochal_server.checkpoints.tables import SAVE_ORDER, Alias, Checkpoint
+from epochal_server.database import batches
 from epochal_server.errors import Gone, Invalid, NotFound
 from epochal_server.projects.tables import Project
 from epochal_server.runs.tables import Run
@@ -74,16 +75,21 @@ def select_in_run(
 
 
 def select_in_project(
-    session: Session, project: Project, selector: str, metric: str | None, mode: Mode | None
+    session: Session,
+    project: Project,
+    selector: str,
+    metric: str | None,
+    mode: Mode | None,
+    among: Sequence[ColumnElement[bool]],
 ) -> Selected:
     if selector.startswith("@"):
         return Selected(by_alias(session, project, selector[1:]), {})
     if selector != "best":
         raise Invalid("selector", "across a project's runs, use best or @alias.")
     has_kept = exists().where(Checkpoint.run_pk == Run.pk, Checkpoint.state == "kept")
-    runs = session.scalars(select(Run).where(Run.project_pk == project.pk, has_kept).order_by(Run.pk)).all()
+    runs = session.scalars(select(Run).where(*among, has_kept).order_by(Run.pk)).all()
     if not runs:
-        raise NotFound(f"No run of project {project.name!r} has a checkpoint yet.", code="no_checkpoint")
+        raise NotFound(f"No matching run of project {project.name!r} has a checkpoint yet.", code="no_checkpoint")
     return _best(session, runs, *_ranking([run.policy for run in runs], metric, mode), f"project {project.name!r}")
 
 
@@ -125,8 +131,13 @@ def _ranking(policies: Sequence[EffectivePolicy | None], metric: str | None, mod
 def _best(session: Session, runs: Sequence[Run], metric: str, mode: Mode, where: str) -> Selected:
     checkpoints: dict[str, Checkpoint] = {}
     candidates = []
+    by_run: dict[int, list[Checkpoint]] = {run.pk: [] for run in runs}
+    for some in batches(list(by_run)):
+        query = select(Checkpoint).where(Checkpoint.run_pk.in_(some), Checkpoint.state == "kept")
+        for checkpoint in session.scalars(query.order_by(*SAVE_ORDER)):
+            by_run[checkpoint.run_pk].append(checkpoint)
     for run in runs:
-        own = kept(session, run)
+        own = by_run[run.pk]
         looked_up = scores.look_up(session, run, own, [metric])
         candidates += [Candidate(c.id, c.step, c.scores | looked_up[c.id]) for c in own]
         checkpoints |= {c.id: c for c in own}

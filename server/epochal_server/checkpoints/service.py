@@ -58,10 +58,9 @@ def declare(
     if checkpoint.state == "pending" and request.dropped:
         places.discard(session, checkpoint, f"dropped:{request.dropped}")
     elif checkpoint.state == "pending":
-        if checkpoint.fileset_id is None or not blobs.set_expiry(
-            session, checkpoint.fileset_id, now(session) + seconds
-        ):
-            checkpoint.fileset_id = blobs.declare(session, run.project_pk, request.files, seconds)
+        checkpoint.fileset_id = blobs.declare_again(
+            session, checkpoint.fileset_id, run.project_pk, request.files, seconds
+        )
         missing = blobs.missing(session, checkpoint.fileset_id)
     return DeclaredCheckpoint(id=checkpoint.id, missing=missing, state=checkpoint.state)
 
@@ -86,17 +85,7 @@ def commit(session: Session, run: Run, checkpoint_id: str) -> Checkpoint:
         raise NotFound(f"Run {run.id} has declared no checkpoint {checkpoint_id!r}. Declare it first.", field="id")
     if checkpoint.state != "pending":
         return checkpoint
-    if checkpoint.fileset_id is None or not blobs.set_expiry(session, checkpoint.fileset_id, None):
-        raise Conflict(
-            "The declaration has expired. Declare the checkpoint again with the same key.", code="undeclared"
-        )
-    if missing := blobs.missing(session, checkpoint.fileset_id):
-        raise Conflict(
-            f"{len(missing)} of the checkpoint's blobs are missing, such as {missing[0]}. Upload them, then commit.",
-            field="files",
-            code="blobs_missing",
-        )
-
+    blobs.keep(session, checkpoint.fileset_id)
     checkpoint.state = "kept"
     passed = (Checkpoint.run_pk == run.pk, Checkpoint.awaits_restore, Checkpoint.step < checkpoint.step)
     session.execute(update(Checkpoint).where(*passed).values(awaits_restore=False))

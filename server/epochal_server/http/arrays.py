@@ -1,4 +1,4 @@
-"""JSON replies that hold NumPy arrays, written without a Python object for each number."""
+"""Large JSON replies, written without a model for each item or a Python object for each number."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 import orjson
 from fastapi import Response
 from numpy.typing import NDArray
+from pydantic_core import to_json
 
 from epochal.protocol.base import spell
 
@@ -24,4 +25,13 @@ def numbers(values: NDArray[np.float64]) -> Any:
 def array_reply(content: dict[str, Any]) -> Response:
     # orjson passes the arrays that are not contiguous to `default`.
     body = orjson.dumps(content, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY)
+    return Response(body, media_type="application/json")
+
+
+def plain_reply(content: dict[str, Any]) -> Response:
+    """For plain values that are strict JSON already. Unlike orjson, pydantic's encoder takes integers of any size."""
+    try:
+        body = orjson.dumps(content, option=orjson.OPT_UTC_Z)
+    except TypeError:
+        body = to_json(content)
     return Response(body, media_type="application/json")

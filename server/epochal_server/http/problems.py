@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from epochal.protocol.base import Problem, describe_error, describe_errors
-from epochal_server.errors import ApiError, Unavailable
+from epochal_server.errors import ApiError, Invalid, Unavailable
 
 MEDIA_TYPE = "application/problem+json"
 log = logging.getLogger(__name__)
@@ -53,4 +53,5 @@ def reply(request: Request, error: Exception) -> Response:
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code, field=field)
+    problem.position = error.position if isinstance(error, Invalid) else None
     return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)

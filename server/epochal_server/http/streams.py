@@ -44,7 +44,7 @@ class Download(StreamingResponse):
             self._stream.close()
 
 
-def file_reply(request: Request, reader: Reader, file: FileSpec) -> Download:
+def file_reply(request: Request, reader: Reader, file: FileSpec, media_type: str | None = None) -> Download:
     etag = f'"{file.sha256}"'
     span = None
     if request.headers.get("if-range", etag) == etag:
@@ -59,7 +59,9 @@ def file_reply(request: Request, reader: Reader, file: FileSpec) -> Download:
     if span:
         headers["Content-Range"] = f"bytes {start}-{end - 1}/{file.size}"
     name = file.path.rpartition("/")[2]
-    return Download(reader.stream(file, start, end), name, "application/octet-stream", 206 if span else 200, headers)
+    return Download(
+        reader.stream(file, start, end), name, media_type or "application/octet-stream", 206 if span else 200, headers
+    )
 
 
 def parse_range(header: str, size: int) -> tuple[int, int] | None:

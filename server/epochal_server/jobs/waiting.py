@@ -7,16 +7,15 @@ from sqlalchemy.orm import Session
 
 from epochal_server.database import now
 from epochal_server.jobs.tables import Job
-from epochal_server.runs.tables import Run
 from epochal_server.workers.tables import Worker
 
 
-def reasons(session: Session, queued: Sequence[tuple[Run, Job | None]]) -> dict[int, str]:
-    if not queued:
-        return {}
-    online = session.scalars(select(Worker).where(Worker.online_until > now(session))).all()
-    by_hand = 'Waiting for a script to open it with epochal.init(project={!r}, id={!r}, resume="must").'
-    return {run.pk: explain(job, online) if job else by_hand.format(run.project.name, run.id) for run, job in queued}
+def online_workers(session: Session) -> Sequence[Worker]:
+    return session.scalars(select(Worker).where(Worker.online_until > now(session))).all()
+
+
+def by_hand(project: str, run_id: str) -> str:
+    return f'Waiting for a script to open it with epochal.init(project={project!r}, id={run_id!r}, resume="must").'
 
 
 def explain(job: Job, online: Sequence[Worker]) -> str:

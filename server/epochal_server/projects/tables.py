@@ -4,6 +4,9 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from epochal_server.database import Base
 
+PURGED_PREFIX = "/purged/"
+"""Begins the name of a project that is being purged. No real name has a slash."""
+
 
 class Project(Base):
     __tablename__ = "projects"
@@ -12,3 +15,4 @@ class Project(Base):
     name: Mapped[str] = mapped_column(unique=True)
     policy: Mapped[dict[str, Any] | None]
     created: Mapped[float]
+    deleted: Mapped[float | None]

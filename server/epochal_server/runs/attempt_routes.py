@@ -46,7 +46,7 @@ def finish_attempt(
     """End the attempt. Repeating this changes nothing."""
     with ctx.db.write() as session:
         run = attempts.finish(session, who, run_id, attempt, body or FinishAttempt(), ctx.settings.lease_seconds)
-        reply = views.many(session, [run])[0]
+        reply = views.one(session, run)
     ctx.doorbell.ring()
     return reply
 

@@ -9,6 +9,7 @@ from epochal_server.auth.access import Principal, require
 from epochal_server.checkpoints import enforcement, places, selectors
 from epochal_server.errors import Conflict
 from epochal_server.jobs import service as jobs
+from epochal_server.media import service as media
 from epochal_server.runs import attempts, lookup, rewinds, service, writers
 from epochal_server.runs.tables import Run
 from epochal_server.scalars import history
@@ -22,15 +23,15 @@ def from_checkpoint(session: Session, who: Principal, run_id: str, request: Fork
     if checkpoint.run_pk != source.pk:
         raise Conflict("That checkpoint belongs to the run that this one was forked from. Fork that run instead.")
 
-    fork = _create(session, who, source, request.name or f"{source.name[:240]}-fork")
-    fork.config = service.merged_config(source.config, request.config)
+    config = service.merged_config(source.config, request.config)
+    fork = _create(session, who, source, request.name or f"{source.name[:240]}-fork", config)
     fork.overrides = merge_config(source.overrides, request.config)
     fork.forked_checkpoint = fork.needs_checkpoint = checkpoint.id
     fork.forked_step, fork.forked_parts = checkpoint.step, request.parts
     if source.is_job:
         jobs.copy(session, who, source, fork)
     place = places.place_of(session, checkpoint)
-    history.copy(session, source, fork, place, checkpoint.step, rewinds.recorded(session, source, place.attempt))
+    _copy_history(session, source, fork, place, checkpoint.step, rewinds.recorded(session, source, place.attempt))
     enforcement.enforce(session, source)
     return fork
 
@@ -40,17 +41,24 @@ def from_attempt(session: Session, who: Principal, run_id: str, number: int, uns
     source = lookup.lock(session, who, run_id, "read")
     require(who, "log")
     attempt = attempts.get(session, source, number)
-    fork = _create(session, who, source, f"{source.name[:230]}-attempt-{number}")
+    fork = _create(session, who, source, f"{source.name[:230]}-attempt-{number}", source.config)
     applied = rewinds.recorded(session, source, number)
     if unsent and (found := rewinds.locate(session, source, unsent.checkpoint)):
         applied.append(Rewind(number, found[0]))
-    history.copy(session, source, fork, Place(number, attempt.position), None, applied)
+    _copy_history(session, source, fork, Place(number, attempt.position), None, applied)
     writers.hand_over(session, source, number, fork)
     return fork
 
 
-def _create(session: Session, who: Principal, source: Run, name: str) -> Run:
-    settings = Settings.model_construct(name=name, config=source.config, tags=source.tags, group=source.group)
+def _copy_history(
+    session: Session, source: Run, fork: Run, place: Place, step: int | None, applied: list[Rewind]
+) -> None:
+    history.copy(session, source, fork, place, step, applied)
+    media.copy(session, source, fork, place, step, applied)
+
+
+def _create(session: Session, who: Principal, source: Run, name: str, config: dict[str, object]) -> Run:
+    settings = Settings.model_construct(name=name, config=config, tags=source.tags, group=source.group)
     fork = service.create(session, who, source.project.name, settings)
     fork.forked_run = source.id
     fork.script_policy, fork.job_policy, fork.edited_policy = (

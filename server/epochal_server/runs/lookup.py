@@ -26,4 +26,6 @@ def _permitted(who: Principal, run_id: str, run: Run | None, action: Action) -> 
     if run is None:
         raise NotFound(f"There is no run {run_id!r}. `epochal runs` lists them.", field="id")
     require_run(who, run, action)
+    if run.deleted is not None:
+        raise NotFound(f"Run {run_id} is in the trash. `epochal undelete` brings it back.", field="id", code="trashed")
     return run

@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from epochal_server.checkpoints import enforcement, places, selectors
 from epochal_server.checkpoints.tables import SAVE_ORDER, Checkpoint
 from epochal_server.errors import NotFound
+from epochal_server.media import service as media
 from epochal_server.runs.tables import Attempt, Run
 from epochal_server.scalars import history
 from epochal_server.scalars.points import Place, Rewind
@@ -51,6 +52,7 @@ def rewind(session: Session, run: Run, attempt: Attempt, restored: str | None) -
     if attempt.number > 1 and place.attempt < attempt.number and not any(to <= place for to in earlier):
         attempt.rewound_attempt, attempt.rewound_position = place
         history.rewind(session, run, recorded(session, run, attempt.number), place)
+        media.rewind(session, run, Rewind(attempt.number, place))
         later = (tuple_(*SAVE_ORDER) > tuple(place), Checkpoint.attempt < attempt.number)
         session.execute(update(Checkpoint).where(Checkpoint.run_pk == run.pk, *later).values(superseded=True))
     enforcement.enforce(session, run)

@@ -1,11 +1,14 @@
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Query, Response
 
 from epochal.protocol.base import Page, ProjectName
 from epochal.protocol.runs import EditRun, ForkRun, Run, StartedRun, StartRun, Status
-from epochal_server.http.params import Ctx, IdempotencyKey, NumberCursor, Segment, Who, api_router
-from epochal_server.runs import forks, lookup, repeats, search, service, views
+from epochal_server.http.arrays import plain_reply
+from epochal_server.http.params import Ctx, Filter, IdempotencyKey, Segment, Who, api_router
+from epochal_server.runs import forks, lookup, repeats, service, views
+from epochal_server.search import service as search
+from epochal_server.search.service import Search
 
 router = api_router("runs")
 
@@ -21,32 +24,34 @@ def start_run(ctx: Ctx, who: Who, body: StartRun, idempotency_key: IdempotencyKe
         return views.started(session, run, attempt, lease)
 
 
-@router.get("/runs")
+@router.get("/runs", response_model=Page[Run])
 def list_runs(
     ctx: Ctx,
     who: Who,
     project: Annotated[ProjectName | None, Query()] = None,
+    filter: Filter = None,
+    sort: Annotated[str | None, Query(description='One operand, with `-` for descending: `-max("val/acc")`.')] = None,
     status: Annotated[list[Status] | None, Query()] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    cursor: NumberCursor = None,
-) -> Page[Run]:
-    """Runs, the newest first."""
+    cursor: str | None = None,
+) -> Response:
+    """Runs, by default the newest first. The summaries of live ones may trail by a few seconds."""
     with ctx.db.read() as session:
-        runs, next_cursor = search.search(session, who, project, status or [], cursor, limit)
-        return Page(items=views.many(session, runs), next_cursor=next_cursor)
+        pks, next_cursor = search.page(session, who, Search(project, filter, sort, tuple(status or ())), cursor, limit)
+        return plain_reply({"items": views.many(session, pks), "next_cursor": next_cursor})
 
 
-@router.get("/runs/{run_id}")
-def get_run(ctx: Ctx, who: Who, run_id: Segment) -> Run:
+@router.get("/runs/{run_id}", response_model=Run)
+def get_run(ctx: Ctx, who: Who, run_id: Segment) -> Response:
     with ctx.db.read() as session:
-        return views.one(session, lookup.get(session, who, run_id))
+        return plain_reply(views.exact(session, lookup.get(session, who, run_id)))
 
 
 @router.patch("/runs/{run_id}")
 def edit_run(ctx: Ctx, who: Who, run_id: Segment, body: EditRun) -> Run:
     with ctx.db.write() as session:
         run = lookup.lock(session, who, run_id, "manage")
-        service.edit(run, body)
+        service.edit(session, run, body)
         return views.one(session, run)
 
 

@@ -3,6 +3,7 @@
 import secrets
 
 from sqlalchemy.orm import Session
+from sqlalchemy.orm.attributes import flag_modified
 
 from epochal.protocol.base import check_config, merge_config
 from epochal.protocol.runs import ENDED, EditRun, ReportAttempt, Settings, StartRun
@@ -14,6 +15,7 @@ from epochal_server.jobs.tables import Job
 from epochal_server.projects import service as projects
 from epochal_server.runs import attempts, lookup
 from epochal_server.runs.tables import Attempt, Run
+from epochal_server.search import facts
 
 
 def create(session: Session, who: Principal, project: str, settings: Settings, run_id: str | None = None) -> Run:
@@ -31,6 +33,7 @@ def create(session: Session, who: Principal, project: str, settings: Settings, r
     )
     session.add(run)
     session.flush()
+    facts.index(session, run)
     return run
 
 
@@ -52,6 +55,10 @@ def start(session: Session, who: Principal, request: StartRun, lease: float) -> 
 
 
 def _check_may_open(who: Principal, run: Run, request: StartRun) -> None:
+    if run.deleted is not None:
+        raise Conflict(
+            f"Run {run.id} is in the trash. Undelete it, or choose another id.", field="id", code="run_exists"
+        )
     if run.project.name != request.project:
         where = f"the project {run.project.name!r}" if who.sees(run.project.name) else "another project"
         raise Conflict(f"Run {run.id} belongs to {where}. Choose another id.", field="id", code="run_exists")
@@ -70,14 +77,21 @@ def _check_may_open(who: Principal, run: Run, request: StartRun) -> None:
 
 def _apply_script_settings(session: Session, run: Run, settings: Settings) -> None:
     """What a job or a fork set wins over what the script says."""
-    run.config = merged_config(merge_config(run.config, settings.config), run.overrides)
-    run.tags = list(dict.fromkeys([*run.tags, *settings.tags]))
+    config = merged_config(merge_config(run.config, settings.config), run.overrides)
+    _describe(session, run, config, list(dict.fromkeys([*run.tags, *settings.tags])))
     if settings.name and (run.name == run.id or not (run.is_job or run.forked_run)):
         run.name = settings.name
     run.group = (run.group or settings.group) if run.is_job else (settings.group or run.group)
     if settings.policy is not None and settings.policy.layer() != run.script_policy:
         run.script_policy = settings.policy.layer()
         enforcement.enforce_changed(session, run)
+
+
+def _describe(session: Session, run: Run, config: dict[str, object], tags: list[str]) -> None:
+    if repr((config, tags)) != repr((run.config, run.tags)):  # Unlike ==, this tells 1 from True.
+        run.config, run.tags = config, tags
+        flag_modified(run, "config")
+        facts.index(session, run)
 
 
 def merged_config(base: dict[str, object], overrides: dict[str, object]) -> dict[str, object]:
@@ -100,13 +114,13 @@ def report(session: Session, run: Run, attempt: Attempt, request: ReportAttempt)
         attempt.commit = attempt.environment.get("git", {}).get("commit")
 
 
-def edit(run: Run, request: EditRun) -> None:
+def edit(session: Session, run: Run, request: EditRun) -> None:
     if request.name is not None:
         run.name = request.name
     if "group" in request.model_fields_set:
         run.group = request.group
     if request.tags is not None:
-        run.tags = request.tags
+        _describe(session, run, run.config, request.tags)
     if request.notes is not None:
         run.notes = request.notes
 

@@ -15,7 +15,7 @@ def run_key() -> ForeignKey:
 
 class Run(Base):
     __tablename__ = "runs"
-    __table_args__ = (Index(None, "project_pk", "pk"),)
+    __table_args__ = (Index(None, "project_pk", "deleted", "pk"), {"sqlite_autoincrement": True})
 
     pk: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
@@ -29,6 +29,8 @@ class Run(Base):
     cancel_requested: Mapped[bool] = mapped_column(default=False)
     created: Mapped[float]
     ended: Mapped[float | None]
+    deleted: Mapped[float | None]
+    """When it went to the trash."""
     forked_run: Mapped[str | None]
     forked_checkpoint: Mapped[str | None]
     forked_step: Mapped[int | None]
@@ -61,6 +63,10 @@ class Run(Base):
     @property
     def policy(self) -> EffectivePolicy | None:
         return merge_policies(self.project.policy, self.script_policy, self.job_policy, self.edited_policy)
+
+
+_in_trash = Run.deleted.is_not(None)
+Index("ix_runs_deleted", Run.deleted, sqlite_where=_in_trash, postgresql_where=_in_trash)
 
 
 class Attempt(Base):
@@ -97,9 +103,11 @@ class Attempt(Base):
 
     @property
     def duration(self) -> float:
-        if self.reported_duration is not None:
-            return self.reported_duration
-        return max(0.0, (self.ended or self.last_seen) - self.started)
+        return duration_of(self.reported_duration, self.started, self.last_seen, self.ended)
+
+
+def duration_of(reported: float | None, started: float, last_seen: float, ended: float | None) -> float:
+    return max(0.0, (ended or last_seen) - started) if reported is None else reported
 
 
 class Writer(Base):

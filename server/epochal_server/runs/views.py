@@ -1,72 +1,135 @@
-"""Runs and attempts as the API shows them."""
+"""Runs and attempts as the API shows them.
+
+A list of runs is the dashboard's most frequent request, so these are built from plain rows as plain JSON values, with
+no ORM object or model for each. A test holds them to `epochal.protocol.runs.Run`.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session, undefer
 
 from epochal.protocol import runs as wire
+from epochal.protocol.base import spell
+from epochal.protocol.policy import merge_policies
 from epochal_server.jobs import waiting
 from epochal_server.jobs.tables import Job
-from epochal_server.runs.tables import Attempt, Run
+from epochal_server.projects.tables import Project
+from epochal_server.runs.tables import Attempt, Run, duration_of
 from epochal_server.scalars import reads
 from epochal_server.scalars.points import Summary
 from epochal_server.workers.tables import Worker
 
+View = dict[str, Any]
+
+_PKS: Any = bindparam("pks", expanding=True)
 _COPIED = (
-    "id", "name", "owner", "status", "attempt", "config", "tags", "group", "notes", "policy", "created", "ended",
-    "warnings", "cancel_requested",
-)  # fmt: skip
+    "id",
+    "name",
+    "owner",
+    "status",
+    "attempt",
+    "config",
+    "tags",
+    "group",
+    "notes",
+    "warnings",
+    "cancel_requested",
+)
+_RUNS = (
+    select(
+        *(getattr(Run, name) for name in _COPIED),
+        *(Run.pk, Run.is_job, Run.created, Run.ended, Run.forked_run, Run.forked_checkpoint, Run.forked_step),
+        *(Project.name, Project.policy, Run.script_policy, Run.job_policy, Run.edited_policy),
+    )
+    .join(Project)
+    .where(Run.pk.in_(_PKS))
+)
+_LATEST = ("cause", "exit_code", "error", "host", "commit")
+_ATTEMPTS = (
+    select(
+        *(
+            Attempt.run_pk,
+            Attempt.dropped,
+            Attempt.reported_duration,
+            Attempt.started,
+            Attempt.last_seen,
+            Attempt.ended,
+        ),
+        *(getattr(Attempt, name) for name in _LATEST),
+    )
+    .where(Attempt.run_pk.in_(_PKS))
+    .order_by(Attempt.run_pk, Attempt.number)
+)
+_BEFORE_ANY_ATTEMPT = {"duration": 0.0, "dropped": 0, "waiting": None, "job": None, **dict.fromkeys(_LATEST)}
+
+
+def exact(session: Session, run: Run) -> View:
+    """With a summary of everything that has been acknowledged."""
+    return many(session, [run.pk], {run.pk: reads.exact_summary(session, run)})[0]
 
 
 def one(session: Session, run: Run) -> wire.Run:
-    return many(session, [run], {run.pk: reads.exact_summary(session, run)})[0]
+    return wire.Run.model_validate(exact(session, run))
 
 
 def started(session: Session, run: Run, attempt: int, lease: float) -> wire.StartedRun:
-    fields: dict[str, Any] = dict(many(session, [run])[0], attempt=attempt)
-    return wire.StartedRun(**fields, lease_seconds=lease, overrides=run.overrides)
+    extra = {"attempt": attempt, "lease_seconds": lease, "overrides": run.overrides}
+    return wire.StartedRun.model_validate(many(session, [run.pk])[0] | extra)
 
 
 def many(
-    session: Session, runs: Sequence[Run], summaries: Mapping[int, Mapping[str, Summary]] | None = None
-) -> list[wire.Run]:
-    pks = [run.pk for run in runs]
+    session: Session, pks: Sequence[int], summaries: Mapping[int, Mapping[str, Summary]] | None = None
+) -> list[View]:
+    session.flush()
+    connection = session.connection()
     summaries = summaries or reads.folded_summaries(session, pks)
-    attempts: dict[int, list[Attempt]] = {pk: [] for pk in pks}
-    for attempt in session.scalars(select(Attempt).where(Attempt.run_pk.in_(pks)).order_by(Attempt.number)):
-        attempts[attempt.run_pk].append(attempt)
-    jobs = {}
-    if job_pks := [run.pk for run in runs if run.is_job]:
-        jobs = {job.run_pk: job for job in session.scalars(select(Job).where(Job.run_pk.in_(job_pks)))}
-    reasons = waiting.reasons(session, [(run, jobs.get(run.pk)) for run in runs if run.status == "queued"])
-    return [_run(run, attempts[run.pk], jobs.get(run.pk), summaries[run.pk], reasons.get(run.pk)) for run in runs]
+    views: dict[int, View] = {}
+    job_pks = []
+    policies: dict[str, Any] = {}
+    for row in connection.execute(_RUNS, {"pks": pks}).all():
+        pk, is_job, created, ended, source, checkpoint, step, project, *layers = row[len(_COPIED) :]
+        if (policy := repr(layers)) not in policies:
+            merged = merge_policies(*layers)
+            policies[policy] = merged and merged.model_dump()
+        views[pk] = view = dict(zip(_COPIED, row, strict=False), **_BEFORE_ANY_ATTEMPT)
+        view.update(
+            project=project,
+            policy=policies[policy],
+            created=datetime.fromtimestamp(created, UTC),
+            ended=ended and datetime.fromtimestamp(ended, UTC),
+            forked_from=source and {"run": source, "checkpoint": checkpoint, "step": step},
+            summary={name: _summary(summary) for name, summary in sorted(summaries[pk].items())},
+        )
+        job_pks += [pk] * is_job
+
+    for pk, dropped, *rest in connection.execute(_ATTEMPTS, {"pks": pks}).all():
+        view = views[pk]
+        view["dropped"] += dropped
+        view["duration"] += duration_of(*rest[:4])
+        view.update(zip(_LATEST, rest[4:], strict=True))
+
+    jobs = {job.run_pk: job for job in session.scalars(select(Job).where(Job.run_pk.in_(job_pks)))} if job_pks else {}
+    for pk, job in jobs.items():
+        views[pk]["job"] = job_spec(job).model_dump()
+    if queued := [pk for pk, view in views.items() if view["status"] == "queued"]:
+        online = waiting.online_workers(session)
+        for pk in queued:
+            view = views[pk]
+            view["waiting"] = (
+                waiting.explain(jobs[pk], online) if pk in jobs else waiting.by_hand(view["project"], view["id"])
+            )
+    return [views[pk] for pk in pks]
 
 
-def _run(
-    run: Run, attempts: Sequence[Attempt], job: Job | None, summary: Mapping[str, Summary], reason: str | None
-) -> wire.Run:
-    fields: dict[str, Any] = {name: getattr(run, name) for name in _COPIED}
-    for name in ("cause", "exit_code", "error", "host", "commit"):
-        fields[name] = getattr(attempts[-1], name) if attempts else None
-    source = {"run": run.forked_run, "checkpoint": run.forked_checkpoint, "step": run.forked_step}
-    fields.update(
-        project=run.project.name,
-        summary={name: _summary(summary[name]) for name in sorted(summary)},
-        duration=sum(attempt.duration for attempt in attempts),
-        dropped=sum(attempt.dropped for attempt in attempts),
-        waiting=reason,
-        job=job and job_spec(job),
-        forked_from=source if run.forked_run else None,
-    )
-    return wire.Run.model_validate(fields)
-
-
-def _summary(summary: Summary) -> dict[str, Any]:
-    low, high = (math.nan if value is None else value for value in (summary.min, summary.max))
-    return {"last": summary.last, "min": low, "max": high, "count": summary.count, "last_step": summary.last_step}
+def _summary(summary: Summary) -> View:
+    count, last_step, _, low, high = summary
+    if low is None or high is None:
+        low = high = math.nan
+    return {"last": spell(summary.last), "min": spell(low), "max": spell(high), "count": count, "last_step": last_step}
 
 
 def job_spec(job: Job) -> wire.Job:

@@ -1,5 +1,7 @@
 """Exact statistics over aligned ranges of steps. Charts are made of these, and so are the digests of chunks."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -69,3 +71,10 @@ def widen(narrow: Buckets, shift: int) -> Buckets:
     wide["mean"] = np.minimum(np.maximum(means, low), high)
     wide["nonfinite"] = np.add.reduceat(narrow["nonfinite"], starts)
     return wide
+
+
+def combine(parts: Sequence[Buckets], shift: int) -> Buckets:
+    """Like `widen`, for buckets in any order."""
+    narrow = np.frombuffer(b"".join(part.tobytes() for part in parts), BUCKET)
+    is_sorted = (narrow["step"][1:] >= narrow["step"][:-1]).all()
+    return widen(narrow if is_sorted else narrow[np.argsort(narrow["step"], kind="stable")], shift)

@@ -1,18 +1,22 @@
 """Charts: exact buckets that all the series of a query share, from digests wherever those are fine enough."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from epochal.protocol.batch import Floats
 from epochal.protocol.scalars import ChartQuery
 from epochal_server.auth.access import Principal
 from epochal_server.errors import Invalid
 from epochal_server.runs import lookup
 from epochal_server.scalars import buckets, chunks, tail
+from epochal_server.scalars.axes import Placed, width_for
 from epochal_server.scalars.buckets import BUCKET, Buckets
 from epochal_server.scalars.points import Points
 from epochal_server.scalars.reads import HIGHEST, LOWEST
@@ -51,33 +55,59 @@ class _Source:
 class Line(NamedTuple):
     run: str
     name: str
-    width: int
+    width: float
     buckets: Buckets
+    x: Floats | None = None
+
+
+_Found = dict[tuple[str, str], tail.Merged]
 
 
 def query(session: Session, who: Principal, request: ChartQuery) -> list[Line]:
     """One line for each run and name that exists, in the order asked for."""
-    first = LOWEST if request.first is None else request.first
-    last = HIGHEST if request.last is None else request.last
+    first = -math.inf if request.first is None else request.first
+    last = math.inf if request.last is None else request.last
     if first > last:
         raise Invalid("from", "it is greater than `to`. Swap them.")
-    sources = {}
+    metric = None if request.x in ("step", "time", "elapsed") else request.x.removeprefix("metric:")
+    found: _Found = {}
+    axes: dict[str, str | tail.Merged] = {}
     for run_id in dict.fromkeys(request.runs):
-        found = tail.read(session, lookup.get(session, who, run_id).pk, request.names)
-        for name in request.names:
-            if name in found:
-                sources[run_id, name] = _source(session, found[name], first, last)
-    if sum(min(source.count, request.buckets) for source in sources.values()) > MAX_BUCKETS:
+        series = tail.read(session, lookup.get(session, who, run_id).pk, [*request.names, *filter(None, [metric])])
+        if metric is None or metric in series:
+            axes[run_id] = request.x if metric is None else series[metric]
+            found |= {(run_id, name): series[name] for name in request.names if name in series}
+    if not axes:
+        raise Invalid("x", f"none of the runs has a series {metric!r}. Use step, time, elapsed or a metric's name.")
+    if sum(min(series.summary.count, request.buckets) for series in found.values()) > MAX_BUCKETS:
         raise Invalid("buckets", f"a reply has at most {MAX_BUCKETS:,} buckets. Ask for fewer runs, names or buckets.")
+    if request.x == "step":
+        first, last = (max(LOWEST, min(bound, HIGHEST)) for bound in (first, last))
+        return _by_step(session, found, math.ceil(first), math.floor(last), request.buckets)
+    placed = {key: Placed(session, series, axes[key[0]], first, last) for key, series in found.items()}
+    return _by_other_axis(placed, request.buckets)
 
+
+def _by_step(session: Session, found: _Found, first: int, last: int, count: int) -> list[Line]:
+    sources = {key: _source(session, series, first, last) for key, series in found.items()}
     ends = [step for source in sources.values() for step in source.ends()]
-    shift = buckets.shift_for(min(ends, default=0), max(ends, default=0), request.buckets)
+    shift = buckets.shift_for(min(ends, default=0), max(ends, default=0), count)
     return [
         Line(*key, 0, _point_for_point(session, source))
-        if source.count <= request.buckets
+        if source.count <= count
         else Line(*key, 1 << shift, _bucketed(session, source, shift))
         for key, source in sources.items()
     ]
+
+
+def _by_other_axis(placed: dict[tuple[str, str], Placed], count: int) -> list[Line]:
+    ends = [end for series in placed.values() if series.count for end in (series.low, series.high)]
+    width = width_for(min(ends, default=0), max(ends, default=0), count)
+    lines = []
+    for key, series in placed.items():
+        x, filled = series.point_for_point() if series.count <= count else series.bucketed(width)
+        lines.append(Line(*key, 0 if series.count <= count else width, filled, x))
+    return lines
 
 
 def _source(session: Session, series: tail.Merged, first: int, last: int) -> _Source:
@@ -106,10 +136,7 @@ def _point_for_point(session: Session, source: _Source) -> Buckets:
 
 
 def _bucketed(session: Session, source: _Source, shift: int) -> Buckets:
-    parts = [chunk.digest for chunk in source.whole if chunk.digest_shift <= shift]
+    digests = np.frombuffer(b"".join([chunk.digest for chunk in source.whole if chunk.digest_shift <= shift]), BUCKET)
     coarse = [chunk.pk for chunk in source.whole if chunk.digest_shift > shift]
-    parts += [buckets.of_points(points.live(), shift).tobytes() for points in chunks.load_points(session, coarse)]
-    digests_only = not coarse and not source.loose
-    parts += [buckets.of_points(points, shift).tobytes() for points in source.loose]
-    narrow = np.frombuffer(b"".join(parts), BUCKET)
-    return buckets.widen(narrow if digests_only else narrow[np.argsort(narrow["step"], kind="stable")], shift)
+    decoded = (points.live() for points in chunks.load_points(session, coarse))
+    return buckets.combine([digests, *(buckets.of_points(p, shift) for p in chain(decoded, source.loose))], shift)

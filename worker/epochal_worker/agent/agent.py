@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from epochal import _gpus
 from epochal._errors import AuthError, EpochalError, NotFoundError, UnreachableError, checking_arguments
 from epochal._job import JobFolder
 from epochal._threads import start_thread
 from epochal._transport import Transport, route
 from epochal.protocol.jobs import Claim, Claimed, Gpu, Holding, RegisterWorker, Worker, WorkerBeat
-from epochal_worker.agent import catalog, gpus
+from epochal_worker.agent import catalog
 from epochal_worker.agent.execution import Execution
 from epochal_worker.agent.host import Host
 from epochal_worker.agent.workspace import Workspace
@@ -37,7 +38,7 @@ class Agent:
         python: Path,
     ) -> None:
         self._transport = Transport()
-        self._gpus = gpus.discover(devices)
+        self._gpus = _gpus.discover(devices)
         self._host = Host(self._transport, Workspace(folder), python)
         self._address = route("workers", self._host.workspace.worker_id)
         with checking_arguments():
@@ -150,7 +151,7 @@ class Agent:
         )
 
     def _beat(self, leaving: bool = False) -> None:
-        occupied = gpus.occupied(self._unassigned_gpus())
+        occupied = _gpus.occupied(self._unassigned_gpus())
         if (paused := self._pause_reason()) != self._paused:
             log.warning(f"Taking no jobs, because {paused}." if paused else "Taking jobs again.")
         self._paused = paused
@@ -185,7 +186,7 @@ class Agent:
 
     def _claim(self, key: str) -> bool:
         unassigned = self._unassigned_gpus()
-        occupied = gpus.occupied(unassigned)
+        occupied = _gpus.occupied(unassigned)
         free = [gpu for gpu in unassigned if gpu.index not in occupied]
         # The poll is short, because GPUs and disk space come and go while it waits.
         request = Claim(key=key, free_gpus=len(free), wait=2 if self._gpus else 10)

@@ -1,7 +1,8 @@
 """The host's GPUs, as NVML reports them. A host without the driver has none."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 
 import pynvml
 
@@ -57,3 +58,17 @@ def occupied(gpus: Collection[Gpu]) -> list[int]:
         except pynvml.NVMLError:
             continue
     return busy
+
+
+def readings(gpu: Gpu) -> dict[str, float]:
+    """Those that the card offers."""
+    probes: dict[str, Callable[[object], float]] = {
+        "percent": lambda handle: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu,
+        "memory_bytes": lambda handle: pynvml.nvmlDeviceGetMemoryInfo(handle).used,
+        "power_watts": lambda handle: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000,
+    }
+    found = {}
+    for name, probe in probes.items():
+        with suppress(pynvml.NVMLError):
+            found[name] = float(probe(pynvml.nvmlDeviceGetHandleByIndex(gpu.index)))
+    return found

@@ -1,0 +1,1 @@
+"""Logging, storing, charting and searching scalars, beside Trackio, MLflow and TensorBoard."""

@@ -1,0 +1,118 @@
+"""Writes runs' points, or a table of the runs, as CSV, JSON Lines or Parquet, a page at a time."""
+
+import csv
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
+from typing import IO, Any
+
+from epochal._client.run_handle import RunHandle
+from epochal.protocol.base import spell
+
+Page = dict[str, Iterable[Any]]
+"""Columns of equal length."""
+Columns = dict[str, type]
+
+POINT_COLUMNS: Columns = {"run": str, "name": str, "step": int, "time": float, "value": float}
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+_ROWS_A_PAGE = 1000
+
+
+def points(runs: Iterable[RunHandle], names: Sequence[str] = ()) -> Iterator[Page]:
+    for run in runs:
+        for name in (name for name in run._request("GET")._info.summary if not names or name in names):
+            for page in run._scalar_pages(name):
+                count = len(page)
+                numbers = {"step": page.steps.tolist(), "time": page.times.tolist(), "value": page.values.tolist()}
+                yield {"run": repeat(run.id, count), "name": repeat(name, count), **numbers}
+
+
+def run_table(list_runs: Callable[[], Iterable[RunHandle]]) -> tuple[Columns, Iterator[Page]]:
+    """One row a run. The runs are listed twice, because a file's columns come before its rows."""
+    kinds: dict[str, set[type]] = {}
+    for run in list_runs():
+        for name, value in _row(run).items():
+            kinds.setdefault(name, set()).update([] if value is None else [type(value)])
+    columns: Columns = {
+        name: found.pop() if len(found) == 1 else float if found == {int, float} else str
+        for name, found in kinds.items()
+    }
+
+    def pages() -> Iterator[Page]:
+        rows: list[dict[str, Any]] = []
+        for run in list_runs():
+            rows.append(_row(run))
+            if len(rows) == _ROWS_A_PAGE:
+                yield {name: [row.get(name) for row in rows] for name in columns}
+                rows = []
+        yield {name: [row.get(name) for row in rows] for name in columns}
+
+    return columns, pages()
+
+
+def _row(run: RunHandle) -> dict[str, Any]:
+    info = run._info
+    row = {name: getattr(info, name) for name in ("id", "name", "project", "status", "group", "owner", "duration")}
+    row |= {"created": info.created.isoformat(), "tags": json.dumps(info.tags, ensure_ascii=False)}
+    row |= _flat(info.config, "config.")
+    for name, summary in info.summary.items():
+        row |= {f"{which}({name})": getattr(summary, which) for which in ("last", "min", "max")}
+    return row
+
+
+def _flat(config: dict[str, Any], prefix: str) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{key}.")
+        else:
+            is_plain = not isinstance(value, list) and not (isinstance(value, int) and abs(value) > 2**53)
+            flat[prefix + key] = value if is_plain else json.dumps(value, ensure_ascii=False)
+    return flat
+
+
+def _rows(page: Page) -> Iterator[tuple[Any, ...]]:
+    return zip(*page.values(), strict=True)
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that looks like a formula. One apostrophe before it keeps it text."""
+    if isinstance(value, float):
+        value = spell(value)
+    if isinstance(value, str) and (
+        value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(("=", "+", "-", "@"))
+    ):
+        return f"'{value}"
+    return value
+
+
+def write_csv(columns: Columns, pages: Iterable[Page], file: IO[str]) -> None:
+    # With all text quoted, a spreadsheet that splits on semicolons finds no cell that starts inside a name.
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_cell, columns))
+    for page in pages:
+        writer.writerows(map(_cell, row) for row in _rows(page))
+
+
+def write_json_lines(columns: Columns, pages: Iterable[Page], file: IO[str]) -> None:
+    encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+    for page in pages:
+        for row in _rows(page):
+            fields = {name: spell(v) if isinstance(v, float) else v for name, v in zip(columns, row, strict=True)}
+            file.write(encode(fields) + "\n")
+
+
+def write_parquet(columns: Columns, pages: Iterable[Page], file: IO[bytes]) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    types = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64(), bool: pyarrow.bool_()}
+    schema = pyarrow.schema([(name, types[kind]) for name, kind in columns.items()])
+    with pyarrow.parquet.ParquetWriter(file, schema, compression="zstd") as writer:
+        for page in pages:
+            texts = {
+                name: [v if v is None or isinstance(v, str) else json.dumps(v) for v in page[name]]
+                for name, kind in columns.items()
+                if kind is str
+            }
+            writer.write_table(pyarrow.table(page | texts, schema))

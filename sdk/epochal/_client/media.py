@@ -1,0 +1,39 @@
+"""A text, an image or a file that a run logged."""
+
+import os
+from pathlib import Path
+
+from epochal._client.download import fetch
+from epochal._transport import Transport, retrying, route
+from epochal.protocol import media as wire
+from epochal.protocol.files import check_path
+
+
+class Media:
+    """Get them from `RunHandle.media`."""
+
+    def __init__(self, transport: Transport, info: wire.Media) -> None:
+        self.name, self.step, self.caption = info.name, info.step, info.caption
+        self.kind = info.kind
+        """`text`, `image` or `file`."""
+        self._transport = transport
+        self._file = info.file
+        self._address = route("runs", info.run, "media", info.id, "content")
+
+    def __repr__(self) -> str:
+        return f"<Media {self.kind} {self.name!r} at step {self.step}>"
+
+    def read(self) -> bytes:
+        """All of it, in memory. A text is UTF-8."""
+
+        def once() -> bytes:
+            with self._transport.stream("GET", self._address) as reply:
+                return reply.read()
+
+        return retrying(once, self._transport.patience)
+
+    def download(self, directory: str | os.PathLike[str]) -> Path:
+        """Write it into `directory`, verified, and return the file's path."""
+        target = Path(directory, check_path(self._file.path))
+        fetch(self._transport, self._address, self._file, target)
+        return target

@@ -1,0 +1,54 @@
+"""Encodes what scripts pass as images. A bad one raises ValueError with the reason."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from epochal._state import modules
+
+_SUFFIXES = {"PNG": ".png", "JPEG": ".jpg", "MPO": ".jpg", "GIF": ".gif", "WEBP": ".webp"}
+_CHANNELS = (1, 3, 4)
+
+
+def encode(image: Any) -> tuple[bytes, str]:
+    """The bytes of a file that browsers show, and its suffix."""
+    from PIL import Image, UnidentifiedImageError
+
+    if isinstance(image, str | os.PathLike | bytes):
+        data = image if isinstance(image, bytes) else Path(image).read_bytes()
+        try:
+            image = Image.open(io.BytesIO(data))
+        except (UnidentifiedImageError, Image.DecompressionBombError):
+            raise ValueError("it is not a raster image of a known format. Store it with log_file") from None
+        if image.format in _SUFFIXES:
+            return data, _SUFFIXES[image.format]
+    out = io.BytesIO()
+    if hasattr(image, "savefig"):
+        image.savefig(out, format="png")
+    else:
+        picture = image if isinstance(image, Image.Image) else Image.fromarray(_pixels(image))
+        if picture.mode not in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"):
+            picture = picture.convert("RGB")
+        picture.save(out, "PNG", compress_level=3)
+    return out.getvalue(), ".png"
+
+
+def _pixels(image: Any) -> Any:
+    if modules.is_tensor(image):
+        image = image.detach().cpu()
+        image = (image.float() if image.is_floating_point() else image).numpy()
+    if not isinstance(image, np.ndarray) or image.dtype.kind not in "buif":
+        raise ValueError(f"it is a {type(image).__name__}, not an array of numbers, a PIL image, a figure or a path")
+    if image.ndim == 3 and image.shape[2] not in _CHANNELS:
+        image = image.transpose(1, 2, 0)
+    if not image.size or not (image.ndim == 2 or (image.ndim == 3 and image.shape[2] in _CHANNELS)):
+        raise ValueError("its shape is not (H, W), (H, W, C) or (C, H, W) with 1, 3 or 4 channels")
+    if image.dtype.kind in "bf":
+        image = np.nan_to_num(image.astype(np.float32), nan=0, posinf=1, neginf=0)
+        low, high = min(float(image.min()), 0), max(float(image.max()), 1)
+        image = np.rint((image.astype(np.float64) - low) / (high - low) * 255)
+    pixels = np.clip(image, 0, 255).astype(np.uint8)
+    return pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels

@@ -1,0 +1,97 @@
+"""Writing runs to a file."""
+
+import io
+import secrets
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Annotated, Literal
+
+import typer
+
+from epochal._client import export as exporting
+from epochal._client.run_handle import RunHandle
+from epochal._errors import UsageError
+from epochal.cli.extras import needs
+from epochal.cli.output import FilterOption, SortOption, connect
+from epochal.protocol.base import suggest
+
+_Format = Literal["csv", "jsonl", "parquet"]
+_SUFFIXES: dict[str, _Format] = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
+
+
+def export(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[RUN ...]", help="Run ids, or use --project.")] = None,
+    path: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The file.", show_default="standard output")
+    ] = None,
+    kind: Annotated[
+        _Format | None, typer.Option("--format", help="Its format.", show_default="by suffix, or csv")
+    ] = None,
+    project: Annotated[str | None, typer.Option("--project", "-p", help="Export its runs.")] = None,
+    filter: FilterOption = None,
+    sort: SortOption = None,
+    metric: Annotated[list[str] | None, typer.Option(help="Only this series; repeatable.")] = None,
+    summary: Annotated[bool, typer.Option("--summary", help="One row a run, with its config and results.")] = False,
+) -> None:
+    """Write runs' points, one a row, as CSV, JSON Lines or Parquet."""
+    if bool(ids) == bool(project or filter) or (ids and sort):
+        raise UsageError("Name runs by their ids, or choose them with --project, --filter and --sort, but not both.")
+    if summary and metric:
+        raise UsageError("--metric chooses points, and --summary has none. Leave one of them out.")
+    kind = kind or (_SUFFIXES.get(path.suffix.lower()) if path else "csv")
+    if kind is None:
+        raise UsageError(f"Cannot tell a format from {path}. End it in .csv, .jsonl or .parquet, or pass --format.")
+    client = connect()
+
+    def chosen() -> Iterable[RunHandle]:
+        return map(client.run, ids) if ids else client.runs(project, filter, sort)
+
+    _check(chosen(), metric or [])
+    columns, pages = (
+        exporting.run_table(chosen) if summary else (exporting.POINT_COLUMNS, exporting.points(chosen(), metric or ()))
+    )
+    with _output(path) as file:
+        if kind == "parquet":
+            with needs("export"):
+                exporting.write_parquet(columns, pages, file)
+        else:
+            # Without a byte order mark, Excel reads UTF-8 as a legacy code page.
+            text = io.TextIOWrapper(file, "utf-8-sig" if kind == "csv" and path else "utf-8", newline="")
+            try:
+                (exporting.write_csv if kind == "csv" else exporting.write_json_lines)(columns, pages, text)
+            finally:
+                text.detach()
+    if path:
+        print(f"Wrote {path}.", file=sys.stderr)
+
+
+def _check(runs: Iterable[RunHandle], metrics: list[str]) -> None:
+    known: set[str] = set()
+    count = 0
+    for run in runs:
+        count += 1
+        known.update(run._request("GET")._info.summary if metrics else ())
+        if known.issuperset(metrics):
+            return
+    if not count:
+        raise UsageError("No run matches. `epochal runs` lists them.")
+    missing = next(metric for metric in metrics if metric not in known)
+    raise UsageError(f"None of the runs has a series {missing!r}. {suggest(missing, known)}")
+
+
+@contextmanager
+def _output(path: Path | None) -> Iterator[IO[bytes]]:
+    """A file appears only when it is whole."""
+    if path is None:
+        yield sys.stdout.buffer
+        return
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

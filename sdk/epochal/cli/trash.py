@@ -1,0 +1,66 @@
+"""Deleting runs and projects, and bringing them back."""
+
+from typing import Annotated
+
+import typer
+
+from epochal._errors import UsageError
+from epochal.cli import output
+from epochal.cli.output import JsonFlag, connect
+from epochal.protocol.runs import Trashed
+
+_Ids = Annotated[list[str] | None, typer.Argument(metavar="[RUN ...]", help="Run ids, or use --project.")]
+_Project = Annotated[str | None, typer.Option("--project", "-p", help="A whole project, with all its runs.")]
+
+
+def _check(ids: list[str] | None, project: str | None) -> None:
+    if bool(ids) == bool(project):
+        raise UsageError("Name runs by their ids, or a whole project with --project, but not both.")
+
+
+def delete(
+    ids: _Ids = None,
+    project: _Project = None,
+    purge: Annotated[bool, typer.Option("--purge", help="For good, with the checkpoints. Cannot be undone.")] = False,
+) -> None:
+    """Move ended runs, or a project, to the trash."""
+    _check(ids, project)
+    client = connect()
+    for run_id in ids or ():
+        client.delete_run(run_id, purge=purge)
+    if project:
+        client.delete_project(project, purge=purge)
+    what = f"the project {project}" if project else ", ".join(ids or ())
+    print(f"Purged {what}." if purge else f"Moved {what} to the trash. `epochal undelete` undoes that.")
+
+
+def undelete(ids: _Ids = None, project: _Project = None) -> None:
+    """Bring runs, or a project, back from the trash."""
+    _check(ids, project)
+    client = connect()
+    for run_id in ids or ():
+        print(f"Run {run_id} is back: {client.undelete_run(run_id).url}")
+    if project:
+        client.undelete_project(project)
+        print(f"The project {project} is back.")
+
+
+def trash(as_json: JsonFlag = False) -> None:
+    """List what is in the trash, and when it will be purged."""
+    found = list(connect()._transport.items("/trash"))
+    rows = [
+        [
+            item.run or "(project)",
+            item.name,
+            item.project,
+            output.moment(item.deleted),
+            output.moment(item.purged_after),
+        ]
+        for item in map(Trashed.model_validate, found)
+    ]
+    if as_json:
+        output.print_json(found)
+    elif rows:
+        output.console().print(output.table(["Run", "Name", "Project", "Deleted", "Purged after"], rows))
+    else:
+        print("The trash is empty.")

@@ -1,0 +1,1 @@
+"""Text, images and files that runs log."""

@@ -1,0 +1,1 @@
+"""Finding runs: the filter and sort language, compiled to bound SQL."""

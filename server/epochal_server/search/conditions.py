@@ -1,0 +1,72 @@
+"""Turns a parsed filter into SQL. Every value is bound, and no condition is ever NULL, so `not` means what it says."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy import ColumnElement, and_, exists, false, func, or_, true
+from sqlalchemy.orm import aliased
+
+from epochal_server.runs.tables import Run
+from epochal_server.scalars.tables import Series
+from epochal_server.search import facts
+from epochal_server.search.language import SUMMARIES, Comparison, Condition, Operator
+from epochal_server.search.tables import Fact
+
+_COMPARE: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_Fact, _Series = aliased(Fact, name="f"), aliased(Series, name="s")
+
+
+def by_code_point(column: Any, sqlite: bool) -> Any:
+    """SQLite orders text that way already. PostgreSQL would follow its locale."""
+    return column if sqlite else column.collate("C")
+
+
+def compile_filter(condition: Condition, sqlite: bool) -> ColumnElement[bool]:
+    if isinstance(condition, Comparison):
+        return _comparison(condition, sqlite)
+    terms = [compile_filter(term, sqlite) for term in condition.terms]
+    if condition.operator == "not":
+        return ~terms[0]
+    return and_(*terms) if condition.operator == "and" else or_(*terms)
+
+
+def _comparison(comparison: Comparison, sqlite: bool) -> ColumnElement[bool]:
+    operand, symbol, value = comparison.operand, comparison.operator, comparison.value
+    if operand.kind == "tags":
+        return exists().where(_Fact.key == facts.tag_key(str(value)), _Fact.run_pk == Run.pk)
+    if operand.kind == "config":
+        matches = _fact(symbol, facts.typed(value), sqlite)
+        return exists().where(_Fact.key == facts.config_key(operand.key), _Fact.run_pk == Run.pk, matches)
+    if operand.kind in SUMMARIES:
+        matches = _COMPARE[symbol](getattr(_Series, operand.kind), facts.typed(value).number)
+        return exists().where(_Series.run_pk == Run.pk, _Series.name == operand.key, matches)
+    column = getattr(Run, operand.kind)
+    if operand.kind == "created":
+        return _COMPARE[symbol](column, facts.typed(value).number)
+    if value is None:
+        return Run.group.is_(None) if symbol == "==" else Run.group.is_not(None)
+    return and_(column.is_not(None), _text(column, symbol, str(value), sqlite))
+
+
+def _text(column: Any, symbol: Operator, text: str, sqlite: bool) -> ColumnElement[bool]:
+    if symbol == "contains":
+        return (func.instr if sqlite else func.strpos)(column, text) > 0 if text else true()
+    return _COMPARE[symbol](by_code_point(column, sqlite), text)
+
+
+def _fact(symbol: Operator, value: facts.Typed, sqlite: bool) -> ColumnElement[bool]:
+    if symbol == "!=":
+        return ~func.coalesce(_fact("==", value, sqlite), false())
+    same_kind = _Fact.kind == value.kind
+    if value.number is None:
+        return and_(same_kind, _text(_Fact.text, symbol, value.text or "", sqlite))
+    exact = [_Fact.text == value.text] if symbol == "==" and value.text else []
+    return and_(same_kind, _COMPARE[symbol](_Fact.number, value.number), *exact)

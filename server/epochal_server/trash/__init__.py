@@ -1,0 +1,1 @@
+"""Deleted runs and projects, which can be brought back until they are purged."""

@@ -1,0 +1,45 @@
+from typing import Annotated
+
+from fastapi import Query
+
+from epochal.protocol.base import Page
+from epochal.protocol.runs import Run, Trashed
+from epochal_server.http.params import Ctx, ProjectSegment, Segment, Who, api_router
+from epochal_server.runs import views
+from epochal_server.trash import service
+
+router = api_router("trash")
+
+_Purge = Annotated[bool, Query(description="Delete it for good now, with its blobs.")]
+
+
+@router.get("/trash")
+def list_trash(ctx: Ctx, who: Who) -> Page[Trashed]:
+    with ctx.db.read() as session:
+        return Page(items=service.contents(session, who, ctx.settings.trash_seconds))
+
+
+@router.delete("/runs/{run_id}", status_code=204)
+def delete_run(ctx: Ctx, who: Who, run_id: Segment, purge: _Purge = False) -> None:
+    """Move an ended run to the trash."""
+    with ctx.db.write() as session:
+        service.delete_run(session, who, run_id, purge)
+
+
+@router.post("/runs/{run_id}/undelete")
+def undelete_run(ctx: Ctx, who: Who, run_id: Segment) -> Run:
+    with ctx.db.write() as session:
+        return views.one(session, service.undelete_run(session, who, run_id))
+
+
+@router.delete("/projects/{project}", status_code=204)
+def delete_project(ctx: Ctx, who: Who, project: ProjectSegment, purge: _Purge = False) -> None:
+    """Move a project, all of whose runs have ended, to the trash."""
+    with ctx.db.write() as session:
+        service.delete_project(session, who, project, purge)
+
+
+@router.post("/projects/{project}/undelete", status_code=204)
+def undelete_project(ctx: Ctx, who: Who, project: ProjectSegment) -> None:
+    with ctx.db.write() as session:
+        service.undelete_project(session, who, project)
