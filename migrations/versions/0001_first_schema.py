@@ -363,6 +363,11 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("pk", name=op.f("pk_series")),
         sa.UniqueConstraint("run_pk", "name", name=op.f("uq_series_run_pk_name")),
     )
+    with op.batch_alter_table("series", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_series_name_last_run_pk"), ["name", "last", "run_pk"], unique=False)
+        batch_op.create_index(batch_op.f("ix_series_name_max_run_pk"), ["name", "max", "run_pk"], unique=False)
+        batch_op.create_index(batch_op.f("ix_series_name_min_run_pk"), ["name", "min", "run_pk"], unique=False)
+
     op.create_table(
         "writers",
         sa.Column("run_pk", INT64, nullable=False),
@@ -405,3 +410,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("pk", name=op.f("pk_chunks")),
         sa.UniqueConstraint("series_pk", "low_step", name=op.f("uq_chunks_series_pk_low_step")),
     )
+    with op.batch_alter_table("chunks", schema=None) as batch_op:
+        batch_op.create_index(
+            "ix_chunks_digests",
+            ["series_pk", "low_step", "first_step", "last_step", "count", "digest_shift", "digest"],
+            unique=False,
+        )

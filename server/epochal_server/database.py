@@ -8,12 +8,14 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
+from pydantic_core import from_json
 from sqlalchemy import (
     JSON,
     BigInteger,
     Connection,
     Double,
     Engine,
+    Executable,
     Integer,
     MetaData,
     Text,
@@ -73,6 +75,7 @@ class Database:
             pool_use_lifo=True,
             pool_pre_ping=not self.is_sqlite,
             hide_parameters=True,
+            json_deserializer=from_json,
             json_serializer=partial(json.dumps, allow_nan=False, separators=(",", ":")),
         )
         self._free_pages = 0
@@ -145,6 +148,12 @@ def lock(session: Session, name: str) -> None:
     if session.get_bind().dialect.name == "postgresql":
         key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
         session.execute(select(func.pg_advisory_xact_lock(key)))
+
+
+def plain_rows(session: Session, query: Executable, **parameters: object) -> list[Any]:
+    """The driver's own tuples, for hot queries of many rows. Only numbers, text and bytes come back converted."""
+    with session.connection().execute(query, parameters) as result:
+        return list(result.cursor.fetchall())
 
 
 def batches(items: Sequence[T], size: int = 2000) -> Iterator[Sequence[T]]:

@@ -7,6 +7,7 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from epochal_server import tables  # noqa: F401  Foreign keys need every table, whichever features are in use.
 from epochal_server.database import Database, lock
 from epochal_server.errors import StartupError
 

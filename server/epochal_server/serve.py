@@ -1,6 +1,7 @@
 """Starts the server: the port, the installation, the first admin token, then uvicorn."""
 
 import errno
+import gc
 import logging
 import socket
 from collections.abc import Callable
@@ -46,6 +47,10 @@ def serve(settings: Settings, remember: Callable[[str, str], None]) -> None:
             timeout_keep_alive=30,
             timeout_graceful_shutdown=5,
         )
+        # What has been loaded so far never becomes garbage, and walking it again would pause requests.
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(10_000)
         try:
             _Server(config, context, banner).run([listener])
         finally:

@@ -4,7 +4,6 @@ A list of runs is the dashboard's most frequent request, so these are built from
 no ORM object or model for each. A test holds them to `epochal.protocol.runs.Run`.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -13,14 +12,13 @@ from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session, undefer
 
 from epochal.protocol import runs as wire
-from epochal.protocol.base import spell
 from epochal.protocol.policy import merge_policies
+from epochal_server.database import plain_rows
 from epochal_server.jobs import waiting
 from epochal_server.jobs.tables import Job
 from epochal_server.projects.tables import Project
 from epochal_server.runs.tables import Attempt, Run, duration_of
 from epochal_server.scalars import reads
-from epochal_server.scalars.points import Summary
 from epochal_server.workers.tables import Worker
 
 View = dict[str, Any]
@@ -81,9 +79,7 @@ def started(session: Session, run: Run, attempt: int, lease: float) -> wire.Star
     return wire.StartedRun.model_validate(many(session, [run.pk])[0] | extra)
 
 
-def many(
-    session: Session, pks: Sequence[int], summaries: Mapping[int, Mapping[str, Summary]] | None = None
-) -> list[View]:
+def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Shown] | None = None) -> list[View]:
     session.flush()
     connection = session.connection()
     summaries = summaries or reads.folded_summaries(session, pks)
@@ -102,11 +98,11 @@ def many(
             created=datetime.fromtimestamp(created, UTC),
             ended=ended and datetime.fromtimestamp(ended, UTC),
             forked_from=source and {"run": source, "checkpoint": checkpoint, "step": step},
-            summary={name: _summary(summary) for name, summary in sorted(summaries[pk].items())},
+            summary=summaries[pk],
         )
         job_pks += [pk] * is_job
 
-    for pk, dropped, *rest in connection.execute(_ATTEMPTS, {"pks": pks}).all():
+    for pk, dropped, *rest in plain_rows(session, _ATTEMPTS, pks=pks):
         view = views[pk]
         view["dropped"] += dropped
         view["duration"] += duration_of(*rest[:4])
@@ -123,13 +119,6 @@ def many(
                 waiting.explain(jobs[pk], online) if pk in jobs else waiting.by_hand(view["project"], view["id"])
             )
     return [views[pk] for pk in pks]
-
-
-def _summary(summary: Summary) -> View:
-    count, last_step, _, low, high = summary
-    if low is None or high is None:
-        low = high = math.nan
-    return {"last": spell(summary.last), "min": spell(low), "max": spell(high), "count": count, "last_step": last_step}
 
 
 def job_spec(job: Job) -> wire.Job:

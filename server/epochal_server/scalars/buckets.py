@@ -75,6 +75,6 @@ def widen(narrow: Buckets, shift: int) -> Buckets:
 
 def combine(parts: Sequence[Buckets], shift: int) -> Buckets:
     """Like `widen`, for buckets in any order."""
-    narrow = np.frombuffer(b"".join(part.tobytes() for part in parts), BUCKET)
+    narrow = parts[0] if len(parts) == 1 else np.frombuffer(b"".join(part.tobytes() for part in parts), BUCKET)
     is_sorted = (narrow["step"][1:] >= narrow["step"][:-1]).all()
     return widen(narrow if is_sorted else narrow[np.argsort(narrow["step"], kind="stable")], shift)

@@ -4,15 +4,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.batch import Floats
 from epochal.protocol.scalars import ChartQuery
 from epochal_server.auth.access import Principal
+from epochal_server.database import plain_rows
 from epochal_server.errors import Invalid
 from epochal_server.runs import lookup
 from epochal_server.scalars import buckets, chunks, tail
@@ -25,29 +27,31 @@ from epochal_server.scalars.tables import Chunk
 MAX_BUCKETS = 2_000_000
 
 
-class _Whole(NamedTuple):
-    """A stored chunk that lies wholly inside the chart's range."""
-
-    pk: int
-    first_step: int
-    last_step: int
-    points: int
-    digest_shift: int
-    digest: bytes
+_CHUNKS = (
+    select(Chunk.pk, Chunk.first_step, Chunk.last_step, Chunk.count, Chunk.digest_shift, Chunk.digest)
+    .where(
+        Chunk.series_pk == bindparam("series"),
+        Chunk.low_step <= bindparam("last"),
+        Chunk.last_step >= bindparam("first"),
+    )
+    .order_by(Chunk.low_step)
+)
+_PK, _FIRST_STEP, _LAST_STEP, _COUNT, _SHIFT, _DIGEST = range(6)
 
 
 @dataclass(frozen=True)
 class _Source:
-    whole: list[_Whole]
+    whole: list[Any]
+    """The rows of the stored chunks that lie wholly inside the chart's range."""
     loose: list[Points]
 
     @property
     def count(self) -> int:
-        return sum(chunk.points for chunk in self.whole) + sum(map(len, self.loose))
+        return int(sum(map(itemgetter(_COUNT), self.whole))) + sum(map(len, self.loose))
 
     def ends(self) -> Iterator[int]:
         if self.whole:
-            yield from (self.whole[0].first_step, self.whole[-1].last_step)
+            yield from (self.whole[0][_FIRST_STEP], self.whole[-1][_LAST_STEP])
         for points in self.loose:
             yield from (int(points.steps[0]), int(points.steps[-1]))
 
@@ -111,32 +115,24 @@ def _by_other_axis(placed: dict[tuple[str, str], Placed], count: int) -> list[Li
 
 
 def _source(session: Session, series: tail.Merged, first: int, last: int) -> _Source:
-    whole, cut = [], []
-    if series.row:
-        replaced = set(series.replaced)
-        rows = session.execute(
-            select(Chunk.pk, Chunk.first_step, Chunk.last_step, Chunk.count, Chunk.digest_shift, Chunk.digest)
-            .where(Chunk.series_pk == series.row.pk, Chunk.low_step <= last, Chunk.last_step >= first)
-            .order_by(Chunk.low_step)
-        )
-        for chunk in map(_Whole._make, rows):
-            if chunk.pk in replaced:
-                continue
-            if first <= chunk.first_step and chunk.last_step <= last:
-                whole.append(chunk)
-            else:
-                cut.append(chunk.pk)
+    whole = plain_rows(session, _CHUNKS, series=series.row.pk, first=first, last=last) if series.row else []
+    if replaced := set(series.replaced):
+        whole = [row for row in whole if row[_PK] not in replaced]
+    # Only the chunks at either end can reach beyond the range.
+    cut = [whole.pop(0)[_PK]] if whole and whole[0][_FIRST_STEP] < first else []
+    if whole and whole[-1][_LAST_STEP] > last:
+        cut.append(whole.pop()[_PK])
     loose = (points.between(first, last).live() for points in (*chunks.load_points(session, cut), *series.pieces))
     return _Source(whole, [points for points in loose if len(points)])
 
 
 def _point_for_point(session: Session, source: _Source) -> Buckets:
-    stored = [points.live() for points in chunks.load_points(session, [chunk.pk for chunk in source.whole])]
+    stored = [points.live() for points in chunks.load_points(session, [row[_PK] for row in source.whole])]
     return buckets.point_for_point(Points.join(sorted([*stored, *source.loose], key=lambda p: int(p.steps[0]))))
 
 
 def _bucketed(session: Session, source: _Source, shift: int) -> Buckets:
-    digests = np.frombuffer(b"".join([chunk.digest for chunk in source.whole if chunk.digest_shift <= shift]), BUCKET)
-    coarse = [chunk.pk for chunk in source.whole if chunk.digest_shift > shift]
+    digests = np.frombuffer(b"".join([row[_DIGEST] for row in source.whole if row[_SHIFT] <= shift]), BUCKET)
+    coarse = [row[_PK] for row in source.whole if row[_SHIFT] > shift]
     decoded = (points.live() for points in chunks.load_points(session, coarse))
     return buckets.combine([digests, *(buckets.of_points(p, shift) for p in chain(decoded, source.loose))], shift)

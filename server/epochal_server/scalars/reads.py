@@ -1,17 +1,19 @@
 """Reading points and summaries. Every read sees all that has been acknowledged."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
-from epochal.protocol.base import suggest
-from epochal_server.database import batches
+from epochal.protocol.base import spell, suggest
+from epochal_server.database import plain_rows
 from epochal_server.errors import Invalid, NotFound
 from epochal_server.runs.tables import Run
 from epochal_server.scalars import chunks, tail
-from epochal_server.scalars.points import Points, Summary
+from epochal_server.scalars.points import Points
 from epochal_server.scalars.tables import Chunk, Series
 
 LOWEST, HIGHEST = -(2**62), 2**62
@@ -74,16 +76,30 @@ def at_steps(session: Session, run: Run, names: Sequence[str], steps: Sequence[i
     }
 
 
-def exact_summary(session: Session, run: Run) -> dict[str, Summary]:
-    return {name: series.summary for name, series in tail.read(session, run.pk).items() if series.summary.count}
+Shown = dict[str, dict[str, Any]]
+"""Summaries by name, as the API shows them."""
+
+_FOLDED = (
+    select(Series.run_pk, Series.name, Series.last, Series.min, Series.max, Series.count, Series.last_step)
+    .where(Series.run_pk.in_(bindparam("pks", expanding=True)), Series.count > 0)
+    .order_by(Series.run_pk, Series.name)
+)
 
 
-def folded_summaries(session: Session, run_pks: Sequence[int]) -> dict[int, dict[str, Summary]]:
+def exact_summary(session: Session, run: Run) -> Shown:
+    summaries = sorted((name, series.summary) for name, series in tail.read(session, run.pk).items())
+    return {name: _shown(s.last, s.min, s.max, s.count, s.last_step) for name, s in summaries if s.count}
+
+
+def folded_summaries(session: Session, run_pks: Sequence[int]) -> dict[int, Shown]:
     """Summaries of many runs at once. Those of live runs may trail by a few seconds."""
-    columns = (Series.count, Series.last_step, Series.last_bits, Series.min, Series.max)
-    found: dict[int, dict[str, Summary]] = {pk: {} for pk in run_pks}
-    for some in batches(run_pks):
-        query = select(Series.run_pk, Series.name, *columns).where(Series.run_pk.in_(some), Series.count > 0)
-        for row in session.execute(query):
-            found[row[0]][row[1]] = Summary(*row[2:])
+    found: dict[int, Shown] = {pk: {} for pk in run_pks}
+    for run_pk, name, last, low, high, count, last_step in plain_rows(session, _FOLDED, pks=run_pks):
+        found[run_pk][name] = _shown(last, low, high, count, last_step)
     return found
+
+
+def _shown(last: Any, low: Any, high: Any, count: int, last_step: int | None) -> dict[str, Any]:
+    if last is None or low is None or not math.isfinite(last + low + high):
+        last, low, high = ("NaN" if value is None else spell(value) for value in (last, low, high))
+    return {"last": last, "min": low, "max": high, "count": count, "last_step": last_step}

@@ -1,4 +1,4 @@
-from sqlalchemy import ForeignKey, UniqueConstraint
+from sqlalchemy import ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
 from epochal_server.database import Base
@@ -30,7 +30,11 @@ class _Summarised:
 
 class Series(_Summarised, Base):
     __tablename__ = "series"
-    __table_args__ = (UniqueConstraint("run_pk", "name"),)
+    __table_args__ = (
+        UniqueConstraint("run_pk", "name"),
+        # Runs sorted by a metric are read in order, so a page costs the same however many runs there are.
+        *(Index(None, "name", column, "run_pk") for column in ("last", "min", "max")),
+    )
 
     pk: Mapped[int] = mapped_column(primary_key=True)
     run_pk: Mapped[int] = mapped_column(run_key())
@@ -45,7 +49,13 @@ class Chunk(_Summarised, Base):
     """All the points of a series from `low_step` to `high_step`. Chunks of one series never overlap."""
 
     __tablename__ = "chunks"
-    __table_args__ = (UniqueConstraint("series_pk", "low_step"),)
+    __table_args__ = (
+        UniqueConstraint("series_pk", "low_step"),
+        # All that a chart reads, packed together. In the table, each chunk's row is on a page of its own.
+        Index(
+            "ix_chunks_digests", "series_pk", "low_step", "first_step", "last_step", "count", "digest_shift", "digest"
+        ),
+    )
 
     pk: Mapped[int] = mapped_column(primary_key=True)
     series_pk: Mapped[int] = mapped_column(ForeignKey("series.pk", ondelete="CASCADE"))
