@@ -16,7 +16,7 @@ SECONDS = 30
 
 
 class Crowd:
-    """Each writer sends what the SDK would: a batch at a fixed pace, and a heartbeat every two seconds."""
+    """Each writer sends what the SDK would: a batch each second, and a heartbeat every two seconds."""
 
     def __init__(self, server: Server) -> None:
         self.server = server
@@ -26,20 +26,20 @@ class Crowd:
         self.journal = 0
         self.done = threading.Event()
 
-    def write(self, run: str, width: int, rows: int, interval: float) -> None:
+    def write(self, run: str, width: int, rows: int) -> None:
         names = tuple(f"m{index}" for index in range(width))
         generator = np.random.default_rng(width)
         params: dict[str, Any] = {"writer": "w", "attempt": 1}
-        start = time.monotonic() + random.Random(run).random() * interval
+        start = time.monotonic() + random.Random(run).random()
         with self.server.api() as api:
-            for tick in range(int(SECONDS / interval)):
-                time.sleep(max(0, start + tick * interval - time.monotonic()))
+            for tick in range(SECONDS):
+                time.sleep(max(0, start + tick - time.monotonic()))
                 steps = np.arange(tick * rows, (tick + 1) * rows)
                 values = generator.random((rows, width), np.float32).astype(np.float64)
                 body = batch.encode([batch.Group(names, steps, steps, np.full(rows, time.time_ns() // 1000), values)])
                 self.statuses.append(api.post(f"/runs/{run}/scalars/batch", params=params, content=body).status_code)
                 self.sent[run] += values.size
-                if tick * interval % 2 == 0:
+                if tick % 2 == 0:
                     self.statuses.append(api.post(f"/runs/{run}/attempts/1/heartbeat").status_code)
 
     def read(self, runs: list[str]) -> None:
@@ -51,15 +51,15 @@ class Crowd:
                 self.journal = max(self.journal, self.server.journal_points())
 
 
-def measure_crowd(count: int, wide: int, interval: float) -> None:
+def measure_crowd(count: int, wide: int) -> None:
     with installation() as (server, _), server.api() as api, ThreadPoolExecutor(count + 2) as pool:
         runs = [api.post("/runs", json={"project": "crowd"}).json()["id"] for _ in range(count + 1)]
         crowd = Crowd(server)
         start = time.monotonic()
         with Growth(server.process.pid) as growth:
             reader = pool.submit(crowd.read, runs)
-            writers = [pool.submit(crowd.write, run, 10, int(100 * interval), interval) for run in runs[:-1]]
-            for writer in (*writers, pool.submit(crowd.write, runs[-1], wide, 1, 1)):
+            writers = [pool.submit(crowd.write, run, 10, 100) for run in runs[:-1]]
+            for writer in (*writers, pool.submit(crowd.write, runs[-1], wide, 1)):
                 writer.result()
             crowd.done.set()
             reader.result()
@@ -76,5 +76,5 @@ def measure_crowd(count: int, wide: int, interval: float) -> None:
 
 
 def measure() -> None:
-    measure_crowd(32, 2_000, 0.25)
-    measure_crowd(320, 20_000, 2)
+    measure_crowd(32, 2_000)
+    measure_crowd(320, 20_000)

@@ -17,6 +17,8 @@ from epochal._threads import start_thread
 from epochal.protocol import batch, limits
 
 _INTERVAL = 0.25
+_TICKS_A_SEND = 4
+"""The disk hears four times a second, and the server once. A request costs both sides far more than a write."""
 _CONSOLE_CHARS = limits.MIB // 4
 
 
@@ -48,10 +50,15 @@ class Recorder:
     def record(self, kind: Kind, payload: BaseModel) -> None:
         """Append a record after everything that was logged before this call."""
         with self._order:
-            self.drain()
+            self._write_out()
             self._append(kind, payload)
+        self._wake_courier()
 
     def drain(self) -> None:
+        self._write_out()
+        self._wake_courier()
+
+    def _write_out(self) -> None:
         with self._order:
             if groups := self._take_rows():
                 self._append(Kind.SCALARS, batch.encode(groups))
@@ -70,6 +77,8 @@ class Recorder:
         if cause := self.spool.log.write_error:
             message = f"Cannot write to the spool {self.spool.folder}: {cause.strerror}. Records wait in memory."
             self._notices.warn(message, "spool")
+
+    def _wake_courier(self) -> None:
         if self.courier:
             self.courier.wake()
 
@@ -79,11 +88,15 @@ class Recorder:
         self.drain()
 
     def _work(self) -> None:
+        ticks = 0
         while not self._closed.wait(_INTERVAL):
             try:
                 for callback in self.on_tick:
                     callback()
-                self.drain()
+                self._write_out()
+                if ticks % _TICKS_A_SEND == 0:
+                    self._wake_courier()
+                ticks += 1
                 self.spool.log.sync()
             except Exception as error:
                 self._notices.warn(f"Could not move records to the spool: {error!r}", "recorder")

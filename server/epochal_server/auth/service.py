@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Sequence
 
-from sqlalchemy import delete, select
+from sqlalchemy import bindparam, delete, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import auth as wire
@@ -16,6 +16,8 @@ from epochal_server.runs.tables import Run
 
 LINK_SECONDS = 24 * 3600
 SESSION_SECONDS = 30 * 24 * 3600
+
+_BY_DIGEST = select(Token).where(Token.digest == bindparam("digest"))
 
 
 def _digest(secret: str) -> str:
@@ -35,8 +37,10 @@ def _issue(session: Session, token: Token, secret: str | None = None) -> str:
 
 
 def find(session: Session, secret: str, kinds: Sequence[str]) -> Token | None:
-    token = session.scalar(select(Token).where(Token.digest == _digest(secret), Token.kind.in_(kinds)))
-    return None if token is None or (token.expires is not None and token.expires < now(session)) else token
+    token = session.scalar(_BY_DIGEST, {"digest": _digest(secret)})
+    if token is None or token.kind not in kinds or (token.expires is not None and token.expires < now(session)):
+        return None
+    return token
 
 
 def authenticate(session: Session, secret: str, kinds: Sequence[str]) -> Principal:

@@ -16,6 +16,9 @@ from epochal_server.scalars.tables import Chunk, Series
 CHUNK_POINTS = 4096
 DIGEST_BUCKETS = 17
 """A full chunk of consecutive steps has digests 256 steps wide, wherever it starts."""
+_DIGESTED_POINTS = 256
+_NO_DIGEST = 63
+"""Too coarse for any chart. A small chunk is rewritten often, and is as quick to decode as a digest is to make."""
 
 
 class SeriesRow(NamedTuple):
@@ -69,12 +72,17 @@ def load_points(session: Session, chunk_pks: Sequence[int]) -> Iterator[Points]:
         yield from (codec.decode(data[pk]) for pk in some)
 
 
-def pack(points: Points) -> list[dict[str, Any]]:
-    """Cut sorted points into the rows of chunks, never between two points of one step."""
+def pack(points: Points, *, evenly: bool = False) -> list[dict[str, Any]]:
+    """Cut sorted points into the rows of chunks, never between two points of one step.
+
+    The last takes the remainder, which suits the end of a series. Elsewhere cut `evenly`, or each point that is
+    inserted into a full chunk would spill into a chunk of its own.
+    """
+    size = -(-len(points) // max(1, len(points) // CHUNK_POINTS)) if evenly else CHUNK_POINTS
     rows = []
     start = 0
     while start < len(points):
-        end = min(start + CHUNK_POINTS, len(points))
+        end = min(start + size, len(points))
         end = int(np.searchsorted(points.steps, points.steps[end - 1], "right"))
         rows.append(_row(points[start:end]))
         start = end
@@ -84,7 +92,8 @@ def pack(points: Points) -> list[dict[str, Any]]:
 def _row(points: Points) -> dict[str, Any]:
     live = points.live()
     low, high = int(points.steps[0]), int(points.steps[-1])
-    shift = buckets.shift_for(low, high, max(2, min(DIGEST_BUCKETS, len(points) // 16)))
+    has_digest = len(points) >= _DIGESTED_POINTS
+    shift = buckets.shift_for(low, high, min(DIGEST_BUCKETS, len(points) // 32)) if has_digest else _NO_DIGEST
     end_attempt = int(points.attempts.max())
     return {
         **Summary.of(live)._asdict(),
@@ -95,7 +104,7 @@ def _row(points: Points) -> dict[str, Any]:
         "end_attempt": end_attempt,
         "end_position": int(points.table[POSITION, points.attempts == end_attempt].max()),
         "digest_shift": shift,
-        "digest": buckets.of_points(live, shift).tobytes(),
+        "digest": buckets.of_points(live, shift).tobytes() if has_digest else b"",
         "data": codec.encode(points),
     }
 

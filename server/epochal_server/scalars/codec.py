@@ -7,6 +7,7 @@ is an array of `buckets.BUCKET`.
 """
 
 import struct
+import threading
 
 import numpy as np
 import zstandard
@@ -17,11 +18,22 @@ VERSION = 1
 _HEADER = struct.Struct("<BI")
 
 
+class _Zstd(threading.local):
+    """Making a context takes longer than a small chunk does, and one is not safe to share between threads."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(1, write_checksum=True)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_zstd = _Zstd()
+
+
 def encode(points: Points) -> bytes:
     table = points.table.astype("<i8", order="C")
     table[:FLAGS, 1:] -= points.table[:FLAGS, :-1]
     planes = table.view(np.uint8).reshape(COLUMNS, len(points), 8).transpose(0, 2, 1).tobytes()
-    return _HEADER.pack(VERSION, len(points)) + zstandard.ZstdCompressor(1, write_checksum=True).compress(planes)
+    return _HEADER.pack(VERSION, len(points)) + _zstd.compressor.compress(planes)
 
 
 def decode(data: bytes) -> Points:
@@ -35,7 +47,7 @@ def decode(data: bytes) -> Points:
     try:
         if zstandard.frame_content_size(frame) != COLUMNS * 8 * count:
             raise ValueError("the chunk's size does not match its count")
-        planes = np.frombuffer(zstandard.decompress(frame), np.uint8)
+        planes = np.frombuffer(_zstd.decompressor.decompress(frame), np.uint8)
     except zstandard.ZstdError as error:
         raise ValueError(f"the chunk is damaged: {error}") from None
     table = np.ascontiguousarray(planes.reshape(COLUMNS, 8, count).transpose(0, 2, 1)).view("<i8")[:, :, 0].copy()

@@ -44,17 +44,21 @@ class Compactor:
         self._not_before = {pk: moment for pk, moment in self._not_before.items() if moment > time.monotonic()}
         with self._db.read() as session:
             waiting = set(session.scalars(select(JournalRow.run_pk).distinct()))
-        for run_pk in waiting - self._not_before.keys():
-            started = time.thread_time()
-            try:
-                self._fold(run_pk)
-            except OperationalError:
-                raise
-            except Exception:
-                log.exception("Could not fold the journal of one run. Its points stay in the journal.")
-                self._not_before[run_pk] = time.monotonic() + 60
-            else:
-                self._not_before[run_pk] = time.monotonic() + min(10, 1 + 5 * (time.thread_time() - started))
+        rests = {run_pk: self._fold_and_rest(run_pk) for run_pk in waiting - self._not_before.keys()}
+        # A costly run rests longer, and so do many cheap ones: each fold has a cost whatever its number of points.
+        for run_pk, rest in rests.items():
+            self._not_before[run_pk] = time.monotonic() + max(rest, min(1 + len(waiting) / 20, 10))
+
+    def _fold_and_rest(self, run_pk: int) -> float:
+        started = time.thread_time()
+        try:
+            self._fold(run_pk)
+        except OperationalError:
+            raise
+        except Exception:
+            log.exception("Could not fold the journal of one run. Its points stay in the journal.")
+            return 60
+        return min(10 * (time.thread_time() - started), 30)
 
     def _fold(self, run_pk: int) -> None:
         with self._db.read() as session:
@@ -83,7 +87,7 @@ def _plan(session: Session, run_pk: int) -> _Fold | None:
             pieces = [Points.join([codec.decode(data), *pieces])]
             plan.removed.append(pk)
         high = int(pieces[-1].steps[-1])
-        plan.added[name] = [chunk for piece in pieces for chunk in chunks.pack(piece)]
+        plan.added[name] = [chunk for piece in pieces for chunk in chunks.pack(piece, evenly=bool(merged.replaced))]
         plan.series[name] = chunks.summary_columns(merged.summary) | (
             {"series_pk": row.pk, "high_step": max(high, row.high_step)} if row else {"high_step": high}
         )

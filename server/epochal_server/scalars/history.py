@@ -30,7 +30,9 @@ def rewind(session: Session, run: Run, rewinds: Sequence[Rewind], changed_after:
     for series_pk, chunk_pks in affected.items():
         for some in batches(chunk_pks, 64):
             rewound = [points.rewind(stored, rewinds) for stored in chunks.load_points(session, some)]
-            chunks.replace(session, some, [{"series_pk": series_pk, **c} for p in rewound for c in chunks.pack(p)])
+            chunks.replace(
+                session, some, [{"series_pk": series_pk, **c} for p in rewound for c in chunks.pack(p, evenly=True)]
+            )
         summary = Summary.combine(chunk.summary for chunk in chunks.load_index(session, series_pk))
         session.connection().execute(update(Series).where(Series.pk == series_pk), chunks.summary_columns(summary))
     compactor.mark_changed(session, run.pk)

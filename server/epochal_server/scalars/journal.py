@@ -4,32 +4,36 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from sqlalchemy import func, insert, select
+from sqlalchemy import bindparam, func, insert, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import batch, limits
 from epochal.protocol.batch import Group
+from epochal_server.database import plain_rows
 from epochal_server.errors import Invalid
 from epochal_server.runs.tables import Attempt, Run
 from epochal_server.scalars import compactor, tail
-from epochal_server.scalars.points import SIDE
+from epochal_server.scalars.points import SIDE, run_starts
 from epochal_server.scalars.tables import JournalRow, Series
 
 # A writer that gets this far ahead of the compactor folds its own journal, which slows it to the server's pace.
 MAX_POINTS = 1_000_000
 MAX_ROWS = 1000
 
+_BACKLOG = select(func.count(), func.coalesce(func.sum(JournalRow.points), 0)).where(
+    JournalRow.run_pk == bindparam("run")
+)
+
 
 def append(session: Session, run: Run, attempt: Attempt | None, groups: Sequence[Group]) -> list[Group]:
     """Store the groups at the end of the log. Returns them with their positions as record numbers."""
     _check_series_limit(session, run, {name for group in groups for name in group.names})
-    rows, points = session.execute(
-        select(func.count(), func.coalesce(func.sum(JournalRow.points), 0)).where(JournalRow.run_pk == run.pk)
-    ).one()
+    rows, points = plain_rows(session, _BACKLOG, run=run.pk)[0]
     if rows >= MAX_ROWS or points >= MAX_POINTS:
         compactor.fold(session, run)
 
-    numbers = np.unique(np.concatenate([group.records for group in groups]))
+    numbers = np.sort(np.concatenate([group.records for group in groups]), kind="stable")
+    numbers = numbers[run_starts(numbers)]
     first = attempt.position + 1 if attempt else 0
     placed = [replace(group, records=np.searchsorted(numbers, group.records) + first) for group in groups]
     if attempt:

@@ -4,15 +4,22 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import batch
 from epochal.protocol.batch import NO_STEP, Group
+from epochal_server.database import plain_rows
 from epochal_server.scalars import chunks
 from epochal_server.scalars.chunks import ChunkRow, SeriesRow
 from epochal_server.scalars.points import COLUMNS, POSITION, STEP, VALUE, Points, Summary, arrange, count_on
 from epochal_server.scalars.tables import JournalRow
+
+_JOURNAL = (
+    select(JournalRow.pk, JournalRow.attempt, JournalRow.batch)
+    .where(JournalRow.run_pk == bindparam("run"))
+    .order_by(JournalRow.pk)
+)
 
 
 @dataclass(frozen=True)
@@ -27,8 +34,7 @@ class Merged:
 
 
 def load_journal(session: Session, run_pk: int) -> list[tuple[int, int, bytes]]:
-    query = select(JournalRow.pk, JournalRow.attempt, JournalRow.batch).where(JournalRow.run_pk == run_pk)
-    return [(pk, attempt, data) for pk, attempt, data in session.execute(query.order_by(JournalRow.pk))]
+    return plain_rows(session, _JOURNAL, run=run_pk)
 
 
 def read(session: Session, run_pk: int, names: Sequence[str] | None = None) -> dict[str, Merged]:
