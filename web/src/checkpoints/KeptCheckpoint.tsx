@@ -51,7 +51,7 @@ export function Scores({ checkpoint, policy }: { checkpoint: Checkpoint; policy:
   const scores = Object.entries(checkpoint.metrics);
   const ranked = scores.filter(([name]) => policy?.best.some((rule) => rule.metric === name));
   const text = (ranked.length ? ranked : scores.slice(0, 1))
-    .map(([name, value]) => `${name} ${formatValue(value)}`)
+    .map(([name, value]) => `${name}\u00a0${formatValue(value)}`)
     .join(" · ");
   return <span title={text}>{text}</span>;
 }

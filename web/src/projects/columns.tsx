@@ -1,7 +1,7 @@
 import { type ColumnDef, tableFeatures } from "@tanstack/react-table";
 import type { ReactNode } from "react";
 import type { Run } from "../api/types";
-import { orderNames } from "../charts/order";
+import { isSystem, orderNames } from "../charts/order";
 import { formatDuration, formatValue } from "../format/numbers";
 import { differingKeys, flattenConfig } from "../runs/config";
 import { RunLink, RunStatus } from "../runs/labels";
@@ -73,7 +73,7 @@ function metricColumn(name: string): Column {
 /** Those that a policy ranks checkpoints by come first. */
 function metricNames(runs: Run[]): string[] {
   const ranked = new Set(runs.flatMap((run) => run.policy?.best.map((rule) => rule.metric) ?? []));
-  const names = orderNames(new Set(runs.flatMap((run) => Object.keys(run.summary))));
+  const names = orderNames(new Set(runs.flatMap((run) => Object.keys(run.summary).filter((name) => !isSystem(name)))));
   return names.sort((a, b) => Number(ranked.has(b)) - Number(ranked.has(a)));
 }
 
