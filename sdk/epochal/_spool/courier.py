@@ -131,7 +131,8 @@ class Courier:
             if self.errors.pop(name, None) and not self.errors:
                 self._notices.forget("outage")
             if worked:
-                self.note_progress()
+                if name != "records" or not self.sender.sent_only_samples:
+                    self.note_progress()
                 self.wake()
             else:
                 with self._changed:

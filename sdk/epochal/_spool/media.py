@@ -1,9 +1,11 @@
 """Texts, images and files on their way to the server. Each waits in `media/KEY/`, as a staged checkpoint does."""
 
 import os
+import re
 import shutil
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,24 @@ from epochal._errors import ApiError
 from epochal._files import write_atomically
 from epochal._spool.spool import Spool
 from epochal._spool.staging import Staged
-from epochal._threads import Pool
 from epochal._transport import Transport, route
 from epochal.protocol.checkpoints import DeclaredCheckpoint
-from epochal.protocol.files import check_path
+from epochal.protocol.files import FileSpec, check_path
 from epochal.protocol.media import CommitMedia, DeclareMedia
 
+Upload = Callable[[Staged, Sequence[FileSpec], Sequence[str]], None]
+"""Sends the missing blobs of staged files."""
 
-def stage(spool: Spool, filename: str, content: bytes | Path, **fields: Any) -> DeclareMedia:
+_UNPRINTABLE = "\x00-\x1f\x7f-\x9f\ud800-\udfff"
+
+
+def stage(spool: Spool, filename: str, content: bytes | Path, caption: object, **fields: Any) -> DeclareMedia:
     """Take a copy, and return the record for the log. Raises OSError or ValueError."""
+    if isinstance(content, Path) and not content.is_file():
+        raise ValueError(f"{str(content)!r} is not a file")
+    filename = re.sub(rf"[{_UNPRINTABLE}\\]|(?<=^[A-Za-z]):", "_", filename)
+    if caption is not None:
+        fields["caption"] = " ".join(re.sub(f"[{_UNPRINTABLE}]", " ", str(caption)).split())[:256] or None
     staged = spool.media.reserve()
     try:
         path = staged.files / check_path(filename)
@@ -59,12 +70,17 @@ class MediaSender:
             write_atomically(staged.folder / "declared", record)
             self._declared.append(staged)
 
-    def upload_next(self, pool: Pool, advance: Callable[[int], None]) -> bool:
+    def inherit(self, staged: Staged) -> None:
+        """Declare what was declared to the run that fenced this spool."""
+        with suppress(FileNotFoundError, ValueError):  # The upload reports the damage.
+            self._declare((staged.folder / "declared").read_bytes())
+
+    def upload_next(self, upload: Upload) -> bool:
         if not self._declared:
             return False
         staged = self._declared[0]
         try:
-            self._upload(staged, pool, advance)
+            self._upload(staged, upload)
         except (ApiError, FileNotFoundError, ValueError) as error:
             if isinstance(error, ApiError) and error.code != "invalid":
                 raise
@@ -73,11 +89,10 @@ class MediaSender:
         self._declared.popleft()
         return True
 
-    def _upload(self, staged: Staged, pool: Pool, advance: Callable[[int], None]) -> None:
+    def _upload(self, staged: Staged, upload: Upload) -> None:
         meta, call = self._spool.meta, self._transport.call
         record = (staged.folder / "declared").read_bytes()
         declared = self._declare(record)
         meta.project = meta.project or str(call("GET", self._address())["project"])
-        files = [DeclareMedia.model_validate_json(record).file]
-        _blobs.upload(self._transport, pool, meta.project, staged.files, files, declared.missing, advance)
+        upload(staged, [DeclareMedia.model_validate_json(record).file], declared.missing)
         call("POST", self._address("media", declared.id, "commit"), CommitMedia(attempt=meta.attempt))

@@ -3,18 +3,20 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from epochal import _blobs
 from epochal._errors import ApiError
 from epochal._notices import Notices
-from epochal._spool.media import MediaSender
+from epochal._spool.media import MediaSender, Upload
 from epochal._spool.records import Kind, Record
-from epochal._spool.spool import Spool
+from epochal._spool.spool import Spool, is_system_sample
 from epochal._spool.staging import Manifest, Staged
 from epochal._threads import Pool
 from epochal._transport import Transport, route
 from epochal.protocol import batch, limits
 from epochal.protocol.checkpoints import CommitCheckpoint, Committed, DeclareCheckpoint, DeclaredCheckpoint, Rewind
+from epochal.protocol.files import FileSpec
 from epochal.protocol.runs import FinishAttempt, Lease, ReportAttempt, StartedRun
 from epochal.protocol.scalars import WriteConsole
 
@@ -30,12 +32,15 @@ class Sender:
         """What could not be delivered and never will be."""
         self.is_gaining = True
         """Whether the upload under way lacks fewer blobs than its last try did."""
+        self.sent_only_samples = False
+        """Whether the last records sent were all `system/` points, which keep coming whatever else is stuck."""
         self._lacking = ("", 0)
         self._notices = notices
         self._takeover = takeover
         self._commits = 0
         self._media = MediaSender(spool, transport, self._fail)
-        self._inherited = spool.staging.declared() if self.needs_start else []
+        declared = [*spool.staging.declared(), *spool.media.declared()] if self.needs_start else []
+        self._inherited = sorted(declared, key=lambda staged: staged.key)
         """Declared to the run that fenced this spool. They go before all that the log still holds."""
 
     @property
@@ -65,8 +70,11 @@ class Sender:
     def send_next(self) -> bool:
         """Deliver the next records. False if there are none, or they have to wait for a checkpoint."""
         if self._inherited:
-            if manifest := self._inherited[0].manifest():
-                self._declare(manifest, self._inherited[0].dropped)
+            staged = self._inherited[0]
+            if staged.folder.parent == self.spool.media.folder:
+                self._media.inherit(staged)
+            elif manifest := staged.manifest():
+                self._declare(manifest, staged.dropped)
             del self._inherited[0]
             return True
         log = self.spool.log
@@ -85,6 +93,7 @@ class Sender:
                 for record in same:
                     self.spool.set_aside(record)
                 self._fail(f"The server refused a record ({kind.name.lower()}): {error}")
+        self.sent_only_samples = bool(records) and all(map(is_system_sample, records))
         log.advance()
         return True
 
@@ -148,32 +157,43 @@ class Sender:
         staged = next(iter(staging.declared()), None)
         if self.needs_start or self._inherited:
             return False
+        upload = partial(self._upload_blobs, pool, advance)
         if staged is None:
-            return self._media.upload_next(pool, advance)
+            return self._media.upload_next(upload)
         staging.uploading = staged.key
         if manifest := staged.manifest():
-            self._upload(staged, manifest, pool, advance)
+            self._upload(staged, manifest, upload)
         else:
             self._fail(f"The staged checkpoint {staged.folder} has a damaged manifest, and is lost.")
             staged.remove()
         return True
 
-    def _upload(self, staged: Staged, manifest: Manifest, pool: Pool, advance: Callable[[int], None]) -> None:
-        meta = self.spool.meta
-        assert meta.project is not None and meta.attempt is not None
-        # Declaring again tells what is still missing, so an upload that was cut goes on where it was.
-        declared = self._declare(manifest, staged.dropped)
-        self.is_gaining = self._lacking != (staged.key, len(declared.missing))
-        self._lacking = (staged.key, len(declared.missing))
+    def _upload_blobs(
+        self,
+        pool: Pool,
+        advance: Callable[[int], None],
+        staged: Staged,
+        files: Sequence[FileSpec],
+        missing: Sequence[str],
+    ) -> None:
+        project = self.spool.meta.project
+        assert project is not None
+        self.is_gaining = self._lacking != (staged.key, len(missing))
+        self._lacking = (staged.key, len(missing))
 
         def stored() -> None:
             self.is_gaining = True
 
+        _blobs.upload(self.transport, pool, project, staged.files, files, missing, advance, stored)
+
+    def _upload(self, staged: Staged, manifest: Manifest, upload: Upload) -> None:
+        meta = self.spool.meta
+        assert meta.attempt is not None
+        # Declaring again tells what is still missing, so an upload that was cut goes on where it was.
+        declared = self._declare(manifest, staged.dropped)
         if declared.state == "pending":
             try:
-                _blobs.upload(
-                    self.transport, pool, meta.project, staged.files, manifest.files, declared.missing, advance, stored
-                )
+                upload(staged, manifest.files, declared.missing)
             except (ApiError, FileNotFoundError) as error:
                 if isinstance(error, ApiError) and error.code != "invalid":
                     raise

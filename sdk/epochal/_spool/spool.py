@@ -15,6 +15,7 @@ from epochal._errors import SpoolError
 from epochal._files import write_atomically
 from epochal._spool.records import Kind, Record, RecordLog
 from epochal._spool.staging import Staging
+from epochal.protocol import SYSTEM_PREFIX, batch
 from epochal.protocol.base import Reply
 from epochal.protocol.runs import StartRun
 
@@ -59,6 +60,13 @@ def read_meta(folder: Path) -> Meta:
 
 def staging_of(folder: Path) -> Staging:
     return Staging(folder / "checkpoints")
+
+
+def is_system_sample(record: Record) -> bool:
+    """Whether it holds only `system/` points, which are logged whether or not the script does anything."""
+    return record.kind == Kind.SCALARS and all(
+        name.startswith(SYSTEM_PREFIX) for group in batch.decode(record.payload) for name in group.names
+    )
 
 
 class Spool:
@@ -129,13 +137,15 @@ class Spool:
 
     @property
     def is_uploading(self) -> bool:
-        return any(staged.is_declared for staging in (self.staging, self.media) for staged in staging.all())
+        # Unsorted and lazy, because this is asked after each upload, and thousands of images may wait.
+        folders = (self.staging.folder, self.media.folder)
+        return any(any(glob.iglob("*/declared", root_dir=folder)) for folder in folders)  # noqa: PTH207
 
     @property
     def holds_only_its_ending(self) -> bool:
-        """Whether losing it would lose nothing but the news of how its attempt ended."""
+        """Whether losing it would lose nothing but the news of how its attempt ended, and `system/` points."""
         has_files = self.staging.whole() or self.media.declared()
-        return not has_files and all(record.kind == Kind.FINISH for record in self.log.pending())
+        return not has_files and all(r.kind == Kind.FINISH or is_system_sample(r) for r in self.log.pending())
 
     def close(self) -> None:
         self.log.sync()

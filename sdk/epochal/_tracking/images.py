@@ -15,6 +15,15 @@ _CHANNELS = (1, 3, 4)
 
 def encode(image: Any) -> tuple[bytes, str]:
     """The bytes of a file that browsers show, and its suffix."""
+    try:
+        return _encode(image)
+    except (OSError, ValueError):
+        raise
+    except Exception as error:  # Such as from a sparse tensor, or a figure that cannot be drawn.
+        raise ValueError(f"it cannot be encoded: {error!r}") from None
+
+
+def _encode(image: Any) -> tuple[bytes, str]:
     from PIL import Image, UnidentifiedImageError
 
     if isinstance(image, str | os.PathLike | bytes):
@@ -29,9 +38,11 @@ def encode(image: Any) -> tuple[bytes, str]:
     if hasattr(image, "savefig"):
         image.savefig(out, format="png")
     else:
+        if isinstance(image, Image.Image) and image.mode == "F":
+            image = np.asarray(image)
         picture = image if isinstance(image, Image.Image) else Image.fromarray(_pixels(image))
         if picture.mode not in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"):
-            picture = picture.convert("RGB")
+            picture = picture.convert("RGBA" if picture.mode in ("PA", "RGBa") else "RGB")
         picture.save(out, "PNG", compress_level=3)
     return out.getvalue(), ".png"
 
@@ -40,6 +51,8 @@ def _pixels(image: Any) -> Any:
     if modules.is_tensor(image):
         image = image.detach().cpu()
         image = (image.float() if image.is_floating_point() else image).numpy()
+        if image.ndim == 3 and image.shape[0] in _CHANNELS:  # Where both orders fit, a tensor has torch's.
+            image = image.transpose(1, 2, 0)
     if not isinstance(image, np.ndarray) or image.dtype.kind not in "buif":
         raise ValueError(f"it is a {type(image).__name__}, not an array of numbers, a PIL image, a figure or a path")
     if image.ndim == 3 and image.shape[2] not in _CHANNELS:
@@ -47,8 +60,9 @@ def _pixels(image: Any) -> Any:
     if not image.size or not (image.ndim == 2 or (image.ndim == 3 and image.shape[2] in _CHANNELS)):
         raise ValueError("its shape is not (H, W), (H, W, C) or (C, H, W) with 1, 3 or 4 channels")
     if image.dtype.kind in "bf":
-        image = np.nan_to_num(image.astype(np.float32), nan=0, posinf=1, neginf=0)
-        low, high = min(float(image.min()), 0), max(float(image.max()), 1)
-        image = np.rint((image.astype(np.float64) - low) / (high - low) * 255)
-    pixels = np.clip(image, 0, 255).astype(np.uint8)
+        image = image.astype(np.float64) / 2  # Halved, so that no range overflows.
+        finite = image[np.isfinite(image)]
+        low, high = float(finite.min(initial=0)), float(finite.max(initial=0.5))
+        image = np.rint((np.nan_to_num(image, nan=low, posinf=high, neginf=low) - low) / (high - low) * 255)
+    pixels = image if image.dtype == np.uint8 else np.clip(image.astype(np.float64), 0, 255).astype(np.uint8)
     return pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels

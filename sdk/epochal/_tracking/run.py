@@ -26,7 +26,7 @@ from epochal._tracking.saver import Saver
 from epochal._tracking.signals import Signals
 from epochal._tracking.values import read_step
 from epochal._tracking.writer import Writer
-from epochal.protocol import checkpoints
+from epochal.protocol import checkpoints, limits
 from epochal.protocol.base import check_config, merge_config
 from epochal.protocol.batch import NO_STEP, Group
 from epochal.protocol.policy import EffectivePolicy
@@ -74,7 +74,7 @@ class Run(Writer):
             if not opening.job and os.environ.get("EPOCHAL_CONSOLE", "").lower() != "off":
                 self._capture = Capture(recorder.print)
             recorder.on_tick += [self._watch_for_stop, self._watch_for_overrides, partial(self._report_drops, recorder)]
-            self._sampler = system.Sampler(self._log_system, system.interval())
+            self._sampler = system.Sampler(self._log_system, system.interval(), self._notices)
             where = (Path.cwd(), environment.main_script())
             self._describing = start_thread("environment", partial(self._report_environment, recorder, *where))
 
@@ -232,7 +232,10 @@ class Run(Writer):
         return started.policy if started else self._opening.policy
 
     def _log_system(self, values: dict[str, float]) -> None:
-        self._rows.add(self._rows.layout(tuple(values)), NO_STEP, values.values())
+        # Past the limit, the server would refuse the script's points that travel with these.
+        if len(self._names) + sum(name not in self._names for name in values) <= limits.SERIES_PER_RUN:
+            self._names.update(values)
+            self._rows.add(self._rows.layout(tuple(values)), NO_STEP, values.values())
 
     def _take_rows(self) -> list[Group]:
         groups = super()._take_rows()

@@ -9,8 +9,10 @@ from pathlib import Path
 import psutil
 
 from epochal import _home
+from epochal._notices import Notices
 from epochal._threads import start_thread
 from epochal.protocol import SYSTEM_PREFIX
+from epochal.protocol.jobs import Gpu
 
 
 def interval() -> float:
@@ -20,10 +22,12 @@ def interval() -> float:
 class Sampler:
     """It has a thread of its own, because NVML can stall for seconds on a busy card."""
 
-    def __init__(self, log: Callable[[dict[str, float]], None], seconds: float) -> None:
+    def __init__(self, log: Callable[[dict[str, float]], None], seconds: float, notices: Notices) -> None:
         self._log = log
-        self._seconds = seconds
+        self._seconds = min(seconds, 1e6)
+        self._notices = notices
         self._folder = Path.cwd()
+        self._gpus: list[Gpu] | None = None
         self._stopped = threading.Event()
         if seconds:
             start_thread("system", self._work)
@@ -32,20 +36,28 @@ class Sampler:
         self._stopped.set()
 
     def _work(self) -> None:
-        psutil.cpu_percent()  # Each reading covers the time since this thread's last.
+        with suppress(Exception):  # `_host` reports it.
+            psutil.cpu_percent()  # Each reading covers the time since this thread's last.
         if self._stopped.wait(min(2, self._seconds)):
             return
-        from epochal import _gpus
-
-        gpus = _gpus.discover(None)
         while True:
-            values = self._host()
-            for gpu in gpus:
-                values |= {f"gpu{gpu.index}/{name}": value for name, value in _gpus.readings(gpu).items()}
-            if not self._stopped.is_set():
+            values: dict[str, float] = {}
+            for what, read in (("the host", self._host), ("the GPUs", self._cards)):
+                try:
+                    values |= read()
+                except Exception as error:
+                    self._notices.warn(f"Could not read {what} for the system/ series: {error!r}", f"system {what}")
+            if values and not self._stopped.is_set():
                 self._log({SYSTEM_PREFIX + name: value for name, value in values.items()})
             if self._stopped.wait(self._seconds):
                 return
+
+    def _cards(self) -> dict[str, float]:
+        from epochal import _gpus
+
+        if self._gpus is None:
+            self._gpus = _gpus.discover(None)
+        return {f"gpu{gpu.index}/{name}": value for gpu in self._gpus for name, value in _gpus.readings(gpu).items()}
 
     def _host(self) -> dict[str, float]:
         values = {"cpu_percent": psutil.cpu_percent(), "memory_percent": psutil.virtual_memory().percent}

@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 from pydantic import ValidationError
 
-from epochal._config import valid_text
 from epochal._errors import EpochalError, UsageError
 from epochal._notices import Notices
 from epochal._spool import media
@@ -112,8 +111,14 @@ class Writer:
         self, name: str | os.PathLike[str], path: str | os.PathLike[str] | None = None, step: int | None = None
     ) -> None:
         """Record a file, which has been copied when this returns. Given only a path, it takes the file's name."""
-        source = Path(name if path is None else path)
-        self._log_media("file", source.name if path is None else os.fspath(name), step, lambda: (source.name, source))
+        source = name if path is None else path
+
+        def content() -> tuple[str, Path]:
+            if not isinstance(source, str | os.PathLike):
+                raise ValueError(f"it is a {type(source).__name__}, not a path")
+            return Path(source).name, Path(source)
+
+        self._log_media("file", Path(str(name)).name if path is None else str(name), step, content)
 
     def _log_media(
         self,
@@ -128,7 +133,6 @@ class Writer:
             return
         try:
             number = None if step is None else read_step(step)
-            caption = " ".join(valid_text(str(caption or "")).split())[:256] or None
             record = media.stage(recorder.spool, *content(), kind=kind, name=name, step=number, caption=caption)
         except ValidationError as error:
             self._drop(repr(name)[:100], describe_errors(error.errors()).rstrip("."))

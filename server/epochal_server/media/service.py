@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, exists, func, select, tuple_, update
 from sqlalchemy.orm import Session, aliased
 
+from epochal.protocol import limits
 from epochal.protocol import media as wire
 from epochal.protocol.checkpoints import DeclaredCheckpoint
 from epochal_server.blobs import service as blobs
@@ -21,6 +22,8 @@ def declare(
 ) -> DeclaredCheckpoint:
     if request.kind == "image" and not request.file.path.endswith(tuple(wire.IMAGE_TYPES)):
         raise Invalid("file.path", f"an image's path ends in {', '.join(wire.IMAGE_TYPES)}. Log others as files.")
+    if request.file.size > limits.CHECKPOINT_BYTES:
+        raise Invalid("file.size", "a logged file is at most 1 TiB.")
     file = request.file.model_dump(exclude={"blobs"})
     item = session.scalar(select(Media).where(Media.run_pk == run.pk, Media.key == request.key))
     if item is None:
@@ -29,6 +32,8 @@ def declare(
             highest = select(func.max(Media.step)).where(Media.run_pk == run.pk, Media.name == request.name)
             counted = ~Media.rewound & (Media.committed | (Media.attempt == (attempt.number if attempt else SIDE)))
             step = 0 if (last := session.scalar(highest.where(counted))) is None else last + 1
+            if step >= limits.STEP_MAGNITUDE:
+                raise Invalid("step", "counting on would reach 2^53. Give a step.")
         item = Media(
             run_pk=run.pk,
             **request.model_dump(include={"key", "name", "kind", "caption"}),
@@ -39,8 +44,8 @@ def declare(
             file=file,
         )
         session.add(item)
-    elif item.file != file:
-        raise Conflict("This key was declared with another file. Make a new key.", field="key")
+    elif (item.name, item.kind, item.file) != (request.name, request.kind, file):
+        raise Conflict("This key was declared with another name, kind or file. Make a new key.", field="key")
     if item.committed:
         return DeclaredCheckpoint(id=item.key, missing=[], state="kept")
     item.fileset_id = blobs.declare_again(session, item.fileset_id, run.project_pk, [request.file], seconds)
@@ -80,7 +85,7 @@ def page(session: Session, run: Run, name: str | None, superseded: bool, offset:
 
 def names(session: Session, run: Run) -> list[wire.MediaName]:
     query = select(Media.name, Media.kind, func.count(), func.max(Media.step)).group_by(Media.name, Media.kind)
-    rows = session.execute(query.where(Media.run_pk == run.pk, Media.committed, _is_live()).order_by(Media.name))
+    rows = sorted(session.execute(query.where(Media.run_pk == run.pk, Media.committed, _is_live())))
     return [wire.MediaName(name=name, kind=kind, count=count, last_step=step) for name, kind, count, step in rows]
 
 

@@ -34,7 +34,16 @@ def nvmlDeviceGetName(handle):
 
 
 def nvmlDeviceGetMemoryInfo(handle):
-    return SimpleNamespace(total=2**34)
+    return SimpleNamespace(total=2**34, used=2**30 * (handle.index + 1))
+
+
+def nvmlDeviceGetUtilizationRates(handle):
+    return SimpleNamespace(gpu=10 * handle.index)
+
+
+def nvmlDeviceGetPowerUsage(handle):
+    """In milliwatts. The last card has no sensor."""
+    return fail() if handle.index == 2 else 70_500
 
 
 def nvmlDeviceGetComputeRunningProcesses(handle):
