@@ -71,9 +71,15 @@ class Rows:
             self._filled, self._bytes = [], 0
         groups = []
         for names, rows, awaited in taken:
+            lost = []
             for offset, value in awaited:
-                struct.pack_into("<d", rows, offset, float(value))
+                try:
+                    struct.pack_into("<d", rows, offset, float(value))
+                except RuntimeError:  # A CUDA error, which the script meets too. The other rows show what led to it.
+                    lost.append(offset // (8 * (3 + len(names))))
             table = np.frombuffer(rows, "<i8").reshape(-1, 3 + len(names))
+            if lost:
+                table = np.delete(table, lost, axis=0)
             if len(table):
                 groups.append(Group(names, table[:, 0], table[:, 1], table[:, 2], table[:, 3:].view("<f8")))
         return groups
