@@ -4,6 +4,7 @@ No digest helps here, so the points are read twice, a chunk at a time: for the r
 """
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -55,12 +56,13 @@ class Placed:
 
     def bucketed(self, width: float) -> tuple[Floats, Buckets]:
         """Where each bucket starts, and the buckets, whose `step` is the lowest in each."""
-        base = math.floor(self.low / width)
-        lowest = np.full(math.floor(self.high / width) - base + 1, reads.HIGHEST)
+        base = int(self.low // width)
+        lowest = np.full(int(self.high // width) - base + 1, reads.HIGHEST)
         merged = np.empty(0, BUCKET)
         parts: list[Buckets] = []
         for xs, points in self._pieces():
             cells = np.floor(xs / width).astype(np.int64) - base
+            cells -= (xs < 0) & (cells == -base)  # The quotient of a tiny negative x underflows to zero.
             np.minimum.at(lowest, cells, points.steps)
             order = np.argsort(cells, kind="stable")
             by_cell = points[order]
@@ -69,7 +71,8 @@ class Placed:
             if len(parts) == 64:
                 merged, parts = buckets.combine([merged, *parts], 0), []
         merged = buckets.combine([merged, *parts], 0)
-        starts = (merged["step"] + base) * width
+        with np.errstate(over="ignore"):
+            starts = np.maximum((merged["step"] + base) * width, -sys.float_info.max)
         merged["step"] = lowest[merged["step"]]
         return starts, merged
 
@@ -78,7 +81,7 @@ def width_for(low: float, high: float, count: int) -> float:
     """The smallest power of two whose aligned ranges cover `low` to `high` in at most `count` buckets."""
     finest = math.ulp(max(abs(low), abs(high)))
     width = max(finest, 2.0 ** (math.frexp(max(high / count - low / count, finest))[1] - 1))
-    while math.floor(high / width) - math.floor(low / width) >= count and width < 2.0**1023:
+    while high // width - low // width >= count and width < 2.0**1023:
         width *= 2
     return width
 
