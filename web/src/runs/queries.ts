@@ -1,6 +1,6 @@
 import { useInfiniteQuery, useMutation, useQuery } from "@tanstack/react-query";
 import { useMemo } from "react";
-import { api, body, cursorOf, FIRST_PAGE, ofRun } from "../api/client";
+import { api, body, ofRun } from "../api/client";
 import { IDLE, LIVE, queryClient } from "../api/polling";
 import type { Run, Status } from "../api/types";
 
@@ -16,8 +16,8 @@ export function useRuns(filter: { project?: string; status?: Status[] }) {
     queryKey: ["runs", filter],
     queryFn: ({ pageParam: cursor }) =>
       body(api.GET("/api/v1/runs", { params: { query: { ...filter, cursor, limit: PAGE_SIZE } } })),
-    initialPageParam: FIRST_PAGE,
-    getNextPageParam: cursorOf,
+    initialPageParam: undefined as string | undefined,
+    getNextPageParam: (page) => page.next_cursor ?? undefined,
     // A poll reads every loaded page again, so a long table polls less often.
     refetchInterval: ({ state }) => LIVE * (state.data?.pages.length ?? 1),
   });
