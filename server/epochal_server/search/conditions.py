@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, exists, false, func, or_, true
+from sqlalchemy import ColumnElement, and_, exists, false, func, or_, tuple_
 from sqlalchemy.orm import aliased
 
 from epochal_server.runs.tables import Run
@@ -30,12 +30,23 @@ def by_code_point(column: Any, sqlite: bool) -> Any:
 
 
 def compile_filter(condition: Condition, sqlite: bool) -> ColumnElement[bool]:
+    compiled = _compile(condition, sqlite)
+    # PostgreSQL makes a join of each EXISTS under a top-level AND, and would plan hundreds of them for minutes.
+    return compiled if sqlite or _size(condition) <= 8 else func.coalesce(compiled, false())
+
+
+def _compile(condition: Condition, sqlite: bool) -> ColumnElement[bool]:
     if isinstance(condition, Comparison):
         return _comparison(condition, sqlite)
-    terms = [compile_filter(term, sqlite) for term in condition.terms]
+    # SQLite's parser has a stack of 100. Nesting takes one place in a first term, and three in a later one.
+    terms = [_compile(term, sqlite) for term in sorted(condition.terms, key=_size, reverse=True)]
     if condition.operator == "not":
         return ~terms[0]
     return and_(*terms) if condition.operator == "and" else or_(*terms)
+
+
+def _size(condition: Condition) -> int:
+    return 1 if isinstance(condition, Comparison) else 1 + sum(map(_size, condition.terms))
 
 
 def _comparison(comparison: Comparison, sqlite: bool) -> ColumnElement[bool]:
@@ -43,7 +54,8 @@ def _comparison(comparison: Comparison, sqlite: bool) -> ColumnElement[bool]:
     if operand.kind == "tags":
         return exists().where(_Fact.key == facts.tag_key(str(value)), _Fact.run_pk == Run.pk)
     if operand.kind == "config":
-        matches = _fact(symbol, facts.typed(value), sqlite)
+        wanted = facts.Typed(facts.TEXT, text=str(value)) if symbol == "contains" else facts.typed(value)
+        matches = _fact(symbol, wanted, sqlite)
         return exists().where(_Fact.key == facts.config_key(operand.key), _Fact.run_pk == Run.pk, matches)
     if operand.kind in SUMMARIES:
         matches = _COMPARE[symbol](getattr(_Series, operand.kind), facts.typed(value).number)
@@ -53,12 +65,13 @@ def _comparison(comparison: Comparison, sqlite: bool) -> ColumnElement[bool]:
         return _COMPARE[symbol](column, facts.typed(value).number)
     if value is None:
         return Run.group.is_(None) if symbol == "==" else Run.group.is_not(None)
-    return and_(column.is_not(None), _text(column, symbol, str(value), sqlite))
+    matches = _text(column, symbol, str(value), sqlite)
+    return func.coalesce(matches, false()) if operand.kind == "group" else matches
 
 
 def _text(column: Any, symbol: Operator, text: str, sqlite: bool) -> ColumnElement[bool]:
     if symbol == "contains":
-        return (func.instr if sqlite else func.strpos)(column, text) > 0 if text else true()
+        return (func.instr if sqlite else func.strpos)(column, text) > 0
     return _COMPARE[symbol](by_code_point(column, sqlite), text)
 
 
@@ -68,5 +81,6 @@ def _fact(symbol: Operator, value: facts.Typed, sqlite: bool) -> ColumnElement[b
     same_kind = _Fact.kind == value.kind
     if value.number is None:
         return and_(same_kind, _text(_Fact.text, symbol, value.text or "", sqlite))
-    exact = [_Fact.text == value.text] if symbol == "==" and value.text else []
-    return and_(same_kind, _COMPARE[symbol](_Fact.number, value.number), *exact)
+    if value.text:
+        return and_(same_kind, _COMPARE[symbol](tuple_(_Fact.number, _Fact.text), (value.number, value.text)))
+    return and_(same_kind, _COMPARE[symbol](_Fact.number, value.number))

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import delete, insert
 from sqlalchemy.orm import Session
 
+from epochal.protocol.base import spell
 from epochal_server.runs.tables import Run
 from epochal_server.search.tables import Fact
 
@@ -38,12 +40,29 @@ def typed(value: Any) -> Typed:
     if isinstance(value, bool):
         return Typed(BOOLEAN, float(value))
     if isinstance(value, int | float) or value in ("Infinity", "-Infinity"):
-        if isinstance(value, int) and abs(value) > 2**53:  # A float would make neighbouring seeds equal.
-            return Typed(NUMBER, float(max(-sys.float_info.max, min(value, sys.float_info.max))), str(value))
-        return Typed(NUMBER, float(value))
+        return _number(float(value) if isinstance(value, str) else value)
     if isinstance(value, str):
         return Typed(TEXT, text=value.replace("\0", "\ufffd"))
-    return Typed(OTHER, text=json.dumps(value, sort_keys=True))
+    return Typed(OTHER, text=json.dumps(_canonical(value), sort_keys=True))
+
+
+def _number(value: float) -> Typed:
+    """From 2**53 up, neighbouring seeds share a float. The text then holds the rest, as digits that sort in order."""
+    if not 2**53 <= abs(value) < math.inf:
+        return Typed(NUMBER, float(value))
+    whole = int(max(-sys.float_info.max, min(value, sys.float_info.max)))
+    nearest = float(whole)
+    gap = int(math.ulp(nearest))
+    return Typed(NUMBER, nearest, str(whole - int(nearest) + gap).zfill(len(str(2 * gap))))
+
+
+def _canonical(value: Any) -> Any:
+    """So that [1.0, inf] in a filter equals [1, "Infinity"] in a config."""
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else spell(value)
+    return value
 
 
 def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

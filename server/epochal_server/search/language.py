@@ -1,6 +1,7 @@
 """Reads filters and sort keys. Python's own parser makes the tree; nothing in it is ever evaluated."""
 
 import ast
+import keyword
 import math
 import re
 from dataclasses import dataclass
@@ -27,7 +28,14 @@ _OPERATORS: dict[type, Operator] = {
 }
 _MIRRORED: dict[Operator, Operator] = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _WORDS: dict[str, Value] = {"true": True, "false": False, "null": None, "inf": math.inf}
-_STRING = r"""\"(?:[^"\\]|\\.)*\"|'(?:[^'\\]|\\.)*'"""
+_TOKEN = re.compile(
+    r"""(?P<prefix>(?i:[bfrtu]{0,2}))(?P<quote>"{3}|'{3}|"|')(?P<body>(?:\\.|[^\\])*?)(?:(?P=quote)|\\?$)
+    | [a-zA-Z_\x80-\U0010ffff][\w\x80-\U0010ffff]*
+    | (?P<number>(?i:0x[\da-f_]+ | 0[bo][\d_]+ | (?:\d[\d_]*\.?[\d_]* | \.\d[\d_]*) (?:e[-+]?\d[\d_]*)? j?))""",
+    re.VERBOSE,
+)
+_ESCAPE = re.compile(r"""\\(?:(?P<unknown>[4-7][0-7]{2}|[^\\'"abfnrtvxuUN0-7])|.)""")
+_KEYWORD_AFTER_NUMBER = ("and", "or", "not", "in", "is", "if", "else", "for")
 _HABITS = (
     (r"(?<![=!<>])=(?!=)", "Compare with ==."),
     (r"&&|\bAND\b", "Write `and`."),
@@ -35,7 +43,7 @@ _HABITS = (
     (r"!(?!=)|\bNOT\b", "Write `not`."),
     (r"<>", "Write !=."),
     (r"[“”‘’]", "Use straight quotes."),  # noqa: RUF001
-    (r"config\.(?:[^a-zA-Z_]|(?:lambda|class|in|is|if|from|global|pass)\b)", 'Write that key as config["key"].'),
+    (rf"(?<=[a-zA-Z_\]])\.(?:\d|(?:{'|'.join(keyword.kwlist)})\b)", 'Write that key as config["key"].'),
 )
 _EXAMPLE = 'A filter looks like: config.lr < 0.01 and max("val/acc") > 0.9'
 
@@ -96,7 +104,7 @@ class _Reader:
         self._text = re.sub(r"[\r\n\f]", " ", text.strip())
         if control := re.search("[\x00-\x08\x0b\x0e-\x1f\ud800-\udfff]", self._text):
             raise self._error_at(control.start(), "remove the control character.")
-        bare = re.sub(_STRING, lambda found: "0" * len(found.group()), self._text)
+        bare = _TOKEN.sub(self._checked_token, self._text)
         if "#" in bare:
             raise self._error_at(bare.index("#"), 'a # belongs inside quotes, as in config["#layers"].')
         depth = 0
@@ -113,11 +121,24 @@ class _Reader:
                         found.start(), f"unexpected {self._text[found.start() : found.end()]!r}. {advice}"
                     ) from None
             message = error.msg.partition(" (detected")[0].partition(". ")[0]
-            raise self._error_at(
-                error.offset - 1 if error.offset else len(self._text), f"{message}. {_EXAMPLE}"
-            ) from None
+            index = error.offset - 1 if error.offset and error.offset > 0 else len(self._text)
+            raise self._error_at(min(index, len(self._text)), f"{message}. {_EXAMPLE}") from None
         except (RecursionError, MemoryError, ValueError):
             raise self._error_at(0, "it is at most 32 levels deep. Flatten it.") from None
+
+    def _checked_token(self, token: re.Match[str]) -> str:
+        """Refuses what Python's parser would only warn about, in the server's log, and blanks out quoted text."""
+        if token["number"] and self._text.startswith(_KEYWORD_AFTER_NUMBER, token.end()):
+            raise self._error_at(token.end(), "put a space after the number.")
+        if not token["quote"]:
+            return token.group()
+        prefix = token["prefix"].lower()
+        if prefix not in ("", "r", "u"):
+            raise self._error_at(token.start(), f"remove the {token['prefix']} before the quotes.")
+        for escape in _ESCAPE.finditer("" if prefix == "r" else token["body"]):
+            if escape["unknown"]:
+                raise self._error_at(token.start("body") + escape.start(), "unknown escape. Double the backslash.")
+        return "0" * len(token.group())
 
     def _error_at(self, index: int, message: str) -> Invalid:
         position = self._indent + index + 1
@@ -223,6 +244,8 @@ class _Reader:
                     return -number if isinstance(sign, ast.USub) else number
             case ast.List(items) | ast.Tuple(items):
                 return [self._value(item) for item in items]
+            case ast.Name("nan" | "NaN"):
+                raise self.error(node, 'NaN matches no comparison. Find it with: not last("loss") <= inf')
             case ast.Name(word):
                 raise self.error(node, f'expected a value. For text, write "{word}".')
         raise self.error(node, "expected a number, text in quotes, True, False, None or a list.")
@@ -248,7 +271,7 @@ class _Reader:
                 raise self.error(node, f"{word!r} is unknown. {hint}")
             case ast.Call(ast.Name(word), [ast.Constant(str() as metric)], []) if word in SUMMARIES:
                 try:
-                    return Operand(word, check_metric_name(metric))
+                    return Operand(word, check_metric_name(self._plain(node, metric)))
                 except ValueError as error:
                     raise self.error(node, f"{error}.") from None
             case ast.Call(ast.Name(word)) if word in SUMMARIES:
@@ -282,4 +305,6 @@ class _Reader:
 
 
 def _is_literal(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant | ast.UnaryOp | ast.List) or (isinstance(node, ast.Name) and node.id in _WORDS)
+    if isinstance(node, ast.Name):
+        return node.id in _WORDS
+    return isinstance(node, ast.Constant | ast.UnaryOp | ast.List | ast.Tuple)
