@@ -3,7 +3,7 @@
 import secrets
 
 from sqlalchemy import delete, exists, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from epochal.protocol import runs as wire
 from epochal_server.auth import service as tokens
@@ -62,10 +62,11 @@ def _find_project(session: Session, who: Principal, name: str) -> Project:
 def delete_project(session: Session, who: Principal, name: str, purge: bool) -> None:
     project = _find_project(session, who, name)
     own = Run.project_pk == project.pk
-    if live := session.scalar(select(Run).where(own, Run.status.not_in(wire.ENDED)).limit(1)):
-        raise Conflict(f"Run {live.id} of project {name!r} is {live.status}. Cancel it first.", field="status")
     project.deleted = project.deleted or now(session)
     session.execute(update(Run).where(own, Run.deleted.is_(None)).values(deleted=project.deleted))
+    # Only now that the runs are locked can none be resumed behind this check.
+    if live := session.scalar(select(Run).where(own, Run.status.not_in(wire.ENDED)).limit(1)):
+        raise Conflict(f"Run {live.id} of project {name!r} is {live.status}. Cancel it first.", field="status")
     if purge:
         _condemn(session, project)
 
@@ -98,18 +99,20 @@ def contents(session: Session, who: Principal, keep_seconds: float) -> list[wire
 def purge_expired(db: Database, keep_seconds: float) -> None:
     """One run a transaction, so that purging a large project holds nobody up."""
     with db.read() as session:
-        before = now(session) - keep_seconds
-        condemned = Project.name.startswith(PURGED_PREFIX)
-        project_pks = session.scalars(select(Project.pk).where((Project.deleted < before) | condemned)).all()
+        before = max(now(session) - keep_seconds, 1)  # The runs of a condemned project were deleted at 0.
+        is_due = (Project.deleted < before) | Project.name.startswith(PURGED_PREFIX)
+        project_pks = session.scalars(select(Project.pk).where(is_due)).all()
     for project_pk in project_pks:
         with db.write() as session:
-            project = session.scalar(select(Project).where(Project.pk == project_pk).with_for_update())
-            if project and project.deleted is not None:
+            if project := session.scalar(select(Project).where(Project.pk == project_pk, is_due).with_for_update()):
                 _condemn(session, project)
 
     with db.read() as session:
+        fork = aliased(Run)
+        stays = fork.deleted.is_(None) | (fork.deleted >= before)
+        is_held = exists().where(Checkpoint.run_pk == Run.pk, fork.needs_checkpoint == Checkpoint.id, stays)
         # The newest first, so that a fork goes before the run whose checkpoint it holds.
-        due = select(Run.pk).where(Run.deleted < before).order_by(Run.pk.desc())
+        due = select(Run.pk).where(Run.deleted < before, ~is_held).order_by(Run.pk.desc())
         run_pks = session.scalars(due).all()
     for run_pk in run_pks:
         with db.write() as session:
@@ -151,6 +154,8 @@ def _purge_run(session: Session, run: Run) -> None:
     # Forks share their source's code and media.
     unshared = (~exists().where(Job.code_id == Fileset.id), ~exists().where(Media.fileset_id == Fileset.id))
     for some in batches(sorted(used)):
+        # Wait for any job that is being submitted with this code, so that the next statement sees it.
+        session.execute(select(Fileset.id).where(Fileset.id.in_(some)).with_for_update())
         session.execute(update(Fileset).where(Fileset.id.in_(some), *unshared).values(expires=now(session)))
     if source_id and (source := lookup.find_locked(session, Run.id == source_id)):
         enforcement.enforce(session, source)
