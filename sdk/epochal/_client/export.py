@@ -2,8 +2,10 @@
 
 import csv
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import repeat
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice, repeat
 from typing import IO, Any
 
 from epochal._client.run_handle import RunHandle
@@ -27,27 +29,26 @@ def points(runs: Iterable[RunHandle], names: Sequence[str] = ()) -> Iterator[Pag
                 yield {"run": repeat(run.id, count), "name": repeat(name, count), **numbers}
 
 
-def run_table(list_runs: Callable[[], Iterable[RunHandle]]) -> tuple[Columns, Iterator[Page]]:
-    """One row a run. The runs are listed twice, because a file's columns come before its rows."""
+@contextmanager
+def run_table(runs: Iterable[RunHandle]) -> Iterator[tuple[Columns, Iterator[Page]]]:
+    """One row a run. The rows wait in a temporary file, because only the last one settles the columns."""
     kinds: dict[str, set[type]] = {}
-    for run in list_runs():
-        for name, value in _row(run).items():
-            kinds.setdefault(name, set()).update([] if value is None else [type(value)])
-    columns: Columns = {
-        name: found.pop() if len(found) == 1 else float if found == {int, float} else str
-        for name, found in kinds.items()
-    }
+    with tempfile.TemporaryFile("w+", encoding="ascii") as waiting:
+        for row in map(_row, runs):
+            waiting.write(json.dumps(row) + "\n")
+            for name, value in row.items():
+                kinds.setdefault(name, set()).update([] if value is None else [type(value)])
+        columns: Columns = {
+            name: found.pop() if len(found) == 1 else float if found == {int, float} else str
+            for name, found in kinds.items()
+        }
 
-    def pages() -> Iterator[Page]:
-        rows: list[dict[str, Any]] = []
-        for run in list_runs():
-            rows.append(_row(run))
-            if len(rows) == _ROWS_A_PAGE:
+        def pages() -> Iterator[Page]:
+            waiting.seek(0)
+            while rows := [json.loads(line) for line in islice(waiting, _ROWS_A_PAGE)]:
                 yield {name: [row.get(name) for row in rows] for name in columns}
-                rows = []
-        yield {name: [row.get(name) for row in rows] for name in columns}
 
-    return columns, pages()
+        yield columns, pages()
 
 
 def _row(run: RunHandle) -> dict[str, Any]:
@@ -63,10 +64,12 @@ def _row(run: RunHandle) -> dict[str, Any]:
 def _flat(config: dict[str, Any], prefix: str) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in config.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and value:
             flat |= _flat(value, f"{prefix}{key}.")
+        elif value in ("NaN", "Infinity", "-Infinity"):
+            flat[prefix + key] = float(value)
         else:
-            is_plain = not isinstance(value, list) and not (isinstance(value, int) and abs(value) > 2**53)
+            is_plain = not isinstance(value, list | dict) and not (isinstance(value, int) and abs(value) > 2**53)
             flat[prefix + key] = value if is_plain else json.dumps(value, ensure_ascii=False)
     return flat
 
@@ -78,7 +81,7 @@ def _rows(page: Page) -> Iterator[tuple[Any, ...]]:
 def _cell(value: Any) -> Any:
     """A spreadsheet would run text that looks like a formula. One apostrophe before it keeps it text."""
     if isinstance(value, float):
-        value = spell(value)
+        return spell(value)
     if isinstance(value, str) and (
         value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(("=", "+", "-", "@"))
     ):
@@ -115,4 +118,4 @@ def write_parquet(columns: Columns, pages: Iterable[Page], file: IO[bytes]) -> N
                 for name, kind in columns.items()
                 if kind is str
             }
-            writer.write_table(pyarrow.table(page | texts, schema))
+            writer.write_table(pyarrow.table(page | texts, schema=schema))

@@ -4,7 +4,7 @@ import io
 import secrets
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Annotated, Literal
 
@@ -43,16 +43,20 @@ def export(
     kind = kind or (_SUFFIXES.get(path.suffix.lower()) if path else "csv")
     if kind is None:
         raise UsageError(f"Cannot tell a format from {path}. End it in .csv, .jsonl or .parquet, or pass --format.")
+    if path and path.is_dir():
+        raise UsageError(f"{path} is a folder. Name a file in it.")
     client = connect()
 
     def chosen() -> Iterable[RunHandle]:
-        return map(client.run, ids) if ids else client.runs(project, filter, sort)
+        return map(client.run, dict.fromkeys(ids)) if ids else client.runs(project, filter, sort)
 
     _check(chosen(), metric or [])
-    columns, pages = (
-        exporting.run_table(chosen) if summary else (exporting.POINT_COLUMNS, exporting.points(chosen(), metric or ()))
+    table = (
+        exporting.run_table(chosen())
+        if summary
+        else nullcontext((exporting.POINT_COLUMNS, exporting.points(chosen(), metric or ())))
     )
-    with _output(path) as file:
+    with _output(path) as file, table as (columns, pages):
         if kind == "parquet":
             with needs("export"):
                 exporting.write_parquet(columns, pages, file)
@@ -87,7 +91,12 @@ def _output(path: Path | None) -> Iterator[IO[bytes]]:
     if path is None:
         yield sys.stdout.buffer
         return
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    if path.exists() and not path.is_file():  # A pipe or a device must be written to, not replaced.
+        with path.open("wb") as file:
+            yield file
+        return
+    path = path.resolve()
+    partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
