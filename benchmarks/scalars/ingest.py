@@ -12,7 +12,7 @@ from benchmarks.harness import MB, Growth, installation, report
 STEPS = 100_000
 MLFLOW_STEPS = 5_000
 TENSORBOARD_STEPS = 20_000
-ROUNDS = 3
+ROUNDS = 5
 
 
 def size_of(folder: Path, pattern: str = "*") -> int:

@@ -9,9 +9,10 @@ from benchmarks.harness import installation, report
 
 STEPS = 1000
 PAIRS = 20
+Train = Callable[[int, epochal.Run | None], float]
 
 
-def training_loop(width: int) -> Callable[[int, epochal.Run | None], float]:
+def training_loop(width: int) -> Train:
     import torch
 
     torch.set_num_threads(1)
@@ -34,26 +35,42 @@ def training_loop(width: int) -> Callable[[int, epochal.Run | None], float]:
     return train
 
 
-def compare(train: Callable[[int, epochal.Run | None], float], steps: int, pairs: int) -> tuple[float, list[float]]:
-    """Plain and tracked stretches alternate, so that a drifting machine favours neither."""
-    plain, slowdowns = [train(steps, None)], []
-    for _ in range(pairs):
+def whole_stretches(train: Train) -> list[float]:
+    """Slowdowns in percent, of stretches with a run open against those before and after with none."""
+    plain, slowdowns = [train(STEPS, None)], []
+    for _ in range(PAIRS):
         with epochal.init(project="overhead") as run:
             run.flush()
-            tracked = train(steps, run)
-        plain.append(train(steps, None))
+            tracked = train(STEPS, run)
+        plain.append(train(STEPS, None))
         slowdowns.append(100 * (tracked / statistics.mean(plain[-2:]) - 1))
-    return statistics.median(plain), slowdowns
+    return slowdowns
+
+
+def in_parts(train: Train, steps: int) -> tuple[float, float, float]:
+    """A step's seconds, what `log` adds in percent, and the CPU time of the SDK's threads in percent of the loop's.
+
+    A shared machine drifts by more than the target within a second, so blocks of ten steps alternate here. The
+    threads run throughout, and all their time is counted as if it held the loop up.
+    """
+    with epochal.init(project="overhead") as run:
+        run.flush()
+        others, start = time.process_time() - time.thread_time(), time.perf_counter()
+        pairs = [(train(10, None), train(10, run)) for _ in range(steps // 10)]
+        background = (time.process_time() - time.thread_time() - others) / (time.perf_counter() - start)
+    inline = statistics.median(tracked / plain - 1 for plain, tracked in pairs)
+    return statistics.median(plain for plain, _ in pairs), 100 * inline, 100 * background
 
 
 def measure() -> None:
     loops = [training_loop(width) for width in range(256, 2049, 128)]
     train = min(loops, key=lambda loop: abs(min(loop(50, None), loop(50, None)) - 1e-3))
     with installation():
-        for steps, pairs in ((STEPS, PAIRS), (10 * STEPS, 3)):
-            step, slowdowns = compare(train, steps, pairs)
-            low, middle, high = statistics.quantiles(slowdowns, method="inclusive")
-            result = (
-                f"{middle:+.1f}% on {step * 1e3:.2f} ms steps; quartiles {low:+.1f}% and {high:+.1f}% of {pairs} pairs"
-            )
-            report(f"Training loop of {steps:,} steps, logging each", result, "2% slower", middle <= 2)
+        for steps in (3 * STEPS, 30 * STEPS):
+            step, inline, background = in_parts(train, steps)
+            total = inline + background
+            result = f"{total:+.1f}% on {step * 1e3:.2f} ms steps: {inline:+.1f}% `log`, {background:.1f}% threads"
+            report(f"Training loop, logging each of {steps:,} steps", result, "2% slower", total <= 2)
+        low, middle, high = statistics.quantiles(whole_stretches(train))
+        result = f"median {middle:+.1f}%, quartiles {low:+.1f}% and {high:+.1f}%"
+        report(f"The same by the wall clock alone, {PAIRS} pairs of {STEPS:,} steps", result, "2% slower", middle <= 2)

@@ -88,6 +88,7 @@ class Database:
             # SQLite has one writer at a time. Queueing here is fairer and quicker than its polling for the lock.
             self._write_lock = threading.Lock()
         else:
+            event.listen(self.engine, "connect", _configure_postgres)
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
             self._writer = self.engine
 
@@ -129,6 +130,11 @@ def _configure_sqlite(connection: Any, _record: object) -> None:
         connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
     for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "journal_size_limit = 4194304"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _configure_postgres(connection: Any, _record: object) -> None:
+    connection.execute("SET jit = off")  # Compiling a filter of many terms takes far longer than running it.
+    connection.commit()
 
 
 def _begin_sqlite(connection: Connection) -> None:

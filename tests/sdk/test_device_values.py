@@ -40,7 +40,8 @@ def gpu(monkeypatch):
 def taken(rows):
     return sorted(
         (step, name, value)
-        for group in rows.take()
+        for groups in rows.take()
+        for group in groups
         for step, values in zip(group.steps.tolist(), group.values.tolist(), strict=True)
         for name, value in zip(group.names, values, strict=True)
     )
@@ -49,18 +50,18 @@ def taken(rows):
 def test_values_are_awaited_only_when_the_rows_are_taken(gpu):
     rows, pending = Rows(), [gpu.value(value) for value in (1.0, 4.0, 5.0)]
     for step, values in enumerate([[pending[0], 2.0], [3.0, 3.5], pending[1:]]):
-        rows.add_awaited(rows.layout(("a", "b")), step, values)
+        rows.add(("a", "b"), step, values)
     assert not gpu.waits
     assert taken(rows) == [(0, "a", 1), (0, "b", 2), (1, "a", 3), (1, "b", 3.5), (2, "a", 4), (2, "b", 5)]
-    rows.add_awaited(rows.layout(("a", "b")), 3, [6.0, 7.0])
+    rows.add(("a", "b"), 3, [6.0, 7.0])
     assert taken(rows) == [(3, "a", 6), (3, "b", 7)]
 
 
 def test_a_cuda_error_loses_only_the_calls_that_waited_for_the_gpu(gpu):
     rows = Rows()
     for step, value in enumerate([1.0, gpu.value(None), gpu.value(3.0)]):
-        rows.add_awaited(rows.layout(("a",)), step, [value])
-    rows.add_awaited(rows.layout(("b",)), 0, [gpu.value(None)])
+        rows.add(("a",), step, [value])
+    rows.add(("b",), 0, [gpu.value(None)])
     assert taken(rows) == [(0, "a", 1), (2, "a", 3)]
 
 

@@ -28,7 +28,7 @@ class Recorder:
         spool: Spool,
         courier: Courier | None,
         notices: Notices,
-        take_rows: Callable[[], Sequence[batch.Group]] = list,
+        take_rows: Callable[[], Sequence[Sequence[batch.Group]]] = list,
     ) -> None:
         self.spool = spool
         self.courier = courier
@@ -60,7 +60,7 @@ class Recorder:
 
     def _write_out(self) -> None:
         with self._order:
-            if groups := self._take_rows():
+            for groups in self._take_rows():
                 self._append(Kind.SCALARS, batch.encode(groups))
             text = "".join([self._console.popleft() for _ in range(len(self._console))])
             for start in range(0, len(text), _CONSOLE_CHARS):

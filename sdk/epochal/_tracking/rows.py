@@ -1,85 +1,101 @@
-"""Logged rows in memory, packed as they arrive, so that no Python object is made for a point."""
+"""Logged rows in memory, until they are packed into batches.
+
+A training step leaves the processor's caches cold, so `log` costs by how much code it runs, not by how much work it
+does. It therefore only extends one flat list, which needs no lock and makes nothing that the garbage collector must
+walk. Numbering and packing are done later, many rows at a time.
+"""
 
 import struct
-import threading
-from collections.abc import Iterable, Sequence
-from time import time_ns
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from time import time
+from typing import Any
 
 import numpy as np
 
-from epochal._tracking.values import DeviceValue
 from epochal.protocol import limits
-from epochal.protocol.batch import Group
+from epochal.protocol.batch import Floats, Group
 
-FULL_BYTES = 2 * limits.MIB
+FULL_ITEMS = 2**17
+_BATCH_BYTES = 4 * limits.MIB
 _MOST_LAYOUTS = 1024
 
 
 class Layout:
-    """The rows that have the same names. Each is its record number, step and time, then its values."""
+    """What rows with the same names share."""
 
-    __slots__ = ("awaited", "names", "pack", "rows", "size")
+    __slots__ = ("name_bytes", "names", "width")
 
     def __init__(self, names: tuple[str, ...]) -> None:
-        packer = struct.Struct(f"<3q{len(names)}d")
-        self.names, self.pack, self.size = names, packer.pack, packer.size
-        self.rows = bytearray()
-        self.awaited: list[tuple[int, DeviceValue]] = []
+        self.names = names
+        self.width = 3 + len(names)
+        self.name_bytes = 4 * (sum(map(len, names)) + len(names))
 
 
 class Rows:
     def __init__(self) -> None:
         self.layouts: dict[tuple[str, ...], Layout] = {}
         """Those whose names have been checked."""
-        self._lock = threading.RLock()  # A signal handler may log.
-        self._filled: list[Layout] = []
+        self.items: list[Any] = []
+        """For each row: its layout, step and time, then its values. A row is added in one operation."""
         self._records = 0
-        self._bytes = 0
 
-    def layout(self, names: tuple[str, ...]) -> Layout:
+    def add(self, names: tuple[str, ...], step: int, values: Iterable[object]) -> None:
         if (layout := self.layouts.get(names)) is None:
             if len(self.layouts) >= _MOST_LAYOUTS:
                 self.layouts.clear()
             layout = self.layouts[names] = Layout(names)
-        return layout
+        self.items.extend((layout, step, time(), *values))
 
-    def add(self, layout: Layout, step: int, values: Iterable[float]) -> bool:
-        """Returns whether it is time to `take`."""
-        with self._lock:
-            self._records += 1
-            row = layout.pack(self._records, step, time_ns() // 1000, *values)
-            if not layout.rows:
-                self._filled.append(layout)
-                self._bytes += 4 * sum(map(len, layout.names))
-            layout.rows += row
-            self._bytes += layout.size
-            return self._bytes >= FULL_BYTES
+    def take(self) -> list[list[Group]]:
+        """The rows so far, as batches that each fit in a request. One thread at a time may call this."""
+        items = self.items[:]
+        del self.items[: len(items)]
+        batches = [
+            [group for layout, cells in batch.items() if (group := _group(layout, cells))]
+            for batch in self._number(items)
+        ]
+        return [groups for groups in batches if groups]
 
-    def add_awaited(self, layout: Layout, step: int, values: Sequence[float | DeviceValue]) -> bool:
-        if DeviceValue not in map(type, values):
-            return self.add(layout, step, values)  # type: ignore[arg-type]
-        with self._lock:
-            start = len(layout.rows) + 24
-            layout.awaited += [(start + 8 * i, v) for i, v in enumerate(values) if isinstance(v, DeviceValue)]
-            return self.add(layout, step, [0.0 if isinstance(v, DeviceValue) else v for v in values])
+    def _number(self, items: list[Any]) -> Iterator[dict[Layout, list[Any]]]:
+        """Sort the rows by layout, with each row's record number in place of its layout."""
+        start, end = 0, len(items)
+        if 0 < end <= _BATCH_BYTES // 8:
+            layout = items[0]
+            heads = items[:: layout.width]
+            if heads.count(layout) == len(heads):  # As in most loops, and with no step in Python for each row.
+                items[:: layout.width] = range(self._records + 1, self._records + 1 + len(heads))
+                self._records += len(heads)
+                yield {layout: items}
+                return
+        while start < end:
+            by_layout: dict[Layout, list[Any]] = {}
+            limit = start + _BATCH_BYTES // 8
+            while start < end and start < limit:
+                layout = items[start]
+                if (cells := by_layout.get(layout)) is None:
+                    cells = by_layout[layout] = []
+                    limit -= layout.name_bytes // 8
+                items[start] = self._records = self._records + 1
+                cells += items[start : (start := start + layout.width)]
+            yield by_layout
 
-    def take(self) -> list[Group]:
-        with self._lock:
-            taken = [(layout.names, layout.rows, layout.awaited) for layout in self._filled]
-            for layout in self._filled:
-                layout.rows, layout.awaited = bytearray(), []
-            self._filled, self._bytes = [], 0
-        groups = []
-        for names, rows, awaited in taken:
-            lost = []
-            for offset, value in awaited:
-                try:
-                    struct.pack_into("<d", rows, offset, float(value))
-                except RuntimeError:  # A CUDA error, which the script meets too. The other rows show what led to it.
-                    lost.append(offset // (8 * (3 + len(names))))
-            table = np.frombuffer(rows, "<i8").reshape(-1, 3 + len(names))
-            if lost:
-                table = np.delete(table, lost, axis=0)
-            if len(table):
-                groups.append(Group(names, table[:, 0], table[:, 1], table[:, 2], table[:, 3:].view("<f8")))
-        return groups
+
+def _group(layout: Layout, cells: list[Any]) -> Group | None:
+    table = _table(cells, layout.width)
+    # Record numbers and steps are under 2^53, and the mark for no step is a power of two, so floats hold them exactly.
+    records, steps = table[:, 0].astype(np.int64), table[:, 1].astype(np.int64)
+    times = np.rint(table[:, 2] * 1e6).astype(np.int64)
+    return Group(layout.names, records, steps, times, table[:, 3:]) if len(table) else None
+
+
+def _table(cells: list[Any], width: int) -> Floats:
+    """Converting a value that is on its way from a GPU waits for it."""
+    with suppress(struct.error):
+        return np.frombuffer(struct.pack(f"{len(cells)}d", *cells)).reshape(-1, width)
+    # A CUDA error, which the script meets too. The other rows show what led to it.
+    rows = []
+    for start in range(0, len(cells), width):
+        with suppress(RuntimeError):
+            rows.append([float(cell) for cell in cells[start : start + width]])
+    return np.array(rows, np.float64).reshape(-1, width)

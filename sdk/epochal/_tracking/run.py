@@ -235,13 +235,13 @@ class Run(Writer):
         # Past the limit, the server would refuse the script's points that travel with these.
         if len(self._names) + sum(name not in self._names for name in values) <= limits.SERIES_PER_RUN:
             self._names.update(values)
-            self._rows.add(self._rows.layout(tuple(values)), NO_STEP, values.values())
+            self._rows.add(tuple(values), NO_STEP, values.values())
 
-    def _take_rows(self) -> list[Group]:
-        groups = super()._take_rows()
+    def _take_rows(self) -> list[list[Group]]:
+        batches = super()._take_rows()
         if self._saver:
-            self._saver.observe(groups)
-        return groups
+            self._saver.observe([group for groups in batches for group in groups])
+        return batches
 
     def _settle(self) -> None:
         if self._recorder and self._saver:

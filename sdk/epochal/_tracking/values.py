@@ -10,6 +10,8 @@ from epochal._state import modules
 from epochal.protocol import limits
 
 _MAX_DEPTH = 32
+_PLAIN = frozenset({float, int, bool, np.float64, np.float32, np.float16, np.int64, np.int32})
+_tensor_types: set[type] = set()
 
 
 class DeviceValue:
@@ -27,11 +29,22 @@ class DeviceValue:
 
 
 def read_value(value: Any) -> float | DeviceValue:
-    if type(value) is float:
-        return value
+    if type(value) in _tensor_types and not value.is_cuda:  # The loss of every step, so it comes first.
+        try:
+            if type(number := value.item()) is float:
+                return number
+        except RuntimeError:
+            pass
+    elif type(value) in _PLAIN:
+        try:
+            return float(value)
+        except OverflowError as error:
+            raise ValueError(str(error)) from None
     if (is_tensor := modules.is_tensor(value)) or isinstance(value, np.ndarray):
         if (count := value.numel() if is_tensor else value.size) != 1:
             raise ValueError(f"it has {count} elements, not one. Log a mean or a sum")
+        if is_tensor:
+            _tensor_types.add(type(value))
         if is_tensor and value.is_cuda and not value.is_complex():
             return DeviceValue(value)
         try:

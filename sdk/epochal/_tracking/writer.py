@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from struct import error as StructError
+from time import time
 from types import TracebackType
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from epochal._spool.recorder import Recorder
 from epochal._spool.records import Kind
 from epochal._spool.spool import Spool
 from epochal._tracking import exiting, images, process
-from epochal._tracking.rows import Rows
+from epochal._tracking.rows import FULL_ITEMS, Rows
 from epochal._tracking.values import DeviceValue, flatten, read_step, read_value
 from epochal._transport import route
 from epochal.protocol import limits
@@ -27,7 +27,9 @@ from epochal.protocol.base import check_metric_name, describe_errors
 from epochal.protocol.batch import NO_STEP, Group
 from epochal.protocol.media import MediaKind
 
-_are_plain_numbers = frozenset({float, int, bool, np.float64, np.float32, np.float16, np.int64, np.int32}).issuperset
+_are_floats = frozenset({float, np.float64, np.float32}).issuperset
+_FEW = 4
+"""Up to this many values, a loop is cheaper than checking them all at once."""
 _STEP_LIMIT = limits.STEP_MAGNITUDE
 _ROW_NAMES = 4096
 """A wider row is split, so that one record always fits in a request."""
@@ -64,20 +66,22 @@ class Writer:
         Nested dicts join with `/`. Without a step, each name counts on from its own highest. A bad value is dropped
         alone, with a warning, unless the run is strict.
         """
-        # The usual call repeats names that were checked before, and is packed with no loop in Python.
+        # The usual call repeats names that were checked before, and runs as little code as it can: see `rows`.
         if type(values) is dict and (step is None or (type(step) is int and -_STEP_LIMIT < step < _STEP_LIMIT)):
-            layout = self._rows.layouts.get(tuple(values))
-            if layout is not None:
-                number = NO_STEP if step is None else step
+            rows = self._rows
+            if (layout := rows.layouts.get(tuple(values))) is not None:
+                row: list[Any] = [layout, NO_STEP if step is None else step, time()]
                 try:
-                    if _are_plain_numbers(map(type, numbers := values.values())):
-                        is_full = self._rows.add(layout, number, numbers)
+                    if len(values) > _FEW and _are_floats(map(type, values.values())):
+                        row += values.values()
                     else:
-                        is_full = self._rows.add_awaited(layout, number, list(map(read_value, numbers)))
-                except (OverflowError, StructError, ValueError):
-                    pass  # The checked path finds the bad value, and keeps the others.
+                        for value in values.values():
+                            row.append(value if type(value) is float else read_value(value))
+                except ValueError:
+                    pass  # The checked path names the bad value, and keeps the others.
                 else:
-                    if is_full:
+                    rows.items += row
+                    if len(rows.items) >= FULL_ITEMS:
                         self._drain()
                     return
         self._log_checked(values, step)
@@ -155,8 +159,9 @@ class Writer:
         row = list(self._read(values).items())
         for start in range(0, len(row), _ROW_NAMES):
             names_here, numbers = zip(*row[start : start + _ROW_NAMES], strict=True)
-            if self._rows.add_awaited(self._rows.layout(names_here), number, numbers):
-                self._drain()
+            self._rows.add(names_here, number, numbers)
+        if len(self._rows.items) >= FULL_ITEMS:
+            self._drain()
 
     def _read(self, values: Mapping[str, Any]) -> dict[str, float | DeviceValue]:
         row = {}
@@ -178,14 +183,14 @@ class Writer:
         self._dropped += count
         self._complaints.warn(f"Dropped {what}: {why}. More of the same are only counted.", f"{topic} {what}")
 
-    def _take_rows(self) -> list[Group]:
+    def _take_rows(self) -> list[list[Group]]:
         return self._rows.take()
 
     def _drain(self) -> None:
         if self._recorder:
             self._recorder.drain()
         else:
-            self._rows.take()
+            self._rows.items.clear()
 
     def _check_open(self) -> None:
         if self._finished:

@@ -27,9 +27,9 @@ class _Fold:
     removed: list[int]
 
 
-def fold(session: Session, run: Run) -> None:
-    """Fold all of a run's journal, in a transaction that has locked the run."""
-    if plan := _plan(session, run.pk):
+def fold(session: Session, run: Run, *arriving: tuple[int, bytes]) -> None:
+    """Fold all of a run's journal, in a transaction that has locked the run, and any (attempt, batch) after it."""
+    if plan := _plan(session, run.pk, *arriving):
         _store(session, run.pk, plan)
 
 
@@ -71,11 +71,11 @@ class Compactor:
                     _store(session, run_pk, plan)
 
 
-def _plan(session: Session, run_pk: int) -> _Fold | None:
+def _plan(session: Session, run_pk: int, *arriving: tuple[int, bytes]) -> _Fold | None:
     journal = tail.load_journal(session, run_pk)
-    if not journal:
+    if not journal and not arriving:
         return None
-    arrived = tail.split(journal)
+    arrived = tail.split([*journal, *((0, *batch) for batch in arriving)])
     rows = chunks.load_series(session, run_pk, list(arrived))
     open_chunks = _open_chunks(session, [row.pk for row in rows.values()])
     plan = _Fold([pk for pk, _, _ in journal], {}, {}, [])

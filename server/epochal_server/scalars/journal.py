@@ -13,12 +13,16 @@ from epochal_server.database import plain_rows
 from epochal_server.errors import Invalid
 from epochal_server.runs.tables import Attempt, Run
 from epochal_server.scalars import compactor, tail
+from epochal_server.scalars.chunks import CHUNK_POINTS
 from epochal_server.scalars.points import SIDE, run_starts
 from epochal_server.scalars.tables import JournalRow, Series
 
 # A writer that gets this far ahead of the compactor folds its own journal, which slows it to the server's pace.
 MAX_POINTS = 1_000_000
 MAX_ROWS = 1000
+
+DENSE_POINTS = 2 * CHUNK_POINTS
+"""A request with this many points a series fills chunks by itself. Through the journal it would be written twice."""
 
 _BACKLOG = select(func.count(), func.coalesce(func.sum(JournalRow.points), 0)).where(
     JournalRow.run_pk == bindparam("run")
@@ -27,24 +31,22 @@ _BACKLOG = select(func.count(), func.coalesce(func.sum(JournalRow.points), 0)).w
 
 def append(session: Session, run: Run, attempt: Attempt | None, groups: Sequence[Group]) -> list[Group]:
     """Store the groups at the end of the log. Returns them with their positions as record numbers."""
-    _check_series_limit(session, run, {name for group in groups for name in group.names})
-    rows, points = plain_rows(session, _BACKLOG, run=run.pk)[0]
-    if rows >= MAX_ROWS or points >= MAX_POINTS:
-        compactor.fold(session, run)
-
+    names = {name for group in groups for name in group.names}
+    _check_series_limit(session, run, names)
     numbers = np.sort(np.concatenate([group.records for group in groups]), kind="stable")
     numbers = numbers[run_starts(numbers)]
     first = attempt.position + 1 if attempt else 0
     placed = [replace(group, records=np.searchsorted(numbers, group.records) + first) for group in groups]
     if attempt:
         attempt.position += len(numbers)
-    row = {
-        "run_pk": run.pk,
-        "attempt": attempt.number if attempt else SIDE,
-        "points": sum(group.values.size for group in groups),
-        "batch": batch.encode(placed),
-    }
-    session.connection().execute(insert(JournalRow), row)
+
+    number, points = attempt.number if attempt else SIDE, sum(group.values.size for group in groups)
+    rows, backlog = plain_rows(session, _BACKLOG, run=run.pk)[0]
+    if points >= DENSE_POINTS * len(names) or rows >= MAX_ROWS or backlog + points > MAX_POINTS:
+        compactor.fold(session, run, (number, batch.encode(placed)))
+    else:
+        row = {"run_pk": run.pk, "attempt": number, "points": points, "batch": batch.encode(placed)}
+        session.connection().execute(insert(JournalRow), row)
     return placed
 
 
