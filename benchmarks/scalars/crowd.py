@@ -71,8 +71,8 @@ def measure_crowd(count: int, wide: int) -> None:
         f" journal at most {crowd.journal:,} points; server peak {growth.peak / MB:.0f} MB;"
         f" chart of 8 runs {np.median(crowd.chart_ms):.0f} ms"
     )
-    met = not errors and exact and growth.peak < 300 * MB
-    report(f"{count} live runs and one of {wide:,} series", result, "no errors, exact, under 300 MB", met)
+    met = not errors and exact and seconds < 1.2 * SECONDS and growth.peak < 300 * MB
+    report(f"{count} live runs and one of {wide:,} series", result, "keeps up, no errors, exact, under 300 MB", met)
 
 
 def measure() -> None:

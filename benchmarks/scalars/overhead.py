@@ -7,7 +7,7 @@ from collections.abc import Callable
 import epochal
 from benchmarks.harness import installation, report
 
-STEPS = 1000
+STEPS = 1200
 PAIRS = 20
 Train = Callable[[int, epochal.Run | None], float]
 
@@ -66,7 +66,7 @@ def measure() -> None:
     loops = [training_loop(width) for width in range(256, 2049, 128)]
     train = min(loops, key=lambda loop: abs(min(loop(50, None), loop(50, None)) - 1e-3))
     with installation():
-        for steps in (3 * STEPS, 30 * STEPS):
+        for steps in (3_000, 30_000):
             step, inline, background = in_parts(train, steps)
             total = inline + background
             result = f"{total:+.1f}% on {step * 1e3:.2f} ms steps: {inline:+.1f}% `log`, {background:.1f}% threads"

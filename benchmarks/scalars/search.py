@@ -1,7 +1,9 @@
 """Runs of 20 config values and 10 metrics: filter on one of each, sort by another metric, and take the first 100."""
 
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
 import httpx
 
@@ -36,30 +38,35 @@ def fill(server: Server, count: int) -> None:
     db.engine.dispose()
 
 
-def ours(count: int) -> tuple[float, list[float], int]:
-    with installation() as (server, _), server.api() as api:
-        fill(server, count)
-        query = {"project": "search", "filter": 'config.c0 == 1 and last("m0") > 0.5', "sort": '-last("m1")'}
-        ask = partial(api.get, "/runs", params=query)
-        return median_ms(ask, 51), [run["summary"]["m1"]["last"] for run in ask().json()["items"]], server.rss()
+def ask_epochal(api: httpx.Client) -> httpx.Response:
+    query = {"project": "search", "filter": 'config.c0 == 1 and last("m0") > 0.5', "sort": '-last("m1")'}
+    return api.get("/runs", params=query)
 
 
-def mlflow(folder: Path) -> tuple[float, list[float]]:
-    experiment = peers.client("mlflow", "search", RUNS, folder)["experiment"]
-    with peers.mlflow_server(folder) as (_, url), httpx.Client(timeout=600) as http:
-        query = {"filter": "params.c0 = '1' and metrics.m0 > 0.5", "order_by": ["metrics.m1 DESC"], "max_results": 100}
-        ask = partial(http.post, f"{url}/api/2.0/mlflow/runs/search", json={"experiment_ids": [experiment], **query})
-        found = [m["value"] for run in ask().json()["runs"] for m in run["data"]["metrics"] if m["key"] == "m1"]
-        return median_ms(ask), found
+def ask_mlflow(http: httpx.Client, experiment: str) -> httpx.Response:
+    query = {"filter": "params.c0 = '1' and metrics.m0 > 0.5", "order_by": ["metrics.m1 DESC"], "max_results": 100}
+    return http.post("/api/2.0/mlflow/runs/search", json={"experiment_ids": [experiment], **query})
 
 
 def measure() -> None:
-    with installation() as (_, folder):
-        theirs, expected = mlflow(folder)
-    base, found, _ = ours(RUNS)
-    assert found == expected and len(found) == 100, "the two trackers disagree"
+    with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
+        (few, folder), (many, _) = (stack.enter_context(installation()) for _ in range(2))
+        filling = pool.submit(peers.client, "mlflow", "search", RUNS, folder)
+        fill(few, RUNS)
+        fill(many, MANY_RUNS)
+        experiment = filling.result()["experiment"]
+        _, url = stack.enter_context(peers.mlflow_server(folder))
+        asks = [partial(ask_epochal, stack.enter_context(server.api())) for server in (few, many)]
+        asks.append(partial(ask_mlflow, stack.enter_context(httpx.Client(base_url=url, timeout=600)), experiment))
+
+        found = [run["summary"]["m1"]["last"] for run in asks[0]().json()["items"]]
+        expected = [m["value"] for run in asks[2]().json()["runs"] for m in run["data"]["metrics"] if m["key"] == "m1"]
+        assert found == expected and len(found) == 100, "the two trackers disagree"
+        # They take turns, so that a drifting machine favours none.
+        rounds = [[median_ms(ask, 5) for ask in asks] for _ in range(11)]
+        base, large, theirs = map(statistics.median, zip(*rounds, strict=True))
+        memory = many.rss()
     result = f"{base:.1f} ms, {theirs / base:.1f} times faster than MLflow's {theirs:.0f} ms"
     report("Filter and sort 2,000 runs", result, "10 times", theirs >= 10 * base)
-    many, _, memory = ours(MANY_RUNS)
-    result = f"{many:.1f} ms, {many / base:.1f} times the above; server {memory / MB:.0f} MB"
-    report("Filter and sort 30,000 runs", result, "5 times", many <= 5 * base)
+    result = f"{large:.1f} ms, {large / base:.1f} times the above; server {memory / MB:.0f} MB"
+    report("Filter and sort 30,000 runs", result, "5 times", large <= 5 * base)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from pydantic_core import from_json
@@ -35,6 +36,8 @@ Int64 = BigInteger().with_variant(Integer(), "sqlite")
 
 _BUSY_MILLISECONDS = 30_000
 _VACUUM_PAGES = 1024
+_QUIET_WRITES = 3
+_IDLE_WAL_BYTES = 128 * 1024
 
 _CLOCKS = {
     "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400.0"),
@@ -78,7 +81,7 @@ class Database:
             json_deserializer=from_json,
             json_serializer=partial(json.dumps, allow_nan=False, separators=(",", ":")),
         )
-        self._free_pages = 0
+        self._writes = 0
         self._write_lock: AbstractContextManager[object] = nullcontext()
         if self.is_sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
@@ -104,22 +107,25 @@ class Database:
         with self._write_lock, Session(self._writer, expire_on_commit=False) as session:
             yield session
             session.commit()
+            self._writes += 1
 
     def release_free_pages(self) -> None:
-        """Once writing has paused, give back the room that the journal and purged runs took. SQLite only."""
-        if not self.is_sqlite:
+        """Once writing has paused, give back the room that the journal, purged runs and the WAL took. SQLite only."""
+        writes, self._writes = self._writes, 0
+        if not self.is_sqlite or writes > _QUIET_WRITES:
             return
         with closing(self.engine.raw_connection()) as connection:
             driver: Any = connection.driver_connection
-            free = driver.execute("PRAGMA freelist_count").fetchone()[0]
-            has_settled, self._free_pages = free == self._free_pages, free
-            while has_settled and free >= _VACUUM_PAGES // 16:
+            for _ in range(0, driver.execute("PRAGMA freelist_count").fetchone()[0], _VACUUM_PAGES):
                 with self._write_lock:
                     # `execute` would free one page only: the pragma works as its rows are stepped through.
                     driver.executescript(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})")
-                    free = min(free - _VACUUM_PAGES, driver.execute("PRAGMA freelist_count").fetchone()[0])
-                    if free < _VACUUM_PAGES // 16:
-                        driver.executescript("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
+            if Path(f"{self.engine.url.database}-wal").stat().st_size > _IDLE_WAL_BYTES:
+                with self._write_lock:
+                    driver.execute("PRAGMA busy_timeout = 0")  # A reader in the way is no reason to hold writers up.
+                    try:
+                        driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                    finally:
                         driver.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
 
 

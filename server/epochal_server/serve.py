@@ -4,6 +4,7 @@ import errno
 import gc
 import logging
 import socket
+import sys
 from collections.abc import Callable
 from types import FrameType
 
@@ -51,6 +52,8 @@ def serve(settings: Settings, remember: Callable[[str, str], None]) -> None:
         gc.collect()
         gc.freeze()
         gc.set_threshold(10_000)
+        # Each call into the database gives up the GIL, and would wait 5 ms to get it back from the compactor.
+        sys.setswitchinterval(0.0005)
         try:
             _Server(config, context, banner).run([listener])
         finally:

@@ -16,9 +16,9 @@ from epochal._spool.spool import Spool
 from epochal._threads import start_thread
 from epochal.protocol import batch, limits
 
-_INTERVAL = 0.25
-_TICKS_A_SEND = 4
-"""The disk hears four times a second, and the server once. A request costs both sides far more than a write."""
+_INTERVAL = 0.4
+_TICKS_A_SEND = 3
+"""A write already survives a kill. A request, and a sync against power cuts, cost far more, and so come less often."""
 _CONSOLE_CHARS = limits.MIB // 4
 
 
@@ -96,7 +96,7 @@ class Recorder:
                 self._write_out()
                 if ticks % _TICKS_A_SEND == 0:
                     self._wake_courier()
+                    self.spool.log.sync()
                 ticks += 1
-                self.spool.log.sync()
             except Exception as error:
                 self._notices.warn(f"Could not move records to the spool: {error!r}", "recorder")

@@ -4,6 +4,7 @@ import base64
 import json
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, and_, func, or_, select, tuple_
@@ -32,6 +33,12 @@ class Search:
     statuses: tuple[Status, ...] = ()
 
 
+@lru_cache(maxsize=64)
+def _compiled(filter_text: str, sqlite: bool) -> ColumnElement[bool]:
+    """A dashboard asks again every few seconds."""
+    return compile_filter(parse_filter(filter_text), sqlite)
+
+
 def matching(session: Session, who: Principal, search: Search) -> list[ColumnElement[bool]]:
     require(who, "read", project=search.project)
     conditions: list[ColumnElement[bool]] = [Run.deleted.is_(None)]
@@ -42,7 +49,7 @@ def matching(session: Session, who: Principal, search: Search) -> list[ColumnEle
     if search.statuses:
         conditions.append(Run.status.in_(search.statuses))
     if search.filter and search.filter.strip():
-        conditions.append(compile_filter(parse_filter(search.filter), _is_sqlite(session)))
+        conditions.append(_compiled(search.filter, _is_sqlite(session)))
     return conditions
 
 
@@ -76,6 +83,7 @@ class _Order:
     missing: ColumnElement[bool]
 
     @staticmethod
+    @lru_cache(maxsize=64)
     def of(operand: Operand, sqlite: bool) -> "_Order":
         if operand.kind == "config":
             present = [Fact.key == facts.config_key(operand.key), Fact.run_pk == Run.pk]
