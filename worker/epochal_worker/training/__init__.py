@@ -2,8 +2,39 @@
 
 from epochal_worker.training.batches import Batch, Minibatches
 from epochal_worker.training.best import load_best
+from epochal_worker.training.clipping import clip_gradients, step_with_clipped_update
 from epochal_worker.training.config import RecipeConfig
 from epochal_worker.training.devices import Device, pick_device
 from epochal_worker.training.evaluation import evaluate
+from epochal_worker.training.gradients import DivergedError, NonFiniteGuard, flat_gradients
+from epochal_worker.training.optimizers import OptimizerName, make_optimizer
+from epochal_worker.training.progress import EarlyStopping, RollingMean
+from epochal_worker.training.replay import Replay, Sequences, Transitions
+from epochal_worker.training.rmsprop import DeepMindRMSProp
+from epochal_worker.training.rounds import Rounds
+from epochal_worker.training.schedules import Schedule
 
-__all__ = ["Batch", "Device", "Minibatches", "RecipeConfig", "evaluate", "load_best", "pick_device"]
+__all__ = [
+    "Batch",
+    "DeepMindRMSProp",
+    "Device",
+    "DivergedError",
+    "EarlyStopping",
+    "Minibatches",
+    "NonFiniteGuard",
+    "OptimizerName",
+    "RecipeConfig",
+    "Replay",
+    "RollingMean",
+    "Rounds",
+    "Schedule",
+    "Sequences",
+    "Transitions",
+    "clip_gradients",
+    "evaluate",
+    "flat_gradients",
+    "load_best",
+    "make_optimizer",
+    "pick_device",
+    "step_with_clipped_update",
+]

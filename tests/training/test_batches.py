@@ -1,5 +1,6 @@
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -60,3 +61,23 @@ def test_cuda_without_a_gpu_names_the_remedy(monkeypatch):
     assert pick_device("auto").type == "cpu"
     with pytest.raises(epochal.EpochalError, match="--gpus 1"):
         pick_device("cuda")
+
+
+def test_a_number_of_updates_cycles_through_epochs_and_resumes_with_the_same_augmentation():
+    def make():
+        def jitter(batch, generator):
+            return {**batch, "noise": torch.tensor(generator.random())}
+
+        return Minibatches({"x": np.arange(5)}, 2, seed=3, updates=8, preprocess=jitter, pad=True)
+
+    def plain(batches):
+        return [{name: tensor.tolist() for name, tensor in batch.items()} for batch in batches]
+
+    whole = plain(make())
+    assert [batch["mask"] for batch in whole] == ([[True, True]] * 2 + [[True, False]]) * 2 + [[True, True]] * 2
+    assert len({batch["noise"] for batch in whole}) == 8
+
+    first, second = make(), make()
+    begun = plain(itertools.islice(first, 4))
+    second.load_state_dict(first.state_dict())
+    assert begun + plain(second) == whole

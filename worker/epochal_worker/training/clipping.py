@@ -1,0 +1,88 @@
+"""Clipping gradients or updates, in place, with no epsilon and without waiting for the GPU."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+Bound = float | tuple[float, float] | None
+"""c stands for -c to c."""
+
+
+def clip_gradients(
+    parameters: Tensor | Iterable[Tensor],
+    *,
+    value: Bound = None,
+    norm: float | None = None,
+    global_norm: float | None = None,
+) -> Tensor:
+    """Clamp each element to `value`, scale each tensor to `norm`, then all together to `global_norm`.
+
+    None or 0 switches one off. Missing gradients are skipped, and sparse ones are coalesced and stay sparse. Returns
+    the global norm before any clipping.
+    """
+    gradients = []
+    for parameter in [parameters] if isinstance(parameters, Tensor) else parameters:
+        gradient = parameter.grad
+        if gradient is not None and gradient.is_sparse:
+            parameter.grad = gradient.coalesce()
+            gradients.append(parameter.grad._values())
+        elif gradient is not None:
+            gradients.append(gradient)
+    return _clip(gradients, value, norm, global_norm)
+
+
+def step_with_clipped_update(
+    optimizer: torch.optim.Optimizer,
+    *,
+    value: Bound = None,
+    norm: float | None = None,
+    global_norm: float | None = None,
+) -> Tensor:
+    """Take the optimizer's step, but clip what it changes as `clip_gradients` would. Returns the unclipped norm.
+
+    The optimizer's own state sees the whole gradient. This holds one more copy of the parameters during the call.
+    """
+    _clip([], value, norm, global_norm)  # A bad bound should raise before anything has changed.
+    moving = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+    before = [parameter.detach().clone() for parameter in moving]
+    optimizer.step()
+    with torch.no_grad():
+        updates = [parameter.sub_(old) for parameter, old in zip(moving, before, strict=True)]
+        unclipped = _clip(updates, value, norm, global_norm)
+        for update, old in zip(updates, before, strict=True):
+            update.add_(old)
+    return unclipped
+
+
+@torch.no_grad()
+def _clip(tensors: Sequence[Tensor], value: Bound, norm: float | None, global_norm: float | None) -> Tensor:
+    low, high = value if isinstance(value, tuple | list) else (-(value or 0), value or 0)
+    if not (low <= high and (norm or 0) >= 0 and (global_norm or 0) >= 0):
+        raise ValueError(f"Cannot clip to value={value}, norm={norm}, global_norm={global_norm}: a bound is negative.")
+    if not tensors:
+        return torch.zeros(())
+    norms = _norms(tensors)
+    unclipped = total = torch.linalg.vector_norm(norms)
+    if value:
+        for tensor in tensors:
+            tensor.clamp_(low, high)
+        norms = _norms(tensors)
+    if norm:
+        scales = norm / norms.clamp(min=norm)
+        for tensor, scale in zip(tensors, scales, strict=True):
+            tensor.mul_(scale.to(tensor.device))
+        norms = norms * scales
+    if global_norm:
+        total = torch.linalg.vector_norm(norms) if value or norm else total
+        scale = global_norm / total.clamp(min=global_norm)
+        for device in {tensor.device for tensor in tensors}:
+            torch._foreach_mul_([tensor for tensor in tensors if tensor.device == device], scale.to(device))
+    return torch.as_tensor(unclipped)
+
+
+def _norms(tensors: Sequence[Tensor]) -> Tensor:
+    """In at least float32: the norm of a float16 tensor can overflow when none of its elements does."""
+    is_wide = any(tensor.dtype == torch.float64 for tensor in tensors)
+    norms = torch._foreach_norm(list(tensors), 2, torch.float64 if is_wide else torch.float32)
+    return torch.stack([norm.to(norms[0].device) for norm in norms])

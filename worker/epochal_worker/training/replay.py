@@ -1,0 +1,176 @@
+"""A replay buffer on the training device that stores each frame once."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import psutil
+import torch
+from torch import Tensor
+
+import epochal
+
+_DRAWS = 4
+
+
+class Transitions(NamedTuple):
+    observations: Tensor
+    actions: Tensor
+    returns: Tensor
+    """The discounted rewards of up to n steps."""
+    next_observations: Tensor
+    discounts: Tensor
+    """The factor for the value of `next_observations`: 0 after a terminal state, but not after a time limit."""
+
+
+class Sequences(NamedTuple):
+    observations: Tensor
+    """One more than the others along the second axis."""
+    actions: Tensor
+    rewards: Tensor
+    terminated: Tensor
+    mask: Tensor
+    """False for the steps after the episode's end, which hold padding."""
+
+
+class Replay:
+    """Holds the last `capacity` steps of `envs` environments that move together.
+
+    It expects them to reset as Gymnasium's vector environments do, on the step after an episode has ended. That step
+    holds the episode's last observation, from which a time limit bootstraps, and is never sampled itself.
+
+    With `stack`, an observation is that many frames, oldest first, and an episode's first frame is repeated to fill it.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        frame_shape: Sequence[int],
+        *,
+        envs: int = 1,
+        stack: int | None = None,
+        dtype: torch.dtype = torch.uint8,
+        action_shape: Sequence[int] = (),
+        action_dtype: torch.dtype = torch.int64,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self._rows, self._envs, self._stack = capacity // max(envs, 1), envs, stack
+        if envs < 1 or (stack is not None and stack < 1) or self._rows < (stack or 1) + 2:
+            raise ValueError(f"A capacity of {capacity} is too small for {envs} environments and a stack of {stack}.")
+        columns = {
+            "frames": (frame_shape, dtype),
+            "actions": (action_shape, action_dtype),
+            "rewards": ((), torch.float32),
+            "terminated": ((), torch.bool),
+            "ended": ((), torch.bool),
+            "is_reset": ((), torch.bool),
+            "age": ((), torch.int32),
+        }
+        self.nbytes = self._rows * envs * sum(math.prod(shape) * kind.itemsize for shape, kind in columns.values())
+        self._device = torch.device(device)
+        _check_room(self.nbytes, self._device)
+        self._columns = {
+            name: torch.zeros((self._rows, envs, *shape), dtype=kind, device=device)
+            for name, (shape, kind) in columns.items()
+        }
+        self._added = 0
+
+    def __len__(self) -> int:
+        return min(self._added, self._rows) * self._envs
+
+    def clear(self) -> None:
+        """The next step is taken for the start of an episode."""
+        self._added = 0
+
+    def add(self, frames: Any, actions: Any, rewards: Any, terminated: Any, ended: Any) -> None:
+        """One step of every environment: the newest frame that it acted on, the action, and what followed.
+
+        `ended` is `terminated | truncated`. They differ otherwise when a lost life is terminal for training only.
+        """
+        row, previous = self._added % self._rows, (self._added - 1) % self._rows
+        columns = self._columns
+        given = {"frames": frames, "actions": actions, "rewards": rewards, "terminated": terminated, "ended": ended}
+        for name, values in given.items():
+            columns[name][row] = torch.as_tensor(values).reshape(columns[name].shape[1:])
+        if self._added:
+            columns["is_reset"][row] = columns["ended"][previous]
+            columns["age"][row] = (columns["age"][previous] + 1) * ~columns["is_reset"][previous]
+            columns["ended"][row] &= ~columns["is_reset"][row]
+        else:
+            columns["is_reset"][row] = columns["age"][row] = 0
+        self._added += 1
+
+    def sample(self, size: int, discount: float, n_step: int = 1) -> Transitions:
+        """Drawn uniformly with torch's generator for the device."""
+        steps, envs = self._draw(size, n_step)
+        ahead = (steps[:, None] + torch.arange(n_step, device=self._device)) % self._rows, envs[:, None]
+        terminated = self._columns["terminated"][ahead]
+        counts = _up_to_first(terminated | self._columns["ended"][ahead])
+        weights = counts * discount ** torch.arange(n_step, device=self._device)
+        taken = counts.sum(dim=1)
+        return Transitions(
+            self._observations(steps, envs),
+            self._columns["actions"][steps % self._rows, envs],
+            (self._columns["rewards"][ahead] * weights).sum(dim=1),
+            self._observations(steps + taken, envs),
+            discount**taken * ~(terminated & counts).any(dim=1),
+        )
+
+    def sample_sequences(self, size: int, length: int) -> Sequences:
+        """Runs of `length` steps that start anywhere in an episode, and never go on into the next."""
+        steps, envs = self._draw(size, length)
+        offsets = torch.arange(length + 1, device=self._device)
+        mask = _up_to_first(self._columns["ended"][(steps[:, None] + offsets[:-1]) % self._rows, envs[:, None]])
+        taken = mask.sum(dim=1, keepdim=True)
+        acted = (steps[:, None] + offsets[:-1].minimum(taken - 1)) % self._rows, envs[:, None]
+        return Sequences(
+            self._observations(steps[:, None] + offsets.minimum(taken), envs[:, None]),
+            self._columns["actions"][acted],
+            self._columns["rewards"][acted] * mask,
+            self._columns["terminated"][acted] & mask,
+            mask,
+        )
+
+    def _draw(self, size: int, ahead: int) -> tuple[Tensor, Tensor]:
+        """Steps that have `ahead` more after them, and whose earlier frames have not been overwritten."""
+        oldest = self._added - self._rows + (self._stack or 1) if self._added > self._rows else 0
+        if ahead < 1 or self._added - ahead <= oldest:
+            raise ValueError(f"The replay holds too few steps to look {ahead} ahead. Collect more first.")
+        steps = torch.randint(oldest, self._added - ahead, (size, _DRAWS), device=self._device)
+        envs = torch.randint(self._envs, (size, _DRAWS), device=self._device)
+        # The first draw that is no reset, without asking the GPU how many failed. If all are, the step before.
+        resets = self._columns["is_reset"][steps % self._rows, envs].long()
+        choice = resets.argmin(dim=1, keepdim=True)
+        return (steps - resets).gather(1, choice)[:, 0], envs.gather(1, choice)[:, 0]
+
+    def _observations(self, steps: Tensor, envs: Tensor) -> Tensor:
+        if self._stack is None:
+            return self._columns["frames"][steps % self._rows, envs]
+        age = self._columns["age"][steps % self._rows, envs]
+        back = torch.arange(self._stack - 1, -1, -1, device=self._device).minimum(age[..., None])
+        return self._columns["frames"][(steps[..., None] - back) % self._rows, envs[..., None]]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Only the rows that have been filled."""
+        filled = {name: column[: self._added] for name, column in self._columns.items()}
+        return {"added": self._added, "rows": self._rows, **filled}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if (state["rows"], state["frames"].shape[1:]) != (self._rows, self._columns["frames"].shape[1:]):
+            raise ValueError("the replay was saved with another capacity, number of environments or frame shape")
+        self._added = state["added"]
+        for name, column in self._columns.items():
+            column[: self._added] = state[name]
+
+
+def _up_to_first(stops: Tensor) -> Tensor:
+    """True along each row up to and including its first stop."""
+    return stops.cumsum(dim=1) - stops.long() == 0
+
+
+def _check_room(size: int, device: torch.device) -> None:
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    if size > free:
+        raise epochal.UsageError(
+            f"The replay needs {size / 1e9:.1f} GB, and {device} has {free / 1e9:.1f} GB free. Lower its capacity."
+        )
