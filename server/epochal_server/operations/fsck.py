@@ -12,6 +12,7 @@ from epochal_server.blobs.tables import Blob, FilesetBlob, Garbage
 from epochal_server.checkpoints.tables import Checkpoint
 from epochal_server.context import Context
 from epochal_server.jobs.tables import Job
+from epochal_server.media.tables import Media
 from epochal_server.operations.backup import Progress
 from epochal_server.runs.tables import Run
 from epochal_server.scalars import chunks
@@ -100,5 +101,8 @@ def _incomplete(session: Session) -> Iterator[str]:
     kept = select(Run.id, Checkpoint.id, Checkpoint.step).join(Checkpoint).where(Checkpoint.state == "kept")
     for run_id, checkpoint_id, step in session.execute(kept.where(Checkpoint.fileset_id.in_(lacking))):
         yield f"Checkpoint {checkpoint_id} (run {run_id}, step {step}) is damaged: it lacks a blob."
+    logged = select(Run.id, Media.kind, Media.name, Media.step).join(Media).where(Media.committed)
+    for run_id, kind, name, step in session.execute(logged.where(Media.fileset_id.in_(lacking))):
+        yield f"The {kind} {name!r} (run {run_id}, step {step}) is damaged: it lacks a blob."
     for run_id in session.scalars(select(Run.id).join(Job).where(Job.code_id.in_(lacking))):
         yield f"The code snapshot of run {run_id} is damaged: it lacks a blob."
