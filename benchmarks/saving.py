@@ -118,7 +118,7 @@ def outage(server: Server) -> None:
                 readings.append(psutil.Process().memory_info().rss)
         server.start()
         server.wait_until_up()
-    count = sum(summary["count"] for summary in epochal.Client().run(run.id).summary.values())
+    count = sum(summary["count"] for name, summary in epochal.Client().run(run.id).summary.items() if name in values)
     growth = max(readings) - readings[0]
     result = f"+{growth / MB:.0f} MB after the first 100,000; {count:,} points arrived afterwards"
     report("Client memory, a million `log` calls with no server", result, "flat", growth < 16 * MB and count == 10**7)

@@ -1,31 +1,30 @@
 """The `epochal` command. Internal: use it from a shell."""
 
 import sys
-from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Annotated, cast
 
 import typer
 
 from epochal._errors import EpochalError
-from epochal.cli import access, admin, checkpoints, export, jobs, runs, services, spool, trash
-from epochal.cli.output import plain
 from epochal.protocol import RELEASE
 
 # Click's UsageError, which Typer does not export, and in newer releases has its own copy of.
 _ParserError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-
-_PANELS: dict[str, Sequence[Callable[..., object]]] = {
-    "Services": [services.serve, services.worker, services.demo],
-    "Jobs": [jobs.submit, jobs.cancel, jobs.resume, jobs.fork, jobs.workers, jobs.drain],
-    "Runs": [runs.runs, runs.show, runs.logs, export.export, spool.sync, trash.delete, trash.undelete, trash.trash],
-    "Checkpoints": [checkpoints.checkpoints, checkpoints.download, checkpoints.alias, checkpoints.pin],
-    "Administration": [access.login, admin.backup, admin.fsck],
+# Each command is a function of that name in that module.
+_PANELS = {
+    "Services": {"services": ["serve", "worker", "demo"]},
+    "Jobs": {"jobs": ["submit", "cancel", "resume", "fork", "workers", "drain"]},
+    "Runs": {
+        "runs": ["runs", "show", "logs"],
+        "export": ["export"],
+        "spool": ["sync"],
+        "trash": ["delete", "undelete", "trash"],
+    },
+    "Checkpoints": {"checkpoints": ["checkpoints", "download", "alias", "pin"]},
+    "Administration": {"access": ["login"], "admin": ["backup", "fsck"]},
 }
-for _panel, _commands in _PANELS.items():
-    for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
 
 
 def _print_version(asked: bool) -> None:
@@ -34,19 +33,36 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Run PyTorch jobs on your GPU hosts, track them, and keep the checkpoints worth keeping."""
 
 
+def _app(word: str) -> typer.Typer:
+    """With only the command named `word`, if there is one, so that a server does not load the whole client."""
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    commands = [
+        (panel, module, name)
+        for panel, modules in _PANELS.items()
+        for module, names in modules.items()
+        for name in names
+    ]
+    for panel, module, name in [command for command in commands if command[2] == word] or commands:
+        app.command(rich_help_panel=panel)(getattr(import_module(f"epochal.cli.{module}"), name))
+    return app
+
+
 def main() -> None:
+    arguments = sys.argv[1:] or ["--help"]
     try:
-        status = app(sys.argv[1:] or ["--help"], prog_name="epochal", standalone_mode=False)
+        status = _app(arguments[0])(arguments, prog_name="epochal", standalone_mode=False)
     except typer.Abort:
         status = 130
     except (EpochalError, OSError) as error:
+        from epochal.cli.output import plain
+
         print(f"Error: {plain(error)}", file=sys.stderr)
         status = 1
     except _ParserError as error:
