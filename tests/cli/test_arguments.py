@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from epochal.cli import app, arguments
+from epochal.cli import _app, arguments
 from epochal.protocol import RELEASE
 
-COMMANDS = [command.callback.__name__ for command in app.registered_commands]
+COMMANDS = [command.callback.__name__ for command in _app("").registered_commands]
 
 
 def test_settings_are_typed_and_nest():
