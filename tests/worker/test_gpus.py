@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import epochal
-from epochal_worker.agent import gpus
+from epochal import _gpus as gpus
 from tests.support.rest import ok
 from tests.worker.jobs import FAMILY, WAIT_FOR_GO, ended, output, wait_for_reason, wait_until
 
