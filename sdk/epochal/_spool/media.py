@@ -1,6 +1,5 @@
 """Texts, images and files on their way to the server. Each waits in `media/KEY/`, as a staged checkpoint does."""
 
-import os
 import re
 import shutil
 from collections import deque
@@ -11,7 +10,7 @@ from typing import Any
 
 from epochal import _blobs
 from epochal._errors import ApiError
-from epochal._files import write_atomically
+from epochal._files import sync_file, write_atomically
 from epochal._spool.spool import Spool
 from epochal._spool.staging import Staged
 from epochal._transport import Transport, route
@@ -37,8 +36,7 @@ def stage(spool: Spool, filename: str, content: bytes | Path, caption: object, *
         path = staged.files / check_path(filename)
         staged.files.mkdir(parents=True)
         path.write_bytes(content) if isinstance(content, bytes) else shutil.copyfile(content, path)
-        with path.open("r+b") as stream:
-            os.fsync(stream.fileno())
+        sync_file(path)
         return DeclareMedia(key=staged.key, file=_blobs.describe(path, filename), **fields)
     except BaseException:
         staged.remove()

@@ -9,7 +9,7 @@ from typing import Any
 
 from epochal import _blobs, _home
 from epochal._errors import CheckpointError
-from epochal._files import format_size
+from epochal._files import format_size, sync_file
 from epochal._notices import warn
 from epochal._spool.recorder import Recorder
 from epochal._spool.records import Kind
@@ -91,8 +91,7 @@ class Saver:
             try:
                 files = write(staged)
                 for file in files:
-                    with (staged.files / file.path).open("r+b") as stream:
-                        os.fsync(stream.fileno())
+                    sync_file(staged.files / file.path)
                 staged.seal(record.model_copy(update={"files": files}))
             except Exception as error:
                 staged.drop("failed")

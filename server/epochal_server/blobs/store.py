@@ -25,6 +25,15 @@ def new_key(project_pk: int, sha256: str) -> str:
     return f"v1/{project_pk}/{sha256[:2]}/{sha256}.{secrets.token_hex(4)}"
 
 
+def sync_folder(folder: Path) -> None:
+    """Make the names in it, such as that of a file just renamed, survive a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def _writing() -> Iterator[None]:
     try:
@@ -87,11 +96,7 @@ class FolderStore:
             path.parent.mkdir(parents=True, exist_ok=True)
             incoming.path.replace(path)
             for entry in (path, *new_folders):
-                descriptor = os.open(entry.parent, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                sync_folder(entry.parent)
 
     def read(self, key: str, start: int = 0, end: int = limits.BLOB_BYTES + 1) -> Iterator[bytes]:
         with (self.root / key).open("rb", buffering=0) as file:

@@ -1,7 +1,6 @@
 """Backs up a live installation into a folder that `epochal serve --data` opens as it is."""
 
 import json
-import os
 import shutil
 from collections.abc import Callable
 from contextlib import closing
@@ -11,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import insert, select, text
 
 from epochal_server.blobs import collector
-from epochal_server.blobs.store import FolderStore
+from epochal_server.blobs.store import FolderStore, sync_folder
 from epochal_server.blobs.tables import Blob, CollectorPause
 from epochal_server.context import Context
 from epochal_server.database import Database
@@ -61,11 +60,7 @@ def back_up(ctx: Context, folder: Path, progress: Progress) -> Backup:
     if (token := ctx.settings.data / "admin-token").exists():
         shutil.copy(token, folder)
     draft.replace(folder / "epochal.db")
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync_folder(folder)
     for key in set(store.keys()) - {blob.key for blob in blobs}:
         store.delete(key)
     return result
