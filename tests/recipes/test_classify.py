@@ -1,34 +1,51 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from torch.nn import functional
+from torch.nn.modules.module import register_module_forward_hook
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from epochal_worker.recipes.classify import Config, build_model, load_dataset, train
+import epochal
+from epochal_worker.recipes.classify import Config, build_model, measure, train
+from epochal_worker.training.binary import BinaryConv2d, BinaryLinear
+from epochal_worker.training.datasets import load_dataset
 from tests.support.processes import Process, Server, Worker
 from tests.support.waiting import wait_for
 
 STEPS_IN_EPOCH = 17
 
-# The recipe, disturbed at an exact step: by SIGTERM, or by waiting until the test has made a file.
+# The recipe, disturbed at exact steps: by a signal, or by waiting until the test has made a file.
 DISTURBED = """
 import json, os, signal, sys, time
 from torch.optim.optimizer import register_optimizer_step_post_hook
+import epochal
 from epochal_worker.recipes import classify
 
-config, at, gate = json.loads(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+config, plan = json.loads(sys.argv[1]), json.loads(sys.argv[2])
+at, how = plan.get(os.environ.get("EPOCHAL_ATTEMPT", "1"), (None, None))
 
 def disturb(optimizer, *_):
     if next(iter(optimizer.state.values()))["step"] != at:
         return
-    if not gate:
-        signal.raise_signal(signal.SIGTERM)
+    if how == "SIGKILL":
+        run.flush()  # So that the server has points from after the checkpoint, to rewind.
+    if how.startswith("SIG"):
+        signal.raise_signal(signal.Signals[how])
         return
     print("at the gate", flush=True)
-    while not os.path.exists(gate):
+    while not os.path.exists(how):
         time.sleep(0.05)
 
+def init(real=epochal.init, **arguments):
+    global run
+    run = real(**arguments)
+    return run
+
+epochal.init = init
 register_optimizer_step_post_hook(disturb)
 classify.train(classify.Config(**config))
 """
@@ -40,6 +57,27 @@ def own_server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("classify")
     with Server(folder / "server") as server, Worker(server, folder / "worker"):
         yield server
+
+
+@pytest.fixture
+def train_here(own_server, monkeypatch):
+    """Runs the recipe in this process, which saves a job's seconds of importing torch. An id that exists resumes."""
+    monkeypatch.setenv("EPOCHAL_URL", own_server.url)
+    monkeypatch.setenv("EPOCHAL_TOKEN", own_server.token)
+    monkeypatch.setenv("EPOCHAL_CONSOLE", "off")
+    init, threads = epochal.init, torch.get_num_threads()
+
+    def run(id, policy=None, **config):
+        def start(**given):
+            return init(id=id, resume="allow", config=given["config"], policy=given["policy"] | (policy or {}))
+
+        monkeypatch.setattr(epochal, "init", start)
+        train(Config(**config))
+        return id
+
+    torch.set_num_threads(1)  # As in the worker's jobs: the number of threads changes the rounding.
+    yield run
+    torch.set_num_threads(threads)
 
 
 def get(server, path, **params):
@@ -65,18 +103,6 @@ def weights(server, run, selector):
     return safetensors.torch.load(get(server, f"/runs/{run}/checkpoints/{selector}/files/model.safetensors").content)
 
 
-def test_the_split_is_fixed_stratified_and_standardised():
-    data = load_dataset("digits")
-    torch.manual_seed(123)
-    assert torch.equal(data.test["inputs"], load_dataset("digits").test["inputs"])
-    splits = [data.train, data.val, data.test]
-    assert [len(split["labels"]) for split in splits] == [1077, 360, 360]
-    assert len(torch.cat([split["inputs"] for split in splits]).unique(dim=0)) == 1797
-    assert all(34 <= count <= 37 for count in data.test["labels"].bincount())
-    assert data.train["inputs"].mean().item() == pytest.approx(0, abs=1e-4)
-    assert data.train["inputs"].std().item() == pytest.approx(1, abs=1e-4)
-
-
 def test_the_defaults_reach_95_percent_and_the_best_checkpoint_is_the_one_tested(own_server, project):
     run = submit(own_server, project, recipe="classify")
     ended = finish(own_server, run)
@@ -92,39 +118,170 @@ def test_the_defaults_reach_95_percent_and_the_best_checkpoint_is_the_one_tested
     assert {kept["step"] for kept in get(own_server, f"/runs/{run}/checkpoints").json()["items"]} == {best, last}
 
     data = load_dataset("digits")
-    model = build_model(Config(), data.features, data.classes).eval()
+    model = build_model(Config(), data.shape, data.classes).eval()
     model.load_state_dict(weights(own_server, run, "best"))
     accuracy = (model(data.test["inputs"]).argmax(dim=1) == data.test["labels"]).double().mean().item()
     assert accuracy >= 0.95
     assert curve(own_server, run, "test/accuracy") == {best: pytest.approx(accuracy)}
 
 
-def test_a_stop_within_an_epoch_resumes_to_the_same_bits(own_server, project):
-    config, stop = {"epochs": 3, "dropout": 0.3, "hidden": [32], "weight_decay": 0.01}, STEPS_IN_EPOCH + 5
-    calm = submit(own_server, project, recipe="classify", config=config)
-    command = ["python", "-c", DISTURBED, json.dumps(config), str(stop), ""]
-    stopped = submit(own_server, project, command=command)
+def test_a_stop_and_a_kill_within_epochs_resume_to_the_same_bits(own_server, train_here, project):
+    config = {"epochs": 4, "model": "cnn", "channels": [4], "hidden": [32], "dropout": 0.3, "binary": True}
+    config |= {"weight_decay": 0.01, "schedule": "cosine", "warmup_steps": 5, "clip_global_norm": 0.5, "device": "cpu"}
+    stop, kill = STEPS_IN_EPOCH + 5, 2 * STEPS_IN_EPOCH + 9
+    plan = {1: (stop, "SIGTERM"), 2: (kill, "SIGKILL")}
+    disturbed = submit(own_server, project, command=["python", "-c", DISTURBED, json.dumps(config), json.dumps(plan)])
+    calm = train_here(project, **config)
 
-    # The job is queued again. Had it resumed from before the stop, it would be stopped there a second time.
-    ended = finish(own_server, stopped)
-    assert (ended["status"], ended["attempt"]) == ("finished", 2)
-    assert finish(own_server, calm)["status"] == "finished"
+    assert finish(own_server, disturbed)["status"] == "finished"
+    with epochal.Client() as client:
+        assert [attempt["cause"] for attempt in client.run(disturbed).attempts()][:2] == ["preempted", "killed"]
+        printed = "".join(client.run(disturbed).logs())
+    assert f"Resuming after step {stop}." in printed
+    assert f"Resuming after step {2 * STEPS_IN_EPOCH}." in printed
+    assert "has changed" not in printed
 
-    expected, resumed = (weights(own_server, run, "latest") for run in (calm, stopped))
+    expected, resumed = (weights(own_server, run, "latest") for run in (calm, disturbed))
     torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
-    for name in ("train/loss", "val/loss", "val/accuracy", "test/accuracy"):
-        assert curve(own_server, stopped, name) == curve(own_server, calm, name)
+    for name in ("train/loss", "train/lr", "val/loss", "val/accuracy", "val/top5_accuracy", "test/accuracy"):
+        assert curve(own_server, disturbed, name) == curve(own_server, calm, name)
 
 
-def test_without_a_best_rule_the_final_weights_are_tested(own_server, project):
-    run = submit(own_server, project, recipe="classify", config={"epochs": 2}, policy={"best": []})
-    assert finish(own_server, run)["status"] == "finished"
-    assert list(curve(own_server, run, "test/accuracy")) == [2 * STEPS_IN_EPOCH]
+def test_a_damaged_data_set_fails_the_job_with_the_cause(own_server, project, tmp_path):
+    (tmp_path / "set.npz").write_text("cut short")
+    config, env = {"dataset": str(tmp_path / "set.npz")}, {"EPOCHAL_CACHE": str(tmp_path)}
+    ended = finish(own_server, submit(own_server, project, recipe="classify", config=config, env=env))
+    assert ended["status"] == "failed"
+    assert ended["error"].startswith(f"Error: Cannot use the data set {tmp_path / 'set.npz'}. It is damaged")
+
+
+def test_a_diverging_run_names_the_parameter_and_keeps_its_best(own_server, train_here, project):
+    train_here(project, epochs=2)
+    with pytest.raises(FloatingPointError, match=r"gradient of 0\.weight"):
+        train_here(project, epochs=4, lr=1e30)
+    ended = get(own_server, f"/runs/{project}").json()
+    assert ended["status"] == "failed"
+    assert "0.weight" in ended["error"]
+    best = get(own_server, f"/runs/{project}/checkpoints/best").json()
+    assert best["metrics"]["val/accuracy"] == max(curve(own_server, project, "val/accuracy").values()) > 0.8
+    assert all(tensor.isfinite().all() for tensor in weights(own_server, project, "best").values())
+
+
+def test_early_stopping_counts_on_across_a_resume_and_stays_stopped(own_server, train_here, project):
+    config = {"hidden": [], "patience": 3, "min_change": 1.0}  # Only the first epoch can count as better.
+    for epochs, done in ((3, 3), (20, 4), (20, 4)):
+        train_here(project, epochs=epochs, **config)
+        assert max(curve(own_server, project, "train/loss")) == done * STEPS_IN_EPOCH
+        assert done * STEPS_IN_EPOCH in curve(own_server, project, "test/accuracy")
+
+
+def test_the_checkpoint_describes_the_data_and_a_change_is_noticed(train_here, project, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("EPOCHAL_CACHE", str(tmp_path))
+    images, path = np.random.default_rng(0).normal(size=(20, 4, 6, 3)), tmp_path / "set.npz"
+    for epochs, names in ((1, ["cat", "dog"]), (2, ["cat", "eel"])):
+        np.savez(path, x=images, y=names * 10)
+        train_here(project, dataset=str(path), model="cnn", epochs=epochs)
+        assert ("data set has changed" in capsys.readouterr().out) == (epochs == 2)
+    state = {"dataset": None}
+    with epochal.Client() as client:
+        client.run(project).checkpoint("latest").load(state)
+    data = load_dataset(path)
+    assert state["dataset"] == {"shape": [3, 4, 6], "class_names": ["cat", "eel"], "mean": data.mean, "std": data.std}
+
+
+def test_the_optimizer_schedule_and_clipping_follow_the_config(own_server, train_here, project):
+    seen = []
+
+    def watch(optimizer, *_):
+        (group,) = optimizer.param_groups
+        norm = torch.cat([parameter.grad.flatten() for parameter in group["params"]]).norm().item()
+        seen.append((type(optimizer), group["momentum"], group["nesterov"], group["lr"], norm))
+
+    config = {"optimizer": "sgd", "momentum": 0.9, "nesterov": True, "lr": 0.1, "clip_global_norm": 0.01}
+    with register_optimizer_step_pre_hook(watch):
+        train_here(project, epochs=2, hidden=[], schedule="staircase", decay_epochs=1, warmup_steps=1, **config)
+    rates = [0.05] + [0.1] * STEPS_IN_EPOCH + [0.01] * (STEPS_IN_EPOCH - 1)
+    assert seen == [(torch.optim.SGD, 0.9, True, pytest.approx(rate), pytest.approx(0.01, rel=1e-4)) for rate in rates]
+    assert list(curve(own_server, project, "train/lr").values()) == pytest.approx(rates)
+    assert min(curve(own_server, project, "train/gradient_norm").values()) > 0.1
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "adamax", "rmsprop", "deepmind_rmsprop"])
+def test_every_optimizer_learns(optimizer, monkeypatch, capsys):
+    monkeypatch.setenv("EPOCHAL_MODE", "disabled")
+    train(Config(optimizer=optimizer, lr=0.03, hidden=[], epochs=5))
+    assert float(capsys.readouterr().out.split("test/accuracy ")[1].split()[0]) > 0.7
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ({"momentum": 0.9}, "adamw takes no momentum"),
+        ({"optimizer": "sgd", "nesterov": True}, "nesterov needs"),
+        ({"optimizer": "deepmind_rmsprop", "weight_decay": 0.1}, "takes no weight_decay"),
+        ({"model": "cnn", "channels": [4] * 4}, "8x8 cannot be halved by 4"),
+    ],
+)
+def test_settings_that_do_not_go_together(config, expected):
+    with pytest.raises(ValueError, match=expected):
+        train(Config(**config))
+
+
+def test_top_k_accuracy():
+    batch = {"inputs": torch.tensor([[3.0, 2, 1]] * 4), "labels": torch.tensor([0, 1, 1, 2])}
+    measured = measure(torch.nn.Identity(), batch, top_k=2)
+    assert (measured["accuracy"], measured["top2_accuracy"]) == (0.25, 0.75)
+    assert measure(torch.nn.Identity(), batch, top_k=5).keys() == {"loss", "accuracy"}
+
+
+@pytest.mark.parametrize("convolve", [False, True])
+def test_binary_layers_compute_with_signs_and_pass_their_gradient_to_the_real_weights(convolve):
+    layer = BinaryConv2d(1, 1, 2, bias=False) if convolve else BinaryLinear(4, 1, bias=False)
+    layer.weight.data = torch.tensor([0.3, -0.001, 0.0, -1.0]).view_as(layer.weight)
+    inputs = torch.tensor([2.0, 4, 8, 16]).view_as(layer.weight)
+    output = layer(inputs)
+    output.sum().backward()
+    assert output.item() == (2 - 4 + 8 - 16) / 2
+    assert torch.equal(layer.weight.grad, inputs / 2)
+
+
+def test_binary_training_clamps_the_weights_and_needs_only_their_signs(own_server, train_here, project):
+    config = {"binary": True, "lr": 0.1, "schedule": "cosine", "epochs": 6}
+    trained = weights(own_server, train_here(project, **config), "best")
+    assert trained["0.weight"].abs().max() == 1 > trained["0.weight"].abs().min()
+    data = load_dataset("digits")
+    model = build_model(Config(**config), data.shape, data.classes).eval()
+    model.load_state_dict({name: value.sign() if "weight" in name else value for name, value in trained.items()})
+    (loss,) = curve(own_server, project, "test/loss").values()
+    assert functional.cross_entropy(model(data.test["inputs"]), data.test["labels"]).item() == pytest.approx(loss, 1e-4)
+    assert max(curve(own_server, project, "test/accuracy").values()) > 0.8
+
+
+@pytest.mark.parametrize(("device", "precision"), [("cpu", "bfloat16"), ("cuda", "auto")])
+def test_mixed_precision_trains_in_bfloat16_and_keeps_float32(own_server, train_here, project, device, precision):
+    if device == "cuda" and not (torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)):
+        pytest.skip("needs a CUDA GPU with bfloat16")
+    seen = set()
+
+    def watch(module, inputs, output):
+        if isinstance(module, torch.nn.Sequential):
+            seen.add((module.training, output.dtype, output.device.type))
+
+    with register_module_forward_hook(watch):
+        train_here(project, model="cnn", hidden=[32], lr=0.01, epochs=3, device=device, precision=precision)
+    assert seen == {(True, torch.bfloat16, device), (False, torch.float32, device)}
+    assert weights(own_server, project, "best")["1.weight"].dtype == torch.float32
+    assert max(curve(own_server, project, "test/accuracy").values()) > 0.9
+
+
+def test_without_a_best_rule_the_final_weights_are_tested(own_server, train_here, project):
+    train_here(project, policy={"best": []}, epochs=2)
+    assert list(curve(own_server, project, "test/accuracy")) == [2 * STEPS_IN_EPOCH]
 
 
 def test_an_outage_at_the_end_of_training_is_waited_out(tmp_path):
     gate = tmp_path / "gate"
-    command = [sys.executable, "-c", DISTURBED, '{"epochs": 2}', STEPS_IN_EPOCH + 1, gate]
+    command = [sys.executable, "-c", DISTURBED, '{"epochs": 2}', json.dumps({1: (STEPS_IN_EPOCH + 1, str(gate))})]
     with (
         Server(tmp_path / "server") as server,
         Process(command, server.client_environment(tmp_path / "home"), tmp_path / "log", cwd=tmp_path) as script,

@@ -19,6 +19,7 @@ from epochal.cli.checkpoints import download_with_bar
 from epochal.cli.demo_services import Services, services
 from epochal.protocol.runs import ENDED
 from epochal_worker.recipes import classify
+from epochal_worker.training.datasets import load_dataset
 
 PROJECT = "digits"
 EPOCHS = 25
@@ -106,8 +107,8 @@ def _check_best(client: Client, folder: Path) -> None:
     download_with_bar(best, folder, weights=True)
 
     config = classify.Config(**run.config)
-    data = classify.load_dataset(config.dataset)
-    model = classify.build_model(config, data.features, data.classes).eval()
+    data = load_dataset(config.dataset)
+    model = classify.build_model(config, data.shape, data.classes).eval()
     model.load_state_dict(load_file(folder / "model.safetensors"))
     with torch.no_grad():
         correct = int((model(data.test["inputs"]).argmax(dim=1) == data.test["labels"]).sum())

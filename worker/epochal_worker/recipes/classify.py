@@ -1,18 +1,35 @@
-"""Trains a multilayer perceptron to classify images, and tests the checkpoint with the best validation accuracy."""
+"""Trains an MLP or a CNN to classify images, and tests the checkpoint with the best validation accuracy."""
 
+import math
 import time
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal, Self
 
-import numpy as np
 import torch
-from pydantic import Field, PositiveInt
-from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 from torch import nn
 from torch.nn import functional
 
 import epochal
-from epochal_worker.training import Batch, Device, Minibatches, RecipeConfig, evaluate, load_best, pick_device
+from epochal_worker.training import (
+    Batch,
+    Device,
+    EarlyStopping,
+    Minibatches,
+    NonFiniteGuard,
+    OptimizerName,
+    RecipeConfig,
+    Schedule,
+    clip_gradients,
+    evaluate,
+    load_best,
+    make_optimizer,
+    pick_device,
+)
+from epochal_worker.training.binary import BinaryConv2d, BinaryLinear, clamp_binary_weights
+from epochal_worker.training.datasets import load_dataset
+from epochal_worker.training.schedules import Decay
 
 POLICY = {"last": 1, "best": [{"metric": "val/accuracy", "mode": "max"}]}
 
@@ -20,95 +37,189 @@ POLICY = {"last": 1, "best": [{"metric": "val/accuracy", "mode": "max"}]}
 class Config(RecipeConfig):
     """The settings of `classify`."""
 
-    dataset: Literal["digits"] = "digits"
-    """The images to learn: scikit-learn's 8x8 handwritten digits."""
+    dataset: str = Field(default="digits", min_length=1)
+    """`digits`, or the absolute path on the worker of an `.npz`, a folder of IDX files or one of images by class."""
     epochs: PositiveInt = 25
     """Passes over the training set."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds the first weights, the order of batches and dropout, but not the split of the data."""
-    lr: float = Field(default=1e-3, gt=0)
-    """Adam's learning rate."""
     batch_size: PositiveInt = 64
     """Examples in each step."""
+    image_size: PositiveInt = 32
+    """The side of the square that the images of a folder are scaled and cropped to."""
+
+    model: Literal["mlp", "cnn"] = "mlp"
+    """A multilayer perceptron, or the same behind convolutions."""
+    channels: list[PositiveInt] = Field(default=[16, 32], min_length=1)
+    """The channels of each of the CNN's convolutions. Each halves the image."""
     hidden: list[PositiveInt] = Field(default=[256, 256])
-    """The width of each hidden layer. With none, the model is linear."""
-    weight_decay: float = Field(default=0.0, ge=0)
-    """Decoupled weight decay, as in AdamW."""
+    """The width of each fully connected hidden layer. With none, the MLP is linear."""
     dropout: float = Field(default=0.0, ge=0, lt=1)
     """The share of each hidden layer's units that a training step leaves out."""
+    binary: bool = False
+    """BinaryConnect: compute with the signs of the weights."""
+
+    optimizer: OptimizerName = "adamw"
+    """The optimizer."""
+    lr: float = Field(default=1e-3, gt=0)
+    """The learning rate, before the schedule."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Decoupled for `adamw`, and an L2 penalty for the others."""
+    momentum: float = Field(default=0.0, ge=0, lt=1)
+    """The momentum of `sgd` or `rmsprop`."""
+    nesterov: bool = False
+    """Whether the momentum of `sgd` is Nesterov's."""
+
+    schedule: Decay = "constant"
+    """How the learning rate falls."""
+    warmup_steps: NonNegativeInt = 0
+    """Steps in which the learning rate first rises to `lr`."""
+    decay_epochs: PositiveInt | None = None
+    """The epochs in which the rate falls to zero, or by `decay_rate`. By default, all after the warm-up."""
+    decay_rate: float = Field(default=0.1, gt=0, le=1)
+    """The factor of the `exponential` and `staircase` schedules."""
+    decay_power: NonNegativeFloat = 0.5
+    """The power of the `polynomial` schedule."""
+
+    clip_value: NonNegativeFloat = 0.0
+    """Bounds each element of the gradients. 0 is off."""
+    clip_norm: NonNegativeFloat = 0.0
+    """Bounds the norm of each gradient. 0 is off."""
+    clip_global_norm: NonNegativeFloat = 0.0
+    """Bounds the norm of all gradients together. 0 is off."""
+
+    patience: PositiveInt | None = None
+    """Stops after this many epochs in a row without a better validation accuracy. By default, never."""
+    min_change: NonNegativeFloat = 0.0
+    """The gain in accuracy that `patience` still does not count as better."""
+    top_k: PositiveInt = 5
+    """Also measures how often the right class is among this many best guesses."""
+
     device: Device = "auto"
     """Where to train. `auto` is CUDA if the job has a GPU."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the training passes; weights stay float32. `auto` is bfloat16 on a GPU that has it."""
+
+    @model_validator(mode="after")
+    def _suits_the_optimizer(self) -> Self:
+        if self.momentum and self.optimizer not in ("sgd", "rmsprop"):
+            raise ValueError(f"{self.optimizer} takes no momentum. Leave it out, or set optimizer=sgd.")
+        if self.nesterov and not (self.optimizer == "sgd" and self.momentum):
+            raise ValueError("nesterov needs optimizer=sgd and a momentum, such as 0.9.")
+        if self.weight_decay and self.optimizer == "deepmind_rmsprop":
+            raise ValueError("deepmind_rmsprop takes no weight_decay. Leave it out, or choose another optimizer.")
+        return self
 
 
-class Dataset(NamedTuple):
-    """Each split has float32 `inputs`, a row of `features` for each example, and int64 `labels`."""
-
-    train: Batch
-    val: Batch
-    test: Batch
-    features: int
-    classes: int
-
-
-def load_dataset(name: str, device: torch.device | str = "cpu") -> Dataset:
-    """A stratified 60/20/20 split, the same for every run, standardised by the training set's overall statistics."""
-    if name != "digits":
-        raise epochal.UsageError(f"There is no data set {name!r}. Use 'digits'.")
-    inputs, labels = load_digits(return_X_y=True)
-    rest, test = train_test_split(np.arange(len(labels)), test_size=0.2, stratify=labels, random_state=0)
-    train, val = train_test_split(rest, test_size=0.25, stratify=labels[rest], random_state=0)
-    inputs = (inputs - inputs[train].mean()) / inputs[train].std()
-
-    def split(rows: np.ndarray) -> Batch:
-        return {
-            "inputs": torch.tensor(inputs[rows], dtype=torch.float32, device=device),
-            "labels": torch.tensor(labels[rows], dtype=torch.int64, device=device),
-        }
-
-    return Dataset(split(train), split(val), split(test), features=inputs.shape[1], classes=int(labels.max()) + 1)
-
-
-def build_model(config: Config, features: int, classes: int) -> nn.Sequential:
-    # Dropout is there even at zero, so that the weights have the same names whatever its rate.
+def build_model(config: Config, shape: Sequence[int], classes: int) -> nn.Sequential:
+    """A network that takes images of `shape` (channels, height, width), each flattened into a row."""
+    linear, convolution = (BinaryLinear, BinaryConv2d) if config.binary else (nn.Linear, nn.Conv2d)
+    depth, height, width = shape
     layers: list[nn.Module] = []
-    for width in config.hidden:
-        layers += [nn.Linear(features, width), nn.ReLU(), nn.Dropout(config.dropout)]
-        features = width
-    return nn.Sequential(*layers, nn.Linear(features, classes))
+    if config.model == "cnn":
+        if min(height, width) < 2 ** len(config.channels):
+            raise epochal.UsageError(
+                f"Images of {height}x{width} cannot be halved by {len(config.channels)} convolutions."
+                " List fewer channels, use larger images, or set model=mlp."
+            )
+        layers.append(nn.Unflatten(1, (depth, height, width)))
+        for channels in config.channels:
+            layers += [convolution(depth, channels, 3, padding=1, bias=False), nn.BatchNorm2d(channels)]
+            layers += [nn.MaxPool2d(2), nn.ReLU()]
+            depth, height, width = channels, height // 2, width // 2
+        layers.append(nn.Flatten())
+    features = depth * height * width
+    for units in config.hidden:
+        # Dropout is there even at zero, so that the weights have the same names whatever its rate.
+        layers += [linear(features, units), nn.ReLU(), nn.Dropout(config.dropout)]
+        features = units
+    return nn.Sequential(*layers, linear(features, classes))
 
 
-def measure(model: nn.Module, batch: Batch) -> dict[str, torch.Tensor]:
-    logits = model(batch["inputs"])
-    correct = logits.argmax(dim=1) == batch["labels"]
-    return {"loss": functional.cross_entropy(logits, batch["labels"]), "accuracy": correct.double().mean()}
+def build_optimizer(config: Config, model: nn.Module) -> torch.optim.Optimizer:
+    chosen = {"weight_decay": config.weight_decay, "momentum": config.momentum, "nesterov": config.nesterov}
+    settings: dict[str, Any] = {name: value for name, value in chosen.items() if value}
+    if config.optimizer in ("adam", "adamw"):
+        settings["fused"] = True
+    # The loop sets the rate at each step. So it follows the config, a fork's too, and not the checkpoint.
+    return make_optimizer(model, config.optimizer, lr=0.0, **settings)
+
+
+def build_schedule(config: Config, steps_in_epoch: int) -> Schedule:
+    rest = max(1, config.epochs * steps_in_epoch - config.warmup_steps)
+    length = config.decay_epochs * steps_in_epoch if config.decay_epochs else rest
+    return Schedule(config.schedule, length, config.decay_power, config.decay_rate, warmup=config.warmup_steps)
+
+
+def uses_bfloat16(config: Config, device: torch.device) -> bool:
+    """bfloat16 has the range of float32, so the loss needs no scaling and a non-finite gradient means divergence."""
+    if config.precision == "auto":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return config.precision == "bfloat16"
+
+
+def measure(model: nn.Module, batch: Batch, top_k: int) -> dict[str, torch.Tensor]:
+    logits, labels = model(batch["inputs"]), batch["labels"]
+    correct = logits.argmax(dim=1) == labels
+    measures = {"loss": functional.cross_entropy(logits, labels), "accuracy": correct.double().mean()}
+    if 1 < top_k < logits.shape[1]:
+        among = (logits.topk(top_k).indices == labels[:, None]).any(dim=1)
+        measures[f"top{top_k}_accuracy"] = among.double().mean()
+    return measures
 
 
 def train(config: Config) -> None:
     device = pick_device(config.device)
-    data = load_dataset(config.dataset, device)
+    data = load_dataset(config.dataset, device, image_size=config.image_size)
+    sizes = [len(split["labels"]) for split in (data.train, data.val, data.test)]
+    print(f"{data.classes} classes, images of {data.shape}, split {' / '.join(map(str, sizes))}", flush=True)
+
     torch.manual_seed(config.seed)
-    model = build_model(config, data.features, data.classes).to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=config.lr, weight_decay=config.weight_decay, fused=True)
+    model = build_model(config, data.shape, data.classes).to(device)
+    optimizer = build_optimizer(config, model)
+    schedule = build_schedule(config, math.ceil(sizes[0] / config.batch_size))
     batches = Minibatches(data.train, config.batch_size, epochs=config.epochs, seed=config.seed)
-    state = {"model": model, "optimizer": optimizer, "batches": batches}
+    stopper = EarlyStopping(config.patience or config.epochs + 1, "max", config.min_change)
+    guard = NonFiniteGuard(model, "fail")
+    mixed = uses_bfloat16(config, device)
+    score = partial(evaluate, model, measure=partial(measure, top_k=config.top_k), batch_size=config.batch_size)
+    state = {"model": model, "optimizer": optimizer, "batches": batches, "early_stopping": stopper}
+    state["dataset"] = data.describe()
 
     with epochal.init(config=config.model_dump(), policy=POLICY) as run:
         if run.restore(state):
             print(f"Resuming after step {batches.step}.", flush=True)
+        if state["dataset"] != data.describe():
+            print("Warning: the data set has changed since the checkpoint. Scores may not be comparable.", flush=True)
+            state["dataset"] = data.describe()
 
         since_time, since_step = time.perf_counter(), batches.step
-        for batch in batches:
+        for batch in () if stopper.exhausted else batches:
             step = batches.step
-            loss = functional.cross_entropy(model(batch["inputs"]), batch["labels"])
+            lr = config.lr * schedule(step - 1)
+            for group in optimizer.param_groups:
+                group["lr"] = lr
+            with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+                logits = model(batch["inputs"])
+            loss = functional.cross_entropy(logits.float(), batch["labels"])
+            run.log({"train/loss": loss, "train/lr": lr}, step=step)
+
             optimizer.zero_grad()
             torch.autograd.backward(loss)
+            guard.allows_step()  # Before clipping, which would hide an infinity or spread it to every parameter.
+            norm = clip_gradients(
+                model.parameters(), value=config.clip_value, norm=config.clip_norm, global_norm=config.clip_global_norm
+            )
             optimizer.step()
-            run.log({"train/loss": loss}, step=step)
+            if config.binary:
+                clamp_binary_weights(model)
+            run.log({"train/gradient_norm": norm}, step=step)
 
             if batches.epoch_ended:
                 last_loss = loss.item()  # Waits for the GPU, so that the clock counts finished steps.
                 speed = (step - since_step) / (time.perf_counter() - since_time)
-                val = evaluate(model, data.val, measure)
+                val = score(data.val)
+                stopper.update(val["accuracy"])
                 run.log({"train/steps_per_second": speed, "val": val}, step=step)
                 print(
                     f"epoch {batches.epoch}/{config.epochs}  train/loss {last_loss:.4f}"
@@ -124,9 +235,12 @@ def train(config: Config) -> None:
             if stopping:
                 print(f"Stopped after step {step}.", flush=True)
                 return
+            if stopper.exhausted:
+                print(f"Stopping early: val/accuracy has not improved in {stopper.waited} epochs.", flush=True)
+                break
 
         tested_step = load_best(run, {"model": model}, final_step=batches.step)
         if tested_step is not None:
-            accuracy = evaluate(model, data.test, measure)["accuracy"]
-            run.log({"test/accuracy": accuracy}, step=tested_step)
-            print(f"test/accuracy {accuracy:.4f} with the weights of step {tested_step}", flush=True)
+            test = score(data.test)
+            run.log({"test": test}, step=tested_step)
+            print(f"test/accuracy {test['accuracy']:.4f} with the weights of step {tested_step}", flush=True)
