@@ -4,11 +4,12 @@ from epochal_worker.training.batches import Batch, Minibatches
 from epochal_worker.training.best import load_best
 from epochal_worker.training.clipping import clip_gradients, step_with_clipped_update
 from epochal_worker.training.config import RecipeConfig
-from epochal_worker.training.devices import Device, pick_device
+from epochal_worker.training.devices import Device, pick_device, tuned
 from epochal_worker.training.evaluation import evaluate
 from epochal_worker.training.gradients import DivergedError, NonFiniteGuard, flat_gradients
-from epochal_worker.training.optimizers import OptimizerName, make_optimizer
-from epochal_worker.training.progress import EarlyStopping, RollingMean
+from epochal_worker.training.graphs import Graphed
+from epochal_worker.training.optimizers import OptimizerName, keep_settings, make_optimizer
+from epochal_worker.training.progress import EarlyStopping, Pace, RollingMean
 from epochal_worker.training.replay import Replay, Sequences, Transitions
 from epochal_worker.training.rmsprop import DeepMindRMSProp
 from epochal_worker.training.rounds import Rounds
@@ -20,9 +21,11 @@ __all__ = [
     "Device",
     "DivergedError",
     "EarlyStopping",
+    "Graphed",
     "Minibatches",
     "NonFiniteGuard",
     "OptimizerName",
+    "Pace",
     "RecipeConfig",
     "Replay",
     "RollingMean",
@@ -33,8 +36,10 @@ __all__ = [
     "clip_gradients",
     "evaluate",
     "flat_gradients",
+    "keep_settings",
     "load_best",
     "make_optimizer",
     "pick_device",
     "step_with_clipped_update",
+    "tuned",
 ]

@@ -14,7 +14,7 @@ from torch.nn import functional
 def binarize(weight: Tensor) -> Tensor:
     """Exactly 1 or -1, with 1 for zero. The gradient passes through unchanged."""
     real = weight.detach()
-    return torch.where(real >= 0, 1.0, -1.0).to(weight.dtype).add(weight - real)
+    return torch.where(real >= 0, 1.0, -1.0).to(weight.dtype) + (weight - real)
 
 
 class BinaryLinear(nn.Linear):
@@ -24,7 +24,8 @@ class BinaryLinear(nn.Linear):
 
 class BinaryConv2d(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
-        return self._conv_forward(input / math.sqrt(self.weight[0].numel()), binarize(self.weight), self.bias)
+        scaled = input / math.sqrt(self.weight[0].numel())
+        return torch.as_tensor(self._conv_forward(scaled, binarize(self.weight), self.bias))
 
 
 @torch.no_grad()

@@ -1,5 +1,7 @@
 """Chooses where to train."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
@@ -16,3 +18,20 @@ def pick_device(wanted: Device) -> torch.device:
     if wanted == "cuda":
         raise epochal.UsageError("device is 'cuda', but torch sees no GPU. Submit with --gpus 1, or set device=cpu.")
     return torch.device("cpu")
+
+
+@contextmanager
+def tuned(device: torch.device, *, small: bool) -> Iterator[None]:
+    """torch's fastest settings for batches of one shape, and for a `small` network, for the length of the block."""
+    threads, searches = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    # Waking threads takes longer than a small layer, and beside a GPU they would only take cores from environments.
+    torch.set_num_threads(1 if small or device.type == "cuda" else threads)
+    torch.backends.cudnn.benchmark = True
+    # Adam's averages for dead units decay into denormal numbers, on which a CPU is many times slower.
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.benchmark = searches
+        torch.set_flush_denormal(False)

@@ -47,3 +47,14 @@ def make_optimizer(
             raise ValueError(f"The pattern {pattern!r} gets no parameter. They have names such as {list(named)[:4]}.")
     chosen = [{**groups.get(pattern or "", {}), "params": found} for pattern, found in members.items() if found]
     return _OPTIMIZERS[name](chosen, **settings)
+
+
+def keep_settings(optimizer: torch.optim.Optimizer) -> torch.optim.Optimizer:
+    """Make a restore load only what the optimizer has learnt, so that a fork's rate and decay take effect."""
+
+    def keep(_: object, state: dict[str, Any]) -> dict[str, Any]:
+        groups = zip(optimizer.param_groups, state["param_groups"], strict=True)
+        return {**state, "param_groups": [{**own, "params": saved["params"]} for own, saved in groups]}
+
+    optimizer.register_load_state_dict_pre_hook(keep)
+    return optimizer

@@ -1,8 +1,10 @@
-"""Judging how training goes: when to stop early, and the mean of recent values."""
+"""Judging how training goes: when to stop early, the mean of recent values, and how fast it is."""
 
 import math
+import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal
 
 
@@ -45,6 +47,10 @@ class RollingMean:
     def __len__(self) -> int:
         return len(self._values)
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._values) == self._values.maxlen
+
     def add(self, value: float) -> None:
         self._values.append(float(value))
 
@@ -58,3 +64,45 @@ class RollingMean:
 
     def load_state_dict(self, state: Mapping[str, list[float]]) -> None:
         self._values = deque(state["values"], self._values.maxlen)
+
+
+class Pace:
+    """Counts steps, says when something periodic is due, and times the training alone."""
+
+    def __init__(self) -> None:
+        self.step = 0
+        self.seconds = 0.0
+        """Spent training, over all attempts, up to the last `speed` or pause."""
+        self._done: dict[str, int] = {}
+        self._since, self._lap = time.perf_counter(), (0, 0.0)
+
+    def is_due(self, duty: str, every: int, *, at_end: bool = False) -> bool:
+        """Whether a multiple of `every` has passed since `duty` was last `done`; or `at_end`, any step."""
+        last = self._done.get(duty, 0)
+        return self.step > last if at_end else self.step // every > last // every
+
+    def done(self, duty: str) -> None:
+        self._done[duty] = self.step
+
+    def speed(self) -> float:
+        """Steps a second since the last call."""
+        self._tick()
+        (step, seconds), self._lap = self._lap, (self.step, self.seconds)
+        return (self.step - step) / max(self.seconds - seconds, 1e-9)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._tick()
+        yield
+        self._since = time.perf_counter()
+
+    def _tick(self) -> None:
+        now = time.perf_counter()
+        self.seconds, self._since = self.seconds + now - self._since, now
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"step": self.step, "seconds": self.seconds, "done": dict(self._done)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.step, self.seconds, self._done = state["step"], state["seconds"], dict(state["done"])
+        self._lap = self.step, self.seconds

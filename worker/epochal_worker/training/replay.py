@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 import torch
 from torch import Tensor
@@ -73,7 +74,16 @@ class Replay:
             name: torch.zeros((self._rows, envs, *shape), dtype=kind, device=device)
             for name, (shape, kind) in columns.items()
         }
+        # Writing one row through NumPy takes a tenth of the time.
+        self._arrays = {
+            name: column.numpy()
+            for name, column in self._columns.items()
+            if column.is_cpu and column.dtype != torch.bfloat16
+        }
         self._added = 0
+        # Sampling reads this copy, so that a CUDA graph of it sees the buffer grow.
+        self._added_on_device = torch.zeros((), dtype=torch.int64, device=device)
+        self._note_history()
 
     def __len__(self) -> int:
         return min(self._added, self._rows) * self._envs
@@ -81,39 +91,49 @@ class Replay:
     def clear(self) -> None:
         """The next step is taken for the start of an episode."""
         self._added = 0
+        self._note_history()
+
+    def _note_history(self) -> None:
+        """Keeps on the host what the next step needs of the last, so that `add` launches no kernels for it."""
+        self._added_on_device.fill_(self._added)
+        self._ended, self._next_age = np.zeros(self._envs, bool), np.zeros(self._envs, np.int32)
+        if self._added:
+            last = {name: column[(self._added - 1) % self._rows] for name, column in self._columns.items()}
+            self._ended = last["ended"].cpu().numpy().copy()
+            self._next_age = ((last["age"] + 1) * ~last["is_reset"]).cpu().numpy()
 
     def add(self, frames: Any, actions: Any, rewards: Any, terminated: Any, ended: Any) -> None:
         """One step of every environment: the newest frame that it acted on, the action, and what followed.
 
         `ended` is `terminated | truncated`. They differ otherwise when a lost life is terminal for training only.
         """
-        row, previous = self._added % self._rows, (self._added - 1) % self._rows
-        columns = self._columns
-        given = {"frames": frames, "actions": actions, "rewards": rewards, "terminated": terminated, "ended": ended}
-        for name, values in given.items():
-            columns[name][row] = torch.as_tensor(values).reshape(columns[name].shape[1:])
-        if self._added:
-            columns["is_reset"][row] = columns["ended"][previous]
-            columns["age"][row] = (columns["age"][previous] + 1) * ~columns["is_reset"][previous]
-            columns["ended"][row] &= ~columns["is_reset"][row]
-        else:
-            columns["is_reset"][row] = columns["age"][row] = 0
+        row, is_reset, age = self._added % self._rows, self._ended, self._next_age
+        ended = np.asarray(ended.cpu() if isinstance(ended, Tensor) else ended, bool).reshape(self._envs) & ~is_reset
+        given = (frames, actions, rewards, terminated, ended, is_reset, age)
+        for (name, column), values in zip(self._columns.items(), given, strict=True):
+            if name in self._arrays and isinstance(values, np.ndarray):
+                self._arrays[name][row] = values.reshape(column.shape[1:])
+            else:
+                column[row] = torch.as_tensor(values).reshape(column.shape[1:])
+        self._ended, self._next_age = ended, (age + 1) * ~is_reset
         self._added += 1
+        self._added_on_device.fill_(self._added)
 
     def sample(self, size: int, discount: float, n_step: int = 1) -> Transitions:
-        """Drawn uniformly with torch's generator for the device."""
+        """Drawn uniformly with torch's generator for the device. It can be captured in a CUDA graph."""
         steps, envs = self._draw(size, n_step)
         ahead = (steps[:, None] + torch.arange(n_step, device=self._device)) % self._rows, envs[:, None]
         terminated = self._columns["terminated"][ahead]
         counts = _up_to_first(terminated | self._columns["ended"][ahead])
-        weights = counts * discount ** torch.arange(n_step, device=self._device)
+        factor = torch.full((), discount, device=self._device)
+        weights = counts * factor.pow(torch.arange(n_step, device=self._device))
         taken = counts.sum(dim=1)
         return Transitions(
             self._observations(steps, envs),
             self._columns["actions"][steps % self._rows, envs],
             (self._columns["rewards"][ahead] * weights).sum(dim=1),
             self._observations(steps + taken, envs),
-            discount**taken * ~(terminated & counts).any(dim=1),
+            factor.pow(taken) * ~(terminated & counts).any(dim=1),
         )
 
     def sample_sequences(self, size: int, length: int) -> Sequences:
@@ -133,10 +153,12 @@ class Replay:
 
     def _draw(self, size: int, ahead: int) -> tuple[Tensor, Tensor]:
         """Steps that have `ahead` more after them, and whose earlier frames have not been overwritten."""
-        oldest = self._added - self._rows + (self._stack or 1) if self._added > self._rows else 0
-        if ahead < 1 or self._added - ahead <= oldest:
+        whole = self._rows - (self._stack or 1)
+        if not 1 <= ahead < min(self._added, whole):
             raise ValueError(f"The replay holds too few steps to look {ahead} ahead. Collect more first.")
-        steps = torch.randint(oldest, self._added - ahead, (size, _DRAWS), device=self._device)
+        added = self._added_on_device
+        oldest = (added - whole) * (added > self._rows)
+        steps = oldest + torch.randint(2**62, (size, _DRAWS), device=self._device) % (added - ahead - oldest)
         envs = torch.randint(self._envs, (size, _DRAWS), device=self._device)
         # The first draw that is no reset, without asking the GPU how many failed. If all are, the step before.
         resets = self._columns["is_reset"][steps % self._rows, envs].long()
@@ -161,6 +183,7 @@ class Replay:
         self._added = state["added"]
         for name, column in self._columns.items():
             column[: self._added] = state[name]
+        self._note_history()
 
 
 def _up_to_first(stops: Tensor) -> Tensor:

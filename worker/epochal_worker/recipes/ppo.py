@@ -1,0 +1,240 @@
+"""Proximal policy optimisation on any Gymnasium environment with discrete or continuous actions."""
+
+import math
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+import epochal
+from epochal_worker.training import (
+    Device,
+    NonFiniteGuard,
+    Pace,
+    RecipeConfig,
+    clip_gradients,
+    keep_settings,
+    pick_device,
+    tuned,
+)
+from epochal_worker.training.rl import Environments, Network, Task, advantages, play, report_best
+
+POLICY = {"last": 1, "best": [{"metric": "eval/reward", "mode": "max"}]}
+FIGURES = ("policy_loss", "value_loss", "entropy", "kl", "clipped_share", "gradient_norm")
+HALF_LOG_TAU = math.log(math.tau) / 2
+
+
+class Config(RecipeConfig):
+    """The settings of `ppo`. The defaults suit CartPole. Steps count over all environments."""
+
+    env: str = "CartPole-v1"
+    """A Gymnasium id, or `module:Name-v0` for an environment that the module registers."""
+    env_options: dict[str, Any] = Field(default={})
+    """For the environment's constructor."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """Seeds the weights, the environments, the actions and the order of batches."""
+    steps: PositiveInt = 100_000
+    """The length of the run, rounded up to whole rollouts."""
+    envs: PositiveInt = 8
+    """Environments that step together."""
+    rollout: int = Field(default=32, ge=2)
+    """Steps of each environment between rounds of updates."""
+    epochs: PositiveInt = 20
+    """Passes over each rollout."""
+    batch_size: int = Field(default=256, ge=2)
+    """The most steps in an update. A rollout is cut into batches of about equal size."""
+    hidden: list[PositiveInt] = Field(default=[64, 64])
+    """The widths of the dense layers of the actor, and of the critic. Pictures first pass three convolutions."""
+    discount: float = Field(default=0.98, ge=0, le=1)
+    """The weight of the next step's value."""
+    gae_lambda: float = Field(default=0.8, ge=0, le=1)
+    """From advantages of one step (0) to whole returns (1)."""
+    lr: PositiveFloat = 0.001
+    """Adam's learning rate."""
+    clip: PositiveFloat = 0.2
+    """How far from 1 the ratio of new to old probabilities still counts."""
+    decay: bool = True
+    """Lower `lr` and `clip` linearly to 0 over the run."""
+    entropy_weight: NonNegativeFloat = 0
+    """The bonus for a policy that stays random."""
+    value_weight: NonNegativeFloat = 0.5
+    """The weight of the critic's squared error in the loss."""
+    clip_norm: NonNegativeFloat = 0.5
+    """The bound on the gradient's global norm, or 0 for none."""
+    eval_every: PositiveInt = 2_500
+    """Steps between evaluations. Each is followed by a checkpoint."""
+    eval_episodes: PositiveInt = 20
+    """Episodes that an evaluation plays, with the most likely actions."""
+    test_episodes: PositiveInt = 100
+    """Episodes that the best checkpoint plays at the end."""
+    device: Device = "auto"
+    """Where to train. `auto` is CUDA if the job has a GPU."""
+
+
+class ActorCritic(nn.Module):
+    """The actor gives logits, or the means of independent Gaussians whose spread is learnt apart from the state."""
+
+    def __init__(self, config: Config, task: Task) -> None:
+        super().__init__()
+        actions = task.count_actions(allow_continuous=True)
+        activation = nn.ReLU if task.has_pixels else nn.Tanh
+        self.actor = Network(task.observation_shape, config.hidden, actions, activation=activation)
+        self.critic = Network(task.observation_shape, config.hidden, 1, activation=activation)
+        self.log_std = None if isinstance(task.action_space, spaces.Discrete) else nn.Parameter(torch.zeros(actions))
+        gains: dict[nn.Module, float] = {self.actor.head: 0.01, self.critic.head: 1.0}
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+                nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))
+                nn.init.zeros_(layer.bias)
+
+    @torch.no_grad()
+    def act(self, observations: NDArray[Any], explore: bool = False) -> NDArray[Any]:
+        outputs: Tensor = self.actor(torch.as_tensor(observations, device=self.actor.head.weight.device))
+        if self.log_std is not None:
+            return (
+                (outputs.addcmul(self.log_std.exp(), torch.randn_like(outputs)) if explore else outputs).cpu().numpy()
+            )
+        # The largest logit plus Gumbel noise is a draw from the softmax.
+        return (
+            (outputs - torch.empty_like(outputs).exponential_().log_() if explore else outputs).argmax(1).cpu().numpy()
+        )
+
+    def judge(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The log probability of each action, and the policy's mean entropy."""
+        outputs = self.actor(observations)
+        if self.log_std is not None:
+            distances = (actions - outputs) * (-self.log_std).exp()
+            log_scale = (self.log_std + HALF_LOG_TAU).sum()
+            return -distances.square().sum(dim=1) / 2 - log_scale, log_scale + len(self.log_std) / 2
+        logs = outputs.log_softmax(dim=1)
+        return logs.gather(1, actions[:, None]).squeeze(1), (logs.exp() * logs).sum() / -len(logs)
+
+
+class Rollout(NamedTuple):
+    observations: Tensor
+    actions: Tensor
+    log_probabilities: Tensor
+    advantages: Tensor
+    returns: Tensor
+
+
+def build_model(config: Config, task: Task) -> ActorCritic:
+    return ActorCritic(config, task)
+
+
+@torch.no_grad()
+def collect(config: Config, model: ActorCritic, envs: Environments, device: torch.device) -> Rollout:
+    seen, taken, outcomes = [envs.observations], [], []
+    for _ in range(config.rollout):
+        taken.append(model.act(seen[-1], explore=True))
+        outcomes.append(envs.step(taken[-1]))
+        seen.append(envs.observations)
+    observations, actions, rewards, terminated, ended, is_reset = (
+        torch.as_tensor(np.array(column), device=device)
+        for column in (seen, taken, *list(zip(*outcomes, strict=True))[:4])
+    )
+
+    # The weights stood still meanwhile, so values and probabilities can be computed in large batches.
+    size = max(config.batch_size, 1024)
+    values = torch.cat([model.critic(part) for part in torch.split(observations.flatten(0, 1), size)]).view(
+        -1, config.envs
+    )
+    gains = advantages(rewards, values, terminated, ended, config.discount, config.gae_lambda)
+    observations, actions, gains, returns = (
+        column[~is_reset] for column in (observations[:-1], actions, gains, gains + values[:-1])
+    )
+    logs = [
+        model.judge(*part)[0] for part in zip(torch.split(observations, size), torch.split(actions, size), strict=True)
+    ]
+    return Rollout(observations, actions, torch.cat(logs), gains, returns)
+
+
+def learn(
+    config: Config, model: ActorCritic, optimizer: torch.optim.Optimizer, rollout: Rollout, clip: float
+) -> Tensor:
+    """Returns the means of `FIGURES` over the last epoch."""
+    weights, size = list(model.parameters()), len(rollout.returns)
+    count, figures = math.ceil(size / config.batch_size), []
+    for epoch in range(1, config.epochs + 1):
+        batches = [rollout]
+        if count > 1:
+            order = torch.randperm(size, device=rollout.returns.device)
+            batches = [Rollout(*(column[rows] for column in rollout)) for rows in order.tensor_split(count)]
+        for batch in batches:
+            spread, mean = torch.std_mean(batch.advantages, correction=0)
+            gains = (batch.advantages - mean) / (spread + 1e-8)
+            logs, entropy = model.judge(batch.observations, batch.actions)
+            ratios = (logs - batch.log_probabilities).exp()
+            policy_loss = -torch.minimum(ratios * gains, ratios.clamp(1 - clip, 1 + clip) * gains).mean()
+            value_loss = functional.mse_loss(model.critic(batch.observations).squeeze(1), batch.returns)
+            loss = policy_loss.add(value_loss, alpha=config.value_weight)
+            if config.entropy_weight:
+                loss = loss.sub(entropy, alpha=config.entropy_weight)
+            for weight in weights:
+                weight.grad = None
+            torch.autograd.backward(loss)
+            norm = clip_gradients(weights, global_norm=config.clip_norm)
+            optimizer.step()
+            if epoch == config.epochs:
+                with torch.no_grad():
+                    kl = (ratios - 1 - (logs - batch.log_probabilities)).mean()
+                    clipped = ((ratios - 1).abs() > clip).float().mean()
+                    figures.append(torch.stack([policy_loss, value_loss, entropy, kl, clipped, norm]))
+    return torch.stack(figures).mean(dim=0)
+
+
+def train(config: Config) -> None:
+    device = pick_device(config.device)
+    task = Task(config.env, config.env_options)
+    torch.manual_seed(config.seed)
+    model = build_model(config, task).to(device)
+    optimizer = keep_settings(torch.optim.Adam(model.parameters(), config.lr, eps=1e-5, fused=True))
+    envs, pace, guard = Environments(task, config.envs, config.seed), Pace(), NonFiniteGuard(model)
+    state = {"model": model, "optimizer": optimizer, "envs": envs, "pace": pace}
+
+    def evaluate() -> None:
+        seed = (config.seed, pace.step)
+        if played := play(task, model.act, config.eval_episodes, seed, interrupt=lambda: run.should_stop):
+            run.log({"eval": played.metrics()}, step=pace.step)
+            print(f"step {pace.step:,}  eval/reward {played.metrics()['reward']:.2f}", flush=True)
+            pace.done("evaluate")
+
+    with (
+        closing(envs),
+        epochal.init(config=config.model_dump(), policy=POLICY) as run,
+        tuned(device, small=not task.has_pixels),
+    ):
+        with pace.paused():
+            if run.restore(state):
+                print(f"Resuming after step {pace.step:,}.", flush=True)
+
+        while True:
+            over = pace.step >= config.steps
+            evaluating = pace.is_due("evaluate", config.eval_every, at_end=over)
+            if evaluating or run.should_stop:
+                with pace.paused():
+                    if evaluating:
+                        evaluate()
+                    run.save(state, step=pace.step)
+                if run.should_stop:
+                    print(f"Stopped after step {pace.step:,}.", flush=True)
+                    return
+            if over:
+                break
+
+            left = 1 - pace.step / config.steps if config.decay else 1
+            optimizer.param_groups[0]["lr"] = config.lr * left
+            means = learn(config, model, optimizer, collect(config, model, envs, device), config.clip * left)
+            pace.step += config.envs * config.rollout
+            figures = dict(zip(FIGURES, means.tolist(), strict=True)) | envs.metrics()
+            figures |= {"lr": config.lr * left, "steps_per_second": pace.speed(), "seconds": pace.seconds}
+            run.log({"train": figures}, step=pace.step)
+            guard.allows_step()
+
+        report_best(run, model, task, model.act, step=pace.step, episodes=config.test_episodes, seed=config.seed)
