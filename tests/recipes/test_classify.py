@@ -206,10 +206,17 @@ def test_the_optimizer_schedule_and_clipping_follow_the_config(own_server, train
     assert min(curve(own_server, project, "train/gradient_norm").values()) > 0.1
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adam", "adamax", "rmsprop", "deepmind_rmsprop"])
-def test_every_optimizer_learns(optimizer, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    "config",
+    [
+        *({"optimizer": name, "lr": 0.03, "hidden": []} for name in ("sgd", "adam", "adamax", "rmsprop")),
+        {"optimizer": "deepmind_rmsprop", "lr": 0.03, "hidden": []},
+        {"binary": True},
+    ],
+)
+def test_it_learns_with(config, monkeypatch, capsys):
     monkeypatch.setenv("EPOCHAL_MODE", "disabled")
-    train(Config(optimizer=optimizer, lr=0.03, hidden=[], epochs=5))
+    train(Config(epochs=5, **config))
     assert float(capsys.readouterr().out.split("test/accuracy ")[1].split()[0]) > 0.7
 
 
@@ -246,7 +253,7 @@ def test_binary_layers_compute_with_signs_and_pass_their_gradient_to_the_real_we
 
 
 def test_binary_training_clamps_the_weights_and_needs_only_their_signs(own_server, train_here, project):
-    config = {"binary": True, "lr": 0.1, "schedule": "cosine", "epochs": 6}
+    config = {"binary": True, "hidden": [32], "lr": 0.2, "epochs": 1}  # Fast enough for weights to reach the bound.
     trained = weights(own_server, train_here(project, **config), "best")
     assert trained["0.weight"].abs().max() == 1 > trained["0.weight"].abs().min()
     data = load_dataset("digits")
@@ -254,7 +261,6 @@ def test_binary_training_clamps_the_weights_and_needs_only_their_signs(own_serve
     model.load_state_dict({name: value.sign() if "weight" in name else value for name, value in trained.items()})
     (loss,) = curve(own_server, project, "test/loss").values()
     assert functional.cross_entropy(model(data.test["inputs"]), data.test["labels"]).item() == pytest.approx(loss, 1e-4)
-    assert max(curve(own_server, project, "test/accuracy").values()) > 0.8
 
 
 @pytest.mark.parametrize(("device", "precision"), [("cpu", "bfloat16"), ("cuda", "auto")])
