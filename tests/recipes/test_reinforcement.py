@@ -41,7 +41,7 @@ BRIEF = {"eval_episodes": 5, "test_episodes": 5}
 class Aim(gym.Env):
     """Shows a number, and charges the squared distance of the action from it."""
 
-    observation_space = action_space = gym.spaces.Box(-1, 1, (1,))
+    observation_space = action_space = gym.spaces.Box(-5, 5, (1,))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -115,14 +115,16 @@ def test_a_killed_job_resumes_to_the_same_bits(site, client, project, recipe, co
 
 
 def test_ppo_learns_discrete_and_continuous_actions(client):
-    assert train_here(client, ppo, steps=7500, **BRIEF).summary["eval/reward"]["max"] > 100  # At random: 22.
-    quick = {"env": "Aim-v0", "steps": 2500, "lr": 0.003, "epochs": 10}
+    assert train_here(client, ppo, steps=5000, **BRIEF).summary["eval/reward"]["max"] > 100  # At random: 22.
+    quick = {"env": "Aim-v0", "steps": 5000, "epochs": 5}
     assert train_here(client, ppo, **quick, **BRIEF).summary["test/reward"]["last"] > -0.05  # Untrained: -0.33.
 
 
 def test_dqn_learns_the_values_of_a_small_task(client):
     lake = {"env": "FrozenLake-v1", "env_options": {"desc": ["SFG"], "is_slippery": False}, "discount": 0.5}
-    run = train_here(client, dqn, **lake, steps=2000, hidden=[16], lr=0.01, round_updates=64, **BRIEF)
+    run = train_here(
+        client, dqn, **lake, steps=2500, hidden=[16], lr=0.01, round_updates=64, target_updates=64, **BRIEF
+    )
     assert run.summary["test/reward"]["last"] == 1
     assert run.summary["eval/max_q"]["last"] == pytest.approx(1, abs=0.02)
     assert 0.5 < run.summary["eval/mean_max_q"]["last"] < 1 and run.summary["eval/td_error"]["last"] < 0.02
@@ -152,7 +154,7 @@ def test_pong_is_killed_and_resumes_from_a_slim_checkpoint(site, client, project
     assert job.scalars("train/epsilon").steps.tolist() == list(range(32, last.step + 1, 32))
     losses = curve(job, "train/loss")
     assert all(map(math.isfinite, losses.values())) and min(losses) < resumed < max(losses)
-    assert "replay.safetensors" not in {file.path for file in last.files}
+    assert "replay.safetensors" not in {file["path"] for file in last.files}
 
 
 @pytest.mark.parametrize("recipe", [dqn, ppo], ids=["dqn", "ppo"])
