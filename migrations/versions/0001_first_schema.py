@@ -122,6 +122,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("project_pk", INT64, nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("color", INT64, nullable=False),
         sa.Column("owner", sa.Text(), nullable=False),
         sa.Column("group", sa.Text(), nullable=True),
         sa.Column("status", sa.Text(), nullable=False),
@@ -166,6 +167,19 @@ def upgrade() -> None:
         )
         batch_op.create_index(batch_op.f("ix_runs_status"), ["status"], unique=False)
 
+    op.create_table(
+        "views",
+        sa.Column("id", INT64, nullable=False),
+        sa.Column("project_pk", INT64, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("query", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("saved", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["project_pk"], ["projects.pk"], name=op.f("fk_views_project_pk"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_views")),
+        sa.UniqueConstraint("project_pk", "name", name=op.f("uq_views_project_pk_name")),
+        sqlite_autoincrement=True,
+    )
     op.create_table(
         "attempts",
         sa.Column("run_pk", INT64, nullable=False),

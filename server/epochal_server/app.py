@@ -26,12 +26,15 @@ from epochal_server.projects import routes as projects
 from epochal_server.runs import attempt_routes as attempts
 from epochal_server.runs import routes as runs
 from epochal_server.scalars import routes as scalars
+from epochal_server.search import routes as search
 from epochal_server.trash import routes as trash
+from epochal_server.views import routes as views
 from epochal_server.workers import routes as workers
 
 _FEATURES = (
     jobs,
     runs,
+    search,
     attempts,
     scalars,
     console,
@@ -41,6 +44,7 @@ _FEATURES = (
     downloads,
     blobs,
     projects,
+    views,
     trash,
     workers,
     auth,

@@ -23,6 +23,7 @@ from epochal.protocol.policy import EffectivePolicy, Policy
 
 Status = Literal["queued", "running", "finished", "failed", "cancelled", "lost"]
 ENDED: frozenset[Status] = frozenset({"finished", "failed", "cancelled", "lost"})
+COLORS = 10
 Resume = Literal["never", "allow", "must"]
 Outcome = Literal["finished", "failed", "cancelled", "interrupted"]
 
@@ -54,6 +55,7 @@ class StartRun(Settings):
 
 class EditRun(Request):
     name: Label | None = None
+    color: Annotated[int, Field(ge=0, lt=COLORS)] | None = None
     group: Label | None = None
     tags: Tags | None = None
     notes: Annotated[Text, Field(max_length=limits.MIB)] | None = None
@@ -152,6 +154,7 @@ class Run(Reply):
     id: str
     project: str
     name: str
+    color: int = Field(description="Its place in the dashboard's palette. A project's runs take the colours in turn.")
     owner: str
     status: Status
     attempt: int = Field(description="The newest attempt's number, or 0 before the first.")

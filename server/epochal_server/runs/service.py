@@ -2,11 +2,12 @@
 
 import secrets
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.attributes import flag_modified
 
 from epochal.protocol.base import check_config, merge_config
-from epochal.protocol.runs import ENDED, EditRun, ReportAttempt, Settings, StartRun
+from epochal.protocol.runs import COLORS, ENDED, EditRun, ReportAttempt, Settings, StartRun
 from epochal_server.auth.access import Principal, require, require_run
 from epochal_server.checkpoints import enforcement
 from epochal_server.database import lock, now
@@ -20,9 +21,13 @@ from epochal_server.search import facts
 
 def create(session: Session, who: Principal, project: str, settings: Settings, run_id: str | None = None) -> Run:
     run_id = run_id or secrets.token_hex(6)
+    home = projects.get_or_create(session, project)
+    before = select(Run.color).where(Run.project_pk == home.pk, Run.deleted.is_(None)).order_by(Run.pk.desc()).limit(1)
+    color = session.scalar(before)
     run = Run(
         id=run_id,
-        project=projects.get_or_create(session, project),
+        project=home,
+        color=0 if color is None else (color + 1) % COLORS,
         name=settings.name or run_id,
         owner=who.user,
         group=settings.group,
@@ -117,6 +122,8 @@ def report(session: Session, run: Run, attempt: Attempt, request: ReportAttempt)
 def edit(session: Session, run: Run, request: EditRun) -> None:
     if request.name is not None:
         run.name = request.name
+    if request.color is not None:
+        run.color = request.color
     if "group" in request.model_fields_set:
         run.group = request.group
     if request.tags is not None:

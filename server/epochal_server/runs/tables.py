@@ -21,6 +21,7 @@ class Run(Base):
     id: Mapped[str] = mapped_column(unique=True)
     project_pk: Mapped[int] = mapped_column(ForeignKey("projects.pk"))
     name: Mapped[str]
+    color: Mapped[int]
     owner: Mapped[str]
     group: Mapped[str | None]
     status: Mapped[Status] = mapped_column(Text, index=True)

@@ -27,6 +27,7 @@ _PKS: Any = bindparam("pks", expanding=True)
 _COPIED = (
     "id",
     "name",
+    "color",
     "owner",
     "status",
     "attempt",

@@ -91,10 +91,11 @@ def exact_summary(session: Session, run: Run) -> Shown:
     return {name: _shown(s.last, s.min, s.max, s.count, s.last_step) for name, s in summaries if s.count}
 
 
-def folded_summaries(session: Session, run_pks: Sequence[int]) -> dict[int, Shown]:
+def folded_summaries(session: Session, run_pks: Sequence[int], names: Sequence[str] | None = None) -> dict[int, Shown]:
     """Summaries of many runs at once. Those of live runs may trail by a few seconds."""
     found: dict[int, Shown] = {pk: {} for pk in run_pks}
-    for run_pk, name, last, low, high, count, last_step in plain_rows(session, _FOLDED, pks=run_pks):
+    query = _FOLDED if names is None else _FOLDED.where(Series.name.in_(names))
+    for run_pk, name, last, low, high, count, last_step in plain_rows(session, query, pks=run_pks):
         found[run_pk][name] = _shown(last, low, high, count, last_step)
     return found
 

@@ -65,17 +65,17 @@ def _canonical(value: Any) -> Any:
     return value
 
 
-def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in config.items():
         if isinstance(value, dict) and value:
-            yield from _leaves(value, f"{prefix}{key}.")
-        elif value != "NaN":
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
             yield prefix + key, value
 
 
 def index(session: Session, run: Run) -> None:
     """Call it whenever a run's config or tags have changed."""
-    facts = {config_key(path): typed(value) for path, value in _leaves(run.config)}
+    facts = {config_key(path): typed(value) for path, value in leaves(run.config) if value != "NaN"}
     facts |= {tag_key(tag): Typed(OTHER) for tag in run.tags}
     connection = session.connection()
     connection.execute(delete(Fact).where(Fact.run_pk == run.pk))

@@ -3,6 +3,7 @@
 import base64
 import json
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -31,6 +32,7 @@ class Search:
     filter: str | None = None
     sort: str | None = None
     statuses: tuple[Status, ...] = ()
+    ids: Sequence[str] | None = None
 
 
 @lru_cache(maxsize=64)
@@ -48,6 +50,8 @@ def matching(session: Session, who: Principal, search: Search) -> list[ColumnEle
         conditions.append(Run.project_pk.in_(select(Project.pk).where(Project.name.in_(who.projects))))
     if search.statuses:
         conditions.append(Run.status.in_(search.statuses))
+    if search.ids is not None:
+        conditions.append(Run.id.in_(search.ids))
     if search.filter and search.filter.strip():
         conditions.append(_compiled(search.filter, _is_sqlite(session)))
     return conditions
@@ -73,6 +77,27 @@ def page(
         rows += session.connection().execute(rest.order_by(Run.pk.desc()).limit(limit + 1 - len(rows)))
     next_cursor = _write_cursor(list(rows[limit - 1]), search) if len(rows) > limit else None
     return [row[0] for row in rows[:limit]], next_cursor
+
+
+def window(session: Session, who: Principal, search: Search, offset: int, limit: int) -> tuple[int, list[int]]:
+    """How many runs match, and the keys of those from `offset` on, in the order of `page`."""
+    connection = session.connection()
+    runs = select(Run.pk).where(*matching(session, who, search))
+    total = _count(session, runs)
+    pks: list[int] = []
+    if search.sort and search.sort.strip():
+        sort = parse_sort(search.sort)
+        order = _Order.of(sort.operand, _is_sqlite(session))
+        pks += connection.scalars(_with_value(runs, order, sort, None).offset(offset).limit(limit))
+        offset = 0 if pks else max(0, offset - _count(session, runs.where(*order.present)))
+        runs = runs.where(order.missing)
+    if len(pks) < limit:
+        pks += connection.scalars(runs.order_by(Run.pk.desc()).offset(offset).limit(limit - len(pks)))
+    return total, pks
+
+
+def _count(session: Session, query: Select[Any]) -> int:
+    return session.connection().execute(select(func.count()).select_from(query.subquery())).scalar_one()
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ export type Attempt = Schemas["Attempt"];
 export type ChartSeries = Schemas["ChartSeries"];
 export type Checkpoint = Schemas["Checkpoint"];
 export type Environment = Schemas["Environment"];
+export type Fields = Schemas["Fields"];
 export type Identity = Schemas["Identity"];
 export type Policy = Schemas["EffectivePolicy"];
 export type Problem = Schemas["Problem"];
@@ -13,6 +14,7 @@ export type Project = Schemas["Project"];
 export type Run = Schemas["Run"];
 export type Status = Run["status"];
 export type Summary = Schemas["Summary"];
+export type TableRow = Schemas["TableRow"];
 export type Worker = Schemas["Worker"];
 
 /** A number, or the spelling of one that is not finite. */

@@ -6,7 +6,7 @@ import { ProjectsPage } from "../projects/ProjectsPage";
 import { QueuePage } from "../queue/QueuePage";
 import { RunPage } from "../runs/RunPage";
 import { Empty, Loading, Notice, Waiting } from "../ui/states";
-import { lastSegment } from "./addresses";
+import { subjectOfPage } from "./addresses";
 import { TopBar } from "./TopBar";
 
 export function App() {
@@ -33,8 +33,8 @@ export function App() {
         <Switch>
           <Route path="/" component={ProjectsPage} />
           <Route path="/projects" component={ProjectsPage} />
-          <Route path="/projects/:name">{({ name }) => <ProjectPage key={name} name={lastSegment()} />}</Route>
-          <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={lastSegment()} />}</Route>
+          <Route path="/projects/:name">{({ name }) => <ProjectPage key={name} name={subjectOfPage()} />}</Route>
+          <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={subjectOfPage()} />}</Route>
           <Route path="/queue" component={QueuePage} />
           <Route>
             <Empty>

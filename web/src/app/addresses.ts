@@ -3,11 +3,12 @@ export const ROOT_URL = document.baseURI.replace(/\/$/, "");
 export const ROOT_PATH = new URL(document.baseURI).pathname.replace(/\/$/, "");
 
 export const projectPath = (name: string) => `/projects/${encodeURIComponent(name)}`;
+export const comparePath = (name: string) => `${projectPath(name)}/compare`;
 export const runPath = (id: string) => `/runs/${encodeURIComponent(id)}`;
 
 /** The router decodes parameters only in part, which makes a name that holds `%` or `#` ambiguous. */
-export function lastSegment(): string {
-  const segment = location.pathname.replace(/\/$/, "").split("/").at(-1) ?? "";
+export function subjectOfPage(): string {
+  const segment = location.pathname.slice(ROOT_PATH.length).split("/")[2] ?? "";
   try {
     return decodeURIComponent(segment);
   } catch {

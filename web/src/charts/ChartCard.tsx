@@ -43,7 +43,7 @@ export function ChartCard({ run, name, summary, range, onZoom }: Props) {
       {data && trace && points > 0 && summary.count !== 1 && (
         <Plot
           label={`${plural(points, "point")} by step`}
-          colorVariable={colorVariable(run.id)}
+          colorVariable={colorVariable(run.color)}
           trace={trace}
           range={data.range}
           onZoom={onZoom}

@@ -14,7 +14,7 @@ export function ProjectBest({ project, runs }: { project: string; runs: Run[] })
     <>
       <p className="meta">
         <span>
-          Best checkpoint: <RunLink id={best.run} name={run?.name} />
+          Best checkpoint: <RunLink id={best.run} name={run?.name} color={run?.color} />
         </span>
         <span>step {formatCount(best.step)}</span>
         <Scores checkpoint={best} policy={run?.policy ?? null} />

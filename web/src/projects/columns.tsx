@@ -32,7 +32,7 @@ const column = (meta: Meta): Column => ({ id: `${meta.kind ?? "run"}:${meta.labe
 const widthFor = (narrowest: number, characters: number) => Math.min(260, Math.max(narrowest, 26 + 7.4 * characters));
 
 const FIXED = [
-  column({ label: "Name", width: 220, render: ({ run }) => <RunLink id={run.id} name={run.name} /> }),
+  column({ label: "Name", width: 220, render: ({ run }) => <RunLink id={run.id} name={run.name} color={run.color} /> }),
   column({ label: "Status", width: 110, render: ({ run }) => <RunStatus run={run} /> }),
   column({ label: "Created", width: 150, render: ({ run }) => <Time value={run.created} /> }),
   column({

@@ -47,7 +47,7 @@ export function JobsPanel({ status }: { status: keyof typeof VIEWS }) {
               {jobs.map((run) => (
                 <tr key={run.id}>
                   <td className="name">
-                    <RunLink id={run.id} name={run.name} />
+                    <RunLink id={run.id} name={run.name} color={run.color} />
                   </td>
                   <td>
                     <RunStatus run={run} />

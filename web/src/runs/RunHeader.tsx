@@ -15,7 +15,7 @@ export function RunHeader({ run }: { run: Run }) {
         {run.project}
       </Link>
       <h1>
-        <Swatch runId={run.id} />
+        <Swatch color={run.color} />
         {run.name}
       </h1>
       <RunStatus run={run} />

@@ -1,8 +1,4 @@
-const PALETTE_SIZE = 8;
+export const PALETTE_SIZE = 10;
 
-/** The CSS variable that holds a run's colour. It depends on the id alone, so it is the same on every page. */
-export function colorVariable(runId: string): string {
-  let hash = 0;
-  for (const character of runId) hash = (hash * 31 + character.charCodeAt(0)) % 65_521;
-  return `--run-${hash % PALETTE_SIZE}`;
-}
+/** The CSS variable for a run's `color`, which the server keeps, so that it is the same on every page. */
+export const colorVariable = (color: number) => `--run-${color % PALETTE_SIZE}`;

@@ -3,14 +3,14 @@ import type { Run, Status } from "../api/types";
 import { runPath } from "../app/addresses";
 import { colorVariable } from "./color";
 
-export function Swatch({ runId }: { runId: string }) {
-  return <span className="swatch" style={{ background: `var(${colorVariable(runId)})` }} />;
+export function Swatch({ color }: { color: number }) {
+  return <span className="swatch" style={{ background: `var(${colorVariable(color)})` }} />;
 }
 
-export function RunLink({ id, name = id }: { id: string; name?: string }) {
+export function RunLink({ id, name = id, color }: { id: string; name?: string; color?: number }) {
   return (
     <Link href={runPath(id)} className="run-link" title={name}>
-      <Swatch runId={id} />
+      {color !== undefined && <Swatch color={color} />}
       {name}
     </Link>
   );
@@ -21,7 +21,7 @@ export function StatusLabel({ status, text = status }: { status: Status; text?: 
   return <span className={`status ${status}`}>{text}</span>;
 }
 
-export function RunStatus({ run }: { run: Run }) {
+export function RunStatus({ run }: { run: Pick<Run, "status" | "cancel_requested"> }) {
   const stopping = run.cancel_requested && run.status === "running";
   return <StatusLabel status={run.status} text={stopping ? "stopping" : run.status} />;
 }

@@ -1,0 +1,81 @@
+"""Wire models for looking at many runs at once: a window of the run table, its possible columns, and saved views."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from epochal.protocol.base import Identifier, Label, MetricName, Reply, Request, Text
+from epochal.protocol.policy import Mode
+from epochal.protocol.runs import Status, Summary
+
+
+class RunSelection(Request):
+    filter: str | None = None
+    runs: Annotated[list[Identifier], Field(max_length=1000)] | None = Field(default=None, description="Only these.")
+
+
+class TableQuery(RunSelection):
+    sort: str | None = None
+    offset: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    limit: Annotated[int, Field(ge=0, le=1000)] = 100
+    config: Annotated[list[str], Field(max_length=5000)] = Field(
+        default_factory=list, description="The keys to give, with nested ones joined by dots."
+    )
+    metrics: Annotated[list[MetricName], Field(max_length=500)] = Field(default_factory=list)
+
+
+class TableRow(Reply):
+    id: str
+    name: str
+    color: int
+    owner: str
+    status: Status
+    cancel_requested: bool
+    is_job: bool
+    attempt: int
+    group: str | None
+    tags: list[str]
+    created: datetime
+    duration: float
+    cohort: str = Field(description="The same for runs whose configs differ only in their seeds.")
+    revision: int = Field(description="Grows when its curves change, within a few seconds.")
+    config: dict[str, Any] = Field(description="Those of the keys asked for that it has.")
+    summary: dict[str, Summary]
+
+
+class Table(Reply):
+    total: int = Field(description="How many runs match.")
+    rows: list[TableRow]
+
+
+class ConfigField(Reply):
+    key: str
+    differs: bool = Field(description="Whether the runs that have a config disagree on it.")
+    values: list[Any] = Field(description="Up to ten of the short values that it has.")
+
+
+class RankedMetric(Reply):
+    metric: str
+    mode: Mode
+
+
+class Fields(Reply):
+    config: list[ConfigField]
+    metrics: list[str]
+    ranked: list[RankedMetric] = Field(description="What the runs' policies rank checkpoints by.")
+    tags: list[str]
+    runs: int = Field(description="How many runs were looked at: the newest 500 at most, and fewer if they are wide.")
+
+
+class SaveView(Request):
+    name: Label
+    query: Annotated[Text, Field(max_length=65_536)] = Field(description="The query string of the project's page.")
+
+
+class View(Reply):
+    id: int
+    name: str
+    query: str
+    owner: str
+    saved: datetime

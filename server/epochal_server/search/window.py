@@ -1,0 +1,50 @@
+"""A window of the run table. Its size depends on what is shown, not on how wide the runs are."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from epochal.protocol.tables import TableQuery
+from epochal_server.auth.access import Principal
+from epochal_server.database import plain_rows
+from epochal_server.projects import service as projects
+from epochal_server.runs.tables import Attempt, Run, duration_of
+from epochal_server.scalars import reads
+from epochal_server.search import facts, service
+
+_SEED = re.compile(r"(^|[._\- ])(seeds?|random_state)$", re.IGNORECASE)
+_COPIED = ("id", "name", "color", "owner", "status", "cancel_requested", "is_job", "attempt", "group", "tags")
+
+
+def table(session: Session, who: Principal, project: str, query: TableQuery) -> dict[str, Any]:
+    search = service.Search(project, query.filter, query.sort, ids=query.runs)
+    total, pks = service.window(session, who, search, query.offset, query.limit)
+    projects.get(session, who, project)
+    summaries = reads.folded_summaries(session, pks, query.metrics)
+    columns = (Run.pk, Run.created, Run.folds, Run.config, *(getattr(Run, name) for name in _COPIED))
+    rows = {}
+    for pk, created, folds, config, *copied in session.connection().execute(select(*columns).where(Run.pk.in_(pks))):
+        flat = dict(facts.leaves(config))
+        rows[pk] = dict(zip(_COPIED, copied, strict=True)) | {
+            "created": datetime.fromtimestamp(created, UTC),
+            "duration": 0.0,
+            "cohort": cohort(flat),
+            "revision": folds,
+            "config": {key: flat[key] for key in query.config if key in flat},
+            "summary": summaries[pk],
+        }
+    times = select(Attempt.run_pk, Attempt.reported_duration, Attempt.started, Attempt.last_seen, Attempt.ended)
+    for pk, *attempt in plain_rows(session, times.where(Attempt.run_pk.in_(pks))):
+        rows[pk]["duration"] += duration_of(*attempt)
+    return {"total": total, "rows": [rows[pk] for pk in pks]}
+
+
+def cohort(flat_config: Mapping[str, Any]) -> str:
+    rest = {key: value for key, value in flat_config.items() if not _SEED.search(key[-13:])}
+    return hashlib.blake2b(json.dumps(rest, sort_keys=True).encode(), digest_size=8).hexdigest()

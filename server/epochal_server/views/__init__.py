@@ -1,0 +1,1 @@
+"""Views that people have saved of the page of a project."""

@@ -1,0 +1,36 @@
+import { type ReactNode, useId, useLayoutEffect, useRef, useState } from "react";
+
+const MARGIN = 8;
+
+interface Props {
+  label: ReactNode;
+  /** For a button whose label is only a sign. */
+  name?: string;
+  className?: string;
+  children: (close: () => void) => ReactNode;
+}
+
+/** A button that opens a small panel under itself. Escape or a click elsewhere closes it. */
+export function Menu({ label, name, className = "button", children }: Props) {
+  const id = useId();
+  const button = useRef<HTMLButtonElement>(null);
+  const panel = useRef<HTMLDivElement>(null);
+  const [open, setOpen] = useState(false);
+  useLayoutEffect(() => {
+    if (!open || !button.current || !panel.current) return;
+    const { left, bottom } = button.current.getBoundingClientRect();
+    const { offsetWidth, offsetHeight, style } = panel.current;
+    style.left = `${Math.max(MARGIN, Math.min(left, innerWidth - offsetWidth - MARGIN))}px`;
+    style.top = `${Math.max(MARGIN, Math.min(bottom + 4, innerHeight - offsetHeight - MARGIN))}px`;
+  }, [open]);
+  return (
+    <>
+      <button ref={button} type="button" className={className} aria-label={name} title={name} popoverTarget={id}>
+        {label}
+      </button>
+      <div ref={panel} id={id} popover="auto" className="menu" onToggle={(event) => setOpen(event.newState === "open")}>
+        {open && children(() => panel.current?.hidePopover())}
+      </div>
+    </>
+  );
+}
