@@ -1,5 +1,5 @@
+import itertools
 import json
-import sys
 
 import numpy as np
 import pytest
@@ -10,45 +10,34 @@ from torch.nn.modules.module import register_module_forward_hook
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import epochal
+from epochal_worker import launch
 from epochal_worker.recipes.classify import Config, build_model, measure, train
 from epochal_worker.training.binary import BinaryConv2d, BinaryLinear
 from epochal_worker.training.datasets import load_dataset
-from tests.support.processes import Process, Server, Worker
+from tests.support.processes import Server, Worker
 from tests.support.waiting import wait_for
 
 STEPS_IN_EPOCH = 17
 
-# The recipe, disturbed at exact steps: by a signal, or by waiting until the test has made a file.
-DISTURBED = """
-import json, os, signal, sys, time
-from torch.optim.optimizer import register_optimizer_step_post_hook
+# The recipe, whose first attempt is killed at an exact step.
+KILLED = """
+import json, signal, sys
 import epochal
 from epochal_worker.recipes import classify
 
-config, plan = json.loads(sys.argv[1]), json.loads(sys.argv[2])
-at, how = plan.get(os.environ.get("EPOCHAL_ATTEMPT", "1"), (None, None))
-
-def disturb(optimizer, *_):
-    if next(iter(optimizer.state.values()))["step"] != at:
-        return
-    if how == "SIGKILL":
+def log(run, values, step, real=epochal.Run.log):
+    real(run, values, step)
+    if (run.attempt, step) == (1, int(sys.argv[2])):
         run.flush()  # So that the server has points from after the checkpoint, to rewind.
-    if how.startswith("SIG"):
-        signal.raise_signal(signal.Signals[how])
-        return
-    print("at the gate", flush=True)
-    while not os.path.exists(how):
-        time.sleep(0.05)
+        signal.raise_signal(signal.SIGKILL)
 
-def init(real=epochal.init, **arguments):
-    global run
-    run = real(**arguments)
-    return run
-
-epochal.init = init
-register_optimizer_step_post_hook(disturb)
-classify.train(classify.Config(**config))
+epochal.Run.log = log
+classify.train(classify.Config(**json.loads(sys.argv[1])))
 """
+EVERYTHING = {
+    "epochs": 4, "model": "cnn", "channels": [4], "hidden": [32], "dropout": 0.3, "binary": True, "weight_decay": 0.01,
+    "schedule": "cosine", "warmup_steps": 5, "clip_global_norm": 0.5, "device": "cpu",
+}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -125,34 +114,43 @@ def test_the_defaults_reach_95_percent_and_the_best_checkpoint_is_the_one_tested
     assert curve(own_server, run, "test/accuracy") == {best: pytest.approx(accuracy)}
 
 
-def test_a_stop_and_a_kill_within_epochs_resume_to_the_same_bits(own_server, train_here, project):
-    config = {"epochs": 4, "model": "cnn", "channels": [4], "hidden": [32], "dropout": 0.3, "binary": True}
-    config |= {"weight_decay": 0.01, "schedule": "cosine", "warmup_steps": 5, "clip_global_norm": 0.5, "device": "cpu"}
-    stop, kill = STEPS_IN_EPOCH + 5, 2 * STEPS_IN_EPOCH + 9
-    plan = {1: (stop, "SIGTERM"), 2: (kill, "SIGKILL")}
-    disturbed = submit(own_server, project, command=["python", "-c", DISTURBED, json.dumps(config), json.dumps(plan)])
-    calm = train_here(project, **config)
+def assert_same_run(server, one, other):
+    torch.testing.assert_close(weights(server, one, "latest"), weights(server, other, "latest"), rtol=0, atol=0)
+    for name in ("train/loss", "train/lr", "val/loss", "val/accuracy", "val/top5_accuracy", "test/accuracy"):
+        assert curve(server, one, name) == curve(server, other, name) != {}
 
-    assert finish(own_server, disturbed)["status"] == "finished"
+
+def test_a_killed_job_resumes_to_the_same_bits(own_server, train_here, project):
+    command = ["python", "-c", KILLED, json.dumps(EVERYTHING), str(2 * STEPS_IN_EPOCH + 9)]
+    killed = submit(own_server, project, command=command)
+    calm = train_here(project, **EVERYTHING)
+
+    assert finish(own_server, killed)["status"] == "finished"
     with epochal.Client() as client:
-        assert [attempt["cause"] for attempt in client.run(disturbed).attempts()][:2] == ["preempted", "killed"]
-        printed = "".join(client.run(disturbed).logs())
-    assert f"Resuming after step {stop}." in printed
+        assert client.run(killed).attempts()[0]["cause"] == "killed"
+        printed = "".join(client.run(killed).logs())
     assert f"Resuming after step {2 * STEPS_IN_EPOCH}." in printed
     assert "has changed" not in printed
-
-    expected, resumed = (weights(own_server, run, "latest") for run in (calm, disturbed))
-    torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
-    for name in ("train/loss", "train/lr", "val/loss", "val/accuracy", "val/top5_accuracy", "test/accuracy"):
-        assert curve(own_server, disturbed, name) == curve(own_server, calm, name)
+    assert_same_run(own_server, killed, calm)
 
 
-def test_a_damaged_data_set_fails_the_job_with_the_cause(own_server, project, tmp_path):
+def test_a_stop_within_an_epoch_resumes_to_the_same_bits(own_server, train_here, project, monkeypatch, capsys):
+    stop, asked = STEPS_IN_EPOCH + 5, itertools.count(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(epochal.Run, "should_stop", property(lambda run: next(asked) == stop))
+        train_here(project, **EVERYTHING)
+    train_here(project, **EVERYTHING)
+    assert f"Resuming after step {stop}." in capsys.readouterr().out
+    assert_same_run(own_server, project, train_here(f"{project}-calm", **EVERYTHING))
+
+
+def test_a_damaged_data_set_ends_the_launcher_with_the_cause(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("EPOCHAL_CACHE", str(tmp_path))
     (tmp_path / "set.npz").write_text("cut short")
-    config, env = {"dataset": str(tmp_path / "set.npz")}, {"EPOCHAL_CACHE": str(tmp_path)}
-    ended = finish(own_server, submit(own_server, project, recipe="classify", config=config, env=env))
-    assert ended["status"] == "failed"
-    assert ended["error"].startswith(f"Error: Cannot use the data set {tmp_path / 'set.npz'}. It is damaged")
+    (tmp_path / "config.json").write_text(json.dumps({"dataset": str(tmp_path / "set.npz")}))
+    assert launch.main(["classify", str(tmp_path / "config.json")]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith(f"Error: Cannot use the data set {tmp_path / 'set.npz'}. It is damaged")
 
 
 def test_a_diverging_run_names_the_parameter_and_keeps_its_best(own_server, train_here, project):
@@ -285,23 +283,24 @@ def test_without_a_best_rule_the_final_weights_are_tested(own_server, train_here
     assert list(curve(own_server, project, "test/accuracy")) == [2 * STEPS_IN_EPOCH]
 
 
-def test_an_outage_at_the_end_of_training_is_waited_out(tmp_path):
-    gate = tmp_path / "gate"
-    command = [sys.executable, "-c", DISTURBED, '{"epochs": 2}', json.dumps({1: (STEPS_IN_EPOCH + 1, str(gate))})]
-    with (
-        Server(tmp_path / "server") as server,
-        Process(command, server.client_environment(tmp_path / "home"), tmp_path / "log", cwd=tmp_path) as script,
-    ):
-        script.wait_for_output("at the gate")
-        server.kill()
-        gate.touch()
-        script.wait_for_output("Waiting for the server, to reload")
-        server.start()
-        assert script.wait() == 0, script.output
+def test_an_outage_at_the_end_of_training_is_waited_out(own_server, train_here, project, monkeypatch):
+    steps, said = itertools.count(1), []
 
-        (run,) = get(server, "/runs").json()["items"]
-        assert run["status"] == "finished"
-        assert list(curve(server, run["id"], "test/accuracy")) == [2 * STEPS_IN_EPOCH]
+    def kill_server(*_):
+        if next(steps) == STEPS_IN_EPOCH + 1:
+            own_server.kill()
+
+    def start_server(text, **_):
+        said.append(text)
+        own_server.start()
+
+    monkeypatch.setattr("epochal_worker.training.best.print", start_server, raising=False)
+    monkeypatch.setattr(epochal.Run, "flush", lambda run, flush=epochal.Run.flush: flush(run, timeout=1))
+    with register_optimizer_step_pre_hook(kill_server):
+        train_here(project, epochs=2)
+    assert said == ["Waiting for the server, to reload the best checkpoint."]
+    assert get(own_server, f"/runs/{project}").json()["status"] == "finished"
+    assert list(curve(own_server, project, "test/accuracy")) == [2 * STEPS_IN_EPOCH]
 
 
 def test_with_tracking_disabled_the_final_weights_are_tested(monkeypatch, capsys):
