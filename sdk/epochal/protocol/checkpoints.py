@@ -1,7 +1,7 @@
 """Wire models for checkpoints, aliases and the results of a policy."""
 
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -84,6 +84,18 @@ class PolicyResult(Reply):
     kept: list[Checkpoint]
     pruned: list[Checkpoint]
     warnings: list[str]
+
+
+class PolicyLayers(Reply):
+    inherited: dict[str, Any] = Field(description="The keys that the project, the script and the job set, merged.")
+    own: dict[str, Any] = Field(description="The run's own layer, which a PUT replaces.")
+
+
+class CheckpointStorage(Reply):
+    kept: int
+    logical_bytes: int = Field(description="The sizes of the kept checkpoints, added up.")
+    stored_bytes: int = Field(description="Their distinct blobs, some of which other runs may share.")
+    pruned: int
 
 
 class SetAlias(Request):

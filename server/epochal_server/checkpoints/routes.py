@@ -3,16 +3,18 @@ from typing import Literal
 from epochal.protocol.base import Page
 from epochal.protocol.checkpoints import (
     Checkpoint,
+    CheckpointStorage,
     CommitCheckpoint,
     Committed,
     DeclareCheckpoint,
     DeclaredCheckpoint,
+    PolicyLayers,
     PolicyResult,
     RestorePoints,
     SetScores,
 )
 from epochal.protocol.policy import Policy
-from epochal_server.checkpoints import enforcement, selectors, service, views
+from epochal_server.checkpoints import enforcement, selectors, service, storage, views
 from epochal_server.checkpoints.params import DryRun, InRun, Selector
 from epochal_server.http.params import Ctx, NumberCursor, Segment, Who, api_router
 from epochal_server.runs import attempts, lookup
@@ -41,6 +43,13 @@ def list_checkpoints(
 @router.get(_CHECKPOINT)
 def get_checkpoint(found: InRun) -> Checkpoint:
     return found[0]
+
+
+@router.get("/runs/{run_id}/checkpoint-storage")
+def get_checkpoint_storage(ctx: Ctx, who: Who, run_id: Segment) -> CheckpointStorage:
+    """How many checkpoints are kept and pruned, and the bytes that the kept ones take with and without sharing."""
+    with ctx.db.read() as session:
+        return storage.of_run(session, lookup.get(session, who, run_id))
 
 
 @router.get("/runs/{run_id}/restore-points")
@@ -97,6 +106,13 @@ def unpin_checkpoint(ctx: Ctx, who: Who, run_id: Segment, selector: Selector) ->
         checkpoint = selectors.select_in_run(session, run, selector).checkpoint
         service.pin(session, run, checkpoint, False)
         return views.one(session, checkpoint)
+
+
+@router.get("/runs/{run_id}/policy")
+def get_run_policy(ctx: Ctx, who: Who, run_id: Segment) -> PolicyLayers:
+    """The layers that the run's policy is merged from."""
+    with ctx.db.read() as session:
+        return views.policy_layers(lookup.get(session, who, run_id))
 
 
 @router.put("/runs/{run_id}/policy")

@@ -32,3 +32,8 @@ def many(run: Run, checkpoints: Sequence[Checkpoint]) -> list[wire.Checkpoint]:
         )
         for checkpoint in checkpoints
     ]
+
+
+def policy_layers(run: Run) -> wire.PolicyLayers:
+    inherited = (run.project.policy or {}) | (run.script_policy or {}) | (run.job_policy or {})
+    return wire.PolicyLayers(inherited=inherited, own=run.edited_policy or {})

@@ -24,7 +24,8 @@ def read_console(
     run_id: Segment,
     cursor: NumberCursor = None,
     tail: Annotated[bool, Query(description="Give the last page instead of the first.")] = False,
+    before: Annotated[int | None, Query(ge=1, lt=2**53, description="Only the pieces with a lower number.")] = None,
 ) -> Page[ConsoleText]:
     """The output in pieces, oldest first. Join their text; a piece need not end a line."""
     with ctx.db.read() as session:
-        return service.page(session, lookup.get(session, who, run_id), cursor or 0, tail)
+        return service.page(session, lookup.get(session, who, run_id), cursor or 0, before, tail)

@@ -26,8 +26,10 @@ def write(session: Session, who: Principal, run_id: str, request: wire.WriteCons
     return len(request.text)
 
 
-def page(session: Session, run: Run, after: int, tail: bool) -> Page[wire.ConsoleText]:
-    wanted = (ConsoleText.run_pk == run.pk, ConsoleText.number > after)
+def page(session: Session, run: Run, after: int, before: int | None, tail: bool) -> Page[wire.ConsoleText]:
+    wanted = [ConsoleText.run_pk == run.pk, ConsoleText.number > after]
+    if before is not None:
+        wanted.append(ConsoleText.number < before)
     order = ConsoleText.number.desc() if tail else ConsoleText.number.asc()
     sizes = select(ConsoleText.number, func.length(ConsoleText.text)).where(*wanted).order_by(order)
     numbers: list[int] = []

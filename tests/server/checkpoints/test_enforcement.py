@@ -139,3 +139,11 @@ def test_an_alias_stays_inside_its_project(api, project, run):
     ok(api.put(f"/projects/{project}-b/policy", json={}))
     reply = api.put(f"/projects/{project}-b/aliases/x", json={"checkpoint": run.save(1)["id"]})
     refused(reply, 404, field="checkpoint")
+
+
+def test_a_runs_own_layer_is_told_apart_from_what_it_inherits(api, start):
+    run = start(policy={"last": 3})
+    ok(api.put(f"/projects/{run.project}/policy", json={"last": 5, "every": 100}))
+    ok(api.put(f"{run.path}/policy", json={"every": None}))
+    ok(api.put(f"{run.path}/policy?dry_run=true", json={"last": 1}))
+    assert ok(api.get(f"{run.path}/policy")) == {"inherited": {"last": 3, "every": 100}, "own": {"every": None}}

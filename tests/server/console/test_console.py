@@ -18,3 +18,5 @@ def test_long_output_comes_in_pages_from_either_end(api, run):
     first = ok(api.get(path))
     pages = [first, ok(api.get(path, params={"cursor": first["next_cursor"]})), ok(api.get(f"{path}?tail=true"))]
     assert [[item["text"][0] for item in page["items"]] for page in pages] == [["a", "b"], ["c"], ["b", "c"]]
+    earlier = ok(api.get(path, params={"tail": True, "before": pages[2]["items"][0]["number"]}))
+    assert [item["text"][0] for item in earlier["items"]] == ["a"]

@@ -8,13 +8,17 @@ export type Checkpoint = Schemas["Checkpoint"];
 export type Environment = Schemas["Environment"];
 export type Fields = Schemas["Fields"];
 export type Identity = Schemas["Identity"];
+export type Media = Schemas["Media"];
 export type Policy = Schemas["EffectivePolicy"];
+export type PolicyLayer = Schemas["Policy"];
+export type PolicyResult = Schemas["PolicyResult"];
 export type Problem = Schemas["Problem"];
 export type Project = Schemas["Project"];
 export type Run = Schemas["Run"];
 export type Status = Run["status"];
 export type Summary = Schemas["Summary"];
 export type TableRow = Schemas["TableRow"];
+export type Trashed = Schemas["Trashed"];
 export type Worker = Schemas["Worker"];
 
 /** A number, or the spelling of one that is not finite. */

@@ -1,28 +1,78 @@
-import type { Run } from "../api/types";
-import { formatBytes, formatCount } from "../format/numbers";
+import { useQuery } from "@tanstack/react-query";
+import { api, body, hasStatus, ofRun } from "../api/client";
+import { IDLE } from "../api/polling";
+import { formatBytes, formatCount, formatValue } from "../format/numbers";
 import { RunLink } from "../runs/labels";
 import { archiveUrl } from "./downloads";
-import { Scores } from "./KeptCheckpoint";
-import { useProjectBest } from "./queries";
 
-/** `runs` are those loaded so far, which give the best run's name and policy if it is among them. */
-export function ProjectBest({ project, runs }: { project: string; runs: Run[] }) {
-  const { data: best, error } = useProjectBest(project);
-  if (!best) return <p className="meta">{error?.message}</p>;
-  const run = runs.find(({ id }) => id === best.run);
+interface Props {
+  project: string;
+  /** Without them, the runs' policies say what is best. */
+  metric?: string;
+  mode?: "min" | "max";
+  filter?: string;
+}
+
+/** The best checkpoint across the runs that match the filter. */
+export function ProjectBest({ project, metric, mode, filter }: Props) {
+  const query = { metric: metric || undefined, mode, filter: filter || undefined };
+  const { data, error } = useQuery({
+    queryKey: ["best", project, query],
+    queryFn: () =>
+      body(
+        api.GET("/api/v1/projects/{project}/checkpoints/{selector}", {
+          params: { path: { project, selector: "best" }, query },
+        }),
+      ).then(
+        (best) => ({ best, why: "" }),
+        (error: Error) => {
+          if (hasStatus(error, 404) || hasStatus(error, 422)) return { best: undefined, why: error.message };
+          throw error;
+        },
+      ),
+    refetchInterval: IDLE / 2,
+  });
+  const best = data?.best;
+  const run = useLabel(best?.run);
+  if (!best) {
+    const why = data?.why ?? error?.message;
+    return (
+      <p className="project-best muted" title={why}>
+        {why && "No best checkpoint"}
+      </p>
+    );
+  }
+  const ranked = metric || run?.ranked;
+  const score = Object.entries(best.metrics).find(([name]) => name === ranked);
   return (
-    <>
+    <div className="project-best">
       <p className="meta">
         <span>
           Best checkpoint: <RunLink id={best.run} name={run?.name} color={run?.color} />
         </span>
+        {score && (
+          <span>
+            {score[0]} <strong>{formatValue(score[1])}</strong>
+          </span>
+        )}
         <span>step {formatCount(best.step)}</span>
-        <Scores checkpoint={best} policy={run?.policy ?? null} />
         <span>{formatBytes(best.size)}</span>
       </p>
       <a className="button primary" href={archiveUrl(best)} download>
         Download best
       </a>
-    </>
+    </div>
   );
+}
+
+function useLabel(id = "") {
+  return useQuery({
+    queryKey: ["run-label", id],
+    enabled: id !== "",
+    queryFn: async () => {
+      const { name, color, policy } = await body(api.GET("/api/v1/runs/{run_id}", { params: ofRun(id) }));
+      return { name, color, ranked: policy?.best[0]?.metric };
+    },
+    refetchInterval: ({ state }) => (state.error ? IDLE / 2 : 6 * IDLE),
+  }).data;
 }

@@ -1,6 +1,5 @@
 import { useInfiniteQuery, useMutation, useQuery } from "@tanstack/react-query";
 import { api, body, cursorOf, FIRST_PAGE, ofRun } from "../api/client";
-import { IDLE } from "../api/polling";
 import type { Checkpoint, Run } from "../api/types";
 import { paceOf, partKey, refreshParts } from "../runs/queries";
 
@@ -31,18 +30,5 @@ export function useTogglePin(checkpoint: Checkpoint) {
   return useMutation({
     mutationFn: () => body(checkpoint.pinned ? api.DELETE(PIN, request) : api.PUT(PIN, request)),
     onSuccess: () => refreshParts(checkpoint.run),
-  });
-}
-
-export function useProjectBest(project: string) {
-  return useQuery({
-    queryKey: ["best", project],
-    queryFn: () =>
-      body(
-        api.GET("/api/v1/projects/{project}/checkpoints/{selector}", {
-          params: { path: { project, selector: "best" } },
-        }),
-      ),
-    refetchInterval: IDLE / 2,
   });
 }

@@ -1,5 +1,5 @@
 import type { Checkpoint, Policy } from "../api/types";
-import { formatBytes, formatCount } from "../format/numbers";
+import { formatBytes, formatCount, formatValue } from "../format/numbers";
 
 /** A reason is a kind, or a kind and a subject that may itself hold colons. */
 function split(reason: string): [kind: string, subject: string] {
@@ -53,7 +53,7 @@ export function whyPruned(reason: string): string {
   const [kind, subject] = split(reason);
   switch (kind) {
     case "no_rule":
-      return "No rule kept it any longer";
+      return "No rule keeps it";
     case "superseded":
       return "The run resumed from before it";
     case "max_bytes":
@@ -68,7 +68,7 @@ export function whyPruned(reason: string): string {
 }
 
 export function describePolicy(policy: Policy | null): string {
-  if (!policy) return "This run has no policy, so every checkpoint is kept.";
+  if (!policy) return "There is no policy, so every checkpoint is kept.";
   const some = (count: number) => (count === 1 ? "" : `${formatCount(count)} `);
   const rules = [
     `the ${some(policy.last)}most recent`,
@@ -80,4 +80,13 @@ export function describePolicy(policy: Policy | null): string {
   if (policy.unscored) rules.push(`the ${some(policy.unscored)}newest without a score`);
   const limit = policy.max_bytes ? `, within ${formatBytes(policy.max_bytes)}` : "";
   return `The policy keeps ${new Intl.ListFormat("en").format(rules)}${limit}.`;
+}
+
+/** The scores that the policy ranks by, or without such a rule the first one. */
+export function describeScores(checkpoint: Checkpoint, policy: Policy | null): string {
+  const scores = Object.entries(checkpoint.metrics);
+  const ranked = scores.filter(([name]) => policy?.best.some((rule) => rule.metric === name));
+  return (ranked.length ? ranked : scores.slice(0, 1))
+    .map(([name, value]) => `${name}\u00a0${formatValue(value)}`)
+    .join(" · ");
 }

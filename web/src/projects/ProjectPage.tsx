@@ -28,7 +28,7 @@ export function ProjectPage({ name }: { name: string }) {
           Projects
         </Link>
         <h1>{name}</h1>
-        {runs?.some((run) => run.policy?.best.length) && <ProjectBest project={name} runs={runs} />}
+        {runs?.some((run) => run.policy?.best.length) && <ProjectBest project={name} />}
       </header>
       <Panel
         title="Runs"

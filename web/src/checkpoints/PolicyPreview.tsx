@@ -1,0 +1,51 @@
+import type { PolicyResult } from "../api/types";
+import { formatCount, plural } from "../format/numbers";
+import { Scroller } from "../ui/Scroller";
+import { Notice } from "../ui/states";
+import { describePolicy, describeScores, whyPruned } from "./reasons";
+
+const MOST_ROWS = 200;
+const MOST_WARNINGS = 3;
+
+/** The outcome of a dry run. A project's names the run of each checkpoint. */
+export function PolicyPreview({ result, ofProject }: { result: PolicyResult; ofProject: boolean }) {
+  const { policy, kept, pruned, warnings } = result;
+  return (
+    <>
+      <p className="muted">
+        {ofProject && !policy ? "Each run follows its own policy, or keeps everything." : describePolicy(policy)}
+      </p>
+      <p role="status">
+        <strong>
+          {pruned.length ? `${plural(pruned.length, "checkpoint")} would be deleted for good.` : "Nothing would go."}
+        </strong>{" "}
+        {formatCount(kept.length)} would stay.
+      </p>
+      {pruned.length > 0 && (
+        <Scroller label="Checkpoints that would go">
+          <table className="pruned">
+            <tbody>
+              {pruned.slice(0, MOST_ROWS).map((checkpoint) => (
+                <tr key={checkpoint.id}>
+                  {ofProject && <td>{checkpoint.run}</td>}
+                  <th scope="row">Step {formatCount(checkpoint.step)}</th>
+                  <td>{describeScores(checkpoint, policy)}</td>
+                  <td className="muted">{whyPruned(checkpoint.pruned_why ?? "")}</td>
+                </tr>
+              ))}
+            </tbody>
+          </table>
+          {pruned.length > MOST_ROWS && <p className="muted">and {formatCount(pruned.length - MOST_ROWS)} more</p>}
+        </Scroller>
+      )}
+      {warnings.slice(0, MOST_WARNINGS).map((warning) => (
+        <Notice key={warning} kind="warning">
+          {warning}
+        </Notice>
+      ))}
+      {warnings.length > MOST_WARNINGS && (
+        <p className="muted">and {plural(warnings.length - MOST_WARNINGS, "more warning")}</p>
+      )}
+    </>
+  );
+}
