@@ -100,7 +100,7 @@ def _facts(run: Run, url: str) -> Sequence[Sequence[object]]:
         ["Status", output.status(run.status)],
         ["Waiting", run.waiting],
         ["Cause", run.cause],
-        ["Error", run.error],
+        ["Error", run.error and run.error.removeprefix("Error: ")],
         ["Job", run.job and (run.job.recipe or shlex.join(run.job.command or []))],
         ["Forked from", source and (source.run if source.step is None else f"{source.run} at step {source.step}")],
         ["Commit", run.commit],

@@ -14,6 +14,9 @@ from torch.nn import functional
 import epochal
 from epochal_worker.training import (
     Batch,
+    BinaryConv2d,
+    BinaryLinear,
+    Decay,
     Device,
     EarlyStopping,
     Minibatches,
@@ -21,15 +24,15 @@ from epochal_worker.training import (
     OptimizerName,
     RecipeConfig,
     Schedule,
+    clamp_binary_weights,
     clip_gradients,
     evaluate,
+    keep_settings,
     load_best,
     make_optimizer,
     pick_device,
 )
-from epochal_worker.training.binary import BinaryConv2d, BinaryLinear, clamp_binary_weights
 from epochal_worker.training.datasets import load_dataset
-from epochal_worker.training.schedules import Decay
 
 POLICY = {"last": 1, "best": [{"metric": "val/accuracy", "mode": "max"}]}
 
@@ -141,8 +144,7 @@ def build_optimizer(config: Config, model: nn.Module) -> torch.optim.Optimizer:
     settings: dict[str, Any] = {name: value for name, value in chosen.items() if value}
     if config.optimizer in ("adam", "adamw"):
         settings["fused"] = True
-    # The loop sets the rate at each step. So it follows the config, a fork's too, and not the checkpoint.
-    return make_optimizer(model, config.optimizer, lr=0.0, **settings)
+    return keep_settings(make_optimizer(model, config.optimizer, lr=config.lr, **settings))
 
 
 def build_schedule(config: Config, steps_in_epoch: int) -> Schedule:

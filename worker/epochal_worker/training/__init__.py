@@ -2,6 +2,7 @@
 
 from epochal_worker.training.batches import Batch, Minibatches
 from epochal_worker.training.best import load_best
+from epochal_worker.training.binary import BinaryConv2d, BinaryLinear, binarize, clamp_binary_weights
 from epochal_worker.training.clipping import clip_gradients, step_with_clipped_update
 from epochal_worker.training.config import RecipeConfig
 from epochal_worker.training.devices import Device, pick_device, tuned
@@ -13,10 +14,13 @@ from epochal_worker.training.progress import EarlyStopping, Pace, RollingMean
 from epochal_worker.training.replay import Replay, Sequences, Transitions
 from epochal_worker.training.rmsprop import DeepMindRMSProp
 from epochal_worker.training.rounds import Rounds
-from epochal_worker.training.schedules import Schedule
+from epochal_worker.training.schedules import Decay, Schedule
 
 __all__ = [
     "Batch",
+    "BinaryConv2d",
+    "BinaryLinear",
+    "Decay",
     "DeepMindRMSProp",
     "Device",
     "DivergedError",
@@ -33,6 +37,8 @@ __all__ = [
     "Schedule",
     "Sequences",
     "Transitions",
+    "binarize",
+    "clamp_binary_weights",
     "clip_gradients",
     "evaluate",
     "flat_gradients",
