@@ -21,6 +21,7 @@ from epochal_server.context import Context
 from epochal_server.http import dashboard, problems
 from epochal_server.http.guard import Guard
 from epochal_server.jobs import routes as jobs
+from epochal_server.leaderboard import routes as leaderboard
 from epochal_server.media import routes as media
 from epochal_server.projects import routes as projects
 from epochal_server.runs import attempt_routes as attempts
@@ -41,6 +42,7 @@ _FEATURES = (
     media,
     checkpoints,
     project_checkpoints,
+    leaderboard,
     downloads,
     blobs,
     projects,

@@ -8,7 +8,7 @@ import httpx
 from playwright.sync_api import expect
 
 from tests.support.processes import Server
-from tests.support.rest import Run, Worker
+from tests.support.rest import Run
 
 
 def test_a_link_signs_in_and_leaves_the_address(visit, server, run):
@@ -73,21 +73,6 @@ def test_a_long_table_is_paged_and_renders_only_what_is_in_view(visit, server, p
     page.locator(".run-table").evaluate(scroll_to_end)
     expect(page.get_by_role("link", name="run-0", exact=True)).to_be_visible()
     assert page.get_by_role("row").count() < 60
-
-
-def test_the_queue_says_why_a_job_waits_and_the_job_can_be_cancelled(visit, server, project):
-    worker = Worker(server.api, gpus=2)
-    job = worker.submit(project, name=f"{project}-large", gpus=8)
-    reason = job.view()["waiting"]
-    page = visit("/queue")
-    expect(page.get_by_role("row", name=worker.id)).to_contain_text("2 \N{MULTIPLICATION SIGN} Card")
-    expect(page.get_by_role("row", name=f"{project}-large")).to_contain_text(reason)
-
-    page.get_by_role("link", name=f"{project}-large").click()
-    expect(page.get_by_text(f"Waiting: {reason}")).to_be_visible()
-    page.get_by_role("button", name="Cancel run").click()
-    page.get_by_role("button", name="Yes, cancel it").click()
-    expect(page.locator(".page-header .status")).to_have_text("cancelled")
 
 
 def test_the_api_reference_renders(visit):

@@ -2,6 +2,7 @@ import { Link } from "wouter";
 import type { Project, Status } from "../api/types";
 import { projectPath } from "../app/addresses";
 import { formatCount } from "../format/numbers";
+import { SubmitButton } from "../queue/SubmitButton";
 import { StatusLabel } from "../runs/labels";
 import { Empty, Waiting } from "../ui/states";
 import { Time } from "../ui/Time";
@@ -16,13 +17,16 @@ export function ProjectsPage() {
   useTitle("Projects");
   return (
     <>
-      <header className="page-header">
+      <header className="page-header spread">
         <h1>Projects</h1>
+        <SubmitButton />
       </header>
       <div className="panel scrolls">
         {!projects && <Waiting query={query} />}
         {projects?.length === 0 && (
-          <Empty command="epochal submit classify --project digits">No projects yet. The first run makes one.</Empty>
+          <Empty command="epochal submit classify --project digits">
+            No projects yet. The first run makes one: submit a job here, or from a terminal.
+          </Empty>
         )}
         {projects && projects.length > 0 && <ProjectTable projects={projects} />}
       </div>

@@ -1,46 +1,68 @@
+import { useState } from "react";
 import { Link } from "wouter";
 import type { Run } from "../api/types";
 import { projectPath } from "../app/addresses";
-import { formatDuration } from "../format/numbers";
+import { formatCount, formatDuration } from "../format/numbers";
 import { RunLink, RunStatus } from "../runs/labels";
-import { useRuns } from "../runs/queries";
+import { useCancel, useRuns } from "../runs/queries";
+import { Dialog } from "../ui/Dialog";
 import { MoreButton } from "../ui/MoreButton";
 import { Panel } from "../ui/Panel";
 import { Empty, Waiting } from "../ui/states";
 import { Time } from "../ui/Time";
+import { withCode } from "./FormField";
 
 const VIEWS = {
   running: {
     title: "Running jobs",
     heading: "Progress",
-    detail: (run: Run) => formatDuration(run.duration) + (run.host ? ` on ${run.host}` : ""),
+    none: "No job is running.",
+    detail: (run: Run) => (
+      <>
+        <RunStatus run={run} /> for {formatDuration(run.duration)}
+        {run.host && ` on ${run.host}`}
+        {run.attempt > 1 && `, attempt ${run.attempt}`}
+      </>
+    ),
   },
-  queued: { title: "Waiting jobs", heading: "Why it waits", detail: (run: Run) => run.waiting },
+  queued: {
+    title: "Waiting jobs",
+    heading: "Why it waits",
+    none: "No job is waiting.",
+    detail: (run: Run) => withCode(run.waiting ?? ""),
+  },
 };
 
 export function JobsPanel({ status }: { status: keyof typeof VIEWS }) {
   const { query, runs } = useRuns({ status: [status] });
-  const jobs = runs?.filter((run) => run.job);
-  const { title, heading, detail } = VIEWS[status];
+  const [cancelling, setCancelling] = useState<Run>();
+  // Runs come newest first, and workers take the oldest of the highest priority.
+  const jobs = runs
+    ?.filter((run) => run.job)
+    .reverse()
+    .sort((a, b) => (b.job?.priority ?? 0) - (a.job?.priority ?? 0));
+  const { title, heading, none, detail } = VIEWS[status];
+  const count = jobs?.length ? formatCount(jobs.length) : "";
+  const order = status === "queued" && count ? `${count}, in the order that workers consider them` : count;
   return (
-    <Panel title={title}>
+    <Panel title={title} note={query.hasNextPage ? `the newest ${count}` : order}>
       {!jobs && <Waiting query={query} />}
       {jobs?.length === 0 && !query.hasNextPage && (
-        <Empty command="epochal submit classify --project digits">No job is {status}.</Empty>
+        <Empty command="epochal submit classify --project digits">{none}</Empty>
       )}
       {jobs && jobs.length > 0 && (
         <div className="scrolls">
-          <table className="table">
+          <table className="table jobs" aria-label={title}>
             <thead>
               <tr>
                 <th>Run</th>
-                <th className="medium">Status</th>
+                <th className="wide">{heading}</th>
                 <th className="medium">Project</th>
                 <th className="medium">Queue</th>
                 <th className="number">GPUs</th>
                 <th className="number">Priority</th>
-                <th className="wide">{heading}</th>
                 <th>Submitted</th>
+                <td />
               </tr>
             </thead>
             <tbody>
@@ -49,18 +71,30 @@ export function JobsPanel({ status }: { status: keyof typeof VIEWS }) {
                   <td className="name">
                     <RunLink id={run.id} name={run.name} color={run.color} />
                   </td>
-                  <td>
-                    <RunStatus run={run} />
-                  </td>
+                  <td className="wide">{detail(run)}</td>
                   <td>
                     <Link href={projectPath(run.project)}>{run.project}</Link>
                   </td>
-                  <td>{run.job?.queue}</td>
-                  <td className="number">{run.job?.gpus}</td>
-                  <td className="number">{run.job?.priority}</td>
-                  <td className="wide">{detail(run)}</td>
+                  <td data-label="queue">{run.job?.queue}</td>
+                  <td className="number" data-label="GPUs">
+                    {run.job?.gpus}
+                  </td>
+                  <td className="number" data-label="priority">
+                    {run.job?.priority}
+                  </td>
                   <td>
                     <Time value={run.created} />
+                  </td>
+                  <td>
+                    <button
+                      type="button"
+                      className="button"
+                      aria-label={`Cancel ${run.name}`}
+                      disabled={run.cancel_requested}
+                      onClick={() => setCancelling(run)}
+                    >
+                      Cancel
+                    </button>
                   </td>
                 </tr>
               ))}
@@ -69,6 +103,30 @@ export function JobsPanel({ status }: { status: keyof typeof VIEWS }) {
         </div>
       )}
       <MoreButton query={query} />
+      {cancelling && <CancelDialog run={cancelling} onDone={query.refetch} onClose={() => setCancelling(undefined)} />}
     </Panel>
+  );
+}
+
+function CancelDialog({ run, onDone, onClose }: { run: Run; onDone: () => unknown; onClose: () => void }) {
+  const cancel = useCancel(run.id);
+  const onSuccess = () => {
+    onDone();
+    onClose();
+  };
+  return (
+    <Dialog
+      title={`Cancel ${run.name}?`}
+      action="Cancel the job"
+      danger
+      request={cancel}
+      onSubmit={() => cancel.mutate(undefined, { onSuccess })}
+      onClose={onClose}
+    >
+      <p>
+        {run.status === "running" ? `It is told to stop, and has ${run.job?.grace} s to save.` : "It leaves the queue."}{" "}
+        You can resume it later.
+      </p>
+    </Dialog>
   );
 }

@@ -1,13 +1,15 @@
 import { useTitle } from "../ui/useTitle";
 import { JobsPanel } from "./JobsPanel";
+import { SubmitButton } from "./SubmitButton";
 import { WorkersPanel } from "./WorkersPanel";
 
 export function QueuePage() {
   useTitle("Queue");
   return (
     <>
-      <header className="page-header">
+      <header className="page-header spread">
         <h1>Queue</h1>
+        <SubmitButton />
       </header>
       <WorkersPanel />
       <JobsPanel status="running" />

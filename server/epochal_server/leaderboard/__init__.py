@@ -1,0 +1,1 @@
+"""Runs in the order of their best checkpoints."""

@@ -1,0 +1,172 @@
+import { useEffect, useMemo, useRef, useState } from "react";
+import { useLocation } from "wouter";
+import { runPath } from "../app/addresses";
+import { useProjects } from "../projects/queries";
+import { RunLink } from "../runs/labels";
+import { Dialog } from "../ui/Dialog";
+import { Notice, Waiting } from "../ui/states";
+import { BEST, type ByField, fieldOf, readDraft } from "./draft";
+import { type Form, FormField, withCode } from "./FormField";
+import { useRecipes, useSubmit, useWorkers } from "./queries";
+import { RecipeSettings } from "./RecipeSettings";
+import { type Schema, settingsOf } from "./settings";
+
+const JOB_FIELDS = ["recipe", "project", "name", "tags", "gpus", "queue", "priority", "policy.last"];
+
+export default function SubmitDialog({ project = "", onClose }: { project?: string; onClose: () => void }) {
+  const [, navigate] = useLocation();
+  const query = useRecipes();
+  const recipes = query.data?.items ?? [];
+  const [typed, setTyped] = useState<ByField>(new Map([["project", project]]));
+  const [errors, setErrors] = useState<ByField>(new Map());
+  const [stay, setStay] = useState(false);
+  const content = useRef<HTMLDivElement>(null);
+
+  // A worker that connects while a command is being typed must not swap the form.
+  const chosen = typed.get("recipe") ?? (typed.has("command") ? "" : recipes[0]?.name);
+  const recipe = recipes.find(({ name }) => name === chosen);
+  const settings = useMemo(() => (recipe ? settingsOf(recipe.config_schema as Schema) : []), [recipe]);
+  const fields = [...JOB_FIELDS, `${BEST}.metric`, `${BEST}.keep`];
+  fields.push(...(recipe ? settings.map(fieldOf) : ["command", "config"]));
+
+  const [placed, setPlaced] = useState<{ errors: ByField }>();
+  function refuse(errors: ByField) {
+    setErrors(errors);
+    setPlaced({ errors });
+  }
+  useEffect(() => {
+    if (placed) content.current?.querySelector<HTMLElement>("[aria-invalid=true]")?.focus();
+  }, [placed]);
+
+  const submit = useSubmit((faulty, detail) => {
+    const field = fields.find((name) => faulty === name || [".", "["].some((sign) => faulty.startsWith(name + sign)));
+    if (field) refuse(new Map([[field, detail.replace(`${faulty}: `, "").replace(/ Correct it; GET .*/, "")]]));
+  });
+
+  const form: Form = {
+    texts: new Map(typed).set("recipe", recipe?.name ?? ""),
+    errors,
+    set(field, text) {
+      const stays = ([name]: [string, string]) => name !== field && !(field === "recipe" && name.startsWith("config"));
+      setTyped((before) => new Map([...before].filter(stays)).set(field, text));
+      setErrors((before) => new Map([...before].filter(stays)));
+    },
+  };
+
+  function send() {
+    const draft = readDraft(typed, recipe?.name, settings);
+    submit.reset();
+    if (draft.errors.size) return refuse(draft.errors);
+    setErrors(new Map());
+    setPlaced(undefined);
+    submit.mutate(draft.submission, {
+      onSuccess: (run) => {
+        if (stay) return;
+        onClose();
+        navigate(runPath(run.id));
+      },
+    });
+  }
+
+  return (
+    <Dialog
+      title="Submit a job"
+      action="Submit"
+      disabled={!query.data}
+      request={{ isPending: submit.isPending, error: placed ? null : submit.error }}
+      onSubmit={send}
+      onClose={onClose}
+    >
+      <div className="submit-form" ref={content}>
+        {query.data?.items.length === 0 && (
+          <Notice kind="info">
+            No worker offers a recipe yet. Start one with <code>epochal worker</code>, and its recipes appear here.
+          </Notice>
+        )}
+        <JobFields form={form} recipes={recipes.map(({ name }) => name)} />
+        {!query.data && <Waiting query={query} />}
+        {recipe && <p className="muted">{withCode(recipe.description.split("\n\n")[0] ?? "")}</p>}
+        {recipe && <RecipeSettings key={recipe.name} form={form} settings={settings} />}
+        {query.data && !recipe && <CommandFields form={form} />}
+        <PolicyFields form={form} />
+      </div>
+      <div className="submit-next">
+        <label className="check">
+          <input type="checkbox" checked={stay} onChange={(event) => setStay(event.target.checked)} />
+          Stay here to submit another
+        </label>
+        <span role="status" className="note">
+          {submit.data && (
+            <>
+              Queued <RunLink id={submit.data.id} name={submit.data.name} color={submit.data.color} />
+            </>
+          )}
+        </span>
+      </div>
+    </Dialog>
+  );
+}
+
+function JobFields({ form, recipes }: { form: Form; recipes: string[] }) {
+  const projects = useProjects().data?.items.map(({ name }) => name);
+  const queues = [...new Set(useWorkers().data?.items.flatMap((worker) => (worker.online ? worker.queues : [])))];
+  const options = [...recipes.map((name) => [name, name] as const), ["", "None: run a command"] as const];
+  return (
+    <div className="form-row">
+      <FormField form={form} field="recipe" label="Recipe" options={options} />
+      <FormField
+        form={form}
+        field="project"
+        label="Project"
+        placeholder="new or existing"
+        suggestions={projects ?? []}
+      />
+      <FormField form={form} field="name" label="Name" placeholder="made up" />
+      <FormField form={form} field="tags" label="Tags" placeholder="commas between" />
+      <FormField form={form} field="gpus" label="GPUs" placeholder="0" />
+      <FormField form={form} field="queue" label="Queue" placeholder="default" suggestions={queues} />
+      <FormField form={form} field="priority" label="Priority" placeholder="0; higher starts first" />
+    </div>
+  );
+}
+
+function CommandFields({ form }: { form: Form }) {
+  return (
+    <section aria-label="What to run">
+      <FormField
+        form={form}
+        field="command"
+        label="Command"
+        rows={2}
+        placeholder="python /shared/train.py --lr {config.lr}"
+        help="It runs on the worker, in an empty folder and without a shell. To send a folder of code along, use `epochal submit -- COMMAND`."
+      />
+      <FormField
+        form={form}
+        field="config"
+        label="Config"
+        rows={3}
+        placeholder="lr=1e-3"
+        help="One `key=value` a line. It fills in `{config.KEY}`, and overrides the script's own config."
+      />
+    </section>
+  );
+}
+
+function PolicyFields({ form }: { form: Form }) {
+  const modes = [["", "highest"] as const, ["min", "lowest"] as const];
+  return (
+    <section aria-label="Checkpoints to keep">
+      <header>
+        <h3>Checkpoints to keep</h3>
+        <span className="muted note">Empty keeps the policy of the script or the project.</span>
+      </header>
+      <div className="form-row">
+        <FormField form={form} field="policy.last" label="Number of latest" />
+        <FormField form={form} field={`${BEST}.metric`} label="Best by metric" />
+        <FormField form={form} field={`${BEST}.mode`} label="Best is" options={modes} />
+        <FormField form={form} field={`${BEST}.keep`} label="Number of best" placeholder="1" />
+      </div>
+    </section>
+  );
+}
