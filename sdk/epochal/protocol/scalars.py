@@ -100,11 +100,13 @@ class ChartQuery(Request):
     )
     first: _Bound | None = Field(default=None, alias="from", description="In the units of `x`.")
     last: _Bound | None = Field(default=None, alias="to", description="Inclusive.")
+    superseded: bool = Field(default=False, description="Add a line for each attempt's points that a resume replaced.")
 
 
 class ChartSeries(Reply):
     run: str
     name: str
+    superseded_attempt: int | None = Field(description="Whose replaced points these are. Null for the curve itself.")
     width: float = Field(description="Of a bucket, a power of two, or 0 when the series comes point for point.")
     x: list[float] | None = Field(description="Where each bucket starts, if the axis is not the step.")
     step: list[int] = Field(

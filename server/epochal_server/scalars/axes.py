@@ -14,7 +14,8 @@ from sqlalchemy.orm import Session
 from epochal.protocol.batch import Floats
 from epochal_server.scalars import buckets, reads
 from epochal_server.scalars.buckets import BUCKET, Buckets
-from epochal_server.scalars.points import STEP, Points
+from epochal_server.scalars.points import REWOUND, STEP, Points
+from epochal_server.scalars.superseded import Abandoned
 from epochal_server.scalars.tail import Merged
 
 
@@ -28,19 +29,35 @@ class Placed:
     """`time`, `elapsed` or the series that gives x."""
     first: float
     last: float
+    abandoned: Abandoned | None = None
+    """To place these instead of the series' curve."""
 
     def __post_init__(self) -> None:
         self._origin = 0
         if self.axis == "elapsed":
-            self._origin = min((int(points.times.min()) for points in _live(self.session, self.series)), default=0)
+            curve = _live(self.session, self.series) if self.series.summary.count else self._points()
+            self._origin = min((int(points.times.min()) for points in curve), default=0)
         self.count, self.low, self.high = 0, math.inf, -math.inf
         for xs, _ in self._pieces():
             self.count += len(xs)
             self.low, self.high = min(self.low, float(xs.min())), max(self.high, float(xs.max()))
 
+    def _points(self) -> Iterator[Points]:
+        return self.abandoned.pieces() if self.abandoned else _live(self.session, self.series)
+
+    def _axis_points(self, axis: Merged) -> Iterator[Points]:
+        if not self.abandoned:
+            return _live(self.session, axis)
+        # The axis as that attempt knew it.
+        attempt = self.abandoned.attempt
+        scanned = reads.scan(self.session, axis)
+        return filter(
+            len, (p[(p.attempts == attempt) | ((p.attempts < attempt) & (p.flags < REWOUND))] for p in scanned)
+        )
+
     def _pieces(self) -> Iterator[tuple[Floats, Points]]:
-        lookup = _AsOf(_live(self.session, self.axis)) if isinstance(self.axis, Merged) else None
-        for points in _live(self.session, self.series):
+        lookup = _AsOf(self._axis_points(self.axis)) if isinstance(self.axis, Merged) else None
+        for points in self._points():
             xs = lookup.at(points) if lookup else (points.times - self._origin) / 1e6
             inside = np.isfinite(xs) & (xs >= self.first) & (xs <= self.last)
             if inside.all():

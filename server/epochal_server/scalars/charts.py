@@ -17,7 +17,7 @@ from epochal_server.auth.access import Principal
 from epochal_server.database import plain_rows
 from epochal_server.errors import Invalid
 from epochal_server.runs import lookup
-from epochal_server.scalars import buckets, chunks, tail
+from epochal_server.scalars import buckets, chunks, superseded, tail
 from epochal_server.scalars.axes import Placed, width_for
 from epochal_server.scalars.buckets import BUCKET, Buckets
 from epochal_server.scalars.points import Points
@@ -59,16 +59,19 @@ class _Source:
 class Line(NamedTuple):
     run: str
     name: str
+    superseded_attempt: int | None
     width: float
     buckets: Buckets
     x: Floats | None = None
 
 
 _Found = dict[tuple[str, str], tail.Merged]
+_Key = tuple[str, str, int | None]
+_Tails = dict[_Key, superseded.Abandoned]
 
 
 def query(session: Session, who: Principal, request: ChartQuery) -> list[Line]:
-    """One line for each run and name that exists, in the order asked for."""
+    """One line for each run and name that exists, in the order asked for. Superseded lines come after those."""
     first = -math.inf if request.first is None else request.first
     last = math.inf if request.last is None else request.last
     if first > last:
@@ -83,34 +86,53 @@ def query(session: Session, who: Principal, request: ChartQuery) -> list[Line]:
             found |= {(run_id, name): series[name] for name in request.names if name in series}
     if not axes:
         raise Invalid("x", f"none of the runs has a series {metric!r}. Use step, time, elapsed or a metric's name.")
-    if sum(min(series.summary.count, request.buckets) for series in found.values()) > MAX_BUCKETS:
+    steps = (LOWEST, HIGHEST)
+    if request.x == "step":
+        steps = (math.ceil(max(LOWEST, min(first, HIGHEST))), math.floor(max(LOWEST, min(last, HIGHEST))))
+    tails: _Tails = {
+        (*key, abandoned.attempt): abandoned
+        for key, series in found.items()
+        if request.superseded
+        for abandoned in superseded.by_attempt(session, series, *steps)
+    }
+    counts = [series.summary.count for series in found.values()] + [each.count for each in tails.values()]
+    if sum(min(count, request.buckets) for count in counts) > MAX_BUCKETS:
         raise Invalid("buckets", f"a reply has at most {MAX_BUCKETS:,} buckets. Ask for fewer runs, names or buckets.")
     if request.x == "step":
-        first, last = (max(LOWEST, min(bound, HIGHEST)) for bound in (first, last))
-        return _by_step(session, found, math.ceil(first), math.floor(last), request.buckets)
-    placed = {key: Placed(session, series, axes[key[0]], first, last) for key, series in found.items()}
+        return _by_step(session, found, tails, *steps, request.buckets)
+    placed: dict[_Key, Placed] = {
+        (run, name, None): Placed(session, series, axes[run], first, last) for (run, name), series in found.items()
+    }
+    placed |= {key: Placed(session, found[key[:2]], axes[key[0]], first, last, each) for key, each in tails.items()}
     return _by_other_axis(placed, request.buckets)
 
 
-def _by_step(session: Session, found: _Found, first: int, last: int, count: int) -> list[Line]:
+def _by_step(session: Session, found: _Found, tails: _Tails, first: int, last: int, count: int) -> list[Line]:
     sources = {key: _source(session, series, first, last) for key, series in found.items()}
     ends = [step for source in sources.values() for step in source.ends()]
+    ends += [step for abandoned in tails.values() for step in abandoned.steps]
     shift = buckets.shift_for(min(ends, default=0), max(ends, default=0), count)
     return [
-        Line(*key, 0, _point_for_point(session, source))
+        Line(*key, None, 0, _point_for_point(session, source))
         if source.count <= count
-        else Line(*key, 1 << shift, _bucketed(session, source, shift))
+        else Line(*key, None, 1 << shift, _bucketed(session, source, shift))
         for key, source in sources.items()
+    ] + [
+        Line(*key, 0, buckets.point_for_point(Points.join(list(abandoned.pieces()))))
+        if abandoned.count <= count
+        else Line(*key, 1 << shift, buckets.combine([buckets.of_points(p, shift) for p in abandoned.pieces()], shift))
+        for key, abandoned in tails.items()
     ]
 
 
-def _by_other_axis(placed: dict[tuple[str, str], Placed], count: int) -> list[Line]:
+def _by_other_axis(placed: dict[_Key, Placed], count: int) -> list[Line]:
     ends = [end for series in placed.values() if series.count for end in (series.low, series.high)]
     width = width_for(min(ends, default=0), max(ends, default=0), count)
     lines = []
     for key, series in placed.items():
-        x, filled = series.point_for_point() if series.count <= count else series.bucketed(width)
-        lines.append(Line(*key, 0 if series.count <= count else width, filled, x))
+        if series.count or not series.abandoned:
+            x, filled = series.point_for_point() if series.count <= count else series.bucketed(width)
+            lines.append(Line(*key, 0 if series.count <= count else width, filled, x))
     return lines
 
 

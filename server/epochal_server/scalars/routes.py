@@ -107,7 +107,8 @@ def query_chart(ctx: Ctx, who: Who, body: ChartQuery) -> Response:
     with ctx.db.read() as session:
         lines = charts.query(session, who, body)
     series = [
-        {"run": line.run, "name": line.name, "width": line.width, "x": line.x}
+        {"run": line.run, "name": line.name, "superseded_attempt": line.superseded_attempt}
+        | {"width": line.width, "x": line.x}
         | {column: line.buckets[column] for column in ("step", "count", "nonfinite")}
         | {column: numbers(line.buckets[column]) for column in ("min", "max", "mean")}
         for line in lines

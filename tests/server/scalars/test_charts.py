@@ -74,3 +74,38 @@ def test_empty_and_backward_ranges(api, run):
     run.log("x", [1], [1])
     assert chart(api, [run], **{"from": 5})[0]["step"] == []
     refused(api.post("/charts/query", json={"runs": [run.id], "names": ["x"], "from": 2, "to": 1}), 422, field="from")
+
+
+def test_superseded_tails_come_on_request_one_for_each_attempt(api, run):
+    run.log("x", range(5000), range(5000))
+    run.save(4999)
+    run.log("x", range(5000, 15_000), range(-5000, -15_000, -1))
+    second = run.reopen().restore()
+    second.log("x", [5000, 5001], [7, "NaN"])
+    third = second.reopen().restore()
+    third.log("x", range(5000, 6000), range(5000, 6000))
+    for _ in ("in the journal", "in chunks"):
+        assert [series["superseded_attempt"] for series in chart(api, [run])] == [None]
+        live, long, short = chart(api, [run], buckets=8, superseded=True)
+        assert [series["superseded_attempt"] for series in (live, long, short)] == [None, 1, 2]
+        assert live["width"] == long["width"] == 2048
+        check(live, np.arange(6000), np.arange(6000.0))
+        check(long, np.arange(5000, 15_000), -np.arange(5000.0, 15_000))
+        assert (short["width"], short["step"], short["mean"]) == (0, [5000, 5001], [7, "NaN"])
+        live, long = chart(api, [run], superseded=True, **{"from": 9000, "to": 9001})
+        assert (live["step"], long["mean"]) == ([], [-9000, -9001])
+        third.flush()
+
+
+def test_a_superseded_tail_lies_where_its_own_attempt_put_it(api, run):
+    def log(attempt, steps, epochs, times):
+        series = {"x": {"steps": steps, "values": steps, "times": times}, "epoch": {"steps": steps, "values": epochs}}
+        ok(api.post(f"{run.path}/scalars", json={"attempt": attempt.attempt, "series": series}))
+
+    log(run, [0, 1], [0, 1], [100, 110])
+    run.save(1)
+    log(run, [2, 3], [2, 3], [120, 130])
+    log(run.reopen().restore(), [2], [20], [500])
+    assert [series["x"] for series in chart(api, [run], x="epoch", superseded=True)] == [[0, 1, 20], [2, 3]]
+    assert [series["x"] for series in chart(api, [run], x="elapsed", superseded=True)] == [[0, 10, 400], [20, 30]]
+    assert [series["x"] for series in chart(api, [run], x="time", to=110, superseded=True)] == [[100, 110]]

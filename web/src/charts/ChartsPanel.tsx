@@ -1,47 +1,58 @@
-import { useMemo, useState } from "react";
+import { useMemo } from "react";
 import type { Run } from "../api/types";
+import { useKept } from "../checkpoints/queries";
 import { formatCount } from "../format/numbers";
-import { Panel } from "../ui/Panel";
-import { matching, Search } from "../ui/Search";
-import { Empty } from "../ui/states";
-import { ChartCard } from "./ChartCard";
-import { ChartGrid } from "./ChartGrid";
-import { orderNames } from "./order";
-import type { StepRange } from "./trace";
+import { useAttempts } from "../runs/queries";
+import { Charts, useStable } from "./Charts";
+import type { Mark } from "./scene";
+import { useSettings } from "./view";
 
-const SEARCH_FROM = 6;
+const seconds = (moment: string) => Date.parse(moment) / 1000;
+
+function useMarks(run: Run): Mark[] {
+  const kept = useKept(run).data?.items ?? [];
+  const attempts = useAttempts(run).data?.items ?? [];
+  return useStable([
+    ...attempts
+      .filter(({ number }) => number > 1)
+      .map(({ number, restored_step: step, started }): Mark => {
+        const label = `Attempt ${number} ${step === null ? "started" : `resumed from step ${formatCount(step)}`}`;
+        return { kind: "resume", label, step, time: seconds(started) };
+      }),
+    ...kept.map(({ step, created, superseded }): Mark => {
+      const label = `${superseded ? "Superseded checkpoint" : "Checkpoint"} at step ${formatCount(step)}`;
+      return { kind: "checkpoint", label, step, time: seconds(created) };
+    }),
+  ]);
+}
 
 export function ChartsPanel({ run }: { run: Run }) {
-  const [search, setSearch] = useState("");
-  const [range, setRange] = useState<StepRange | null>(null);
-  const all = useMemo(() => orderNames(Object.keys(run.summary)), [run.summary]);
-  const names = matching(all, search);
-
-  function chart(name: string) {
-    const summary = run.summary[name];
-    return summary && <ChartCard key={name} run={run} name={name} summary={summary} range={range} onZoom={setRange} />;
-  }
-
+  const lines = useStable([{ key: run.id, label: run.name, color: run.color, runs: [run.id] }]);
+  const marks = useMarks(run);
+  // A series of one point may have had many more before a resume.
+  const tails = useSettings().superseded && run.attempt > 1;
+  const names = useMemo(() => Object.keys(run.summary), [run.summary]);
+  const single = useMemo(
+    () => (tails ? [] : names.filter((name) => run.summary[name]?.count === 1)),
+    [names, run.summary, tails],
+  );
+  const summaryOf = (name: string) => run.summary[name];
+  const versionOf = (name: string) => JSON.stringify([run.attempt, run.status, summaryOf(name)]);
+  const has = (kind: Mark["kind"]) => marks.some((mark) => mark.kind === kind);
   return (
-    <Panel
-      title="Charts"
-      note={range ? `steps ${range.map(formatCount).join(" to ")}` : all.length > 0 && "by step · drag to zoom"}
-      tools={
-        <>
-          {range && (
-            <button type="button" className="button" onClick={() => setRange(null)}>
-              Reset zoom
-            </button>
-          )}
-          {all.length > SEARCH_FROM && (
-            <Search label={`Find among ${formatCount(all.length)} metrics`} value={search} onChange={setSearch} />
-          )}
-        </>
-      }
-    >
-      {all.length === 0 && <Empty command={'run.log({"loss": loss}, step=step)'}>No metrics yet.</Empty>}
-      {all.length > 0 && names.length === 0 && <Empty>No metric matches.</Empty>}
-      {names.length > 0 && <ChartGrid names={names} chart={chart} />}
-    </Panel>
+    <div className="charts">
+      <Charts
+        names={names}
+        single={single}
+        subject={{ lines, marks, systemAxis: "time", highlighted: null, versionOf, summaryOf }}
+        note={
+          <>
+            drag to zoom
+            {has("checkpoint") && <span className="chart-key checkpoint-key">checkpoint</span>}
+            {has("resume") && <span className="chart-key resume-key">resume</span>}
+          </>
+        }
+      />
+    </div>
   );
 }

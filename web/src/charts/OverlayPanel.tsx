@@ -1,12 +1,11 @@
-import { Panel } from "../ui/Panel";
+import { Charts, useStable } from "./Charts";
+import type { Line } from "./curves";
 
-/** One line of a chart. Several runs give their mean, with a band from the lowest to the highest. */
-export interface Line {
-  key: string;
-  label: string;
-  color: number;
-  runs: string[];
-}
+export type { Line };
+
+/** As many as one request for a chart may name. */
+const MOST_RUNS = 500;
+const NONE: never[] = [];
 
 interface Props {
   lines: Line[];
@@ -17,10 +16,22 @@ interface Props {
   highlighted: string | null;
 }
 
-export function OverlayPanel({ lines, names }: Props) {
+export function OverlayPanel({ lines: all, names, version, highlighted }: Props) {
+  let room = MOST_RUNS;
+  const fitted = all.map((line) => {
+    const runs = line.runs.slice(0, Math.max(0, room));
+    room -= line.runs.length;
+    return { ...line, runs };
+  });
+  const lines = useStable(fitted.filter((line) => line.runs.length));
   return (
-    <Panel title="Charts">
-      {lines.length} lines, {names.length} metrics
-    </Panel>
+    <div className="charts overlaid">
+      <Charts
+        names={names}
+        single={NONE}
+        subject={{ lines, marks: NONE, systemAxis: "elapsed", highlighted, versionOf: () => version }}
+        note={room < 0 && `only the first ${MOST_RUNS} runs`}
+      />
+    </div>
   );
 }

@@ -25,3 +25,22 @@ export function valueRange(low: number | null, high: number | null): [number, nu
   const margin = flat ? Math.abs(high) * 0.1 || 1 : (high - low) * 0.08;
   return [low >= 0 && !flat ? Math.max(0, low - margin) : low - margin, high + margin];
 }
+
+/** About `room` round values, at most, from ten to the power `from` to ten to the power `to`. */
+export function logTicks(from: number, to: number, room: number): number[] {
+  const inside = (tick: number) => Number.isFinite(tick) && Math.log10(tick) >= from && Math.log10(tick) <= to;
+  const span = to - from;
+  if (span < 0.9) {
+    const least = (10 ** to - 10 ** from) / Math.max(2, room * 0.8);
+    const power = 10 ** Math.floor(Math.log10(least));
+    const apart = power * ([1, 2, 5].find((digit) => digit * power >= least) ?? 10);
+    const first = Math.ceil(10 ** from / apart);
+    return Array.from({ length: Math.ceil(room) + 2 }, (_, index) => (first + index) * apart).filter(inside);
+  }
+  const stride = Math.max(1, Math.ceil(span / Math.max(2, room)));
+  const digits = span * 3 <= room ? [1, 2, 5] : span * 2 <= room ? [1, 3] : [1];
+  const first = Math.floor(from / stride);
+  return Array.from({ length: Math.ceil(span / stride) + 2 }, (_, index) => (first + index) * stride)
+    .flatMap((power) => digits.map((digit) => Number(`${digit}e${power}`)))
+    .filter(inside);
+}

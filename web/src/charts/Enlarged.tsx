@@ -1,0 +1,42 @@
+import { useEffect, useRef, useState } from "react";
+import { colorVariable } from "../runs/color";
+import { ChartCard, type Subject } from "./ChartCard";
+import { Controls, ResetZoom } from "./Controls";
+import { KEYS } from "./useGestures";
+
+interface Props {
+  name: string;
+  names: string[];
+  subject: Subject;
+  onClose: () => void;
+}
+
+export function Enlarged({ name, names, subject, onClose }: Props) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const [highlighted, setHighlighted] = useState<string | null>(null);
+  useEffect(() => {
+    if (!dialog.current?.open) dialog.current?.showModal();
+  }, []);
+  return (
+    <dialog ref={dialog} className="dialog enlarged-chart" aria-label={name} onClose={onClose}>
+      <div className="actions">
+        <Controls names={names} />
+        <ResetZoom />
+        <button type="button" className="button" onClick={() => dialog.current?.close()}>
+          Close
+        </button>
+      </div>
+      <ChartCard name={name} subject={{ ...subject, highlighted }} large />
+      {/* biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls */}
+      <ul className="chart-legend" aria-label="Lines" tabIndex={0} onPointerLeave={() => setHighlighted(null)}>
+        {subject.lines.map((line) => (
+          <li key={line.key} className="label" onPointerEnter={() => setHighlighted(line.key)}>
+            <span className="swatch" style={{ background: `var(${colorVariable(line.color)})` }} />
+            {line.label}
+          </li>
+        ))}
+      </ul>
+      <p className="muted chart-keys">Drag to zoom, and double-click to reset. With the chart in focus, {KEYS}.</p>
+    </dialog>
+  );
+}

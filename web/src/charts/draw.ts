@@ -1,0 +1,179 @@
+import { colorVariable } from "../runs/color";
+import type { Curve, Point } from "./curves";
+import type { Scene } from "./scene";
+
+export interface Box {
+  left: number;
+  top: number;
+  width: number;
+  height: number;
+}
+
+type Pen = Pick<Path2D, "moveTo" | "lineTo">;
+
+/** Above this many curves, lines are thinner: that is easier to read, and several times faster without a GPU. */
+const CROWD = 8;
+
+export const themeColor = (variable: string) =>
+  getComputedStyle(document.documentElement).getPropertyValue(variable).trim();
+
+export function projection({ x, y }: Scene, { left, top, width, height }: Box) {
+  // A canvas gives up on a path that leaves it by too much.
+  const near = (place: number) => Math.max(-1000, Math.min(1000, place));
+  return {
+    across: (value: number) => left + width * near(x.place(value)),
+    /** What a log scale has no place for lies below it. */
+    down: (value: number) => top + height * (1 - (y.log && value <= 0 ? -0.02 : near(y.place(value)))),
+  };
+}
+
+/** The stretches of a curve between its gaps. */
+export function stretches(scene: Scene, { points }: Curve, column: "y" | "max" = "y"): Point[][] {
+  const found: Point[][] = [[]];
+  for (const point of points) {
+    if (Number.isFinite(point.y) && (!scene.y.log || point[column] > 0)) found.at(-1)?.push(point);
+    else found.push([]);
+  }
+  return found.filter((stretch) => stretch.length);
+}
+
+/** `box` is in the canvas' own pixels, of which `ratio` make one of the page's. */
+export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: Box, ratio: number) {
+  const { across, down } = projection(scene, box);
+  const crowded = scene.curves.length > CROWD;
+  const faint = scene.curves.length === 1 ? 0.22 : crowded ? 0.07 : 0.14;
+
+  function trace(pen: Pen, points: Point[], value: (point: Point) => number, joined = false) {
+    for (const [index, point] of points.entries()) {
+      pen[index || joined ? "lineTo" : "moveTo"](across(point.x), down(value(point)));
+    }
+  }
+
+  function stroke(alpha: number, width: number, build: (pen: Path2D) => void) {
+    const path = new Path2D();
+    build(path);
+    context.globalAlpha = alpha;
+    context.lineWidth = width;
+    context.stroke(path);
+  }
+
+  function fill(alpha: number, points: Point[], low: (point: Point) => number, high: (point: Point) => number) {
+    context.beginPath();
+    trace(context, points, high);
+    trace(context, points.toReversed(), low, true);
+    context.globalAlpha = alpha;
+    context.fill();
+  }
+
+  /** A spike in one bucket is too thin for a fill to show, so it gets a line of its own. */
+  function traceSpikes(pen: Pen, points: Point[]) {
+    for (const [side, sign] of [["max", 1] as const, ["min", -1] as const]) {
+      const heights = points.map((point) => -sign * down(point[side]));
+      for (const [index, point] of points.entries()) {
+        const height = heights[index] ?? 0;
+        const around = Math.max(heights[index - 2] ?? -1e9, heights[index + 2] ?? -1e9, -sign * down(point.y));
+        if (height - around < 10 * ratio) continue;
+        pen.moveTo(across(point.x), down(point.y));
+        pen.lineTo(across(point.x), down(point[side]));
+      }
+    }
+  }
+
+  function drawEnvelope(curve: Curve) {
+    for (const points of stretches(scene, curve, "max")) {
+      const banded = points[0]?.band !== undefined;
+      if (curve.width || banded) {
+        fill(
+          banded ? faint / 2 : faint,
+          points,
+          (point) => point.min,
+          (point) => point.max,
+        );
+        stroke(0.6, ratio, (pen) => traceSpikes(pen, points));
+      }
+      if (banded)
+        fill(
+          faint * 1.3,
+          points,
+          (point) => point.band?.low ?? 0,
+          (point) => point.band?.high ?? 0,
+        );
+      else if (scene.smoothed && !(crowded && curve.width))
+        stroke(0.3, 1, (pen) => trace(pen, points, (point) => point.raw));
+    }
+  }
+
+  function drawLine(curve: Curve) {
+    const parts = stretches(scene, curve);
+    context.setLineDash(curve.superseded ? [4 * ratio, 3 * ratio] : []);
+    stroke(curve.superseded ? 0.75 : 1, crowded ? 1 : (curve.superseded ? 1 : 1.5) * ratio, (pen) => {
+      for (const points of parts) trace(pen, points, (point) => point.y);
+    });
+    const roomy = !crowded && !curve.superseded && curve.points.length * 12 * ratio < box.width;
+    context.beginPath();
+    for (const point of parts.filter((points) => roomy || points.length === 1).flat()) {
+      context.moveTo(across(point.x), down(point.y));
+      context.arc(across(point.x), down(point.y), 2.25 * ratio, 0, 2 * Math.PI);
+    }
+    context.fill();
+  }
+
+  function drawMarks() {
+    const size = 4 * ratio;
+    const shape = (color: string, places: number[], y: number, corners: [number, number][]) => {
+      context.beginPath();
+      for (const x of new Set(places.map(Math.round))) {
+        for (const [index, [dx, dy]] of corners.entries()) {
+          context[index ? "lineTo" : "moveTo"](x + dx * size, y + dy * size);
+        }
+      }
+      context.globalAlpha = 1;
+      context.fillStyle = themeColor(color);
+      context.fill();
+    };
+    const places = (kind: string) => scene.marks.filter((mark) => mark.kind === kind).map((mark) => across(mark.x));
+    const bottom = box.top + box.height;
+    context.strokeStyle = themeColor("--warning");
+    context.setLineDash([2 * ratio, 3 * ratio]);
+    stroke(1, ratio, (pen) => {
+      for (const x of places("resume")) {
+        pen.moveTo(Math.floor(x) + ratio / 2, box.top);
+        pen.lineTo(Math.floor(x) + ratio / 2, bottom);
+      }
+    });
+    shape("--text", places("checkpoint"), bottom, [
+      [0, -1],
+      [1, 0],
+      [0, 1],
+      [-1, 0],
+    ]);
+    const [from, to] = scene.range;
+    const nonfinite = scene.curves.flatMap(({ nonfinite, width }) =>
+      nonfinite.filter((x) => x >= from - width && x <= to + width).map((x) => Math.min(to, Math.max(from, x))),
+    );
+    shape("--error", nonfinite.map(across), box.top, [
+      [-1, -2],
+      [1, -2],
+      [0, 0],
+    ]);
+  }
+
+  context.save();
+  context.beginPath();
+  context.rect(box.left - 3 * ratio, box.top, box.width + 6 * ratio, box.height);
+  context.clip();
+  context.lineJoin = "bevel";
+  context.setLineDash([]);
+  // The first curve is drawn last, on top.
+  const curves = scene.curves.toReversed();
+  for (const draw of [drawEnvelope, drawLine]) {
+    for (const curve of curves) {
+      context.fillStyle = context.strokeStyle = themeColor(colorVariable(curve.line.color));
+      draw(curve);
+    }
+  }
+  context.restore();
+  context.save();
+  drawMarks();
+  context.restore();
+}
