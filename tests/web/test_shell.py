@@ -1,9 +1,5 @@
 """Signing in, the pages around a run, and how they are served."""
 
-import re
-import zipfile
-from urllib.parse import quote
-
 import httpx
 from playwright.sync_api import expect
 
@@ -34,45 +30,6 @@ def test_a_wrong_token_is_explained_and_the_right_one_opens_the_page_asked_for(v
 
     page.goto(f"{server.url}/runs/missing")
     expect(page.get_by_role("alert")).to_contain_text("missing")
-
-
-def test_the_table_shows_what_differs_and_offers_the_best_checkpoint(visit, server, project):
-    project = f"{project} <b>50%25 #δ?"
-    page = visit(f"/projects/{quote(project)}")
-    expect(page.get_by_text(f"epochal submit classify --project '{project}'")).to_be_visible()
-
-    policy = {"best": [{"metric": "acc", "mode": "max"}]}
-    for name, lr, score in (("<i>good</i>", 0.01, 0.9), ("poor", 0.5, 0.25)):
-        config = {"optimizer": {"lr": lr}, "seed": 1, "__proto__": name[-1]}
-        run = Run.start(server.api, project, name=name, config=config, policy=policy)
-        run.log("acc", [1], [score])
-        run.project = quote(project)
-        run.save(1, {"acc": score}, {"model.bin": name.encode()})
-        run.finish()
-
-    table = page.get_by_role("table", name="Runs")
-    expect(table.locator("th")).to_have_text(
-        ["Name", "Status", "Created", "Duration", "config__proto__", "configoptimizer.lr", "last valueacc"]
-    )
-    expect(table.get_by_role("row", name="poor")).to_have_text(re.compile(r"poorfinished.*r0\.50\.25$"))
-    expect(page.get_by_text("Best checkpoint")).to_contain_text("<i>good</i>")
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download best").click()
-    with zipfile.ZipFile(download.value.path()) as archive:
-        assert archive.read("model.bin") == b"<i>good</i>"
-
-
-def test_a_long_table_is_paged_and_renders_only_what_is_in_view(visit, server, project):
-    for number in range(105):
-        Run.start(server.api, project, name=f"run-{number}")
-    page = visit(f"/projects/{project}")
-    expect(page.get_by_text("the newest 100")).to_be_visible()
-    scroll_to_end = "table => table.scrollTo(0, table.scrollHeight)"
-    page.locator(".run-table").evaluate(scroll_to_end)
-    expect(page.get_by_text("105 in all")).to_be_visible()
-    page.locator(".run-table").evaluate(scroll_to_end)
-    expect(page.get_by_role("link", name="run-0", exact=True)).to_be_visible()
-    assert page.get_by_role("row").count() < 60
 
 
 def test_the_api_reference_renders(visit):

@@ -13,14 +13,17 @@ export const api = createClient<paths>({
 export class ApiError extends Error {
   /** 0 when no answer came. */
   readonly status: number;
+  readonly problem?: Problem;
 
-  constructor(status: number, message: string) {
+  constructor(status: number, message: string, problem?: Problem) {
     super(message);
     this.status = status;
+    this.problem = problem;
   }
 }
 
-export const hasStatus = (error: unknown, status: number) => error instanceof ApiError && error.status === status;
+export const hasStatus = (error: unknown, status: number): error is ApiError =>
+  error instanceof ApiError && error.status === status;
 
 /** The reply's body. Anything else throws an ApiError that is fit to show. */
 export async function body<T>(request: Promise<{ data?: T; error?: Problem; response: Response }>): Promise<T> {
@@ -28,7 +31,7 @@ export async function body<T>(request: Promise<{ data?: T; error?: Problem; resp
     throw new ApiError(0, "The server does not answer.");
   });
   if (!response.ok) {
-    throw new ApiError(response.status, error?.detail ?? `The server answered with status ${response.status}.`);
+    throw new ApiError(response.status, error?.detail ?? `The server answered with status ${response.status}.`, error);
   }
   return data as T;
 }

@@ -17,6 +17,7 @@ export type Project = Schemas["Project"];
 export type Run = Schemas["Run"];
 export type Status = Run["status"];
 export type Summary = Schemas["Summary"];
+export type TableQuery = Schemas["TableQuery"];
 export type TableRow = Schemas["TableRow"];
 export type Trashed = Schemas["Trashed"];
 export type Worker = Schemas["Worker"];

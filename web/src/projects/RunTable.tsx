@@ -1,71 +1,196 @@
-import { useTable } from "@tanstack/react-table";
 import { useVirtualizer } from "@tanstack/react-virtual";
-import { useEffect, useRef } from "react";
-import { type Column, features, type Row } from "./columns";
+import { memo, useCallback, useEffect, useRef, useState } from "react";
+import type { TableQuery, TableRow } from "../api/types";
+import { useParam } from "../app/params";
+import { RunLink } from "../runs/labels";
+import { Notice } from "../ui/states";
+import type { Column } from "./columns";
+import { fetchTable, useTable } from "./queries";
+import { MOST_SELECTED, useSelection } from "./selection";
 
 const ROW_HEIGHT = 32;
-const LOAD_AHEAD = 30;
+const NAME_WIDTH = 200;
+const BLOCK = 40;
+const SETTLE_MS = 60;
+const NAME: Pick<Column, "label" | "operand" | "kind" | "numeric"> = { label: "Name", operand: "name" };
 
 interface Props {
-  rows: Row[];
+  project: string;
+  search: Pick<TableQuery, "filter" | "sort">;
+  total: number;
   columns: Column[];
-  /** Given while there is a next page that can be asked for. */
-  loadMore?: () => unknown;
+  /** The ids of the runs that the charts show. */
+  charted: ReadonlySet<string>;
+  onPoint: (id: string | null) => void;
 }
 
-export function RunTable({ rows: data, columns, loadMore }: Props) {
-  const table = useTable({ features, columns, data, getRowId: (row) => row.run.id });
-  const { rows } = table.getRowModel();
-  const shown = table.getAllLeafColumns().flatMap(({ id, columnDef: { meta } }) => (meta ? [{ id, ...meta }] : []));
+/** Renders and fetches only the rows around those in view. */
+export function RunTable({ project, search, total, columns, charted, onPoint }: Props) {
   const scroller = useRef<HTMLDivElement>(null);
   const virtualizer = useVirtualizer({
-    count: rows.length,
+    count: total,
     getScrollElement: () => scroller.current,
-    estimateSize: () => ROW_HEIGHT,
-    overscan: 10,
+    estimateSize: useCallback(() => ROW_HEIGHT, []),
+    overscan: 4,
+    useFlushSync: false,
   });
   const visible = virtualizer.getVirtualItems();
   const first = visible[0]?.index ?? 0;
   const end = first + visible.length;
-  const nearEnd = visible.length > 0 && end + LOAD_AHEAD >= rows.length;
-  useEffect(() => {
-    if (nearEnd && data.length > 0) loadMore?.();
-  }, [nearEnd, loadMore, data.length]);
+  const offset = useSettled(Math.max(0, Math.floor(first / BLOCK) - 1) * BLOCK);
+  const names = (config: boolean) => columns.filter(({ kind }) => kind && (kind === "config") === config);
+  const query = useTable(project, {
+    ...search,
+    offset,
+    limit: (3 + Math.ceil(innerHeight / ROW_HEIGHT / BLOCK)) * BLOCK,
+    config: names(true).map(({ label }) => label),
+    metrics: names(false).map(({ label }) => label),
+  });
+  const { rows = [], offset: loadedFrom = 0 } = query.data ?? {};
+
+  // biome-ignore lint/correctness/useExhaustiveDependencies: another order begins at its top
+  useEffect(() => scroller.current?.scrollTo({ top: 0 }), [search.filter, search.sort]);
+
+  const { selected, select, clear } = useSelection();
+  const anchor = useRef<string>(null);
+  const latest = useRef({ rows, select });
+  latest.current = { rows, select };
+  const onSelect = useCallback((id: string, on: boolean, range: boolean) => {
+    const ids = latest.current.rows.map((row) => row.id);
+    const [from, to] = [ids.indexOf(range ? (anchor.current ?? id) : id), ids.indexOf(id)];
+    latest.current.select(from < 0 ? [id] : ids.slice(Math.min(from, to), Math.max(from, to) + 1), on);
+    anchor.current = id;
+  }, []);
+
+  async function selectAll() {
+    const all = await fetchTable(project, { ...search, limit: MOST_SELECTED }).catch(() => ({ rows }));
+    select(
+      all.rows.map((row) => row.id),
+      true,
+    );
+  }
 
   return (
     <div ref={scroller} className="run-table">
+      {query.error && !query.data && <Notice kind="error">{query.error.message}</Notice>}
       <table
         className="table"
         aria-label="Runs"
-        aria-rowcount={rows.length + 1}
-        style={{ minWidth: shown.reduce((sum, { width }) => sum + width, 0) }}
+        aria-rowcount={total + 1}
+        style={{ minWidth: columns.reduce((sum, { width }) => sum + width, NAME_WIDTH) }}
+        onPointerLeave={() => onPoint(null)}
       >
         <thead>
-          <tr>
-            {shown.map(({ id, label, kind, width, numeric }) => (
-              <th key={id} className={numeric ? "number" : undefined} style={{ width }} title={label}>
-                {kind && <small>{kind}</small>}
-                {label}
-              </th>
+          <tr aria-rowindex={1}>
+            <Heading column={NAME} width={NAME_WIDTH}>
+              <input
+                type="checkbox"
+                aria-label={total > MOST_SELECTED ? `Select the first ${MOST_SELECTED}` : "Select all"}
+                checked={selected.length > 0}
+                ref={(box) => {
+                  if (box) box.indeterminate = selected.length > 0 && selected.length < total;
+                }}
+                onChange={() => (selected.length ? clear() : selectAll())}
+              />
+            </Heading>
+            {columns.map((column) => (
+              <Heading key={column.id} column={column} width={column.width} />
             ))}
             <td />
           </tr>
         </thead>
         <tbody>
           <tr style={{ height: first * ROW_HEIGHT }} />
-          {rows.slice(first, end).map((row) => (
-            <tr key={row.id} aria-rowindex={row.index + 2}>
-              {shown.map(({ id, numeric, render }) => (
-                <td key={id} className={numeric ? "number" : undefined}>
-                  {render(row.original)}
-                </td>
-              ))}
-              <td />
-            </tr>
-          ))}
-          <tr style={{ height: (rows.length - end) * ROW_HEIGHT }} />
+          {visible.map(({ index }) => {
+            const row = rows[index - loadedFrom];
+            return row ? (
+              <Row
+                key={row.id}
+                {...{ row, index, columns, onSelect, onPoint }}
+                selected={selected.includes(row.id)}
+                charted={charted.has(row.id)}
+              />
+            ) : (
+              <tr key={index} aria-rowindex={index + 2}>
+                <td className="muted">…</td>
+                <td colSpan={columns.length + 1} />
+              </tr>
+            );
+          })}
+          <tr style={{ height: (total - end) * ROW_HEIGHT }} />
         </tbody>
       </table>
     </div>
   );
 }
+
+/** Trails a value that is changing fast, so that a long scroll asks only for where it ends. */
+function useSettled(value: number) {
+  const [settled, setSettled] = useState(value);
+  useEffect(() => {
+    const timer = setTimeout(() => setSettled(value), SETTLE_MS);
+    return () => clearTimeout(timer);
+  }, [value]);
+  return settled;
+}
+
+function Heading({ column, width, children }: { column: typeof NAME; width: number; children?: React.ReactNode }) {
+  const [sort, setSort] = useParam("sort");
+  const { label, kind, operand, numeric } = column;
+  const order = sort === operand ? "ascending" : sort === `-${operand}` ? "descending" : undefined;
+  const turns = kind === "max" || operand === "created" ? [`-${operand}`, operand, ""] : [operand, `-${operand}`, ""];
+  const text = (
+    <>
+      {kind && <small>{kind}</small>}
+      <span>{label}</span>
+    </>
+  );
+  return (
+    <th className={numeric ? "number" : undefined} style={{ width }} title={label} aria-sort={order}>
+      <div>
+        {children}
+        {operand ? (
+          <button type="button" onClick={() => setSort(turns[order ? turns.indexOf(sort) + 1 : 0] ?? "")}>
+            {text}
+          </button>
+        ) : (
+          <div>{text}</div>
+        )}
+      </div>
+    </th>
+  );
+}
+
+interface RowProps extends Pick<Props, "columns" | "onPoint"> {
+  row: TableRow;
+  index: number;
+  selected: boolean;
+  charted: boolean;
+  onSelect: (id: string, on: boolean, range: boolean) => void;
+}
+
+const Row = memo(({ row, index, columns, selected, charted, onSelect, onPoint }: RowProps) => (
+  <tr
+    aria-rowindex={index + 2}
+    className={charted ? undefined : "uncharted"}
+    onPointerEnter={() => onPoint(row.id)}
+    onFocus={() => onPoint(row.id)}
+    onBlur={() => onPoint(null)}
+  >
+    <td>
+      <input
+        type="checkbox"
+        aria-label={`Select ${row.name}`}
+        checked={selected}
+        onChange={(event) => onSelect(row.id, event.target.checked, (event.nativeEvent as MouseEvent).shiftKey)}
+      />
+      <RunLink id={row.id} name={row.name} color={row.color} />
+    </td>
+    {columns.map(({ id, numeric, render }) => (
+      <td key={id} className={numeric ? "number" : undefined}>
+        {render(row)}
+      </td>
+    ))}
+    <td />
+  </tr>
+));

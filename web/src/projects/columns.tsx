@@ -1,90 +1,113 @@
-import { type ColumnDef, tableFeatures } from "@tanstack/react-table";
 import type { ReactNode } from "react";
-import type { Run } from "../api/types";
+import type { Fields, TableRow } from "../api/types";
 import { isSystem, orderNames } from "../charts/order";
+import { configOperand, metricOperand, type Statistic } from "../filter/operands";
 import { formatDuration, formatValue } from "../format/numbers";
-import { differingKeys, flattenConfig } from "../runs/config";
-import { RunLink, RunStatus } from "../runs/labels";
-import { matching } from "../ui/Search";
+import { RunStatus } from "../runs/labels";
 import { Time } from "../ui/Time";
+import { Tags } from "./Tags";
 
-export interface Row {
-  run: Run;
-  config: Map<string, string>;
-}
-
-interface Meta {
+export interface Column {
+  /** As in the address: `status`, `config:lr` or `max:val/acc`. */
+  id: string;
   label: string;
-  /** What kind of column it is, shown above the label. */
-  kind?: string;
+  kind?: "config" | Statistic;
   width: number;
   numeric?: boolean;
-  render: (row: Row) => ReactNode;
+  /** What sorts by it, if anything does. */
+  operand?: string;
+  render: (row: TableRow) => ReactNode;
 }
 
-export const features = tableFeatures({ columnMeta: {} as Meta });
-export type Column = ColumnDef<typeof features, Row>;
+const MOST_CONFIG = 20;
+const MOST_METRICS = 12;
+export const MOST_COLUMNS = 60;
 
-const MOST_OF_A_KIND = 20;
-
-const column = (meta: Meta): Column => ({ id: `${meta.kind ?? "run"}:${meta.label}`, meta });
-
-const widthFor = (narrowest: number, characters: number) => Math.min(260, Math.max(narrowest, 26 + 7.4 * characters));
-
-const FIXED = [
-  column({ label: "Name", width: 220, render: ({ run }) => <RunLink id={run.id} name={run.name} color={run.color} /> }),
-  column({ label: "Status", width: 110, render: ({ run }) => <RunStatus run={run} /> }),
-  column({ label: "Created", width: 150, render: ({ run }) => <Time value={run.created} /> }),
-  column({
+const FIXED: Column[] = [
+  { id: "status", label: "Status", width: 100, operand: "status", render: (row) => <RunStatus run={row} /> },
+  { id: "tags", label: "Tags", width: 160, render: (row) => <Tags tags={row.tags} /> },
+  { id: "group", label: "Group", width: 120, operand: "group", render: (row) => row.group },
+  { id: "owner", label: "Owner", width: 100, operand: "owner", render: (row) => row.owner },
+  { id: "created", label: "Created", width: 140, operand: "created", render: (row) => <Time value={row.created} /> },
+  {
+    id: "duration",
     label: "Duration",
-    width: 90,
+    width: 84,
     numeric: true,
-    render: ({ run }) => run.attempt > 0 && formatDuration(run.duration),
-  }),
+    render: (row) => row.attempt > 0 && formatDuration(row.duration),
+  },
 ];
 
-function configColumn(key: string, rows: Row[]): Column {
-  const values = rows.map(({ config }) => config.get(key) ?? "");
-  return column({
+export const configText = (value: unknown) => (typeof value === "string" && value ? value : JSON.stringify(value));
+
+const own = <T,>(record: Record<string, T>, key: string) => (Object.hasOwn(record, key) ? record[key] : undefined);
+
+const widthFor = (narrowest: number, characters: number) => Math.min(220, Math.max(narrowest, 36 + 7 * characters));
+
+function configColumn(key: string, values: unknown[]): Column {
+  return {
+    id: `config:${key}`,
     label: key,
     kind: "config",
-    width: widthFor(
-      72,
-      values.reduce((longest, value) => Math.max(longest, value.length), key.length),
-    ),
-    numeric: values.every((value) => !Number.isNaN(Number(value))),
-    render: ({ config }) => <span title={config.get(key)}>{config.get(key)}</span>,
-  });
-}
-
-function metricColumn(name: string): Column {
-  return column({
-    label: name,
-    kind: "last value",
-    width: widthFor(92, name.length),
-    numeric: true,
-    render: ({ run }) => {
-      const summary = Object.hasOwn(run.summary, name) && run.summary[name];
-      return summary && <span title={String(summary.last)}>{formatValue(summary.last)}</span>;
+    width: widthFor(68, Math.max(key.length, ...values.map((value) => configText(value).length - 1))),
+    numeric: values.length > 0 && values.every((value) => typeof value === "number" || value === null),
+    operand: configOperand(key),
+    render: (row) => {
+      const value = own(row.config, key);
+      const text = value === undefined ? "" : configText(value).slice(0, 500);
+      return <span title={text}>{typeof value === "number" && text.length > 12 ? formatValue(value) : text}</span>;
     },
-  });
+  };
 }
 
-/** Those that a policy ranks checkpoints by come first. */
-function metricNames(runs: Run[]): string[] {
-  const ranked = new Set(runs.flatMap((run) => run.policy?.best.map((rule) => rule.metric) ?? []));
-  const names = orderNames(new Set(runs.flatMap((run) => Object.keys(run.summary).filter((name) => !isSystem(name)))));
-  return names.sort((a, b) => Number(ranked.has(b)) - Number(ranked.has(a)));
+function metricColumn(statistic: Statistic, name: string): Column {
+  return {
+    id: `${statistic}:${name}`,
+    label: name,
+    kind: statistic,
+    width: widthFor(88, name.length),
+    numeric: true,
+    operand: metricOperand(statistic, name),
+    render: (row) => {
+      const value = own(row.summary, name)?.[statistic];
+      return value !== undefined && <span title={String(value)}>{formatValue(value)}</span>;
+    },
+  };
 }
 
-/** The table for these runs: the config keys on which they differ, then their metrics, narrowed by `search`. */
-export function layOut(runs: Run[], search: string): { rows: Row[]; columns: Column[]; hidden: number } {
-  const rows = runs.map((run) => ({ run, config: flattenConfig(run.config) }));
-  const keys = matching(differingKeys(rows.map((row) => row.config)), search);
-  const names = matching(metricNames(runs), search);
-  const chosen = [
-    ...keys.slice(0, MOST_OF_A_KIND).map((key) => configColumn(key, rows)),
-    ...names.slice(0, MOST_OF_A_KIND).map(metricColumn),
+/** What the policies rank by, then the config, then the other metrics. */
+export function defaultIds(fields: Fields | undefined, onlyDiffering: boolean): string[] {
+  const ranked = (fields?.ranked ?? []).filter(({ metric }) => fields?.metrics.includes(metric));
+  const keys = (fields?.config ?? []).filter(({ differs }) => differs || !onlyDiffering);
+  const others = (fields?.metrics ?? []).filter((name) => !isSystem(name) && !ranked.some((r) => r.metric === name));
+  return [
+    "status",
+    ...ranked.slice(0, MOST_METRICS).map(({ metric, mode }) => `${mode}:${metric}`),
+    ...keys.slice(0, MOST_CONFIG).map(({ key }) => `config:${key}`),
+    ...(fields?.tags.length ? ["tags"] : []),
+    ...orderNames(others.slice(0, 500))
+      .slice(0, MOST_METRICS)
+      .map((name) => `last:${name}`),
+    "created",
+    "duration",
   ];
-  return { rows, columns: [...FIXED, ...chosen], hidden: keys.length + names.length - chosen.length };
+}
+
+/** Every column that could be chosen, with the text to find it by. */
+export function* choices(fields: Fields | undefined): Generator<{ id: string; label: string; kind?: string }> {
+  yield* FIXED;
+  for (const { key } of fields?.config ?? []) yield { id: `config:${key}`, label: key, kind: "config" };
+  for (const label of fields?.metrics ?? []) {
+    for (const kind of ["last", "min", "max"]) yield { id: `${kind}:${label}`, label, kind };
+  }
+}
+
+export function columnsOf(ids: string[], fields: Fields | undefined, onlyDiffering: boolean): Column[] {
+  return [...new Set(ids)].slice(0, MOST_COLUMNS).flatMap((id) => {
+    const [, kind, name] = /^(config|last|min|max):(.+)$/s.exec(id) ?? [];
+    if (!name) return FIXED.filter((column) => column.id === id);
+    if (kind !== "config") return metricColumn(kind as Statistic, name);
+    const field = fields?.config.find(({ key }) => key === name);
+    return onlyDiffering && field && !field.differs ? [] : configColumn(name, field?.values ?? []);
+  });
 }

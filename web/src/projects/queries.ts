@@ -1,7 +1,7 @@
-import { useQuery } from "@tanstack/react-query";
-import { api, body } from "../api/client";
-import { LIVE } from "../api/polling";
-import type { Project } from "../api/types";
+import { keepPreviousData, useQuery } from "@tanstack/react-query";
+import { api, body, hasStatus } from "../api/client";
+import { LIVE, queryClient } from "../api/polling";
+import type { Project, TableQuery } from "../api/types";
 
 export function useProjects() {
   return useQuery({
@@ -12,3 +12,29 @@ export function useProjects() {
 }
 
 export const countRuns = (project: Project) => Object.values(project.runs).reduce((sum, count) => sum + count, 0);
+
+export const ofProject = (project: string) => ({ path: { project } });
+
+/** A project that its first run has yet to make has no runs. */
+export async function fetchTable(project: string, query: TableQuery) {
+  const request = api.POST("/api/v1/projects/{project}/table", { params: ofProject(project), body: query });
+  const table = await body(request).catch((error: unknown) => {
+    if (hasStatus(error, 404) && error.problem?.code === "not_found") return { total: 0, rows: [] };
+    throw error;
+  });
+  return { ...table, offset: query.offset ?? 0 };
+}
+
+export function useTable(project: string, query: TableQuery, enabled = true) {
+  return useQuery({
+    queryKey: ["table", project, query],
+    queryFn: () => fetchTable(project, query),
+    enabled,
+    placeholderData: keepPreviousData,
+    gcTime: 10_000,
+    refetchInterval: ({ state }) => ((state.data?.total ?? 0) > 5000 ? 2 * LIVE : LIVE),
+  });
+}
+
+export const refreshProject = (project: string) =>
+  Promise.all(["table", "fields"].map((kind) => queryClient.invalidateQueries({ queryKey: [kind, project] })));
