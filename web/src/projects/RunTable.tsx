@@ -9,7 +9,7 @@ import { fetchTable, useTable } from "./queries";
 import { MOST_SELECTED, useSelection } from "./selection";
 
 const ROW_HEIGHT = 32;
-const NAME_WIDTH = 200;
+const NAME_WIDTH = innerWidth < 500 ? 150 : 200;
 const BLOCK = 40;
 const SETTLE_MS = 60;
 const NAME: Pick<Column, "label" | "operand" | "kind" | "numeric"> = { label: "Name", operand: "name" };
@@ -49,7 +49,9 @@ export function RunTable({ project, search, total, columns, charted, onPoint }: 
   const { rows = [], offset: loadedFrom = 0 } = query.data ?? {};
 
   // biome-ignore lint/correctness/useExhaustiveDependencies: another order begins at its top
-  useEffect(() => scroller.current?.scrollTo({ top: 0 }), [search.filter, search.sort]);
+  useEffect(() => {
+    scroller.current?.scrollTo({ top: 0 });
+  }, [search.filter, search.sort]);
 
   const { selected, select, clear } = useSelection();
   const anchor = useRef<string>(null);

@@ -40,6 +40,9 @@ const FIXED: Column[] = [
 
 export const configText = (value: unknown) => (typeof value === "string" && value ? value : JSON.stringify(value));
 
+/** A number of many digits, rounded. */
+const briefly = (value: unknown) => (typeof value === "number" && `${value}`.length > 11 ? formatValue(value) : null);
+
 const own = <T,>(record: Record<string, T>, key: string) => (Object.hasOwn(record, key) ? record[key] : undefined);
 
 const widthFor = (narrowest: number, characters: number) => Math.min(220, Math.max(narrowest, 36 + 7 * characters));
@@ -49,13 +52,16 @@ function configColumn(key: string, values: unknown[]): Column {
     id: `config:${key}`,
     label: key,
     kind: "config",
-    width: widthFor(68, Math.max(key.length, ...values.map((value) => configText(value).length - 1))),
+    width: widthFor(
+      68,
+      Math.max(key.length, ...values.map((value) => (briefly(value) ?? configText(value)).length - 1)),
+    ),
     numeric: values.length > 0 && values.every((value) => typeof value === "number" || value === null),
     operand: configOperand(key),
     render: (row) => {
       const value = own(row.config, key);
       const text = value === undefined ? "" : configText(value).slice(0, 500);
-      return <span title={text}>{typeof value === "number" && text.length > 12 ? formatValue(value) : text}</span>;
+      return <span title={text}>{briefly(value) ?? text}</span>;
     },
   };
 }
