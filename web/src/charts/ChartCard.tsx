@@ -71,7 +71,7 @@ export function ChartCard({ name, subject, large }: { name: string; subject: Sub
         )}
         {nonfinite > 0 && <span className="nonfinite">▼ {formatCount(nonfinite)} not finite</span>}
         {log && !asBars && <span className="muted">{unplaced ? "log, without values ≤ 0" : "log"}</span>}
-        {summary && (
+        {summary && !asBars && (
           <span title={`${summary.last} at step ${formatCount(summary.last_step)}`}>
             {formatIn(unitOf(name), Number(summary.last))}
           </span>
@@ -116,7 +116,9 @@ export function ChartCard({ name, subject, large }: { name: string; subject: Sub
         </span>
       </figcaption>
       {!parts && <Waiting key={axis} query={query} />}
-      {parts && asBars && <Bars parts={parts} highlighted={highlighted} />}
+      {parts &&
+        asBars &&
+        (summary ? <Value name={name} summary={summary} /> : <Bars parts={parts} highlighted={highlighted} />)}
       {parts &&
       !asBars &&
       (points > 0 || range || reply?.asked.range || parts.series.some((one) => one.step.length)) ? (
@@ -143,10 +145,16 @@ export function ValueCard({ name, summary }: { name: string; summary: Summary })
       <figcaption>
         <h3 title={name}>{name}</h3>
       </figcaption>
-      <p className="single-value" title={`${summary.last} at step ${formatCount(summary.last_step)}`}>
-        <strong>{formatIn(unitOf(name), Number(summary.last))}</strong>
-        logged once, at step {formatCount(summary.last_step)}
-      </p>
+      <Value name={name} summary={summary} />
     </figure>
+  );
+}
+
+function Value({ name, summary }: { name: string; summary: Summary }) {
+  return (
+    <p className="single-value" title={`${summary.last} at step ${formatCount(summary.last_step)}`}>
+      <strong>{formatIn(unitOf(name), Number(summary.last))}</strong>
+      logged once, at step {formatCount(summary.last_step)}
+    </p>
   );
 }

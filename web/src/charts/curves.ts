@@ -38,7 +38,7 @@ export interface Curve {
 
 const MOST_POINTS = 1000;
 
-export const placesOf = ({ x, step, width }: ChartSeries) =>
+const placesOf = ({ x, step, width }: ChartSeries) =>
   x ?? (width > 1 ? step.map((start) => start + (width - 1) / 2) : step);
 
 /** The index of the first point at `x` or after it. */

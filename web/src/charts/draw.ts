@@ -68,11 +68,12 @@ export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: 
   /** A spike in one bucket is too thin for a fill to show, so it gets a line of its own. */
   function traceSpikes(pen: Pen, points: Point[]) {
     for (const [side, sign] of [["max", 1] as const, ["min", -1] as const]) {
-      const heights = points.map((point) => -sign * down(point[side]));
+      const heights = points.map((point) => sign * (down(point.y) - down(point[side])));
       for (const [index, point] of points.entries()) {
         const height = heights[index] ?? 0;
-        const around = Math.max(heights[index - 2] ?? -1e9, heights[index + 2] ?? -1e9, -sign * down(point.y));
-        if (height - around < 10 * ratio) continue;
+        if (height < 5 * ratio) continue;
+        const around = heights.slice(Math.max(0, index - 4), index + 5).sort((a, b) => a - b);
+        if (around.length > 2 && height < 2 * (around[around.length >> 1] ?? 0) + 5 * ratio) continue;
         pen.moveTo(across(point.x), down(point.y));
         pen.lineTo(across(point.x), down(point[side]));
       }

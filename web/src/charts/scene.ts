@@ -1,6 +1,6 @@
 import type { ChartSeries } from "../api/types";
 import { valueRange } from "./axes";
-import { type Curve, curvesOf, type Line, placesOf } from "./curves";
+import { type Curve, curvesOf, type Line } from "./curves";
 import { type Unit, unitOf } from "./units";
 import { type Axis, isMetric, type Range, usableRange } from "./view";
 
@@ -58,7 +58,11 @@ function scaleOf(ends: [number, number], factor: number, log = false): Scale {
 }
 
 function extentOf(axis: Axis, series: ChartSeries[]): Range {
-  const ends = series.map(placesOf).flatMap((places) => [...places.slice(0, 1), ...places.slice(-1)]);
+  const ends = series.flatMap(({ x, step, width }) => {
+    const starts = x ?? step;
+    const reach = isMetric(axis) ? 0 : axis === "step" ? Math.max(0, width - 1) : width;
+    return [...starts.slice(0, 1), ...starts.slice(-1).map((start) => start + reach)];
+  });
   const [from, to] = ends.length ? [Math.min(...ends), Math.max(...ends)] : [0, 1];
   const margin = isMetric(axis) ? Math.abs(to) * 0.1 || 1 : 1;
   return usableRange(axis, [from, to]) ?? usableRange(axis, [from - margin, to + margin]) ?? [0, 1];
@@ -107,8 +111,8 @@ export function sceneOf({ name, lines, series, marks, axis, range: zoom, smoothi
   const curves = curvesOf(lines, series, (to / 8 - from / 8) * (smoothing / 100) ** 1.5);
   const unit = unitOf(name);
   const factor = isMetric(axis) ? factorFor(from, to) : 1;
-  // The last bucket is drawn at its middle, which the last checkpoint may lie beyond.
-  const slack = zoom ? 0 : (curves[0]?.width ?? 0);
+  // A checkpoint is often saved just after the last point.
+  const slack = zoom ? 0 : to / 100 - from / 100;
   const placed = marks.flatMap((mark) => {
     const x = unit && axis !== "time" ? undefined : placeMark(mark, axis, curves[0]);
     return x === undefined || x < from - slack || x > to + slack ? [] : { ...mark, x: Math.min(to, Math.max(from, x)) };
