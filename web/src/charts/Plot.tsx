@@ -75,7 +75,7 @@ export function Plot({ label, parts, highlighted, onZoom }: Props) {
     // biome-ignore lint/a11y/noNoninteractiveTabindex: it takes the keys that its label lists
     <div className="plot" role="application" aria-label={`Chart. ${KEYS}`} tabIndex={0} {...handlers}>
       <div ref={container} role="img" aria-label={label} />
-      {drawn && <Readout id={id} {...drawn} highlighted={highlighted} />}
+      {drawn && <Readout id={id} {...drawn} anchor={container} highlighted={highlighted} />}
       {selection && <div className="plot-selection" style={selection} />}
     </div>
   );

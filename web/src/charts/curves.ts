@@ -43,7 +43,8 @@ const placesOf = ({ x, step, width }: ChartSeries) =>
 
 /** The index of the first point at `x` or after it. */
 export function firstFrom(points: { x: number }[], x: number): number {
-  let [low, high] = [0, points.length];
+  let low = 0;
+  let high = points.length;
   while (low < high) {
     const middle = (low + high) >> 1;
     if ((points[middle]?.x ?? x) < x) low = middle + 1;
@@ -54,7 +55,8 @@ export function firstFrom(points: { x: number }[], x: number): number {
 
 export function nearest<T extends { x: number }>(points: T[], x: number): T | undefined {
   const index = firstFrom(points, x);
-  const [before, after] = [points[index - 1], points[index]];
+  const before = points[index - 1];
+  const after = points[index];
   return before && (!after || x - before.x < after.x - x) ? before : after;
 }
 
@@ -67,7 +69,13 @@ function smooth(points: Point[], reach: number) {
   let start = 0;
   for (const point of finite) {
     while ((finite[start]?.x ?? point.x) < point.x - reach) start++;
-    let [total, sumU, sumUU, sumY, sumUY, low, high] = [0, 0, 0, 0, 0, point.raw, point.raw];
+    let total = 0;
+    let sumU = 0;
+    let sumUU = 0;
+    let sumY = 0;
+    let sumUY = 0;
+    let low = point.raw;
+    let high = point.raw;
     for (let index = start; index < finite.length; index++) {
       const other = finite[index] as Point;
       const u = (other.x - point.x) / reach;
@@ -91,7 +99,8 @@ function curveOf(line: Line, series: ChartSeries, reach: number): Curve {
   const places = placesOf(series);
   const points = places.map((x, index) => {
     const raw = Number(series.mean[index]);
-    const [min, max] = [Number(series.min[index]), Number(series.max[index])];
+    const min = Number(series.min[index]);
+    const max = Number(series.max[index]);
     return { x, y: raw, raw, min, max, count: series.count[index] ?? 0, step: series.step[index] ?? 0 };
   });
   if (reach > 0) smooth(points, reach);
@@ -111,13 +120,15 @@ function curveOf(line: Line, series: ChartSeries, reach: number): Curve {
 /** The curve's height at `x`, between its points if need be. NaN before its start, after its end and in its gaps. */
 function heightAt(points: Point[], x: number, column: "y" | "raw"): number {
   let index = firstFrom(points, x);
-  const [before, after] = [points[index - 1], points[index]];
+  const before = points[index - 1];
+  const after = points[index];
   if (after?.x !== x) {
     if (!before || !after) return Number.NaN;
     const part = (x - before.x) / (after.x - before.x);
     return before[column] * (1 - part) + after[column] * part;
   }
-  let [sum, count] = [0, 0];
+  let sum = 0;
+  let count = 0;
   for (let point = points[index]; point?.x === x; point = points[++index]) {
     if (point.count === 0) continue;
     sum += point[column];

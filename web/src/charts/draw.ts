@@ -11,7 +11,7 @@ export interface Box {
 
 type Pen = Pick<Path2D, "moveTo" | "lineTo">;
 
-/** Above this many curves, lines are thinner: that is easier to read, and several times faster without a GPU. */
+/** More curves than this are thin and share one envelope, which is easier to read and much faster without a GPU. */
 const CROWD = 8;
 
 export const themeColor = (variable: string) =>
@@ -41,12 +41,11 @@ export function stretches(scene: Scene, { points }: Curve, column: "y" | "max" =
 export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: Box, ratio: number) {
   const { across, down } = projection(scene, box);
   const crowded = scene.curves.length > CROWD;
-  const faint = scene.curves.length === 1 ? 0.22 : crowded ? 0.07 : 0.14;
+  const faint = Math.max(0.06, 0.22 / Math.sqrt(scene.curves.length));
 
   function trace(pen: Pen, points: Point[], value: (point: Point) => number, joined = false) {
-    for (const [index, point] of points.entries()) {
-      pen[index || joined ? "lineTo" : "moveTo"](across(point.x), down(value(point)));
-    }
+    if (points[0] && !joined) pen.moveTo(across(points[0].x), down(value(points[0])));
+    for (const point of points) pen.lineTo(across(point.x), down(value(point)));
   }
 
   function stroke(alpha: number, width: number, build: (pen: Path2D) => void) {
@@ -69,14 +68,39 @@ export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: 
   function traceSpikes(pen: Pen, points: Point[]) {
     for (const [side, sign] of [["max", 1] as const, ["min", -1] as const]) {
       const heights = points.map((point) => sign * (down(point.y) - down(point[side])));
-      for (const [index, point] of points.entries()) {
+      for (let index = 0; index < points.length; index++) {
+        const point = points[index] as Point;
         const height = heights[index] ?? 0;
         if (height < 5 * ratio) continue;
-        const around = heights.slice(Math.max(0, index - 4), index + 5).sort((a, b) => a - b);
-        if (around.length > 2 && height < 2 * (around[around.length >> 1] ?? 0) + 5 * ratio) continue;
+        const [first, end] = [Math.max(0, index - 4), Math.min(heights.length, index + 5)];
+        let dwarfed = 0;
+        for (let other = first; other < end; other++) if (height > 2 * (heights[other] ?? 0) + 4 * ratio) dwarfed++;
+        if (2 * dwarfed < end - first - 1) continue;
         pen.moveTo(across(point.x), down(point.y));
         pen.lineTo(across(point.x), down(point[side]));
       }
+    }
+  }
+
+  function drawSharedEnvelope() {
+    const curves = scene.curves.filter((curve) => curve.width);
+    const width = curves[0]?.width ?? 0;
+    const columns = new Map<number, { min: number; max: number }>();
+    for (const { points } of curves) {
+      for (const { x, min, max, count } of points) {
+        if (count === 0) continue;
+        const column = columns.get(Math.floor(x / width));
+        if (column) {
+          column.min = Math.min(column.min, min);
+          column.max = Math.max(column.max, max);
+        } else columns.set(Math.floor(x / width), { min, max });
+      }
+    }
+    context.globalAlpha = 0.18;
+    context.fillStyle = themeColor("--muted");
+    for (const [index, { min, max }] of columns) {
+      const [left, right] = [Math.round(across(index * width)), Math.round(across((index + 1) * width))];
+      context.fillRect(left, down(max), Math.max(1, right - left), down(min) - down(max));
     }
   }
 
@@ -84,17 +108,18 @@ export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: 
     for (const points of stretches(scene, curve, "max")) {
       const banded = points[0]?.band !== undefined;
       if (curve.width || banded) {
-        fill(
-          banded ? faint / 2 : faint,
-          points,
-          (point) => point.min,
-          (point) => point.max,
-        );
+        if (!crowded)
+          fill(
+            banded ? faint / 2 : faint,
+            points,
+            (point) => point.min,
+            (point) => point.max,
+          );
         stroke(0.6, ratio, (pen) => traceSpikes(pen, points));
       }
       if (banded)
         fill(
-          faint * 1.3,
+          faint * 1.8,
           points,
           (point) => point.band?.low ?? 0,
           (point) => point.band?.high ?? 0,
@@ -161,10 +186,12 @@ export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: 
 
   context.save();
   context.beginPath();
-  context.rect(box.left - 3 * ratio, box.top, box.width + 6 * ratio, box.height);
+  const forDots = crowded ? 0 : 3 * ratio;
+context.rect(box.left - forDots, box.top, box.width + 2 * forDots, box.height);
   context.clip();
   context.lineJoin = "bevel";
   context.setLineDash([]);
+  if (crowded) drawSharedEnvelope();
   // The first curve is drawn last, on top.
   const curves = scene.curves.toReversed();
   for (const draw of [drawEnvelope, drawLine]) {

@@ -31,11 +31,15 @@ function clockLabels(ticks: number[]): string[] {
   });
 }
 
+/** A narrow range far from zero has long labels, because none can be shortened to the likes of 20K. */
+const stepSpace: uPlot.Axis.Space = (_, __, from, to) =>
+  Math.max(44, 18 + CHARACTER_WIDTH * (to - from > Math.abs(to) / 10 && to - from > 2000 ? 0 : String(to).length));
+
 function xAxis(scene: () => Scene): uPlot.Axis {
   const { axis } = scene();
-  if (axis === "step") return { incrs: STEP_INCREMENTS, values: (_, ticks) => stepLabels(ticks) };
+  if (axis === "step") return { space: stepSpace, incrs: STEP_INCREMENTS, values: (_, ticks) => stepLabels(ticks) };
   if (axis === "time") return { space: 72, values: (_, ticks) => clockLabels(ticks) };
-  if (axis === "elapsed") return { incrs: TIME_INCREMENTS, values: (_, ticks) => ticks.map(elapsedLabel) };
+  if (axis === "elapsed") return { space: 56, incrs: TIME_INCREMENTS, values: (_, ticks) => ticks.map(elapsedLabel) };
   return { values: (_, ticks) => valueLabels(ticks.map((tick) => tick * scene().x.factor)) };
 }
 
