@@ -77,7 +77,7 @@ def test_zooming_refines_a_spike_down_to_its_step(visit, run):
     plot = drawn(page, "loss", "10,001 points")
     drawn(page, "other")
     plot.press("ArrowDown")
-    expect(readout(page, "loss")).to_contain_text(re.compile(r"steps 4,992–5,023.*min 1, max 99"))
+    expect(readout(page, "loss")).to_contain_text(re.compile(r"steps 4,992\u20135,023.*min 1, max 99"))
     expect(readout(page, "other")).to_have_text("step 5,00022")
 
     box = plot.locator(".plot-cursor").bounding_box()

@@ -187,7 +187,7 @@ export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: 
   context.save();
   context.beginPath();
   const forDots = crowded ? 0 : 3 * ratio;
-context.rect(box.left - forDots, box.top, box.width + 2 * forDots, box.height);
+  context.rect(box.left - forDots, box.top, box.width + 2 * forDots, box.height);
   context.clip();
   context.lineJoin = "bevel";
   context.setLineDash([]);

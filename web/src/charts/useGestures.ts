@@ -43,12 +43,12 @@ export function useGestures(
     const [left, top] = locate(event);
     const x = valueAt(left);
     // Pointing at a spike chooses the line that has it, even though other lines are nearer.
-const near = least(readingsAt(scene, x), ({ point }) => {
-const outside = Math.max(0, down(point.max) - top, top - down(point.min));
-const distance = Math.hypot(across(point.x) - left, down(point.y) - top) + 4 * outside;
-return Number.isNaN(distance) ? Number.MAX_VALUE : distance;
-});
-setCursor({ axis, x, curve: near?.curve.key, owner: id, byKeyboard: false });
+    const near = least(readingsAt(scene, x), ({ point }) => {
+      const outside = Math.max(0, down(point.max) - top, top - down(point.min));
+      const distance = Math.hypot(across(point.x) - left, down(point.y) - top) + 4 * outside;
+      return Number.isNaN(distance) ? Number.MAX_VALUE : distance;
+    });
+    setCursor({ axis, x, curve: near?.curve.key, owner: id, byKeyboard: false });
   }
 
   function zoomTo(range: Range | null) {
