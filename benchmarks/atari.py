@@ -1,15 +1,14 @@
-"""The memory of a full replay, and `dqn` on Pong as a job: to a mean of 18 on a GPU, or for some minutes without."""
+"""The memory of a full replay, and `dqn` on Pong as a job: to a mean of 18 on a GPU, or only its start without."""
 
 import argparse
 import math
-from contextlib import suppress
 
 import numpy as np
 import torch
 
 import epochal
 from benchmarks.harness import Growth, heading, installation, report, worker
-from benchmarks.plots import plot_runs
+from epochal_worker.recipes import dqn
 from epochal_worker.training import Replay
 
 
@@ -33,35 +32,32 @@ def pong_on_gpu(client: epochal.Client, seed: int) -> None:
     report(f"Pong, `fast`, {torch.cuda.get_device_name()}", result, "180 s", reward >= 18 and seconds["last"] <= 180)
 
 
-def pong_on_cpu(client: epochal.Client, preset: str, minutes: float) -> epochal.RunHandle:
+def pong_on_cpu(client: epochal.Client, preset: str, steps: int) -> None:
     """The preset's own learning settings, but with a smaller replay, and short evaluations that come more often."""
-    brief = {"replay_size": 100_000, "eval_every": 4_096, "eval_episodes": 1, "eval_steps": 1_200, "log_every": 512}
-    run = client.submit("dqn", config={"preset": preset, "device": "cpu", **brief})
-    with suppress(epochal.WaitTimeoutError):
-        raise SystemExit(run.wait(60 * minutes).details()["error"])
-    summary = run.cancel().wait().summary
-    for name in ("train/loss", "train/q", "eval/mean_max_q", "eval/max_q", "eval/td_error", "train/reward"):
+    brief = {"replay_size": 100_000, "eval_every": 4_096, "eval_episodes": 1, "eval_steps": 100, "test_episodes": 1}
+    total = dqn.PRESETS[preset]["learning_starts"] + steps
+    run = client.submit("dqn", config={"preset": preset, "device": "cpu", "steps": total, **brief}).wait()
+    if run.status != "finished":
+        raise SystemExit(run.details()["error"])
+    for name in ("train/loss", "train/q", "eval/mean_max_q", "eval/max_q", "eval/td_error"):
         values = run.scalars(name).values
-        result = f"{values[0]:.3g} at first, {values[-1]:.3g} at step {summary[name]['last_step']:,}"
+        result = f"{values[0]:.4g} at first, {values[-1]:.4g} after {steps:,} steps of learning"
         report(f"Pong, `{preset}` on CPU, `{name}`", result, "finite", all(map(math.isfinite, values)))
-    return run
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--minutes", type=float, default=10, help="for each preset, without a GPU")
-    parser.add_argument("--plot", action="store_true", help="redraw the plot of the docs, without a GPU")
+    parser.add_argument("--steps", type=int, default=40_000, help="of learning, for each preset, without a GPU")
     options = parser.parse_args()
     heading()
     replay_memory()
     with installation() as (_, folder), worker(folder), epochal.Client() as client:
         if torch.cuda.is_available():
             pong_on_gpu(client, options.seed)
-            return
-        runs = {preset: pong_on_cpu(client, preset, options.minutes) for preset in ("fast", "nature")}
-        if options.plot:
-            plot_runs(runs, ["train/q", "eval/td_error"], "dqn-pong.png")
+        else:
+            for preset in ("nature", "fast"):
+                pong_on_cpu(client, preset, options.steps)
 
 
 if __name__ == "__main__":

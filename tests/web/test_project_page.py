@@ -98,8 +98,7 @@ def test_a_link_and_a_saved_view_show_the_same(visit, server, project, sweep):
         expect(names(page)).to_have_text(["fast-2", "fast-1", "slow-2", "slow-1"])
         headings = ["Name", "Status", "configdrop rate", "configlr", "configseed", "lastval/acc", "Duration"]
         expect(page.get_by_role("table", name="Runs").locator("th")).to_have_text(headings)
-        for label in ("lr=0.5 (2)", "lr=0.01 (2)"):
-            expect(page.get_by_role("region", name="Charts")).to_contain_text(label)
+        expect(page.get_by_label("Charted lines").get_by_role("listitem")).to_have_text(["lr=0.5 (2)", "lr=0.01 (2)"])
 
     colleague = visit(page.url.removeprefix(server.url))
     check(colleague)

@@ -1,6 +1,7 @@
-import { useMemo } from "react";
+import { useMemo, useState } from "react";
 import type { TableRow } from "../api/types";
 import { OverlayPanel } from "../charts/OverlayPanel";
+import { Swatch } from "../runs/labels";
 import { Panel } from "../ui/Panel";
 import { Waiting } from "../ui/states";
 import { useFields } from "./fields";
@@ -13,6 +14,8 @@ interface Props {
   keys: string[];
   /** The run that the pointer or the focus is on in the table. */
   pointed: string | null;
+  /** Whether the table is there to say which colour is which run. */
+  besideTable: boolean;
 }
 
 /** Keeps a value's identity for as long as it is equal, so that a poll that changes nothing draws nothing. */
@@ -21,7 +24,8 @@ function useStable<T>(value: T): T {
   return useMemo(() => JSON.parse(json) as T, [json]);
 }
 
-export function ProjectCharts({ project, rows, grouping, keys, pointed }: Props) {
+export function ProjectCharts({ project, rows, grouping, keys, pointed, besideTable }: Props) {
+  const [named, setNamed] = useState<string | null>(null);
   const lines = useStable(useMemo(() => linesOf(rows, grouping, keys), [rows, grouping, keys]));
   const fields = useFields(project, { runs: rows.map((row) => row.id).sort() });
   if (!fields.data) {
@@ -32,11 +36,24 @@ export function ProjectCharts({ project, rows, grouping, keys, pointed }: Props)
     );
   }
   return (
-    <OverlayPanel
-      lines={lines}
-      names={fields.data.metrics}
-      version={rows.map((row) => `${row.attempt}.${row.revision}`).join()}
-      highlighted={lines.find((line) => pointed && line.runs.includes(pointed))?.key ?? null}
-    />
+    <div className="project-charts">
+      <OverlayPanel
+        lines={lines}
+        names={fields.data.metrics}
+        version={rows.map((row) => `${row.attempt}.${row.revision}`).join()}
+        highlighted={lines.find((line) => pointed && line.runs.includes(pointed))?.key ?? named}
+      />
+      {(grouping || !besideTable) && (
+        // biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls
+        <ul className="line-key" aria-label="Charted lines" tabIndex={0} onPointerLeave={() => setNamed(null)}>
+          {lines.map(({ key, label, color }) => (
+            <li key={key} onPointerEnter={() => setNamed(key)}>
+              <Swatch color={color} />
+              {label}
+            </li>
+          ))}
+        </ul>
+      )}
+    </div>
   );
 }

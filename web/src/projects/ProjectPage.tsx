@@ -140,7 +140,12 @@ export function ProjectPage({ name }: { name: string }) {
           </Panel>
         )}
         {panes !== "table" && charted.length > 0 && (
-          <ProjectCharts project={name} rows={charted} {...{ grouping, keys, pointed }} />
+          <ProjectCharts
+            project={name}
+            rows={charted}
+            besideTable={panes !== "charts"}
+            {...{ grouping, keys, pointed }}
+          />
         )}
       </div>
     </div>
