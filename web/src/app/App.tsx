@@ -1,3 +1,4 @@
+import { lazy, Suspense } from "react";
 import { Link, Route, Switch } from "wouter";
 import { SignInPage } from "../auth/SignInPage";
 import { useIdentity, useSignIn, useSignInLink } from "../auth/session";
@@ -5,9 +6,12 @@ import { ProjectPage } from "../projects/ProjectPage";
 import { ProjectsPage } from "../projects/ProjectsPage";
 import { QueuePage } from "../queue/QueuePage";
 import { RunPage } from "../runs/RunPage";
+import { Boundary } from "../ui/Boundary";
 import { Empty, Loading, Notice, Waiting } from "../ui/states";
 import { subjectOfPage } from "./addresses";
 import { TopBar } from "./TopBar";
+
+const ComparePage = lazy(() => import("../compare/ComparePage"));
 
 export function App() {
   const signIn = useSignIn();
@@ -34,6 +38,15 @@ export function App() {
           <Route path="/" component={ProjectsPage} />
           <Route path="/projects" component={ProjectsPage} />
           <Route path="/projects/:name">{({ name }) => <ProjectPage key={name} name={subjectOfPage()} />}</Route>
+          <Route path="/projects/:name/compare">
+            {({ name }) => (
+              <Boundary key={name}>
+                <Suspense fallback={<Loading />}>
+                  <ComparePage project={subjectOfPage()} />
+                </Suspense>
+              </Boundary>
+            )}
+          </Route>
           <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={subjectOfPage()} />}</Route>
           <Route path="/queue" component={QueuePage} />
           <Route>
