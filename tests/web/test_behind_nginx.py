@@ -107,3 +107,5 @@ def test_a_long_poll_gets_its_job_and_a_large_body_gets_the_servers_own_refusal(
         assert poll.result()["run"]["id"] == job.id
     worker.beat(leaving=True)
     refused(proxied.api.post("/runs", content=bytes(33 * _MIB)), 413, "32")
+    stale = {"Authorization": "Bearer revoked"}
+    refused(proxied.api.put(f"/projects/jobs/blobs/{'0' * 64}", content=bytes(16 * _MIB), headers=stale), 401)

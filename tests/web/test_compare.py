@@ -114,14 +114,14 @@ def test_runs_are_chosen_by_id_or_filter_and_a_wrong_filter_changes_nothing(visi
     box.fill("config.lr > 100")
     box.press("Enter")
     expect(page.get_by_text("No run matches")).to_be_visible()
+    expect(page.get_by_text("epochal submit classify --project")).to_be_visible()
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
 def test_wide_configs_render_only_what_is_in_view_and_runs_left_out_are_counted(visit, server, project):
-    page = visit(f"/projects/{project}/compare")
-    expect(page.get_by_text(f"epochal submit classify --project {project}")).to_be_visible()
     for number in range(27):
         Run.start(server.api, project, name=f"run-{number}", config={f"k{key:04}": number for key in range(4000)})
+    page = visit(f"/projects/{project}/compare")
     expect(page.get_by_text("The newest 26 of 27 matching runs")).to_be_visible()
     config = panel(page, "Config")
     expect(config).to_contain_text("4,000 of 4,000 keys differ")

@@ -51,7 +51,7 @@ def test_it_shows_what_holds_each_gpu_and_drains_and_cancels(visit, server, proj
     card = page.get_by_role("listitem", name=worker.id)
     expect(card).to_contain_text("4 \N{MULTIPLICATION SIGN} Card")
     expect(card.locator("dl > div")).to_have_text(
-        [f"2 GPUs<i>{project}</i>", "GPU #3held by another process", "1 GPUfree"]
+        [f"2 GPUs<i>{project}</i>", "1 GPUheld by another process #3", "1 GPUfree"]
     )
     expect(page.get_by_role("row", name=f"{project}-large")).to_contain_text(waiting.view()["waiting"])
     assert_accessible(page)

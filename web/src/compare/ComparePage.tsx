@@ -1,4 +1,4 @@
-import { useMemo, useState } from "react";
+import { useDeferredValue, useMemo, useState } from "react";
 import { Link } from "wouter";
 import { hasStatus } from "../api/client";
 import type { Fields } from "../api/types";
@@ -98,7 +98,8 @@ function Comparison({ project, fields, selection }: { project: string; fields: F
   const table = query.isPlaceholderData ? undefined : query.data;
   const shown = useLastDefined(useMemo(() => table && { ...table, ...wanted }, [table, wanted]));
 
-  const [brushTexts, setBrushTexts] = useParamList("brush");
+  const [latestBrushes, setBrushTexts] = useParamList("brush");
+  const brushTexts = useDeferredValue(latestBrushes);
   const brushes = useMemo(
     () => new Map([...readBrushes(brushTexts)].filter(([id]) => shown?.axes.includes(id))),
     [brushTexts, shown],

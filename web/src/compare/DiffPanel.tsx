@@ -12,7 +12,7 @@ import { own } from "./dimensions";
 import { useLastDefined, useRows } from "./queries";
 
 const MOST_KEYS = 5000;
-const [ROW, HEAD, NARROWEST] = [28, 52, 150];
+const [ROW, HEAD, NARROWEST] = [28, 52, 180];
 
 /** As JSON, so that 1 and "1" differ. */
 const jsonOf = (run: TableRow | undefined, key: string) =>
@@ -86,7 +86,7 @@ export const DiffPanel = memo(function DiffPanel({ project, fields, selection, l
 function Grid({ runs, keys, onBase }: { runs: TableRow[]; keys: string[]; onBase: (id: string) => void }) {
   const scroller = useRef<HTMLElement>(null);
   const [keyWidth] = useState(() => (innerWidth < 700 ? 120 : 240));
-  const width = runs.length <= 4 && innerWidth >= 1200 ? 260 : NARROWEST;
+  const width = runs.length <= 4 && innerWidth >= 1200 ? 260 : innerWidth < 700 ? 120 : NARROWEST;
   const getScrollElement = () => scroller.current;
   const down = useVirtualizer({
     count: keys.length,

@@ -69,6 +69,11 @@ function Standings({ project, selection, ranking, active, onActive }: Props) {
   const unranked = total - ranked - skipped;
   const distinct = new Set(rows.map(({ score }) => score)).size;
   const digits = [4, 6].find((n) => new Set(rows.map(({ score }) => formatValue(score, n))).size === distinct) ?? 8;
+  const decimals = Math.max(...rows.map(({ score }) => /\.(\d+)$/.exec(formatValue(score, digits))?.[1]?.length ?? 0));
+  const aligned = (score: number) => {
+    const text = formatValue(score, digits);
+    return text.includes("e") ? text : score.toFixed(decimals);
+  };
   return (
     <>
       <div className="standings">
@@ -80,8 +85,7 @@ function Standings({ project, selection, ranking, active, onActive }: Props) {
               <th className="optional">Status</th>
               <th className="number">Score</th>
               <th className="number">Step</th>
-              <th className="number optional">Size</th>
-              <td />
+                            <td />
             </tr>
           </thead>
           <tbody>
@@ -95,12 +99,11 @@ function Standings({ project, selection, ranking, active, onActive }: Props) {
                   <RunStatus run={row} />
                 </td>
                 <td className="number" title={`${metric} = ${row.score}`}>
-                  {formatValue(row.score, digits)}
+                  {aligned(row.score)}
                 </td>
                 <td className="number">{formatCount(row.checkpoint.step)}</td>
-                <td className="number optional">{formatBytes(row.checkpoint.size)}</td>
-                <td>
-                  <a className="button" href={archiveUrl(row.checkpoint)} download aria-label={`Download ${row.name}`}>
+                                <td>
+                  <a className="button" href={archiveUrl(row.checkpoint)} download title={formatBytes(row.checkpoint.size)} aria-label={`Download ${row.name}`}>
                     Download
                   </a>
                 </td>

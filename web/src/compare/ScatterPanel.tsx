@@ -39,7 +39,7 @@ export function ScatterPanel({ fields, x, y, ...plotted }: Plotted & { fields: F
         {width > 0 && across && up && <Scatter {...plotted} {...{ width, dimensions, across, up }} />}
       </div>
       <Readout run={plotted.active} dimensions={[y, x]}>
-        Point at a run, or use the arrow keys. A click opens it.
+        Point at a run, or use the arrow keys.
       </Readout>
     </Panel>
   );

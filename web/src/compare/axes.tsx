@@ -52,13 +52,16 @@ export function AxisMenu({ id, scale, brush, onBrush, onMoveLeft, onRemove }: Pr
   const { name, kind } = describe(id);
   const label = (
     <>
-      <span className="clipped">{name}</span>
+      <span className="visually-hidden">Axis </span>
+      <span className="clipped" title={name}>
+        {name}
+      </span>
       <small className="muted">{scale.log ? `${kind}, log` : kind} ▾</small>
     </>
   );
   const actions = { "Keep all runs": brush && (() => onBrush()), "Move left": onMoveLeft, "Remove axis": onRemove };
   return (
-    <Menu label={label} name={`Axis ${labelOf(id)}`} className="axis-title">
+    <Menu label={label} className="axis-title">
       {(close) => (
         <div className="axis-menu">
           <BrushForm key={JSON.stringify(brush)} {...{ scale, brush, onBrush, close }} />

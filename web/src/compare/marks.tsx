@@ -21,7 +21,7 @@ export const colorOf = (run: TableRow) => `var(${colorVariable(run.color)})`;
 export function useWidth() {
   const [width, setWidth] = useState(0);
   const ref = useCallback((element: HTMLElement | null) => {
- if (!element) return;
+    if (!element) return;
     const observer = new ResizeObserver(() => setWidth(element.clientWidth));
     observer.observe(element);
     return () => observer.disconnect();

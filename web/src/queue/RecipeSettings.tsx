@@ -1,10 +1,13 @@
 import { useState } from "react";
 import { Search } from "../ui/Search";
 import { fieldOf } from "./draft";
-import { type Form, FormField } from "./FormField";
+import { type Form, FormField, withCode } from "./FormField";
 import { type Setting, showValue } from "./settings";
 
-export function RecipeSettings({ form, settings }: { form: Form; settings: Setting[] }) {
+interface Props {
+form: Form; settings: Setting[]; description: string }
+
+export function RecipeSettings({ form, settings, description }: Props) {
   const [search, setSearch] = useState("");
   const wanted = search.trim().toLowerCase();
   const changed = settings.filter((setting) => form.texts.get(fieldOf(setting))?.trim());
@@ -25,6 +28,7 @@ export function RecipeSettings({ form, settings }: { form: Form; settings: Setti
         </span>
         <Search label="Find a setting" value={search} onChange={setSearch} />
       </header>
+      {description && <p className="muted">{withCode(description.split("\n\n")[0] ?? "")}</p>}
       <div className="settings">
         {shown.map((setting) => {
           const { schema, choices, path, required } = setting;

@@ -6,7 +6,7 @@ import { RunLink } from "../runs/labels";
 import { Dialog } from "../ui/Dialog";
 import { Notice, Waiting } from "../ui/states";
 import { BEST, type ByField, fieldOf, readDraft } from "./draft";
-import { type Form, FormField, withCode } from "./FormField";
+import { type Form, FormField } from "./FormField";
 import { useRecipes, useSubmit, useWorkers } from "./queries";
 import { RecipeSettings } from "./RecipeSettings";
 import { type Schema, settingsOf } from "./settings";
@@ -84,11 +84,10 @@ export default function SubmitDialog({ project = "", onClose }: { project?: stri
           </Notice>
         )}
         <JobFields form={form} recipes={recipes.map(({ name }) => name)} />
-        {!query.data && <Waiting query={query} />}
-        {recipe && <p className="muted">{withCode(recipe.description.split("\n\n")[0] ?? "")}</p>}
-        {recipe && <RecipeSettings key={recipe.name} form={form} settings={settings} />}
-        {query.data && !recipe && <CommandFields form={form} />}
         <PolicyFields form={form} />
+        {!query.data && <Waiting query={query} />}
+        {recipe && <RecipeSettings key={recipe.name} form={form} settings={settings} description={recipe.description} />}
+        {query.data && !recipe && <CommandFields form={form} />}
       </div>
       <div className="submit-next">
         <label className="check">
@@ -121,8 +120,8 @@ function JobFields({ form, recipes }: { form: Form; recipes: string[] }) {
         placeholder="new or existing"
         suggestions={projects ?? []}
       />
-      <FormField form={form} field="name" label="Name" placeholder="made up" />
-      <FormField form={form} field="tags" label="Tags" placeholder="commas between" />
+      <FormField form={form} field="name" label="Name" placeholder="optional" />
+      <FormField form={form} field="tags" label="Tags" placeholder="a, b" />
       <FormField form={form} field="gpus" label="GPUs" placeholder="0" />
       <FormField form={form} field="queue" label="Queue" placeholder="default" suggestions={queues} />
       <FormField form={form} field="priority" label="Priority" placeholder="0; higher starts first" />

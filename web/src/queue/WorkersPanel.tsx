@@ -2,15 +2,14 @@ import type { Run, Worker } from "../api/types";
 import { useIdentity } from "../auth/session";
 import { formatBytes, plural } from "../format/numbers";
 import { RunLink, StatusLabel } from "../runs/labels";
-import { useRuns } from "../runs/queries";
 import { Panel } from "../ui/Panel";
 import { Empty, Notice, Waiting } from "../ui/states";
 import { Time } from "../ui/Time";
-import { useDrain, useWorkers } from "./queries";
+import { useDrain, useRunning, useWorkers } from "./queries";
 
 export function WorkersPanel() {
   const query = useWorkers();
-  const running = new Map(useRuns({ status: ["running"] }).runs?.map((run) => [run.id, run]));
+  const running = useRunning(query.data?.items.flatMap((worker) => worker.running) ?? []);
   const workers = query.data?.items.toSorted((a, b) => Number(b.online) - Number(a.online));
   const online = workers?.filter((worker) => worker.online).length;
   return (
@@ -64,7 +63,7 @@ function WorkerCard({ worker, running }: Props) {
           </>
         )}
       </p>
-      {worker.online && worker.paused && <Notice kind="warning">{worker.paused}</Notice>}
+      {worker.online && worker.paused && <Notice kind="warning">Paused: {worker.paused}</Notice>}
       {drain.error && <Notice kind="error">{drain.error.message}</Notice>}
       {worker.online && <Usage worker={worker} running={running} />}
     </li>
@@ -89,9 +88,9 @@ function Usage({ worker, running }: Props) {
       ))}
       {worker.occupied.length > 0 && (
         <div>
-          <dt>GPU {worker.occupied.map((index) => `#${index}`).join(", ")}</dt>
+          <dt>{plural(worker.occupied.length, "GPU")}</dt>
           <dd>
-            <StatusLabel status="lost" text="held by another process" />
+            <StatusLabel status="lost" text="held by another process" /> <span className="muted">#{worker.occupied.join(", #")}</span>
           </dd>
         </div>
       )}

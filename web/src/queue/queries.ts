@@ -1,13 +1,26 @@
 import { useMutation, useQuery } from "@tanstack/react-query";
-import { useRef } from "react";
+import { useEffect, useRef } from "react";
 import { api, body } from "../api/client";
 import { IDLE, LIVE, queryClient } from "../api/polling";
+import { useRuns } from "../runs/queries";
 import type { Submission } from "./draft";
 
 const refresh = (...keys: string[]) =>
   Promise.all(keys.map((key) => queryClient.invalidateQueries({ queryKey: [key] })));
 
 export const useWorkers = () => useQuery({ queryKey: ["workers"], queryFn: () => body(api.GET("/api/v1/workers")) });
+
+/** The running runs by id. Pages come newest first, so it reads on until it has those that are `wanted`. */
+export function useRunning(wanted: string[]) {
+  const { query, runs } = useRuns({ status: ["running"] });
+  const byId = new Map(runs?.map((run) => [run.id, run]));
+  const more = query.hasNextPage && !query.isFetching && !query.error && wanted.some((id) => !byId.has(id));
+  const { fetchNextPage } = query;
+  useEffect(() => {
+    if (more) void fetchNextPage();
+  }, [more, fetchNextPage]);
+  return byId;
+}
 
 export function useRecipes() {
   return useQuery({
