@@ -85,7 +85,7 @@ function Standings({ project, selection, ranking, active, onActive }: Props) {
               <th className="optional">Status</th>
               <th className="number">Score</th>
               <th className="number">Step</th>
-                            <td />
+              <td />
             </tr>
           </thead>
           <tbody>
@@ -102,8 +102,14 @@ function Standings({ project, selection, ranking, active, onActive }: Props) {
                   {aligned(row.score)}
                 </td>
                 <td className="number">{formatCount(row.checkpoint.step)}</td>
-                                <td>
-                  <a className="button" href={archiveUrl(row.checkpoint)} download title={formatBytes(row.checkpoint.size)} aria-label={`Download ${row.name}`}>
+                <td>
+                  <a
+                    className="button"
+                    href={archiveUrl(row.checkpoint)}
+                    download
+                    title={formatBytes(row.checkpoint.size)}
+                    aria-label={`Download ${row.name}`}
+                  >
                     Download
                   </a>
                 </td>

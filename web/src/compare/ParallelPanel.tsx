@@ -158,7 +158,9 @@ function Axis({ scale, brush, onBrush, side, longest }: AxisProps) {
       {labelsThatFit(scale, () => 15 / (BOTTOM - TOP)).map((tick) => (
         <g key={tick.at} data-absent={isAbsent(tick)} transform={`translate(0 ${yOf(tick.at)})`}>
           <line x1={-3} x2={3} />
-          {side > 0 && <rect className="plate" x={8} y={-7} height={14} rx={3} width={6 * clip(tick.label, longest).length + 4} />}
+          {side > 0 && (
+            <rect className="plate" x={8} y={-7} height={14} rx={3} width={6 * clip(tick.label, longest).length + 4} />
+          )}
           <text x={side * 10} dy="0.32em" textAnchor={side < 0 ? "end" : "start"}>
             {clip(tick.label, longest)}
           </text>

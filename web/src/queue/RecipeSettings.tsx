@@ -5,7 +5,10 @@ import { type Form, FormField, withCode } from "./FormField";
 import { type Setting, showValue } from "./settings";
 
 interface Props {
-form: Form; settings: Setting[]; description: string }
+  form: Form;
+  settings: Setting[];
+  description: string;
+}
 
 export function RecipeSettings({ form, settings, description }: Props) {
   const [search, setSearch] = useState("");

@@ -86,7 +86,9 @@ export default function SubmitDialog({ project = "", onClose }: { project?: stri
         <JobFields form={form} recipes={recipes.map(({ name }) => name)} />
         <PolicyFields form={form} />
         {!query.data && <Waiting query={query} />}
-        {recipe && <RecipeSettings key={recipe.name} form={form} settings={settings} description={recipe.description} />}
+        {recipe && (
+          <RecipeSettings key={recipe.name} form={form} settings={settings} description={recipe.description} />
+        )}
         {query.data && !recipe && <CommandFields form={form} />}
       </div>
       <div className="submit-next">

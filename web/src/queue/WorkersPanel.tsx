@@ -90,7 +90,8 @@ function Usage({ worker, running }: Props) {
         <div>
           <dt>{plural(worker.occupied.length, "GPU")}</dt>
           <dd>
-            <StatusLabel status="lost" text="held by another process" /> <span className="muted">#{worker.occupied.join(", #")}</span>
+            <StatusLabel status="lost" text="held by another process" />{" "}
+            <span className="muted">#{worker.occupied.join(", #")}</span>
           </dd>
         </div>
       )}
