@@ -1,35 +1,46 @@
-import type { Run } from "../api/types";
+import { memo, useState } from "react";
+import type { Checkpoint, Policy } from "../api/types";
 import { formatCount } from "../format/numbers";
-import { MoreButton } from "../ui/MoreButton";
-import { Waiting } from "../ui/states";
-import { Scores } from "./KeptCheckpoint";
-import { usePruned } from "./queries";
-import { whyPruned } from "./reasons";
+import { Scroller } from "../ui/Scroller";
+import { Empty } from "../ui/states";
+import { Time } from "../ui/Time";
+import { describeScores, whyPruned } from "./reasons";
 
-export function PrunedList({ run }: { run: Run }) {
-  const query = usePruned(run);
-  const pruned = query.data?.pages.flatMap((page) => page.items);
-  if (!pruned) return <Waiting query={query} />;
-  if (pruned.length === 0) return <p className="muted">Nothing has been pruned.</p>;
+const AT_A_TIME = 100;
+
+export const PrunedList = memo(function PrunedList({
+  pruned,
+  policy,
+}: {
+  pruned: Checkpoint[];
+  policy: Policy | null;
+}) {
+  const [shown, setShown] = useState(AT_A_TIME);
+  if (pruned.length === 0) return <Empty>Nothing has been pruned.</Empty>;
   return (
-    <div className="bounded">
-      <table className="pruned" aria-label="Pruned checkpoints">
+    <Scroller label="Pruned checkpoints" className="panel-body pruned-list">
+      <table className="pruned">
         <tbody>
-          {pruned.map((checkpoint) => (
-            <tr
-              key={checkpoint.id}
-              title={`Pruned ${new Date(checkpoint.pruned_at ?? checkpoint.created).toLocaleString()}`}
-            >
-              <th scope="row">Step {formatCount(checkpoint.step)}</th>
-              <td className="muted">
-                <Scores checkpoint={checkpoint} policy={run.policy} />
-              </td>
-              <td>{whyPruned(checkpoint.pruned_why ?? "")}</td>
-            </tr>
-          ))}
+          {pruned
+            .slice(-shown)
+            .reverse()
+            .map((checkpoint) => (
+              <tr key={checkpoint.id}>
+                <th scope="row">Step {formatCount(checkpoint.step)}</th>
+                <td className="muted">{describeScores(checkpoint, policy)}</td>
+                <td>{whyPruned(checkpoint.pruned_why ?? "")}</td>
+                <td className="muted when">
+                  <Time value={checkpoint.pruned_at ?? checkpoint.created} />
+                </td>
+              </tr>
+            ))}
         </tbody>
       </table>
-      <MoreButton query={query} />
-    </div>
+      {pruned.length > shown && (
+        <button type="button" className="button" onClick={() => setShown(shown + AT_A_TIME)}>
+          Show older
+        </button>
+      )}
+    </Scroller>
   );
-}
+});

@@ -1,10 +1,17 @@
-import { useInfiniteQuery, useMutation, useQuery } from "@tanstack/react-query";
-import { api, body, cursorOf, FIRST_PAGE, ofRun } from "../api/client";
+import { keepPreviousData, useMutation, useQuery } from "@tanstack/react-query";
+import { api, body, cursorOf, ofRun } from "../api/client";
+import { IDLE, LIVE } from "../api/polling";
 import type { Checkpoint, Run } from "../api/types";
 import { paceOf, partKey, refreshParts } from "../runs/queries";
 
 const LIST = "/api/v1/runs/{run_id}/checkpoints";
 const PIN = "/api/v1/runs/{run_id}/checkpoints/{selector}/pin";
+const ALIAS = "/api/v1/projects/{project}/aliases/{name}";
+const BUCKETS = 400;
+
+export const SAVE_COMMAND = 'run.save({"model": model}, step=step)';
+
+const untilAnswered = ({ state }: { state: { error: Error | null } }) => (state.error ? LIVE : false);
 
 export function useKept(run: Run) {
   return useQuery({
@@ -14,14 +21,79 @@ export function useKept(run: Run) {
   });
 }
 
-export function usePruned(run: Run) {
-  return useInfiniteQuery({
-    queryKey: partKey(run.id, "pruned"),
-    queryFn: ({ pageParam: cursor }) =>
-      body(api.GET(LIST, { params: { ...ofRun(run.id), query: { state: "pruned", cursor } } })),
-    initialPageParam: FIRST_PAGE,
-    getNextPageParam: cursorOf,
+export function useStorage(run: Run) {
+  return useQuery({
+    queryKey: partKey(run.id, "storage"),
+    queryFn: () => body(api.GET("/api/v1/runs/{run_id}/checkpoint-storage", { params: ofRun(run.id) })),
     refetchInterval: paceOf(run),
+  });
+}
+
+/** A record never changes, so they are read again only when there are more: `count` says how many. */
+export function usePruned(run: Run, count: number | undefined) {
+  return useQuery({
+    queryKey: ["pruned", run.id, count],
+    enabled: count !== undefined,
+    queryFn: async () => {
+      const records: Checkpoint[] = [];
+      let cursor: number | undefined;
+      do {
+        const page = await body(api.GET(LIST, { params: { ...ofRun(run.id), query: { state: "pruned", cursor } } }));
+        records.push(...page.items);
+        cursor = cursorOf(page);
+      } while (cursor !== undefined);
+      return records;
+    },
+    placeholderData: keepPreviousData,
+    staleTime: Number.POSITIVE_INFINITY,
+    gcTime: 0,
+    refetchInterval: untilAnswered,
+  });
+}
+
+export function useCurve(run: Run, name: string) {
+  return useQuery({
+    queryKey: partKey(run.id, "curve", name),
+    queryFn: () =>
+      body(api.POST("/api/v1/charts/query", { body: { runs: [run.id], names: [name], buckets: BUCKETS } })),
+    enabled: name !== "",
+    refetchInterval: 2 * paceOf(run),
+  });
+}
+
+/** The names of the parts that `save` was given, which the SDK lists in a file of the checkpoint. */
+export function useParts(checkpoint: Checkpoint | undefined) {
+  const path = { run_id: checkpoint?.run ?? "", selector: checkpoint?.id ?? "", path: "epochal.json" };
+  const listed = checkpoint?.kind === "state" && checkpoint.files.some((file) => file.path === path.path);
+  return useQuery({
+    queryKey: ["parts", checkpoint?.id],
+    queryFn: async () => {
+      if (!listed) return [];
+      const index: unknown = await body(api.GET(`${LIST}/{selector}/files/{path}`, { params: { path } }));
+      return Object.keys((index as { parts?: object }).parts ?? {}).filter((name) => !name.startsWith("epochal."));
+    },
+    staleTime: Number.POSITIVE_INFINITY,
+    refetchInterval: untilAnswered,
+  });
+}
+
+export function useAliases(project: string) {
+  return useQuery({
+    queryKey: ["aliases", project],
+    queryFn: () => body(api.GET("/api/v1/projects/{project}/aliases", { params: { path: { project } } })),
+    gcTime: 0,
+    refetchInterval: IDLE,
+  });
+}
+
+export function useAliasChange({ id, project, run }: Checkpoint, change: "set" | "remove") {
+  return useMutation({
+    mutationFn: async (name: string) => {
+      const params = { path: { project, name } };
+      if (change === "set") await body(api.PUT(ALIAS, { params, body: { checkpoint: id } }));
+      else await body(api.DELETE(ALIAS, { params }));
+    },
+    onSuccess: () => refreshParts(run),
   });
 }
 

@@ -90,3 +90,15 @@ export function describeScores(checkpoint: Checkpoint, policy: Policy | null): s
     .map(([name, value]) => `${name}\u00a0${formatValue(value)}`)
     .join(" · ");
 }
+
+/** The number one of the policy's first best rule, which is what the selector `best` names. */
+export function bestOf(kept: Checkpoint[], policy: Policy | null): Checkpoint | undefined {
+  const rule = policy?.best[0];
+  if (!rule) return undefined;
+  const score = (of: Checkpoint) => (rule.mode === "max" ? -1 : 1) * Number(of.metrics[rule.metric]);
+  return kept.filter((checkpoint) => Number.isFinite(score(checkpoint))).sort((a, b) => score(a) - score(b))[0];
+}
+
+/** Whether taking this hold away leaves the checkpoint to be pruned. */
+export const keptOnlyBy = (checkpoint: Checkpoint, reason: string) =>
+  checkpoint.kept_by.every((other) => other === reason);

@@ -13,19 +13,45 @@ export interface Screen {
   pending: string;
   /** How many lines were dropped from the top. */
   dropped: number;
+  /** The line on which pieces of the output began, counting the dropped lines. Of several on a line, the last. */
+  starts: { piece: number; line: number }[];
 }
 
-export const BLANK: Screen = { lines: [""], row: 0, atStart: true, style: [], pending: "", dropped: 0 };
+export const BLANK: Screen = { lines: [""], row: 0, atStart: true, style: [], pending: "", dropped: 0, starts: [] };
 
-const MOST_LINES = 20_000;
 const LONGEST_LINE = 5000;
 const MOST_STYLES = 8;
 const TOKEN = /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\r\n]|[^\x00-\x08\n-\x1f]+/g;
 const UNFINISHED = /\x1b(\[[0-?]{0,64})?$/;
+const COLOUR = /\x1b\[[0-?]*[ -/]*m/g;
 
-export function write(before: Screen, output: string): Screen {
-  const screen = { ...before, lines: [...before.lines] };
-  const text = before.pending + output;
+export const plain = (line: string) => line.replace(COLOUR, "");
+
+export const plainLines = (text: string) => write(BLANK, [{ number: 1, text }]).lines.map(plain);
+
+export function write(before: Screen, pieces: { number: number; text: string }[]): Screen {
+  if (pieces.length === 0) return before;
+  const screen = { ...before, lines: [...before.lines], starts: [...before.starts] };
+  for (const piece of pieces) {
+    const line = screen.dropped + screen.row;
+    if (screen.starts.length > 1 && screen.starts.at(-1)?.line === line) screen.starts.pop();
+    screen.starts.push({ piece: piece.number, line });
+    feed(screen, screen.pending + piece.text);
+  }
+  return screen;
+}
+
+/** Drops lines from the top. */
+export function keepLast(screen: Screen, most: number): Screen {
+  const excess = screen.lines.length - most;
+  if (excess <= 0) return screen;
+  const dropped = screen.dropped + excess;
+  const firstNeeded = screen.starts.findLastIndex(({ line }) => line < dropped);
+  const starts = screen.starts.slice(Math.max(0, firstNeeded));
+  return { ...screen, lines: screen.lines.slice(excess), row: Math.max(0, screen.row - excess), dropped, starts };
+}
+
+function feed(screen: Screen, text: string) {
   screen.pending = UNFINISHED.exec(text)?.[0] ?? "";
   for (const [token, argument = "", command] of text.slice(0, text.length - screen.pending.length).matchAll(TOKEN)) {
     if (command) obey(screen, token, command, argument);
@@ -33,9 +59,6 @@ export function write(before: Screen, output: string): Screen {
     else if (token === "\n") moveTo(screen, screen.row + 1);
     else if (!token.startsWith("\x1b")) print(screen, token);
   }
-  const excess = Math.max(0, screen.lines.length - MOST_LINES);
-  screen.lines.splice(0, excess);
-  return { ...screen, row: Math.max(0, screen.row - excess), dropped: screen.dropped + excess };
 }
 
 function print(screen: Screen, text: string) {

@@ -1,13 +1,19 @@
-import type { Attempt, Environment, Run } from "../api/types";
+import { useState } from "react";
+import type { Attempt, Environment, Run, Status } from "../api/types";
 import { formatCount, formatDuration, plural } from "../format/numbers";
 import { shellLine } from "../format/shell";
 import { Disclosure } from "../ui/Disclosure";
 import { Facts } from "../ui/Facts";
 import { Panel } from "../ui/Panel";
+import { Scroller } from "../ui/Scroller";
 import { Empty, Waiting } from "../ui/states";
 import { Time } from "../ui/Time";
+import { StatusLabel } from "./labels";
 import { useAttempts } from "./queries";
 import { describeEnd } from "./RunNotices";
+import { Traceback } from "./Traceback";
+
+const LOOKS: Record<string, Status> = { finished: "finished", failed: "failed", cancelled: "cancelled" };
 
 export function AttemptsPanel({ run }: { run: Run }) {
   const query = useAttempts(run);
@@ -16,20 +22,29 @@ export function AttemptsPanel({ run }: { run: Run }) {
     <Panel title="Attempts">
       {!attempts && <Waiting query={query} />}
       {attempts?.length === 0 && <Empty command={run.job ? "epochal worker" : undefined}>Not started yet.</Empty>}
-      {attempts?.map((attempt) => (
-        <details key={attempt.number} className="attempt" open={attempt.number === run.attempt}>
-          <summary>
-            <strong>Attempt {attempt.number}</strong> {attempt.outcome ?? "running"}
-            <span className="muted">
-              {" · "}
-              <Time value={attempt.started} />
-              {attempt.ended && ` · ${formatDuration(attempt.duration)}`}
-            </span>
-          </summary>
-          <AttemptDetails attempt={attempt} />
-        </details>
+      {attempts?.map((attempt, index) => (
+        <AttemptRow key={attempt.number} attempt={attempt} newest={index === 0} />
       ))}
     </Panel>
+  );
+}
+
+function AttemptRow({ attempt, newest }: { attempt: Attempt; newest: boolean }) {
+  const [open, setOpen] = useState(newest);
+  const { outcome, cause } = attempt;
+  return (
+    <details className="attempt" open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>
+      <summary>
+        <strong>Attempt {attempt.number}</strong>
+        <StatusLabel status={outcome ? (LOOKS[outcome] ?? "lost") : "running"} text={outcome ?? "running"} />
+        {cause && cause !== outcome && <span>{describeEnd(cause, attempt.exit_code)}</span>}
+        <span className="muted">
+          <Time value={attempt.started} />
+          {attempt.ended && ` · ${formatDuration(attempt.duration)}`}
+        </span>
+      </summary>
+      {open && <AttemptDetails attempt={attempt} />}
+    </details>
   );
 }
 
@@ -38,37 +53,26 @@ function AttemptDetails({ attempt }: { attempt: Attempt }) {
   const versions = Object.entries(packages ?? {});
   return (
     <>
+      {attempt.error && <Traceback text={attempt.error} />}
       <Facts
         facts={[
-          ["Cause", attempt.cause && describeEnd(attempt.cause, attempt.exit_code)],
           ["Resumed from", attempt.restored_step === null ? null : `step ${formatCount(attempt.restored_step)}`],
+          ["Ended", attempt.ended && <Time value={attempt.ended} />],
           ["Dropped", attempt.dropped ? plural(attempt.dropped, "bad value") : null],
           ["Host", attempt.host],
           ["Worker", attempt.worker],
           ["Command", command && shellLine(command)],
           ["Directory", environment.directory],
-          ["Commit", git?.commit],
-          ["Branch", git?.branch],
-          ["Remote", git?.remote],
+          ["Commit", git?.commit?.slice(0, 12)],
           ["Python", environment.python],
           ["Platform", environment.platform],
         ]}
       />
-      {attempt.error && (
-        <Disclosure summary="Error">
-          <pre className="bounded">{attempt.error}</pre>
-        </Disclosure>
-      )}
-      {git?.diff && (
-        <Disclosure summary="Uncommitted changes">
-          <pre className="bounded">{git.diff}</pre>
-        </Disclosure>
-      )}
       {versions.length > 0 && (
         <Disclosure summary={plural(versions.length, "package")}>
-          <div className="bounded">
+          <Scroller label="Packages">
             <Facts facts={versions} />
-          </div>
+          </Scroller>
         </Disclosure>
       )}
     </>

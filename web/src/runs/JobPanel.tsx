@@ -17,6 +17,7 @@ export function JobPanel({ job }: { job: NonNullable<Run["job"]> }) {
             ["Priority", job.priority || null],
             ["Retries", job.retries || null],
             ["Timeout", job.timeout && formatDuration(job.timeout)],
+            ["Grace", formatDuration(job.grace)],
             ["Variables", shellLine(Object.entries(job.env).map(([name, value]) => `${name}=${value}`))],
             ["Secrets", job.secrets.join(", ")],
           ]}

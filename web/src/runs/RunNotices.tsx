@@ -3,6 +3,7 @@ import type { Run } from "../api/types";
 import { plural } from "../format/numbers";
 import { Notice } from "../ui/states";
 import { isActive } from "./queries";
+import { Traceback } from "./Traceback";
 
 /** `error` is why the last poll failed. The banner already speaks for a server that does not answer. */
 export function RunNotices({ run, error }: { run: Run; error: Error | null }) {
@@ -14,7 +15,7 @@ export function RunNotices({ run, error }: { run: Run; error: Error | null }) {
       {!isActive(run) && (failed || run.error) && (
         <Notice kind={failed ? "error" : "info"}>
           <strong>Ended: {describeEnd(run.cause ?? run.status, run.exit_code)}</strong>
-          {run.error && <pre>{run.error}</pre>}
+          {run.error && <Traceback text={run.error} />}
         </Notice>
       )}
       {run.warnings.map((warning) => (
@@ -28,13 +29,21 @@ export function RunNotices({ run, error }: { run: Run; error: Error | null }) {
           to raise instead.
         </Notice>
       )}
-      {run.notes && <Notice kind="info">{run.notes}</Notice>}
     </>
   );
 }
 
+const CAUSES = new Map([
+  ["lease_expired", "its heartbeats stopped"],
+  ["replaced", "replaced by a newer attempt"],
+  ["setup", "it could not be started"],
+  ["signal", "died of a signal"],
+  ["undelivered", "its records were not delivered"],
+  ["worker_disk", "its worker's disk failed"],
+]);
+
 export function describeEnd(cause: string, exitCode: number | null): string {
-  const words = cause.replace(/^[a-z_]+$/, (name) => name.replaceAll("_", " "));
+  const words = CAUSES.get(cause) ?? cause.replace(/^[a-z_]+$/, (name) => name.replaceAll("_", " "));
   if (exitCode && /^exit( code)?$/.test(words)) return `exit code ${exitCode}`;
   return exitCode && !words.includes(String(exitCode)) ? `${words} (exit code ${exitCode})` : words;
 }

@@ -1,36 +1,66 @@
+import type { ReactNode } from "react";
+import type { Run } from "../api/types";
+import { setParams, useParam } from "../app/params";
 import { ChartsPanel } from "../charts/ChartsPanel";
 import { CheckpointsPanel } from "../checkpoints/CheckpointsPanel";
+import { ModelPanel } from "../checkpoints/ModelPanel";
 import { ConsolePanel } from "../console/ConsolePanel";
+import { MediaPanel } from "../media/MediaPanel";
 import { Waiting } from "../ui/states";
 import { useTitle } from "../ui/useTitle";
 import { AttemptsPanel } from "./AttemptsPanel";
+import { CodePanel } from "./CodePanel";
 import { ConfigPanel } from "./ConfigPanel";
+import { ForkDialog } from "./ForkDialog";
+import { InTrash } from "./InTrash";
 import { JobPanel } from "./JobPanel";
-import { useRun } from "./queries";
+import { NotesPanel } from "./NotesPanel";
+import { isTrashed, useRun } from "./queries";
 import { RunHeader } from "./RunHeader";
 import { RunNotices } from "./RunNotices";
+import { Tabs } from "./Tabs";
+
+const TABS: Record<string, (run: Run) => ReactNode> = {
+  overview: (run) => (
+    <div className="run-overview">
+      <ChartsPanel run={run} />
+      <div className="stack">
+        <ModelPanel run={run} />
+        <NotesPanel id={run.id} notes={run.notes} />
+        <ConfigPanel config={run.config} />
+      </div>
+    </div>
+  ),
+  checkpoints: (run) => <CheckpointsPanel run={run} />,
+  console: (run) => <ConsolePanel run={run} />,
+  media: (run) => <MediaPanel run={run} />,
+  details: (run) => (
+    <div className="run-details">
+      <div className="stack">
+        <AttemptsPanel run={run} />
+        {run.job && <JobPanel job={run.job} />}
+      </div>
+      <CodePanel run={run} />
+    </div>
+  ),
+};
 
 export function RunPage({ id }: { id: string }) {
   const query = useRun(id);
+  const [asked] = useParam("tab");
+  const [fork] = useParam("fork");
   const run = query.data;
   useTitle(run?.name ?? id);
   if (!run) return <Waiting query={query} />;
+  if (isTrashed(run)) return <InTrash id={id} entry={run} />;
+  const tab = Object.hasOwn(TABS, asked) ? asked : "overview";
   return (
     <>
       <RunHeader run={run} />
       <RunNotices run={run} error={query.error} />
-      <div className="run-columns">
-        <div className="stack">
-          <ChartsPanel run={run} />
-          <ConsolePanel run={run} />
-        </div>
-        <div className="stack">
-          <CheckpointsPanel run={run} />
-          <ConfigPanel config={run.config} />
-          {run.job && <JobPanel job={run.job} />}
-          <AttemptsPanel run={run} />
-        </div>
-      </div>
+      <Tabs names={Object.keys(TABS)} current={tab} />
+      {TABS[tab]?.(run)}
+      {fork && <ForkDialog run={run} from={fork} onClose={() => setParams({ fork: null })} />}
     </>
   );
 }

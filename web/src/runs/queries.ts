@@ -1,10 +1,14 @@
 import { useInfiniteQuery, useMutation, useQuery } from "@tanstack/react-query";
 import { useMemo } from "react";
-import { api, body, ofRun } from "../api/client";
+import { api, body, hasStatus, ofRun } from "../api/client";
 import { IDLE, LIVE, queryClient } from "../api/polling";
-import type { Run, Status } from "../api/types";
+import type { components } from "../api/schema";
+import type { Run, Status, Trashed } from "../api/types";
 
 const PAGE_SIZE = 100;
+/** A run with more metric names than this is polled less often, in proportion. */
+const NAMES_A_POLL = 2000;
+const MOST_SLOWED = 20;
 
 export const isActive = (run: Run) => run.status === "queued" || run.status === "running";
 
@@ -25,19 +29,45 @@ export function useRuns(filter: { project?: string; status?: Status[] }) {
   return { query, runs };
 }
 
+/** A run in the trash is answered with its entry there. */
 export function useRun(id: string) {
   return useQuery({
     queryKey: ["run", id],
-    queryFn: async () => {
-      const run = await body(api.GET("/api/v1/runs/{run_id}", { params: ofRun(id) }));
-      const before = queryClient.getQueryData<Run>(["run", id]);
-      // The run's parts slow their polls when it ends, and must not miss what it wrote last.
-      if (before && before.status !== run.status) void refreshParts(id);
-      return run;
+    queryFn: async (): Promise<Run | Trashed> => {
+      try {
+        const run = await body(api.GET("/api/v1/runs/{run_id}", { params: ofRun(id) }));
+        const before = queryClient.getQueryData<Run>(["run", id]);
+        // The run's parts slow their polls when it ends, and must not miss what it wrote last.
+        if (before && before.status !== run.status) void refreshParts(id);
+        return run;
+      } catch (error) {
+        const trash = hasStatus(error, 404) ? (await body(api.GET("/api/v1/trash"))).items : [];
+        return trash.find((entry) => entry.run === id) ?? Promise.reject(error);
+      }
     },
-    refetchInterval: ({ state }) => (state.data && !state.error ? paceOf(state.data) : LIVE),
+    structuralSharing: shareFields,
+    refetchInterval: ({ state: { data, error } }) => {
+      if (!data || error) return LIVE;
+      if (isTrashed(data)) return IDLE;
+      const width = Math.min(MOST_SLOWED, Math.ceil(Object.keys(data.summary).length / NAMES_A_POLL));
+      return Math.max(paceOf(data), LIVE * width);
+    },
   });
 }
+
+export const isTrashed = (found: Run | Trashed): found is Trashed => "purged_after" in found;
+
+/** A field that a poll did not change stays the same object, so that what shows it need not render again. */
+function shareFields(old: unknown, next: unknown) {
+  const before = new Map(Object.entries(old ?? {}));
+  const fields = Object.entries(next ?? {}).map(([name, value]) => {
+    const same = JSON.stringify(before.get(name)) === JSON.stringify(value);
+    return [name, same ? before.get(name) : value] as const;
+  });
+  return fields.every(([name, value]) => before.get(name) === value) ? old : Object.fromEntries(fields);
+}
+
+export const refreshRun = (id: string) => queryClient.invalidateQueries({ queryKey: ["run", id] });
 
 export const partKey = (id: string, ...part: string[]) => ["run-part", id, ...part];
 
@@ -58,6 +88,14 @@ export function useAttempts(run: Run) {
 export function useCancel(id: string) {
   return useMutation({
     mutationFn: () => body(api.POST("/api/v1/runs/{run_id}/cancel", { params: ofRun(id) })),
-    onSuccess: () => queryClient.invalidateQueries({ queryKey: ["run", id] }),
+    onSuccess: () => refreshRun(id),
+  });
+}
+
+export function useEdit(id: string) {
+  return useMutation({
+    mutationFn: (changes: components["schemas"]["EditRun"]) =>
+      body(api.PATCH("/api/v1/runs/{run_id}", { params: ofRun(id), body: changes })),
+    onSuccess: () => refreshRun(id),
   });
 }

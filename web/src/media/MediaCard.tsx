@@ -1,0 +1,100 @@
+import { useEffect, useState } from "react";
+import { IDLE } from "../api/polling";
+import type { Media, Run } from "../api/types";
+import { formatBytes, formatCount } from "../format/numbers";
+import { Scroller } from "../ui/Scroller";
+import { Empty, Waiting } from "../ui/states";
+import { contentUrl, MOST_TEXT_BYTES, type Strip, useItem, useText } from "./queries";
+
+/** With the slider at its end, it follows what is logged. */
+export function MediaCard({ run, strip }: { run: Run; strip: Strip }) {
+  const [chosen, setChosen] = useState<number>();
+  const [large, setLarge] = useState(false);
+  const last = strip.count - 1;
+  const index = Math.min(chosen ?? last, last);
+  const { query, item } = useItem(run, strip, index);
+  const step = item && `step ${formatCount(item.step)}`;
+  return (
+    <figure className={`media ${large ? "large" : ""}`} aria-label={strip.name}>
+      <figcaption>
+        <h3 title={strip.name}>{strip.name}</h3>
+        {strip.kind !== "file" && (
+          <button type="button" className="link-button" onClick={() => setLarge(!large)}>
+            {large ? "Shrink" : "Enlarge"}
+          </button>
+        )}
+        {item && (
+          <a className="link-button" href={contentUrl(item)} download={item.file.path.split("/").at(-1)}>
+            Download
+          </a>
+        )}
+      </figcaption>
+      <div className="media-content">
+        {!item && <Waiting query={query} />}
+        {item?.kind === "image" && <Picture item={item} />}
+        {item?.kind === "text" && <Text item={item} />}
+        {item?.kind === "file" && (
+          <Empty>
+            <code>{item.file.path}</code>
+            <br />
+            {formatBytes(item.file.size)}
+          </Empty>
+        )}
+      </div>
+      <div className="media-step">
+        <span>{step}</span>
+        <span className="muted note" title={item?.caption ?? undefined}>
+          {item?.caption}
+        </span>
+        {last > 0 && (
+          <input
+            type="range"
+            aria-label={`Step of ${strip.name}`}
+            aria-valuetext={step}
+            max={last}
+            value={index}
+            onChange={({ target }) => setChosen(target.valueAsNumber === last ? undefined : target.valueAsNumber)}
+          />
+        )}
+      </div>
+    </figure>
+  );
+}
+
+/** The element stays from step to step, so that the old picture shows until the new one has come. */
+function Picture({ item }: { item: Media }) {
+  const [failed, setFailed] = useState<string>();
+  useEffect(() => {
+    if (!failed) return;
+    const timer = setTimeout(() => setFailed(undefined), IDLE / 2);
+    return () => clearTimeout(timer);
+  }, [failed]);
+  if (failed === item.id) return <Empty>This image did not load, or is no image. Download it to see.</Empty>;
+  return (
+    <img
+      src={contentUrl(item)}
+      alt={item.caption ?? `${item.name} at step ${item.step}`}
+      onError={() => setFailed(item.id)}
+      onLoad={({ currentTarget: image }) => {
+        // Enlarged, the pixels of a small sample should stay sharp. Shrunk, they should blend.
+        const enlarged = image.naturalWidth < image.clientWidth && image.naturalHeight < image.clientHeight;
+        image.style.imageRendering = enlarged ? "pixelated" : "auto";
+      }}
+    />
+  );
+}
+
+function Text({ item }: { item: Media }) {
+  const query = useText(item);
+  if (query.data === undefined) return <Waiting query={query} />;
+  return (
+    <Scroller label={`Text of ${item.name}`} className="media-text">
+      <pre>{query.data}</pre>
+      {item.file.size > MOST_TEXT_BYTES && (
+        <p className="muted">
+          These are the first {formatBytes(MOST_TEXT_BYTES)} of {formatBytes(item.file.size)}. Download it for the rest.
+        </p>
+      )}
+    </Scroller>
+  );
+}
