@@ -49,7 +49,10 @@ export function CodePanel({ run }: { run: Run }) {
                 ["Commit", git.commit && <code>{git.commit}</code>],
                 ["Branch", git.branch],
                 ["Remote", git.remote],
-                ["Uncommitted changes", git.diff ? <PatchButton key={git.number} run={run.id} diff={git.diff} /> : "none"],
+                [
+                  "Uncommitted changes",
+                  git.diff ? <PatchButton key={git.number} run={run.id} diff={git.diff} /> : "none",
+                ],
               ]}
             />
           </div>
