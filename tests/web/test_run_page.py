@@ -165,7 +165,7 @@ def test_output_too_long_to_hold_is_searched_whole_and_read_in_pages(visit, run)
         show(run, "\n".join(lines) + "\n")
     page = visit(f"{run.path}?tab=console")
     log = page.get_by_role("log")
-    for button, line in (("Earlier", 39_999), ("Start", 0), ("Later", 20_000), ("Latest", 59_999)):
+    for button, line in (("Earlier", 49_999), ("Start", 0), ("Later", 20_000), ("Latest", 59_999)):
         press(page, button)
         expect(log.get_by_text(f"line {line}", exact=True)).to_be_in_viewport()
 

@@ -34,6 +34,7 @@ export function PolicyFields({ form, metrics, onChange }: Props) {
         {field("max_bytes", "Size limit", "none")}
       </div>
       <div className="field">
+        Best by a metric
         {form.best.map((rule) => (
           <Rule
             key={rule.id}

@@ -38,7 +38,7 @@ export function ProjectBest({ project, metric, mode, filter }: Props) {
     const why = data?.why ?? error?.message;
     return (
       <p className="project-best muted" title={why}>
-        {why && "No best checkpoint"}
+        {data ? "No best checkpoint" : error && "The best checkpoint could not be read"}
       </p>
     );
   }

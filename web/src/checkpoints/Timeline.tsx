@@ -3,12 +3,13 @@ import type { Checkpoint, Run } from "../api/types";
 import { formatCount, formatValue } from "../format/numbers";
 import { colorVariable } from "../runs/color";
 import { Notice } from "../ui/states";
-import { layOut, type Mark, pathOf, snap } from "./geometry";
+import { layOut, type Mark, pathOf, roundSteps, snap } from "./geometry";
 import { useCurve } from "./queries";
 import { bestOf, describeScores, whyKept, whyPruned } from "./reasons";
 
 /** Pixels. */
 const REACH = 8;
+const stepLabel = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 15 }).format;
 const NONE: Checkpoint[] = [];
 
 interface Props {
@@ -57,7 +58,7 @@ export function Timeline({ run, metric, kept, pruned = NONE, chosen, limit, onPo
   const rules = [limit, onPoint && pointed?.step].filter((step): step is number => Number.isFinite(step));
   const bestMark = shape.marks.find(({ checkpoint }) => checkpoint === best);
   const [first, last] = shape.steps;
-  const steps = [...new Set([0, 25, 50, 75, 100].map(shape.stepAt))];
+  const steps = roundSteps(shape.steps);
   return (
     <figure className="timeline" style={{ "--run": `var(${colorVariable(run.color)})` } as CSSProperties}>
       <div className="timeline-values" aria-hidden>
@@ -91,7 +92,7 @@ export function Timeline({ run, metric, kept, pruned = NONE, chosen, limit, onPo
           <path className="halo" d={dots(({ state }) => state === "kept")} />
           <path className="kept" d={dots(({ state }) => state === "kept")} />
         </svg>
-        {bestMark && (
+        {bestMark && !onPoint && (
           <span className="timeline-label" style={{ left: `${bestMark.x}%`, top: `${bestMark.y}%` }}>
             best
           </span>
@@ -99,8 +100,8 @@ export function Timeline({ run, metric, kept, pruned = NONE, chosen, limit, onPo
       </div>
       <div className="timeline-steps" aria-hidden>
         {steps.map((step) => (
-          <span key={step} style={{ left: `${shape.xOf(step)}%`, translate: `${-shape.xOf(step)}%` }}>
-            {formatCount(step)}
+          <span key={step} style={{ left: `${shape.xOf(step)}%` }}>
+            {stepLabel(step)}
           </span>
         ))}
       </div>

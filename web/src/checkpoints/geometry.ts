@@ -23,6 +23,8 @@ export interface Geometry {
   stepAt: (x: number) => number;
 }
 
+const MOST_LABELS = 6;
+
 const isFiniteValue = (value: unknown): value is number => typeof value === "number";
 const extent = (values: number[]): [number, number] => [
   values.reduce((a, b) => Math.min(a, b)),
@@ -34,6 +36,15 @@ const share = (value: number, [low, high]: [number, number]) =>
 
 export const pathOf = (points: Point[], between = "L") =>
   points.length ? `M${points.map(({ x, y }) => `${x.toFixed(2)} ${y.toFixed(2)}`).join(between)}h0` : "";
+
+/** A few round steps within a range. */
+export function roundSteps([first, last]: [number, number]): number[] {
+  if (first === last) return [first];
+  const power = 10 ** Math.max(0, Math.floor(Math.log10((last - first) / MOST_LABELS)));
+  const gap = power * ([1, 2, 5].find((factor) => (last - first) / (factor * power) <= MOST_LABELS) ?? 10);
+  const start = Math.ceil(first / gap);
+  return Array.from({ length: Math.floor(last / gap) - start + 1 }, (_, index) => (start + index) * gap);
+}
 
 /** A checkpoint sits at its score, or without one on the curve, or without a curve at the foot. */
 export function layOut(series: ChartSeries | undefined, metric: string, checkpoints: Checkpoint[]): Geometry {

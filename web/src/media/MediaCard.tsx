@@ -43,9 +43,6 @@ export function MediaCard({ run, strip }: { run: Run; strip: Strip }) {
       </div>
       <div className="media-step">
         <span>{step}</span>
-        <span className="muted note" title={item?.caption ?? undefined}>
-          {item?.caption}
-        </span>
         {last > 0 && (
           <input
             type="range"
@@ -57,6 +54,7 @@ export function MediaCard({ run, strip }: { run: Run; strip: Strip }) {
           />
         )}
       </div>
+      {item?.caption && <p className="muted">{item.caption}</p>}
     </figure>
   );
 }

@@ -6,7 +6,7 @@ import { isActive } from "./queries";
 import { Traceback } from "./Traceback";
 
 /** `error` is why the last poll failed. The banner already speaks for a server that does not answer. */
-export function RunNotices({ run, error }: { run: Run; error: Error | null }) {
+export function RunNotices({ run, error, brief }: { run: Run; error: Error | null; brief: boolean }) {
   const failed = run.status === "failed" || run.status === "lost";
   return (
     <>
@@ -15,7 +15,7 @@ export function RunNotices({ run, error }: { run: Run; error: Error | null }) {
       {!isActive(run) && (failed || run.error) && (
         <Notice kind={failed ? "error" : "info"}>
           <strong>Ended: {describeEnd(run.cause ?? run.status, run.exit_code)}</strong>
-          {run.error && <Traceback text={run.error} />}
+          {run.error && !brief && <Traceback text={run.error} />}
         </Notice>
       )}
       {run.warnings.map((warning) => (

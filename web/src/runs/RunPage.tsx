@@ -57,8 +57,8 @@ export function RunPage({ id }: { id: string }) {
   return (
     <>
       <RunHeader run={run} />
-      <RunNotices run={run} error={query.error} />
       <Tabs names={Object.keys(TABS)} current={tab} />
+      <RunNotices run={run} error={query.error} brief={tab !== "overview"} />
       {TABS[tab]?.(run)}
       {fork && <ForkDialog run={run} from={fork} onClose={() => setParams({ fork: null })} />}
     </>
