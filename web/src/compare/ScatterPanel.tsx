@@ -19,7 +19,7 @@ export function ScatterPanel({ fields, x, y, ...plotted }: Plotted & { fields: F
   const [across, up] = useScales(plotted.runs, dimensions);
   return (
     <Panel title="Scatter plot">
-      <div className="axis-choices">
+      <div className="scatter-choices">
         {(["y", "x"] as const).map((side) => {
           const [id, scale] = side === "x" ? [x, across] : [y, up];
           return (

@@ -26,12 +26,18 @@ const BELOW = [null, "NaN", "-∞"];
 const SLOT = 0.1;
 const FEW = 5;
 
-/** `wantLog` undefined chooses a log scale for numbers that span two decades or more. */
+/** Two decades or more, and not just because one of many evenly spread numbers lies near zero. */
+function spansDecades(sorted: number[]): boolean {
+  const [min = 0, max = 0, median = 0] = [sorted[0], sorted.at(-1), sorted[(sorted.length - 1) >> 1]];
+  return max >= 99.9 * min && median < max / 4;
+}
+
+/** With `wantLog` undefined, the numbers decide. */
 export function buildScale(values: Value[], wantLog?: boolean): Scale {
   const all = [...new Set(values.filter((value) => typeof value === "number"))].sort((a, b) => a - b);
   const positive = all.filter((value) => value > 0);
   const signed = (all[0] ?? 0) < 0;
-  const log = positive.length > 0 && (wantLog ?? (!signed && (positive.at(-1) ?? 0) >= 99.9 * (positive[0] ?? 0)));
+  const log = positive.length > 0 && (wantLog ?? (!signed && spansDecades(positive)));
   const numbers = log ? positive : all;
   const offScale = signed ? "≤ 0" : "0";
   const slotOf = (value: Value) => (typeof value === "number" ? offScale : (value ?? null));
