@@ -9,6 +9,7 @@ import { Empty, Waiting } from "../ui/states";
 import { Bars } from "./Bars";
 import type { Line } from "./curves";
 import { exportCsv, exportPng } from "./exports";
+import { isSystem } from "./order";
 import { Plot } from "./Plot";
 import { useSeries } from "./queries";
 import type { Mark } from "./scene";
@@ -63,7 +64,7 @@ export function ChartCard({ name, subject, large }: { name: string; subject: Sub
   return (
     <figure className="chart" aria-label={name} aria-busy={query.isPending}>
       <figcaption>
-        <h3 title={name}>{name}</h3>
+        <h3 title={name}>{isSystem(name) && !large ? name.slice(name.indexOf("/") + 1) : name}</h3>
         {fault && (
           <span className="nonfinite" role="alert" title={fault.message}>
             {saving.error ? "Not saved." : "Not up to date."} {fault.message}

@@ -1,5 +1,5 @@
 import { useVirtualizer } from "@tanstack/react-virtual";
-import { useCallback, useLayoutEffect, useMemo, useRef, useState } from "react";
+import { type FocusEvent, useCallback, useLayoutEffect, useMemo, useRef, useState } from "react";
 import { useParamList } from "../app/params";
 import { formatCount } from "../format/numbers";
 import { ChartCard, type Subject, ValueCard } from "./ChartCard";
@@ -23,6 +23,11 @@ function rowsOf(kind: Row["kind"], prefix: string, names: string[], fitting: num
   return Array.from({ length: count }, (_, row) => ({ kind, prefix, names: names.slice(start(row), start(row + 1)) }));
 }
 
+/** With the grid's scroll padding, this brings in the next row, which Tab could not reach until it is rendered. */
+function revealNeighbours({ target }: FocusEvent) {
+  if (target.matches(":focus-visible")) target.closest(".chart-grid > * > *")?.scrollIntoView({ block: "nearest" });
+}
+
 interface Props {
   names: string[];
   /** Those of the names that have one point only. */
@@ -32,7 +37,7 @@ interface Props {
 
 /** Renders, and so fetches, only the charts that are scrolled into view. */
 export function ChartGrid({ names, single, subject }: Props) {
-  const scroller = useRef<HTMLDivElement>(null);
+  const scroller = useRef<HTMLElement>(null);
   const [fitting, setFitting] = useState(0);
   useLayoutEffect(() => {
     const element = scroller.current;
@@ -96,10 +101,10 @@ export function ChartGrid({ names, single, subject }: Props) {
 
   return (
     // biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls
-    <div ref={scroller} className="chart-grid" tabIndex={0}>
+    <section ref={scroller} aria-label="Metrics" className="chart-grid" tabIndex={0} onFocus={revealNeighbours}>
       <div className="virtual" style={{ height: virtual.getTotalSize() }}>
         {virtual.getVirtualItems().flatMap(({ index, start }) => rows[index] && cells(rows[index], start))}
       </div>
-    </div>
+    </section>
   );
 }

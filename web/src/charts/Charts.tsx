@@ -54,7 +54,7 @@ export function Charts({ subject, note, ...props }: Props) {
     );
   }
   return (
-    <Panel title="Charts" note={note || "drag to zoom"} tools={tools}>
+    <Panel title="Charts" note={note || <span className="chart-keys">drag to zoom</span>} tools={tools}>
       <Controls names={all} />
       {names.length ? <ChartGrid names={names} single={single} subject={subject} /> : <Empty>No metric matches.</Empty>}
       {all.includes(enlarged) && (

@@ -46,11 +46,11 @@ export function ChartsPanel({ run }: { run: Run }) {
         single={single}
         subject={{ lines, marks, systemAxis: "time", highlighted: null, versionOf, summaryOf }}
         note={
-          <>
+          <span className="chart-keys">
             drag to zoom
             {has("checkpoint") && <span className="chart-key checkpoint-key">checkpoint</span>}
             {has("resume") && <span className="chart-key resume-key">resume</span>}
-          </>
+          </span>
         }
       />
     </div>

@@ -3,7 +3,7 @@ import { formatCount } from "../format/numbers";
 import { colorVariable } from "../runs/color";
 import { useCursor } from "./cursor";
 import type { Curve, Point } from "./curves";
-import { type Box, projection, stretches } from "./draw";
+import { type Box, CROWD, projection, stretches } from "./draw";
 import { least, type Reading, readingsAt } from "./readings";
 import type { Scene } from "./scene";
 import { formatIn, formatX } from "./units";
@@ -40,7 +40,7 @@ export function Readout({ id, scene, box, anchor, highlighted }: Props) {
   const shown = own ? readings.slice(first, first + room) : readings.length <= FEW ? readings : chosen ? [chosen] : [];
   const several = scene.curves.length > 1;
   const forward = several && scene.curves.find((curve) => curve.key === (highlighted ?? cursor?.curve));
-  const veiled = highlighted !== null || scene.curves.length > 2 * FEW;
+  const veiled = highlighted !== null || scene.curves.length > CROWD;
   const lead = chosen ?? (cursor && least(shown, ({ point }) => Math.abs(point.x - cursor.x)));
   const value = (number: number) => formatIn(scene.unit, number, 5);
   const leftward = cursor && across(cursor.x) > box.width / 2;

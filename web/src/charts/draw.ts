@@ -1,6 +1,7 @@
 import { colorVariable } from "../runs/color";
 import type { Curve, Point } from "./curves";
 import type { Scene } from "./scene";
+import { isTime } from "./view";
 
 export interface Box {
   left: number;
@@ -12,7 +13,7 @@ export interface Box {
 type Pen = Pick<Path2D, "moveTo" | "lineTo">;
 
 /** More curves than this are thin and share one envelope, which is easier to read and much faster without a GPU. */
-const CROWD = 8;
+export const CROWD = 10;
 
 export const themeColor = (variable: string) =>
   getComputedStyle(document.documentElement).getPropertyValue(variable).trim();
@@ -27,14 +28,25 @@ export function projection({ x, y }: Scene, { left, top, width, height }: Box) {
   };
 }
 
+/** On an axis of time, a silence far longer than is usual for the curve is a pause, which no line should bridge. */
+function longestBridge({ axis, range }: Scene, points: Point[]): number {
+  if (!isTime(axis) || points.length < 10) return Number.POSITIVE_INFINITY;
+  const gaps = Float64Array.from(points, (point, index) => point.x - (points[index - 1] ?? point).x).sort();
+  return Math.max(10 * (gaps[Math.floor(gaps.length * 0.8)] ?? 0), (range[1] - range[0]) / 25);
+}
+
 /** The stretches of a curve between its gaps. */
 export function stretches(scene: Scene, { points }: Curve, column: "y" | "max" = "y"): Point[][] {
-  const found: Point[][] = [[]];
+  const found: Point[][] = [];
+  const longest = longestBridge(scene, points);
+  let before: Point | undefined;
   for (const point of points) {
-    if (Number.isFinite(point.y) && (!scene.y.log || point[column] > 0)) found.at(-1)?.push(point);
-    else found.push([]);
+    const placed = Number.isFinite(point.y) && (!scene.y.log || point[column] > 0);
+    if (placed && before && !(point.x - before.x > longest)) found.at(-1)?.push(point);
+    else if (placed) found.push([point]);
+    before = placed ? point : undefined;
   }
-  return found.filter((stretch) => stretch.length);
+  return found;
 }
 
 /** `box` is in the canvas' own pixels, of which `ratio` make one of the page's. */
@@ -83,25 +95,23 @@ export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: 
   }
 
   function drawSharedEnvelope() {
-    const curves = scene.curves.filter((curve) => curve.width);
-    const width = curves[0]?.width ?? 0;
-    const columns = new Map<number, { min: number; max: number }>();
-    for (const { points } of curves) {
+    const columns = new Map<number, { right: number; min: number; max: number }>();
+    for (const { points, width } of scene.curves.filter((curve) => curve.width)) {
       for (const { x, min, max, count } of points) {
         if (count === 0) continue;
-        const column = columns.get(Math.floor(x / width));
-        if (column) {
-          column.min = Math.min(column.min, min);
-          column.max = Math.max(column.max, max);
-        } else columns.set(Math.floor(x / width), { min, max });
+        const start = Math.floor(x / width) * width;
+        const left = Math.round(across(start));
+        const column = columns.get(left) ?? { right: left + 1, min, max };
+        column.right = Math.max(column.right, Math.round(across(start + width)));
+        column.min = Math.min(column.min, min);
+        column.max = Math.max(column.max, max);
+        columns.set(left, column);
       }
     }
     context.globalAlpha = 0.18;
     context.fillStyle = themeColor("--muted");
-    for (const [index, { min, max }] of columns) {
-      const [left, right] = [Math.round(across(index * width)), Math.round(across((index + 1) * width))];
-      context.fillRect(left, down(max), Math.max(1, right - left), down(min) - down(max));
-    }
+    for (const [left, { right, min, max }] of columns)
+      context.fillRect(left, down(max), right - left, down(min) - down(max));
   }
 
   function drawEnvelope(curve: Curve) {
@@ -125,7 +135,7 @@ export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: 
           (point) => point.band?.high ?? 0,
         );
       else if (scene.smoothed && !(crowded && curve.width))
-        stroke(0.3, 1, (pen) => trace(pen, points, (point) => point.raw));
+        stroke(crowded ? 0.2 : 0.4, 1, (pen) => trace(pen, points, (point) => point.raw));
     }
   }
 

@@ -74,6 +74,7 @@ async function plotPicture(parts: SceneParts) {
     `By ${axisName(parts.axis)}`,
     parts.log && "log scale",
     parts.smoothing > 0 && `smoothing ${parts.smoothing}`,
+    curves.some((curve) => curve.line.runs.length > 1) && "mean of runs, with a band from lowest to highest",
     curves.some((curve) => curve.width) && "shaded from minimum to maximum",
     curves.some((curve) => curve.superseded) && "dashed: superseded",
     curves.some((curve) => curve.nonfinite.length) && "▼ not finite",
@@ -98,7 +99,7 @@ async function plotPicture(parts: SceneParts) {
     const x = MARGIN + room * (index % LEGEND_COLUMNS);
     const y = HEAD + PLOT_HEIGHT + ROW * (0.75 + Math.floor(index / LEGEND_COLUMNS));
     block(colorVariable(line.color), x, y - 5, 10, 10);
-    write(line.runs.length > 1 ? `${line.label} (mean of ${line.runs.length})` : line.label, x + 16, y, room - 28);
+    write(line.label, x + 16, y, room - 28);
   }
   return canvas;
 }

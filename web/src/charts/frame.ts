@@ -32,8 +32,12 @@ function clockLabels(ticks: number[]): string[] {
 }
 
 /** A narrow range far from zero has long labels, because none can be shortened to the likes of 20K. */
-const stepSpace: uPlot.Axis.Space = (_, __, from, to) =>
-  Math.max(44, 18 + CHARACTER_WIDTH * (to - from > Math.abs(to) / 10 && to - from > 2000 ? 0 : String(to).length));
+const stepSpace: uPlot.Axis.Space = (_, __, from, to, width) =>
+  Math.max(
+    44,
+    width / 14,
+    18 + CHARACTER_WIDTH * (to - from > Math.abs(to) / 10 && to - from > 2000 ? 0 : String(to).length),
+  );
 
 function xAxis(scene: () => Scene): uPlot.Axis {
   const { axis } = scene();
@@ -97,7 +101,7 @@ export function makeFrame(
       { ...axis, size: 24, gap: 6, space: 64, ...xAxis(scene) },
       {
         ...axis,
-        space: 28,
+        space: (_, __, ___, ____, height) => Math.max(28, height / 10),
         size: (_, labels) => 12 + CHARACTER_WIDTH * Math.max(5, ...(labels ?? []).map((label) => label.length)),
         ...yAxis(scene),
       },

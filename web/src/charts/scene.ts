@@ -1,6 +1,7 @@
 import type { ChartSeries } from "../api/types";
 import { valueRange } from "./axes";
 import { type Curve, curvesOf, type Line } from "./curves";
+import { isSystem } from "./order";
 import { type Unit, unitOf } from "./units";
 import { type Axis, isMetric, type Range, usableRange } from "./view";
 
@@ -95,14 +96,18 @@ function valueScale(curves: Curve[], [from, to]: Range, unit: Unit, log: boolean
   return scaleOf(valueRange(low / factor, high / factor), factor);
 }
 
-/** Off the step axis, a mark lies where the curve reaches its step. */
+/** Off the step axis, a mark lies where the curve reaches its step, so a client's wrong clock does not move it. */
 function placeMark({ kind, step, time }: Mark, axis: Axis, curve: Curve | undefined): number | undefined {
-  if (axis === "time") return time;
-  if (step === null || axis === "step") return step ?? undefined;
+  if (step === null) return axis === "time" ? time : undefined;
+  if (axis === "step") return step;
   const points = curve?.points ?? [];
-  if (!points.some((point) => point.step <= step)) return undefined;
-  const found = points.find((point) => (kind === "resume" ? point.step > step : point.step >= step));
-  return found?.x;
+  const index = points.findLastIndex((point) => point.step <= step);
+  const [earlier, before, after] = [points[index - 1], points[index], points[index + 1]];
+  if (!before) return undefined;
+  if (kind === "resume") return after?.x;
+  if (!after) return step - before.step <= 1.5 * (before.step - (earlier ?? before).step) ? before.x : undefined;
+  const part = curve?.width ? 0 : (step - before.step) / (after.step - before.step);
+  return before.x * (1 - part) + after.x * part;
 }
 
 export function sceneOf({ name, lines, series, marks, axis, range: zoom, smoothing, log }: SceneParts): Scene {
@@ -114,7 +119,7 @@ export function sceneOf({ name, lines, series, marks, axis, range: zoom, smoothi
   // A checkpoint is often saved just after the last point.
   const slack = zoom ? 0 : to / 100 - from / 100;
   const placed = marks.flatMap((mark) => {
-    const x = unit && axis !== "time" ? undefined : placeMark(mark, axis, curves[0]);
+    const x = placeMark(isSystem(name) ? { ...mark, step: null } : mark, axis, curves[0]);
     return x === undefined || x < from - slack || x > to + slack ? [] : { ...mark, x: Math.min(to, Math.max(from, x)) };
   });
   return {
