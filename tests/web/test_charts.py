@@ -198,6 +198,8 @@ def test_of_many_charts_only_the_visible_are_fetched_a_few_at_a_time(visit, run)
     assert asked[3:] == ["layer/299"]
     page.unroute(QUERY)
     drawn(page, "layer/299", "2 points")
+
+    page.route(QUERY, lambda route: route.abort("connectionrefused"), times=1)
     run.log("layer/299", [2], [1])
     drawn(page, "layer/299", "3 points")
-    assert asked[3:] == ["layer/299"] * 2
+    assert asked[3:] == ["layer/299"] * 3, "the first answer, the refused update and its retry"
