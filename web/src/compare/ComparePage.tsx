@@ -4,6 +4,7 @@ import { hasStatus } from "../api/client";
 import type { Fields } from "../api/types";
 import { projectPath } from "../app/addresses";
 import { useParam, useParamList } from "../app/params";
+import { FilterBox } from "../filter/FilterBox";
 import { formatCount, plural } from "../format/numbers";
 import { shellLine } from "../format/shell";
 import { type RunSelection, useFields } from "../projects/fields";
@@ -21,7 +22,7 @@ import { ScatterPanel } from "./ScatterPanel";
 const [MOST_RUNS, MOST_VALUES] = [500, 100_000];
 
 export default function ComparePage({ project }: { project: string }) {
-  const [filter, setFilter] = useParam("filter");
+  const [filter] = useParam("filter");
   const [ids, setIds] = useParamList("run");
   const asked = useMemo(() => ({ filter: filter || undefined, runs: ids.length ? ids : undefined }), [filter, ids]);
   const query = useFields(project, asked);
@@ -42,24 +43,15 @@ export default function ComparePage({ project }: { project: string }) {
           {project}
         </Link>
         <h1>Compare</h1>
-        <form className="compare-filter" action={(data) => setFilter(String(data.get("filter")).trim())}>
+        <div className="compare-filter">
           {ids.length > 0 && (
             <button type="button" className="button" title="Compare all runs" onClick={() => setIds([])}>
               {formatCount(ids.length)} chosen ✕
             </button>
           )}
-          <input
-            key={filter}
-            name="filter"
-            aria-label="Filter"
-            placeholder='Filter, as in config.lr < 0.01 and status == "finished"'
-            defaultValue={filter}
-            autoComplete="off"
-            spellCheck={false}
-          />
-        </form>
+          <FilterBox project={project} error={hasStatus(wrong, 422) ? wrong : null} fields={good?.fields} />
+        </div>
       </header>
-      {hasStatus(wrong, 422) && <Notice kind="error">{wrong?.message}</Notice>}
       {good?.fields.runs ? (
         <Comparison project={project} {...good} />
       ) : (

@@ -2,24 +2,28 @@ import { useMutation } from "@tanstack/react-query";
 import { type KeyboardEvent, useId, useLayoutEffect, useMemo, useRef, useState } from "react";
 import { ApiError } from "../api/client";
 import type { Fields } from "../api/types";
+import { useParam } from "../app/params";
+import { fetchTable } from "../projects/queries";
 import { complete } from "./completion";
 
 interface Props {
-  /** The filter in force, and what is wrong with it if it came from a link. */
-  value: string;
+  project: string;
+  /** What is wrong with the filter in the address, which can only have come from a link. */
   error: Error | null;
   fields: Fields | undefined;
-  /** Rejects if the server cannot read the filter, which then does not replace the one in force. */
-  apply: (filter: string) => Promise<unknown>;
 }
 
-export function FilterBox({ value, error, fields, apply }: Props) {
+/** Edits the address's `filter`. One that the server cannot read does not replace the one in force. */
+export function FilterBox({ project, error, fields }: Props) {
+  const [value, setValue] = useParam("filter");
   const id = useId();
   const input = useRef<HTMLInputElement>(null);
   const [draft, setDraft] = useState({ of: value, text: value, caret: value.length, moved: false });
   const [open, setOpen] = useState(false);
   const [active, setActive] = useState(-1);
-  const applying = useMutation({ mutationFn: apply });
+  const applying = useMutation({
+    mutationFn: (filter: string) => fetchTable(project, { filter, limit: 0 }).then(() => setValue(filter.trim())),
+  });
   if (draft.of !== value) setDraft({ of: value, text: value, caret: value.length, moved: false });
 
   const { text, caret } = draft;

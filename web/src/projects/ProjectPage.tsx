@@ -2,7 +2,7 @@ import { useMemo, useState } from "react";
 import { Link } from "wouter";
 import { hasStatus } from "../api/client";
 import { comparePath } from "../app/addresses";
-import { setParams, useParam, useParamList } from "../app/params";
+import { useParam, useParamList } from "../app/params";
 import { ProjectBest } from "../checkpoints/ProjectBest";
 import { ProjectPolicyButton } from "../checkpoints/ProjectPolicyButton";
 import { FilterBox } from "../filter/FilterBox";
@@ -18,7 +18,7 @@ import { ColumnMenu } from "./ColumnMenu";
 import { columnsOf, defaultIds } from "./columns";
 import { useFields } from "./fields";
 import { ProjectCharts } from "./ProjectCharts";
-import { fetchTable, useTable } from "./queries";
+import { useTable } from "./queries";
 import { RunTable } from "./RunTable";
 import { SavedViews } from "./SavedViews";
 import { MOST_SELECTED, useSelection } from "./selection";
@@ -85,14 +85,7 @@ export function ProjectPage({ name }: { name: string }) {
       </header>
       {!isBare && (
         <div className="toolbar">
-          <FilterBox
-            value={filter}
-            error={badFilter}
-            fields={everything}
-            apply={(text) =>
-              fetchTable(name, { filter: text, limit: 0 }).then(() => setParams({ filter: text.trim() }))
-            }
-          />
+          <FilterBox project={name} error={badFilter} fields={everything} />
           {exists && <SavedViews project={name} />}
           <ChartChoices fields={fields} selecting={selected.length > 0} />
         </div>
