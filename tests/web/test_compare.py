@@ -103,7 +103,7 @@ def test_runs_are_chosen_by_id_or_filter_and_a_wrong_filter_changes_nothing(visi
     page = visit(f"{path}?run={runs['slow'].id}&run={runs['fast'].id}&brush=%5B%22cut")
     expect(leaders(page)).to_have_text(["fast", "slow"])
     page.get_by_role("button", name="2 chosen").click()
-    box = page.get_by_label("Filter")
+    box = page.get_by_role("combobox", name="Filter")
     box.fill("config.lr < 0.01")
     box.press("Enter")
     expect(leaders(page)).to_have_text(["<b>good</b>", "slow"])

@@ -31,7 +31,8 @@ with epochal.init(policy={"every": 100, "best": [{"metric": "loss", "mode": "min
 def submit(page, script, name, lr):
     page.get_by_role("button", name="Submit a job").click()
     form = page.get_by_role("dialog")
-    form.get_by_label("Run", exact=True).select_option(label="A command")
+    expect(form.get_by_label("Recipe")).to_have_value("classify")
+    form.get_by_label("Recipe").select_option(label="None: run a command")
     for label, text in {"Project": "first", "Name": name, "Command": f"python {script}", "Config": f"lr={lr}"}.items():
         form.get_by_label(label, exact=True).fill(text)
     form.get_by_role("button", name="Submit").click()

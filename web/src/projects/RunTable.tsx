@@ -1,9 +1,10 @@
 import { useVirtualizer } from "@tanstack/react-virtual";
-import { memo, useCallback, useEffect, useRef, useState } from "react";
+import { memo, useCallback, useEffect, useRef } from "react";
 import type { TableQuery, TableRow } from "../api/types";
 import { useParam } from "../app/params";
 import { RunLink } from "../runs/labels";
 import { Notice } from "../ui/states";
+import { useSettled } from "../ui/useSettled";
 import type { Column } from "./columns";
 import { fetchTable, useTable } from "./queries";
 import { MOST_SELECTED, useSelection } from "./selection";
@@ -37,7 +38,7 @@ export function RunTable({ project, search, total, columns, charted, onPoint }: 
   const visible = virtualizer.getVirtualItems();
   const first = visible[0]?.index ?? 0;
   const end = first + visible.length;
-  const offset = useSettled(Math.max(0, Math.floor(first / BLOCK) - 1) * BLOCK);
+  const offset = useSettled(Math.max(0, Math.floor(first / BLOCK) - 1) * BLOCK, SETTLE_MS);
   const names = (config: boolean) => columns.filter(({ kind }) => kind && (kind === "config") === config);
   const query = useTable(project, {
     ...search,
@@ -124,16 +125,6 @@ export function RunTable({ project, search, total, columns, charted, onPoint }: 
       </table>
     </div>
   );
-}
-
-/** Trails a value that is changing fast, so that a long scroll asks only for where it ends. */
-function useSettled(value: number) {
-  const [settled, setSettled] = useState(value);
-  useEffect(() => {
-    const timer = setTimeout(() => setSettled(value), SETTLE_MS);
-    return () => clearTimeout(timer);
-  }, [value]);
-  return settled;
 }
 
 function Heading({ column, width, children }: { column: typeof NAME; width: number; children?: React.ReactNode }) {

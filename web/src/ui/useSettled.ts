@@ -1,11 +1,11 @@
 import { useEffect, useState } from "react";
 
-/** The text once it has stood still for a moment, so that typing makes one request. */
-export function useSettled(text: string, milliseconds = 300): string {
-  const [settled, setSettled] = useState(text);
+/** The value once it has stood still for a moment, so that typing or scrolling makes one request. */
+export function useSettled<T extends string | number>(value: T, milliseconds = 300): T {
+  const [settled, setSettled] = useState(value);
   useEffect(() => {
-    const timer = setTimeout(() => setSettled(text), milliseconds);
+    const timer = setTimeout(() => setSettled(value), milliseconds);
     return () => clearTimeout(timer);
-  }, [text, milliseconds]);
+  }, [value, milliseconds]);
   return settled;
 }
