@@ -168,6 +168,35 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_runs_status"), ["status"], unique=False)
 
     op.create_table(
+        "sweeps",
+        sa.Column("pk", INT64, nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("project_pk", INT64, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("cancel_requested", sa.Boolean(), nullable=False),
+        sa.Column("revision", INT64, nullable=False),
+        sa.Column("total", INT64, nullable=False),
+        sa.Column("created", sa.Double(), nullable=False),
+        sa.Column("ended", sa.Double(), nullable=True),
+        sa.Column("note", sa.Text(), nullable=True),
+        sa.Column("request_key", sa.Text(), nullable=True),
+        sa.Column("request_digest", sa.Text(), nullable=False),
+        sa.Column("code_id", sa.Text(), nullable=True),
+        sa.Column("spec_version", INT64, nullable=False),
+        sa.Column("spec", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["project_pk"], ["projects.pk"], name=op.f("fk_sweeps_project_pk"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("pk", name=op.f("pk_sweeps")),
+        sa.UniqueConstraint("id", name=op.f("uq_sweeps_id")),
+        sa.UniqueConstraint("owner", "request_key", name=op.f("uq_sweeps_owner_request_key")),
+        sqlite_autoincrement=True,
+    )
+    with op.batch_alter_table("sweeps", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_sweeps_project_pk"), ["project_pk"], unique=False)
+        batch_op.create_index(batch_op.f("ix_sweeps_status"), ["status"], unique=False)
+
+    op.create_table(
         "views",
         sa.Column("id", INT64, nullable=False),
         sa.Column("project_pk", INT64, nullable=False),
@@ -381,6 +410,27 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_series_name_last_run_pk"), ["name", "last", "run_pk"], unique=False)
         batch_op.create_index(batch_op.f("ix_series_name_max_run_pk"), ["name", "max", "run_pk"], unique=False)
         batch_op.create_index(batch_op.f("ix_series_name_min_run_pk"), ["name", "min", "run_pk"], unique=False)
+
+    op.create_table(
+        "trials",
+        sa.Column("sweep_pk", INT64, nullable=False),
+        sa.Column("number", INT64, nullable=False),
+        sa.Column("run_pk", INT64, nullable=True),
+        sa.Column("parameters", sa.JSON(), nullable=False),
+        sa.Column("live", sa.Boolean(), nullable=False),
+        sa.Column("attempt", INT64, nullable=False),
+        sa.Column("logged", sa.Boolean(), nullable=False),
+        sa.Column("score", sa.Double(), nullable=True),
+        sa.Column("rungs", sa.JSON(), nullable=False),
+        sa.Column("stopped", sa.Text(), nullable=True),
+        sa.Column("refused", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], name=op.f("fk_trials_run_pk"), ondelete="SET NULL"),
+        sa.ForeignKeyConstraint(["sweep_pk"], ["sweeps.pk"], name=op.f("fk_trials_sweep_pk"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("sweep_pk", "number", name=op.f("pk_trials")),
+    )
+    with op.batch_alter_table("trials", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_trials_live"), ["live"], unique=False)
+        batch_op.create_index(batch_op.f("ix_trials_run_pk"), ["run_pk"], unique=False)
 
     op.create_table(
         "writers",

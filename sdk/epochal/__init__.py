@@ -10,6 +10,7 @@ if _typing.TYPE_CHECKING:
     from epochal._client.client import Client
     from epochal._client.media import Media
     from epochal._client.run_handle import RunHandle, Scalars
+    from epochal._client.sweep_handle import SweepHandle
     from epochal._errors import (
         ApiError,
         AuthError,
@@ -45,6 +46,7 @@ __all__ = [
     "RunHandle",
     "Scalars",
     "SpoolError",
+    "SweepHandle",
     "UnreachableError",
     "UsageError",
     "WaitTimeoutError",
@@ -62,6 +64,7 @@ _HOMES = {
     "Media": "_client.media",
     "RunHandle": "_client.run_handle",
     "Scalars": "_client.run_handle",
+    "SweepHandle": "_client.sweep_handle",
     "Policy": "_policy",
     "trainable": "_state.modules",
     "Run": "_tracking.run",

@@ -28,6 +28,7 @@ from epochal_server.runs import attempt_routes as attempts
 from epochal_server.runs import routes as runs
 from epochal_server.scalars import routes as scalars
 from epochal_server.search import routes as search
+from epochal_server.sweeps import routes as sweeps
 from epochal_server.trash import routes as trash
 from epochal_server.views import routes as views
 from epochal_server.workers import routes as workers
@@ -36,6 +37,7 @@ _FEATURES = (
     jobs,
     runs,
     search,
+    sweeps,
     attempts,
     scalars,
     console,

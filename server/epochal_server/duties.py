@@ -9,6 +9,7 @@ from epochal_server.blobs import collector
 from epochal_server.context import Context
 from epochal_server.runs import leases
 from epochal_server.scalars.compactor import Compactor
+from epochal_server.sweeps import controller as sweeps
 from epochal_server.trash import service as trash
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ def running(ctx: Context) -> Iterator[None]:
         ("collector", 1.0, lambda: collector.collect(ctx.db, ctx.store)),
         ("download holds", ctx.settings.download_hold_seconds / 4, ctx.holds.renew),
         ("lease reaper", min(lease / 10, 5.0), reap),
+        ("sweep controller", 0.5, lambda: sweeps.advance_all(ctx)),
         ("purge", 1.0, lambda: trash.purge_expired(ctx.db, ctx.settings.trash_seconds)),
         ("vacuum", 2.0, ctx.db.release_free_pages),
         ("space check", 10.0, ctx.store.log_warnings),

@@ -11,6 +11,7 @@ from epochal_server.projects import tables as projects
 from epochal_server.runs import tables as runs
 from epochal_server.scalars import tables as scalars
 from epochal_server.search import tables as search
+from epochal_server.sweeps import tables as sweeps
 from epochal_server.views import tables as views
 from epochal_server.workers import tables as workers
 
@@ -26,6 +27,7 @@ __all__ = [
     "runs",
     "scalars",
     "search",
+    "sweeps",
     "views",
     "workers",
 ]

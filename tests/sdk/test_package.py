@@ -6,7 +6,7 @@ import epochal
 
 def test_the_export_list():
     errors = "Api Auth Checkpoint Conflict Epochal NotFound Spool Unreachable Usage WaitTimeout"
-    others = "Checkpoint Client Media Policy Run RunHandle Scalars Writer __version__ attach init trainable"
+    others = "Checkpoint Client Media Policy Run RunHandle Scalars SweepHandle Writer __version__ attach init trainable"
     assert set(epochal.__all__) == {*(f"{name}Error" for name in errors.split()), *others.split()}
     assert all(issubclass(getattr(epochal, f"{name}Error"), epochal.EpochalError) for name in errors.split())
     assert {name for name in vars(epochal) if name[0] != "_"} - set(epochal.__all__) <= {"RELEASE", "cli", "protocol"}

@@ -4,12 +4,13 @@ import os
 import secrets as random_secrets
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from epochal import _config, _git
 from epochal._client import code as snapshots
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.run_handle import RunHandle
+from epochal._client.sweep_handle import SweepHandle
 from epochal._errors import checking_arguments
 from epochal._job import JobFolder
 from epochal._policy import PolicyLike
@@ -17,6 +18,7 @@ from epochal._transport import Transport, route
 from epochal.protocol import checkpoints
 from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.policy import Mode
+from epochal.protocol.sweeps import Method, StartSweep
 
 
 class Client:
@@ -65,8 +67,7 @@ class Client:
         grace: float = 60,
     ) -> RunHandle:
         """Queue a recipe, or a command that runs in a snapshot of the folder `code`."""
-        if command is not None and not isinstance(command, str):
-            command = [os.fspath(part) if isinstance(part, os.PathLike) else part for part in command]
+        command = _arguments(command)
         fields = {
             "recipe": recipe, "command": command, "project": project, "name": name, "config": _config.to_json(config),
             "tags": tags, "group": group, "policy": policy, "env": env, "secrets": secrets, "gpus": gpus,
@@ -74,11 +75,56 @@ class Client:
         }  # fmt: skip
         with checking_arguments():
             request = SubmitJob.model_validate({key: value for key, value in fields.items() if value is not None})
+        return RunHandle(self._transport, self._create("/jobs", request, code))
+
+    def sweep(
+        self,
+        recipe: str | None = None,
+        *,
+        metric: str,
+        mode: Mode,
+        method: Method,
+        parameters: Mapping[str, Any],
+        trials: int | None = None,
+        parallel: int | None = None,
+        seed: int | None = None,
+        halving: Mapping[str, int] | None = None,
+        command: Sequence[str | os.PathLike[str]] | None = None,
+        code: str | os.PathLike[str] | None = None,
+        project: str = "default",
+        config: object = None,
+        **job: Any,
+    ) -> SweepHandle:
+        """Start jobs that differ in `parameters`, such as `{"lr": {"log_uniform": [1e-4, 0.1]}, "depth": [2, 4]}`.
+
+        `job` takes the other keywords of `submit`, which hold for every trial.
+        """
+        ranges = {name: list(given) if isinstance(given, range) else given for name, given in parameters.items()}
+        fields = {
+            "recipe": recipe, "command": _arguments(command), "project": project, "config": _config.to_json(config),
+            "metric": metric, "mode": mode, "method": method, "parameters": _config.to_json(ranges),
+            "trials": trials, "parallel": parallel, "seed": seed, "halving": halving, **job,
+        }  # fmt: skip
+        with checking_arguments():
+            request = StartSweep.model_validate({key: value for key, value in fields.items() if value is not None})
+        return self._start_sweep(request, code)
+
+    def _start_sweep(self, request: StartSweep, code: str | os.PathLike[str] | None) -> SweepHandle:
+        return SweepHandle(self._transport, self._create("/sweeps", request, code))
+
+    def _create(self, path: str, request: SubmitJob, code: str | os.PathLike[str] | None) -> Any:
         if code is not None:
-            request.code = snapshots.upload(self._transport, project, Path(code))
+            request.code = snapshots.upload(self._transport, request.project, Path(code))
             request.git = _git.source(Path(code))
-        reply = self._transport.call("POST", "/jobs", request, key=random_secrets.token_hex(16))
-        return RunHandle(self._transport, reply)
+        return self._transport.call("POST", path, request, key=random_secrets.token_hex(16))
+
+    def get_sweep(self, id: str) -> SweepHandle:
+        return SweepHandle(self._transport, self._transport.call("GET", route("sweeps", id)))
+
+    def sweeps(self, project: str | None = None) -> Iterator[SweepHandle]:
+        """The sweeps of a project, or of all projects, the newest first."""
+        for info in self._transport.items("/sweeps", {"project": project}):
+            yield SweepHandle(self._transport, info)
 
     def run(self, id: str) -> RunHandle:
         return RunHandle(self._transport, self._transport.call("GET", route("runs", id)))
@@ -124,3 +170,9 @@ class Client:
     def remove_alias(self, project: str, name: str) -> None:
         """Its checkpoint goes back to the policy, which may prune it at once."""
         self._transport.call("DELETE", route("projects", project, "aliases", name.removeprefix("@")))
+
+
+def _arguments(command: Sequence[str | os.PathLike[str]] | None) -> Sequence[str] | None:
+    if command is None or isinstance(command, str):
+        return command
+    return [os.fspath(part) if isinstance(part, os.PathLike) else part for part in command]

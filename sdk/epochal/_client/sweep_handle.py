@@ -1,0 +1,87 @@
+"""A sweep on the server, as seen from outside."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any, Self
+
+from epochal._client.checkpoint import Checkpoint
+from epochal._client.run_handle import RunHandle
+from epochal._errors import NotFoundError, UnreachableError, WaitTimeoutError
+from epochal._transport import Transport, backoff, route
+from epochal.protocol import sweeps as wire
+
+
+class SweepHandle:
+    """Reading what can change asks the server."""
+
+    def __init__(self, transport: Transport, info: Any) -> None:
+        self._transport = transport
+        known = wire.SweepSummary.model_validate(info)
+        self.id = known.id
+        self.project = known.project
+        self.name = known.name
+
+    def __repr__(self) -> str:
+        return f"<SweepHandle {self.id} {self.name!r} in {self.project!r}>"
+
+    @property
+    def url(self) -> str:
+        return self._transport.url + route("sweeps", self.id)
+
+    @property
+    def status(self) -> str:
+        return self._read().status
+
+    def details(self) -> dict[str, Any]:
+        """Everything that `GET /sweeps/{id}` gives, such as `counts` and `warnings`."""
+        return self._read().model_dump(mode="json")
+
+    def trials(self) -> list[dict[str, Any]]:
+        """Each trial's `number`, `run`, `status`, `parameters`, `score` and `reason`."""
+        return [trial.model_dump() for trial in self._read().trials]
+
+    def runs(self) -> list[RunHandle]:
+        """The trials' runs, in the order in which they were made, less those that were deleted."""
+        ids = [trial.run for trial in self._read().trials if trial.run]
+        return [RunHandle(self._transport, self._transport.call("GET", route("runs", id))) for id in ids]
+
+    def checkpoint(self) -> Checkpoint:
+        """The best checkpoint of all its trials so far, by the sweep's metric."""
+        sweep = self._read()
+        if sweep.best is None:
+            why = " ".join(sweep.warnings) or f"No trial has saved one with a score for {sweep.metric!r}."
+            raise NotFoundError(f"Sweep {self.id} has no best checkpoint. {why}", 404, "no_best")
+        return Checkpoint(self._transport, sweep.best)
+
+    def cancel(self) -> Self:
+        """Make no more trials, and stop the live ones. Each gets its grace to save."""
+        self._transport.call("POST", route("sweeps", self.id, "cancel"))
+        return self
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Wait until the sweep has ended, well or badly, through any outage of the server."""
+        for _ in self._watch(timeout):
+            pass
+        return self
+
+    def _watch(self, timeout: float | None = None) -> Iterator[wire.Sweep]:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        delays = backoff(1.0)
+        while True:
+            try:
+                sweep = self._read(patience=0)
+            except UnreachableError as error:
+                state = f"may not have ended. {error}"
+            else:
+                yield sweep
+                if sweep.status != "running":
+                    return
+                waiting = [trial.reason for trial in sweep.trials if trial.status == "queued" and trial.reason]
+                state = " ".join(["is still running.", *sweep.warnings, *waiting[:1]])
+            if (left := deadline - time.monotonic()) <= 0:
+                raise WaitTimeoutError(f"After {timeout} s, sweep {self.id} {state}")
+            time.sleep(min(next(delays), left))
+
+    def _read(self, patience: float | None = None) -> wire.Sweep:
+        return wire.Sweep.model_validate(self._transport.call("GET", route("sweeps", self.id), patience=patience))
