@@ -15,7 +15,11 @@ _ParserError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 # Each command is a function of that name in that module.
 _PANELS = {
     "Services": {"services": ["serve", "worker", "demo"]},
-    "Jobs": {"jobs": ["submit", "cancel", "resume", "fork", "workers", "drain"], "recipes": ["recipes"]},
+    "Jobs": {
+        "jobs": ["submit", "cancel", "resume", "fork", "workers", "drain"],
+        "recipes": ["recipes"],
+        "sweeps": ["sweep"],
+    },
     "Runs": {
         "runs": ["runs", "show", "logs"],
         "export": ["export"],

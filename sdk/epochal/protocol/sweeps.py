@@ -80,7 +80,7 @@ class Parameter(Request):
         """The value that `share` of the way through it has, from 0 to 1."""
         if choices := self.choices:
             return choices[min(int(share * len(choices)), len(choices) - 1)]
-        low, high = self.uniform or self.log_uniform or ()
+        low, high = self.uniform or self.log_uniform or []
         if share in (0, 1):
             return high if share else low
         if self.uniform:

@@ -54,7 +54,7 @@ def _tpe(spec: StartSweep, number: int, history: Sequence[Tried]) -> dict[str, A
             return CategoricalDistribution(range(len(parameter.values)))
         if parameter.integers:
             return IntDistribution(parameter.integers[0], parameter.integers[1])
-        low, high = parameter.uniform or parameter.log_uniform or ()
+        low, high = parameter.uniform or parameter.log_uniform or []
         return FloatDistribution(low, high, log=parameter.uniform is None)
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -17,9 +17,12 @@ export type Project = Schemas["Project"];
 export type Run = Schemas["Run"];
 export type Status = Run["status"];
 export type Summary = Schemas["Summary"];
+export type Sweep = Schemas["Sweep"];
+export type SweepSummary = Schemas["SweepSummary"];
 export type TableQuery = Schemas["TableQuery"];
 export type TableRow = Schemas["TableRow"];
 export type Trashed = Schemas["Trashed"];
+export type Trial = Schemas["Trial"];
 export type Worker = Schemas["Worker"];
 
 /** A number, or the spelling of one that is not finite. */

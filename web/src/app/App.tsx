@@ -6,6 +6,8 @@ import { ProjectPage } from "../projects/ProjectPage";
 import { ProjectsPage } from "../projects/ProjectsPage";
 import { QueuePage } from "../queue/QueuePage";
 import { RunPage } from "../runs/RunPage";
+import { SweepPage } from "../sweeps/SweepPage";
+import { SweepsPage } from "../sweeps/SweepsPage";
 import { Boundary } from "../ui/Boundary";
 import { Empty, Loading, Notice, Waiting } from "../ui/states";
 import { subjectOfPage } from "./addresses";
@@ -47,6 +49,10 @@ export function App() {
               </Boundary>
             )}
           </Route>
+          <Route path="/projects/:name/sweeps">
+            {({ name }) => <SweepsPage key={name} project={subjectOfPage()} />}
+          </Route>
+          <Route path="/sweeps/:id">{({ id }) => <SweepPage key={id} id={subjectOfPage()} />}</Route>
           <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={subjectOfPage()} />}</Route>
           <Route path="/queue" component={QueuePage} />
           <Route>

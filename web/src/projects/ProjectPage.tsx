@@ -9,6 +9,7 @@ import { FilterBox } from "../filter/FilterBox";
 import { formatCount } from "../format/numbers";
 import { shellLine } from "../format/shell";
 import { SubmitButton } from "../queue/SubmitButton";
+import { sweepsPath } from "../sweeps/addresses";
 import { Panel } from "../ui/Panel";
 import { Empty, Waiting } from "../ui/states";
 import { useTitle } from "../ui/useTitle";
@@ -76,6 +77,9 @@ export function ProjectPage({ name }: { name: string }) {
             <>
               <Link href={comparePath(name) + (compared.size ? `?${compared}` : "")} className="button">
                 Compare
+              </Link>
+              <Link href={sweepsPath(name)} className="button">
+                Sweeps
               </Link>
               <ProjectPolicyButton project={name} />
             </>

@@ -1,0 +1,189 @@
+"""The command that starts, lists, shows and cancels sweeps."""
+
+import json
+import shlex
+import sys
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from epochal._client.sweep_handle import SweepHandle
+from epochal._errors import ApiError
+from epochal.cli import output
+from epochal.cli.output import JsonFlag, connect
+from epochal.protocol.sweeps import Sweep, SweepSummary, Trial
+
+
+def sweep(
+    what: Annotated[str, typer.Argument(metavar="FILE", help="A sweep file, or list, show or cancel.")],
+    id: Annotated[str | None, typer.Argument(metavar="[SWEEP]", help="The id, after show or cancel.")] = None,
+    project: Annotated[
+        str | None, typer.Option("--project", "-p", help="In place of the file's, or the one to list.")
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Report its trials, and exit as it ends: 0 if finished.")
+    ] = False,
+    limit: Annotated[int, typer.Option(min=0, help="How many to list; 0 for all.")] = 50,
+    as_json: JsonFlag = False,
+) -> None:
+    """Search a config with many jobs. Prints the sweep's id.
+
+    epochal sweep FILE
+
+    epochal sweep list
+
+    epochal sweep show SWEEP
+
+    epochal sweep cancel SWEEP
+    """
+    if (what in ("show", "cancel")) != (id is not None):
+        raise typer.BadParameter("give a file, `list`, `show SWEEP` or `cancel SWEEP`.")
+    if what == "list":
+        _list(project, limit, as_json)
+        return
+    handle = _start(Path(what), project) if id is None else connect().get_sweep(id)
+    if what == "cancel":
+        handle.cancel()
+    if id is None and not as_json:
+        print(handle.id, flush=True)
+    if follow:
+        _follow(handle)
+    found = handle._read()
+    if as_json:
+        output.print_json(found.model_dump(mode="json"))
+    elif what == "show":
+        _show(found, handle.url)
+    elif follow:
+        _tell(f"Sweep {found.id} is {found.status}: {_progress(found)}.", *_best(found))
+    elif what == "cancel":
+        print(f"Sweep {id} has been told to stop." if found.status == "running" else f"Sweep {id} is {found.status}.")
+    if follow and found.status != ("cancelled" if what == "cancel" else "finished"):
+        raise typer.Exit(1)
+
+
+def _tell(*lines: str) -> None:
+    print(*map(output.plain, lines), sep="\n", file=sys.stderr)
+
+
+def _start(path: Path, project: str | None) -> SweepHandle:
+    from epochal.cli.sweep_file import SweepFile  # So that `epochal --help` loads no YAML parser.
+
+    file = SweepFile(path)
+    request = file.request
+    request.project = project or request.project
+    try:
+        handle = connect()._start_sweep(request, None if request.command is None else Path.cwd())
+    except ApiError as error:
+        if error.code != "invalid" or not error.field or (project and error.field == "project"):
+            raise
+        file.refuse(error.field, str(error).removeprefix(f"{error.field}: "))
+    _tell(f"Started {request.total} trials, at most {request.parallel} at a time: {handle.url}")
+    return handle
+
+
+def _follow(handle: SweepHandle) -> None:
+    told: set[object] = set()
+    try:
+        for found in handle._watch():
+            # A trial that has just ended may not have its last score yet, so an ending is told with what is known.
+            news: dict[object, str] = {text: f"Warning: {text}" for text in found.warnings}
+            for trial in found.trials:
+                if trial.status != "queued":
+                    news[trial.number, trial.status] = _news(found, trial)
+                elif trial.reason and not trial.reason.startswith("Waiting"):
+                    news[trial.reason] = trial.reason
+            for key in [key for key in news if key not in told]:
+                _tell(news[key])
+            told.update(news)
+    except KeyboardInterrupt:
+        _tell(f"\nThe sweep goes on. Stop it with: epochal sweep cancel {handle.id}")
+        raise typer.Exit(130) from None
+
+
+def _news(found: Sweep, trial: Trial) -> str:
+    head = f"Trial {trial.number}/{found.total} {trial.status}"
+    if trial.status == "running":
+        return f"{head}: {_settings(trial)}"
+    score = "" if trial.score is None else f", {found.metric} {output.number(trial.score)}"
+    return f"{head}{score}. {trial.reason or ''}".rstrip()
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, float):
+        return output.number(value)
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def _settings(trial: Trial) -> str:
+    return " ".join(f"{name}={_value(value)}" for name, value in trial.parameters.items())
+
+
+def _progress(found: SweepSummary) -> str:
+    counts = ", ".join(f"{count} {status}" for status, count in found.counts.items())
+    return f"{counts or 'none'} of {found.total}"
+
+
+def _best(found: Sweep) -> list[str]:
+    if (best := found.best) is None:
+        return ["There is no best checkpoint."]
+    trial = next(trial for trial in found.trials if trial.run == best.run)
+    score = output.number(best.metrics[found.metric])
+    return [
+        f"Best checkpoint: {found.metric} {score} at step {best.step} of trial {trial.number} ({_settings(trial)})",
+        f"Download it with: epochal download {best.run} {best.id}",
+    ]
+
+
+def _show(found: Sweep, url: str) -> None:
+    facts: list[Sequence[object]] = [
+        ["Sweep", f"{found.id} in {found.project}, by {found.owner}"],
+        ["Name", found.name if found.name != found.id else None],
+        ["Status", output.status(found.status)],
+        ["Job", found.recipe or shlex.join(found.command or [])],
+        ["Search", f"{found.method}, for the {found.mode} of {found.metric}"],
+        ["Trials", f"{_progress(found)}, at most {found.parallel} at a time"],
+        *(["Warning", warning] for warning in found.warnings),
+        ["Page", url],
+    ]
+    rows = [
+        [
+            trial.number,
+            trial.run,
+            output.status(trial.status),
+            None if trial.score is None else output.number(trial.score),
+            *map(_value, trial.parameters.values()),
+            trial.reason,
+        ]
+        for trial in found.trials
+    ]
+    out = output.console()
+    out.print(output.table(["", ""], [fact for fact in facts if fact[1]]))
+    if rows:
+        headers = ["Trial", "Run", "Status", found.metric, *found.parameters, "Why"]
+        out.print("", output.table(headers, rows), "", *map(output.plain, _best(found)), sep="\n", soft_wrap=False)
+
+
+def _list(project: str | None, limit: int, as_json: bool) -> None:
+    found = list(islice(connect()._transport.items("/sweeps", {"project": project}), limit or None))
+    if as_json:
+        output.print_json(found)
+    elif not found:
+        print("No sweeps yet. Start one with: epochal sweep FILE")
+    else:
+        rows = [
+            [
+                s.id,
+                s.name,
+                s.project,
+                output.status(s.status),
+                _progress(s),
+                None if s.score is None else f"{s.metric} {output.number(s.score)}",
+                output.moment(s.created),
+            ]
+            for s in map(SweepSummary.model_validate, found)
+        ]
+        headers = ["Sweep", "Name", "Project", "Status", "Trials", "Best", "Created"]
+        output.console().print(output.table(headers, rows, spare=[6, 2]))

@@ -1,0 +1,80 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from epochal import UsageError
+from epochal.cli.sweep_file import SweepFile
+
+TEXT = """\
+command: python train.py --lr {config.lr} --title 'a b'
+metric: précision 🎯
+mode: max
+method: random
+trials: 5
+parameters:
+  lr: {log_uniform: [1e-3, 1E-1]}
+  net.norm:
+    values: [no, on, 2024-01-02, true, 1e3]
+env: {THREADS: 1, VERSION: 1.10}
+timeout: 90m
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        (tmp_path / "s.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return SweepFile(tmp_path / "s.yaml").request
+
+    return read
+
+
+def test_values_are_read_as_they_were_meant(read, monkeypatch):
+    monkeypatch.setenv("KEY", "hunter2")
+    request = read(TEXT + "secrets: [KEY]\nconfig: {a: &a {x: 1, y: 2}, b: {<<: *a, y: 3}}")
+    assert request.command == ["python", "train.py", "--lr", "{config.lr}", "--title", "a b"]
+    assert request.parameters["lr"].log_uniform == [0.001, 0.1]
+    assert request.parameters["net.norm"].values == ["no", "on", "2024-01-02", True, 1000.0]
+    assert (request.env, request.timeout) == ({"THREADS": "1", "VERSION": "1.10"}, 5400)
+    assert (request.secrets, request.config["b"]) == ({"KEY": "hunter2"}, {"x": 1, "y": 3})
+    assert SweepFile(Path(__file__).parents[2] / "examples" / "sweep.yaml").request.recipe == "classify"
+
+
+def test_other_encodings_and_json_read_the_same(read):
+    plain = read(TEXT)
+    windows = TEXT.replace("\n", "\r\n")
+    as_json = json.dumps(plain.model_dump(exclude_unset=True), indent="\t")
+    for content in (windows, windows.encode("utf-8-sig"), windows.encode("utf-16"), as_json):
+        assert read(content) == plain
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("trials", "trails", "line 5: trails: unknown key 'trails'. Did you mean 'trials'?"),
+        ("trials: 5", "", "s.yaml: trials: say how many"),
+        ("mode: max", "", "s.yaml: mode: this key is missing"),
+        ("mode: max", "mode: highest", "line 3: mode: Input should be 'min' or 'max'"),
+        ("  net.norm:", "  lr:", "line 8: parameters.lr: this key is also on line 7"),
+        ("  net.norm:", "  lr.x:", "line 8: parameters.lr.x: it lies inside 'lr'"),
+        ("  net.norm:", "\tnet.norm:", "line 8: not valid YAML"),
+        ("1e-3,", "0,", "line 7: parameters.lr.log_uniform: both ends must be above 0"),
+        ("1e-3,", "1,", "line 7: parameters.lr.log_uniform: write the range as [low, high]"),
+        ("1E-1", "x", "line 7: parameters.lr.log_uniform[1]: Input should be a valid number"),
+        ("{log_uniform: [1e-3, 1E-1]}", "0.1", "line 7: parameters.lr: give a list of values or a range"),
+        ("on,", "no,", 'line 9: parameters.net.norm.values: "no" is there twice'),
+        ("on,", "!!python/name:os.getcwd '',", "line 9: parameters.net.norm.values[1]: the tag"),
+        ("on,", "&a [*a],", "too deep"),
+        ("random", "grid", "line 7: parameters.lr: a grid takes values or integers"),
+        ("config.lr", "config.rate", "line 1: command: the command uses {config.rate}"),
+        ("'a b'", "'a b", "line 1: command: No closing quotation"),
+        ("90m", "soon", "line 11: timeout: it takes seconds"),
+        ("timeout: 90m", "secrets: {KEY: x}", "line 11: secrets: list the names"),
+        (TEXT, "", "line 1: a sweep file holds keys"),
+    ],
+)
+def test_a_wrong_file_is_refused_with_its_line_and_key(read, old, new, words):
+    with pytest.raises(UsageError) as refusal:
+        read(TEXT.replace(old, new))
+    assert words in str(refusal.value)
