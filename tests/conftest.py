@@ -4,6 +4,8 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.minio import Minio
+from tests.support.postgres import Postgres
 from tests.support.processes import Server
 
 settings.register_profile(
@@ -27,6 +29,32 @@ def server(tmp_path_factory):
     """Shared by all tests, which keep out of each other's way by using their own project."""
     with Server(tmp_path_factory.mktemp("server")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with Minio() as service:
+        yield service
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+def new_server(request, tmp_path_factory):
+    """Makes an empty server, to be started by `with`: SQLite with a folder, or PostgreSQL with S3."""
+    cluster, s3 = map(request.getfixturevalue, ("postgres", "minio")) if request.param == "postgres" else (None, None)
+
+    def make(*flags, **env):
+        if cluster:
+            store = s3.new_store()
+            flags, env = ["--db", cluster.new_database(), *store.flags, *flags], store.env | env
+        return Server(tmp_path_factory.mktemp(request.param), *flags, **env)
+
+    return make
 
 
 @pytest.fixture

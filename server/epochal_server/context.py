@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from epochal_server.blobs.holds import Holds
-from epochal_server.blobs.store import FolderStore
+from epochal_server.blobs.store import Store
 from epochal_server.database import Database
 from epochal_server.jobs.doorbell import Doorbell
 from epochal_server.settings import Settings
@@ -13,6 +13,6 @@ from epochal_server.settings import Settings
 class Context:
     settings: Settings
     db: Database
-    store: FolderStore
+    store: Store
     holds: Holds
     doorbell: Doorbell = field(default_factory=Doorbell)

@@ -1,21 +1,29 @@
 """Opens a server's database and store, and explains in one line why it cannot."""
 
+import fcntl
 import os
+import sqlite3
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import select
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
+from epochal_server.blobs.folder import FolderStore
 from epochal_server.blobs.holds import Holds
-from epochal_server.blobs.store import FolderStore
+from epochal_server.blobs.store import Store
+from epochal_server.blobs.tables import Blob
 from epochal_server.context import Context
 from epochal_server.database import Database
-from epochal_server.errors import StartupError
+from epochal_server.errors import StartupError, Unavailable
 from epochal_server.migrate import is_current, migrate
 from epochal_server.settings import Settings
 
 BACKUP_MARKER = "backup.json"
+POSTGRES_SCHEMES = ("postgres://", "postgresql://", "postgresql+psycopg://")
 
 
 def open_installation(settings: Settings) -> Context:
@@ -24,39 +32,132 @@ def open_installation(settings: Settings) -> Context:
     if (marker := settings.data / BACKUP_MARKER).exists():
         if not (settings.data / "epochal.db").exists():
             raise StartupError(f"{settings.data} is a backup that was never finished. Use another.")
-        marker.unlink()  # From now on it is live data, which no later backup may overwrite.
-    _prepare_folder(_store_folder(settings), "store", "--store")
-    return _context(settings, _open_database(settings.database_url, _create_and_migrate))
+        marker.unlink(missing_ok=True)  # From now on it is live data, which no later backup may overwrite.
+    store = open_store(settings, write=True)
+    db = open_database(settings.database_url, _create_and_migrate)
+    _check_they_belong_together(db, store)
+    return Context(settings, db, store, Holds(db, settings.download_hold_seconds))
 
 
 def open_existing(settings: Settings) -> Context:
     """For a tool that works beside a server: makes nothing, and changes no schema."""
+    store = open_store(settings, write=False)
 
     def check(db: Database) -> None:
-        if (db.is_sqlite and not Path(db.engine.url.database or "").is_file()) or not _store_folder(settings).is_dir():
+        lacks_folder = isinstance(store, FolderStore) and not store.root.is_dir()
+        if (db.is_sqlite and not _file_of(db).is_file()) or lacks_folder:
             raise StartupError(f"Found no server's data in {settings.data}. Pass the flags that `epochal serve` has.")
         if not is_current(db):
             raise StartupError("The database is from another release of Epochal. Use the release that serves it.")
 
-    return _context(settings, _open_database(settings.database_url, check))
-
-
-def _context(settings: Settings, db: Database) -> Context:
-    store = FolderStore(_store_folder(settings), settings.low_space_bytes)
+    db = open_database(settings.database_url, check)
     return Context(settings, db, store, Holds(db, settings.download_hold_seconds))
 
 
-def _store_folder(settings: Settings) -> Path:
-    if settings.store and "://" in settings.store and not settings.store.startswith("file://"):
-        raise StartupError("--store must be a folder or a file:// address.")
-    return Path(settings.store.removeprefix("file://")) if settings.store else settings.data / "blobs"
+def open_store(settings: Settings, write: bool, flag: str = "--store") -> Store:
+    address = settings.store or str(settings.data / "blobs")
+    if address.startswith("s3://"):
+        try:
+            from epochal_server.blobs.s3 import S3Store
+        except ModuleNotFoundError:
+            raise StartupError('An S3 store needs the s3 extra. In the checkout: pip install ".[s3]"') from None
+        bucket = S3Store(address, settings.store_timeout_seconds)
+        bucket.check(write)
+        return bucket
+    if ("://" in address and not address.startswith("file://")) or address.lower().startswith("s3:"):
+        raise StartupError(f"{flag} must be a folder, a file:// address or s3://BUCKET/PREFIX.")
+    folder = Path(address.removeprefix("file://"))
+    if write:
+        _prepare_folder(folder, "store", flag)
+    return FolderStore(folder, settings.low_space_bytes)
+
+
+def open_database(url: str, prepare: Callable[[Database], None], flag: str = "--db") -> Database:
+    if not url.startswith(("sqlite:///", *POSTGRES_SCHEMES)):
+        raise StartupError(f"{flag} must start with sqlite:/// or postgresql://.")
+    # The rest of such a password would be taken for the host, and shown in the driver's error.
+    if url.startswith(POSTGRES_SCHEMES) and url.count("@") > 1:
+        raise StartupError(f"{flag} has more than one @. In a password, write it as %40, or use PGPASSWORD.")
+    try:
+        db = Database(url)
+        try:
+            prepare(db)
+        except BaseException:
+            db.engine.dispose()
+            raise
+    except ModuleNotFoundError:
+        raise StartupError('PostgreSQL needs the postgres extra. In the checkout: pip install ".[postgres]"') from None
+    except (ArgumentError, ValueError):
+        raise StartupError(f"{flag} is not a valid database address.") from None
+    except (DBAPIError, OSError) as error:
+        cause = " ".join(str(getattr(error, "orig", error)).partition("\n")[0].split())
+        flags = f"{flag} and --data" if url.startswith("sqlite") else flag
+        raise StartupError(f"Cannot open the database: {cause}. Check {flags}.") from None
+    return db
+
+
+@contextmanager
+def unserved(db: Database) -> Iterator[None]:
+    """Refuses a SQLite database that a server has open, and keeps servers off it meanwhile."""
+    descriptor = _lock_folder(db, fcntl.LOCK_EX, "A server or another move is using {}. Stop it first.")
+    try:
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _lock_folder(db: Database, mode: int, refusal: str) -> int:
+    # The folder and not the file, since closing a descriptor of the file would drop SQLite's own locks on it.
+    descriptor = os.open(_file_of(db).parent, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise StartupError(refusal.format(_file_of(db).parent)) from None
+    return descriptor
+
+
+def _file_of(db: Database) -> Path:
+    return Path(db.engine.url.database or "").resolve()
 
 
 def _create_and_migrate(db: Database) -> None:
-    path = db.engine.url.database
-    if db.is_sqlite and path and not Path(path).exists():
-        os.close(os.open(path, os.O_CREAT, 0o600))  # It will hold jobs' secrets.
+    if db.is_sqlite:
+        _lock_folder(db, fcntl.LOCK_SH, "`epochal move` is reading {}. Wait for it to end.")  # Until the process ends.
+        if not _file_of(db).exists():
+            os.close(os.open(_file_of(db), os.O_CREAT, 0o600))  # It will hold jobs' secrets.
+        _connect_first(db)
     migrate(db)
+
+
+def _connect_first(db: Database) -> None:
+    """When two servers turn a new file to WAL mode at once, SQLite refuses one instead of making it wait."""
+    for tries_left in reversed(range(100)):
+        try:
+            return db.engine.connect().close()
+        except OperationalError as error:
+            if not tries_left or getattr(error.orig, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+            time.sleep(0.05)
+
+
+def _check_they_belong_together(db: Database, store: Store) -> None:
+    """On a mistyped prefix or an unmounted disk, every download would mark its blobs missing."""
+
+    def some_blob() -> str | None:
+        with db.read() as session:
+            return session.scalar(select(Blob.key).where(Blob.stored).order_by(Blob.pk).limit(1))
+
+    try:
+        # Asked twice, since another server may have collected the last blob in between.
+        is_wrong = (key := some_blob()) and next(store.keys(), None) is None and some_blob() == key
+    except (Unavailable, DBAPIError):
+        return
+    if is_wrong:
+        raise StartupError(
+            f"The store {store.address} has none of this database's blobs. Check --store."
+            " If they are lost for good, `epochal fsck` records that, and the server then starts."
+        )
 
 
 def _prepare_folder(folder: Path, what: str, flag: str) -> None:
@@ -67,19 +168,3 @@ def _prepare_folder(folder: Path, what: str, flag: str) -> None:
         raise StartupError(
             f"Cannot write to the {what} {folder}: {error.strerror}. Choose another with {flag}."
         ) from None
-
-
-def _open_database(url: str, prepare: Callable[[Database], None]) -> Database:
-    if not url.startswith(("sqlite:///", "postgres://", "postgresql://", "postgresql+psycopg://")):
-        raise StartupError("--db must start with sqlite:/// or postgresql://.")
-    try:
-        db = Database(url)
-        prepare(db)
-    except ModuleNotFoundError:
-        raise StartupError('PostgreSQL needs the postgres extra. In the checkout: pip install ".[postgres]"') from None
-    except (ArgumentError, ValueError):
-        raise StartupError("--db is not a valid database address.") from None
-    except (DBAPIError, OSError) as error:
-        cause = str(getattr(error, "orig", error)).partition("\n")[0]
-        raise StartupError(f"Cannot open the database: {cause}. Check --db and --data.") from None
-    return db

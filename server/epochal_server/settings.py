@@ -27,6 +27,8 @@ class Settings(BaseSettings):
     """How long a pruned checkpoint outlives its last download, so that a client can go on to its next file."""
     trash_seconds: _Seconds = 14 * 24 * 3600
     """How long a deleted run or project can be brought back."""
+    store_timeout_seconds: _Seconds = 30
+    """How long S3 may take over one request, which carries at most one blob."""
     low_space_bytes: int = 2 * 1024**3
 
     @field_validator("root_path")

@@ -1,7 +1,7 @@
 """Random histories of a real server, compared with the model after every step."""
 
 import pytest
-from hypothesis import settings
+from hypothesis import seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
@@ -10,7 +10,6 @@ from epochal_server.installation import open_existing
 from epochal_server.settings import Settings
 from tests.promises.model import ModelRun, Saved
 from tests.support import rest
-from tests.support.processes import Server
 from tests.support.waiting import wait_for
 
 NAMES = ("loss", "score")
@@ -140,15 +139,21 @@ class History(RuleBasedStateMachine):
 
 
 @pytest.fixture
-def own_server(tmp_path):
-    with Server(tmp_path) as server:
+def own_server(new_server, monkeypatch):
+    with new_server() as server:
+        for name in server.env:
+            if name.startswith("AWS_"):
+                monkeypatch.setenv(name, server.env[name])
         yield server
 
 
 def test_random_histories_match_the_model(own_server):
-    installation = open_existing(Settings(data=own_server.data))
+    flags = {"db": own_server.flag("--db"), "store": own_server.flag("--store")}
+    installation = open_existing(Settings(data=own_server.data, **flags))
     try:
-        quick = settings(max_examples=25, stateful_step_count=30)
-        run_state_machine_as_test(lambda: History(own_server, installation), settings=quick)
+        # Each of the two installations gets histories of its own.
+        histories = seed(own_server.on_s3)(lambda: History(own_server, installation))
+        quick = settings(max_examples=12, stateful_step_count=30)
+        run_state_machine_as_test(histories, settings=quick)
     finally:
         installation.db.engine.dispose()

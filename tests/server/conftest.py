@@ -1,28 +1,8 @@
-"""Every test that uses a server runs once on SQLite and once on PostgreSQL."""
+"""Every test that uses a server runs once on SQLite with a folder, and once on PostgreSQL with S3."""
 
 import pytest
 
-from tests.support.postgres import Postgres
-from tests.support.processes import Server
 from tests.support.rest import Run, Worker
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as cluster:
-        yield cluster
-
-
-@pytest.fixture(scope="session", params=["sqlite", "postgres"])
-def new_server(request, tmp_path_factory):
-    """Makes a server with an empty database, to be started by `with`."""
-    cluster = request.getfixturevalue("postgres") if request.param == "postgres" else None
-
-    def make(*flags, **env):
-        database = ["--db", cluster.new_database()] if cluster else []
-        return Server(tmp_path_factory.mktemp(request.param), *database, *flags, **env)
-
-    return make
 
 
 @pytest.fixture(scope="session")

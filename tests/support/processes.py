@@ -15,7 +15,7 @@ EPOCHAL = [sys.executable, "-m", "epochal"]
 
 
 def clean_environment(**extra):
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("EPOCHAL_")}
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("EPOCHAL_", "AWS_"))}
     kept |= {"OMP_NUM_THREADS": "1", "COLUMNS": "200", "EPOCHAL_SYSTEM_SECONDS": "0"}
     return {**kept, **{name: str(value) for name, value in extra.items()}}
 
@@ -85,7 +85,7 @@ class Server(Process):
         }
         command = [*EPOCHAL, "serve", "--data", self.data, *flags, "--port", "0"]
         super().__init__(command, clean_environment(**defaults | env), folder / "server.log")
-        self.api = None
+        self.api = self._bucket = None
 
     def start(self):
         super().start()
@@ -109,7 +109,19 @@ class Server(Process):
         """For a script, the CLI or a worker that talks to this server."""
         return clean_environment(**{"EPOCHAL_URL": self.url, "EPOCHAL_TOKEN": self.token, "EPOCHAL_HOME": home} | extra)
 
+    def flag(self, name):
+        return self.command[self.command.index(name) + 1] if name in self.command else None
+
+    @property
+    def on_s3(self):
+        return (self.flag("--store") or "").startswith("s3://")
+
     def blob_files(self):
+        if self.on_s3:
+            from tests.support import minio
+
+            self._bucket = self._bucket or minio.connect(self.flag("--store"), self.env)
+            return minio.files(self._bucket)
         return [Path(top, name) for top, _, names in os.walk(self.data / "blobs") for name in names]
 
 

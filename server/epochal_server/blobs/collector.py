@@ -13,14 +13,14 @@ from sqlalchemy import delete, exists, insert, select
 from sqlalchemy.exc import OperationalError
 
 from epochal_server.blobs import service
-from epochal_server.blobs.store import FolderStore
+from epochal_server.blobs.store import Store
 from epochal_server.blobs.tables import Blob, CollectorPause, Fileset, FilesetBlob, Garbage
 from epochal_server.database import Database, batches, now
 
 _PAUSE_SECONDS = 120
 
 
-def collect(db: Database, store: FolderStore) -> None:
+def collect(db: Database, store: Store) -> None:
     with db.read() as session:
         is_due = (Fileset.expires <= now(session), Fileset.held_until <= now(session))
         due = session.execute(select(Fileset.id, Fileset.project_pk).where(*is_due).limit(1000)).all()

@@ -11,7 +11,7 @@ from sqlalchemy import select, update
 from epochal.protocol.base import suggest
 from epochal.protocol.files import FileSpec
 from epochal_server.blobs.holds import Holds
-from epochal_server.blobs.store import FolderStore
+from epochal_server.blobs.store import READ_BYTES, Store, verified
 from epochal_server.blobs.tables import Blob, Fileset, FilesetBlob
 from epochal_server.database import Database
 from epochal_server.errors import Gone, NotFound
@@ -22,14 +22,14 @@ Stream = Generator[bytes, None, None]
 @dataclass(frozen=True)
 class Reader:
     db: Database
-    store: FolderStore
+    store: Store
     holds: Holds
     fileset_id: str
     files: list[FileSpec]
     keys: dict[str, str]
 
     @classmethod
-    def open(cls, db: Database, store: FolderStore, holds: Holds, fileset_id: str | None) -> "Reader":
+    def open(cls, db: Database, store: Store, holds: Holds, fileset_id: str | None) -> "Reader":
         if fileset_id is not None:
             holds.take([fileset_id])
         with db.read() as session:
@@ -51,9 +51,7 @@ class Reader:
             offset = 0
             for blob in file.blobs:
                 if offset < end and offset + blob.size > start:
-                    # Hashing first and reading again, from the page cache, keeps memory flat.
-                    self._verify(file, blob.sha256)
-                    yield from self.store.read(self.keys[blob.sha256], max(0, start - offset), end - offset)
+                    yield from self._read(file, blob.sha256, max(0, start - offset), end - offset)
                 offset += blob.size
 
     def archive(self, files: Sequence[FileSpec]) -> Stream:
@@ -70,10 +68,16 @@ class Reader:
                         yield from sink.drain()
         yield from sink.drain()
 
-    def _verify(self, file: FileSpec, sha256: str) -> None:
+    def _read(self, file: FileSpec, sha256: str, start: int, end: int) -> Stream:
         key = self.keys[sha256]
-        if self.store.is_intact(key, sha256):
-            return
+        # Hashing first and reading again, from the page cache, keeps memory flat.
+        with verified(self.store, key, sha256) as blob:
+            if blob is not None:
+                blob.seek(start)
+                while start < end and (data := blob.read(min(READ_BYTES, end - start))):
+                    start += len(data)
+                    yield data
+                return
         logging.getLogger(__name__).error("Blob %s is damaged or missing. The next save that has it repairs it.", key)
         with self.db.write() as session:
             used = select(FilesetBlob.blob_pk).where(FilesetBlob.fileset_id == self.fileset_id)

@@ -1,6 +1,7 @@
 from contextlib import closing
 from typing import Annotated
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import Path, Request
 from starlette.concurrency import run_in_threadpool
 
@@ -12,6 +13,9 @@ from epochal_server.errors import TooLarge
 from epochal_server.http.params import Ctx, ProjectSegment, Who, api_router
 
 router = api_router("blobs")
+
+# Threads apart from those that serve scalars, and few, since each holds a whole blob on its way to S3.
+_STORING = CapacityLimiter(6)
 
 _RAW_BODY = {
     "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
@@ -42,7 +46,7 @@ async def upload_blob(
                 await run_in_threadpool(incoming.write, pending)
                 pending.clear()
         await run_in_threadpool(incoming.write, pending)
-        await run_in_threadpool(service.accept, ctx.db, ctx.store, blob, incoming)
+        await to_thread.run_sync(service.accept, ctx.db, ctx.store, blob, incoming, limiter=_STORING)
 
 
 @router.post("/projects/{project}/code", status_code=201)

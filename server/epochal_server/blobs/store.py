@@ -1,23 +1,16 @@
-"""Keeps blobs in a folder. A blob is on the disk, synced, before the database says that it is stored."""
+"""What the server asks of a place that keeps blobs. A blob is durable there before the database calls it stored."""
 
 import hashlib
-import logging
-import os
 import secrets
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import IO, Protocol
 
 from epochal.protocol import limits
 from epochal_server.errors import StoreFailed
 
 READ_BYTES = 512 * limits.KIB
-
-# Uploads stop short of a full disk, so that a database on the same disk can still take scalars and prune.
-_RESERVE_BYTES = 32 * limits.MIB
-
-log = logging.getLogger(__name__)
 
 
 def new_key(project_pk: int, sha256: str) -> str:
@@ -25,17 +18,8 @@ def new_key(project_pk: int, sha256: str) -> str:
     return f"v1/{project_pk}/{sha256[:2]}/{sha256}.{secrets.token_hex(4)}"
 
 
-def sync_folder(folder: Path) -> None:
-    """Make the names in it, such as that of a file just renamed, survive a power cut."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 @contextmanager
-def _writing() -> Iterator[None]:
+def writing() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -43,15 +27,13 @@ def _writing() -> Iterator[None]:
 
 
 class Incoming:
-    """A blob on its way in."""
+    """A blob on its way in, hashed as it is written to a local file."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, file: IO[bytes], path: Path | None = None) -> None:
+        self.file = file
         self.path = path
         self.size = 0
         self._hash = hashlib.sha256()
-        with _writing():
-            path.parent.mkdir(exist_ok=True)
-            self._file = path.open("xb")
 
     @property
     def sha256(self) -> str:
@@ -60,81 +42,75 @@ class Incoming:
     def write(self, data: bytes | bytearray) -> None:
         self._hash.update(data)
         self.size += len(data)
-        with _writing():
-            self._file.write(data)
-
-    def sync(self) -> None:
-        self._file.flush()
-        os.fsync(self._file.fileno())
+        with writing():
+            self.file.write(data)
 
     def close(self) -> None:
         with suppress(OSError):
-            self._file.close()
-        self.path.unlink(missing_ok=True)
+            self.file.close()
+        if self.path:
+            self.path.unlink(missing_ok=True)
 
 
-class FolderStore:
-    def __init__(self, root: Path, low_space_bytes: int) -> None:
-        self.root = root
-        self._low_space_bytes = low_space_bytes
-        self._warned = False
+class Store(Protocol):
+    """One that cannot be reached raises `Unavailable`, which says nothing about any blob."""
 
-    def receive(self, size: int) -> Incoming:
-        with _writing():
-            free = shutil.disk_usage(self.root).free
-        if free < size + _RESERVE_BYTES:
-            raise StoreFailed(
-                f"The server's store is full: {free / 1e6:.0f} MB of space left. Free some, or tighten a policy."
-            )
-        return Incoming(self.root / "incoming" / secrets.token_hex(16))
+    address: str
+    """Safe to show."""
+
+    def receive(self, size: int) -> Incoming: ...
 
     def put(self, key: str, incoming: Incoming) -> None:
-        path = self.root / key
-        with _writing():
-            incoming.sync()
-            new_folders = [folder for folder in path.parents if not folder.exists()]
-            path.parent.mkdir(parents=True, exist_ok=True)
-            incoming.path.replace(path)
-            for entry in (path, *new_folders):
-                sync_folder(entry.parent)
+        """Durable on return, and never visible in part."""
 
-    def read(self, key: str, start: int = 0, end: int = limits.BLOB_BYTES + 1) -> Iterator[bytes]:
-        with (self.root / key).open("rb", buffering=0) as file:
-            file.seek(start)
-            while start < end and (data := file.read(min(READ_BYTES, end - start))):
-                start += len(data)
-                yield data
-
-    def is_intact(self, key: str, sha256: str) -> bool:
-        digest = hashlib.sha256()
-        try:
-            for data in self.read(key):
-                digest.update(data)
-        except FileNotFoundError:
-            return False
-        return digest.hexdigest() == sha256
+    def open(self, key: str) -> IO[bytes]:
+        """The bytes as a seekable file. Raises FileNotFoundError only if the store is there and the blob is not."""
 
     def delete(self, key: str) -> None:
-        (self.root / key).unlink(missing_ok=True)
+        """A key that is gone already is no error."""
 
-    def keys(self) -> Iterator[str]:
-        return (path.relative_to(self.root).as_posix() for path in self.root.glob("v1/*/*/*"))
+    def keys(self) -> Iterator[str]: ...
 
     def clear_incoming(self) -> None:
-        """Remove what a killed server was receiving. An upload that another server loses to this is sent again."""
-        shutil.rmtree(self.root / "incoming", ignore_errors=True)
+        """Remove what a killed server was receiving."""
 
     def warnings(self) -> list[str]:
-        try:
-            free = shutil.disk_usage(self.root).free
-        except OSError as error:
-            return [f"The server cannot reach its store: {error.strerror}."]
-        if free >= self._low_space_bytes:
-            return []
-        return ["The server's store is running low on space. Free some, or tighten a policy, before saves fail."]
+        """Cheap enough for every request."""
 
     def log_warnings(self) -> None:
-        warnings = self.warnings()
-        if warnings and not self._warned:
-            log.warning("%s (%s)", warnings[0], self.root)
-        self._warned = bool(warnings)
+        """Look at the store's health, and log a change for the worse."""
+
+
+@contextmanager
+def verified(store: Store, key: str, sha256: str) -> Iterator[IO[bytes] | None]:
+    """The blob, open at its start, or None if it is missing or fails its checksum."""
+    try:
+        file = store.open(key)
+    except FileNotFoundError:
+        yield None
+        return
+    with file:
+        digest = hashlib.sha256()
+        while data := file.read(READ_BYTES):
+            digest.update(data)
+        file.seek(0)
+        yield file if digest.hexdigest() == sha256 else None
+
+
+def is_intact(store: Store, key: str, sha256: str) -> bool:
+    with verified(store, key, sha256) as file:
+        return file is not None
+
+
+def copy(source: Store, target: Store, key: str, sha256: str, size: int) -> bool:
+    """Returns False, having stored nothing, if the source's blob is missing or fails its checksum."""
+    with closing(target.receive(size)) as incoming:
+        try:
+            with source.open(key) as file:
+                while data := file.read(READ_BYTES):
+                    incoming.write(data)
+        except FileNotFoundError:
+            return False
+        if incoming.sha256 == sha256:
+            target.put(key, incoming)
+        return incoming.sha256 == sha256

@@ -3,14 +3,14 @@
 import json
 import shutil
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sqlalchemy import insert, select, text
 
 from epochal_server.blobs import collector
-from epochal_server.blobs.store import FolderStore, sync_folder
+from epochal_server.blobs.folder import FolderStore, sync_folder
+from epochal_server.blobs.store import copy, is_intact
 from epochal_server.blobs.tables import Blob, CollectorPause
 from epochal_server.context import Context
 from epochal_server.database import Database
@@ -49,8 +49,8 @@ def back_up(ctx: Context, folder: Path, progress: Progress) -> Backup:
         result = Backup(len(blobs), sum(blob.size for blob in blobs))
         done = 0
         for blob in blobs:
-            if not store.is_intact(blob.key, blob.sha256):
-                if _copy_blob(ctx.store, store, blob):
+            if not is_intact(store, blob.key, blob.sha256):
+                if copy(ctx.store, store, blob.key, blob.sha256, blob.size):
                     result.copied += 1
                 else:
                     result.damaged.append(blob.key)
@@ -87,15 +87,3 @@ def _copy_database(source: Database, path: Path) -> list[Blob]:
             return list(reading.scalars(select(Blob).where(Blob.stored)))
     finally:
         target.engine.dispose()
-
-
-def _copy_blob(source: FolderStore, target: FolderStore, blob: Blob) -> bool:
-    with closing(target.receive(blob.size)) as incoming:
-        try:
-            for data in source.read(blob.key):
-                incoming.write(data)
-        except FileNotFoundError:
-            return False
-        if incoming.sha256 == blob.sha256:
-            target.put(blob.key, incoming)
-        return incoming.sha256 == blob.sha256

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import batch
 from epochal_server.blobs import collector
+from epochal_server.blobs.store import is_intact
 from epochal_server.blobs.tables import Blob, FilesetBlob, Garbage
 from epochal_server.checkpoints.tables import Checkpoint
 from epochal_server.context import Context
@@ -70,7 +71,7 @@ def _check_blobs(ctx: Context, findings: Findings, progress: Progress) -> None:
         blobs = session.execute(select(Blob.pk, Blob.key, Blob.sha256, Blob.size, Blob.stored)).all()
     done, total = 0, sum(blob.size for blob in blobs)
     for pk, key, sha256, size, stored in blobs:
-        intact = ctx.store.is_intact(key, sha256)
+        intact = is_intact(ctx.store, key, sha256)
         if intact != stored:
             with ctx.db.write() as session:
                 session.execute(update(Blob).where(Blob.pk == pk, Blob.key == key).values(stored=intact))

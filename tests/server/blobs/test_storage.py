@@ -1,5 +1,6 @@
 import shutil
 
+from tests.support.processes import Server
 from tests.support.rest import Run, ok, on_disk, refused, sha256, unique
 from tests.support.waiting import wait_for
 
@@ -33,7 +34,7 @@ def test_a_blob_with_the_wrong_hash_or_no_declaration_is_not_stored(server, api,
         refused(api.put(address, content=wrong), 422, "upload the right bytes", field="sha256")
     refused(run.commit(declared["id"]), 409, code="blobs_missing")
     assert on_disk(server, content) == []
-    assert list((server.data / "blobs/incoming").iterdir()) == []
+    assert list(server.data.glob("blobs/incoming/*")) == []
 
 
 def test_a_damaged_or_deleted_blob_is_never_served_and_the_next_save_repairs_it(server, run):
@@ -46,8 +47,8 @@ def test_a_damaged_or_deleted_blob_is_never_served_and_the_next_save_repairs_it(
         assert run.download(f"step:{step}").content == files["model.bin"]
 
 
-def test_a_store_that_cannot_be_written_warns_fails_loudly_and_prunes_nothing(new_server, project):
-    with new_server(EPOCHAL_LOW_SPACE_BYTES=2**62) as server:
+def test_a_store_that_cannot_be_written_warns_fails_loudly_and_prunes_nothing(tmp_path, project):
+    with Server(tmp_path, EPOCHAL_LOW_SPACE_BYTES=2**62) as server:
         run = Run.start(server.api, project, policy={"last": 1})
         assert "running low" in ok(run.commit(run.save(1)["id"]))["warnings"][0]
         incoming = server.data / "blobs/incoming"

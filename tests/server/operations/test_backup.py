@@ -20,11 +20,12 @@ def live(new_server):
 def admin(server, *arguments):
     """Run a command with the flags that the server was started with."""
     flags = server.command[server.command.index("--data") : -2]
-    return epochal(*arguments, *flags)
+    return epochal(*arguments, *flags, env=server.env)
 
 
-def epochal(*arguments):
-    return subprocess.run([*EPOCHAL, *map(str, arguments)], env=clean_environment(), capture_output=True, text=True)
+def epochal(*arguments, env=None):
+    env = env or clean_environment()
+    return subprocess.run([*EPOCHAL, *map(str, arguments)], env=env, capture_output=True, text=True)
 
 
 def test_a_backup_taken_while_a_run_saves_and_prunes_serves_whole(live, tmp_path):
@@ -87,7 +88,7 @@ def test_fsck_names_damage_and_strays_and_takes_back_a_mended_blob(live, tmp_pat
     (blob,) = on_disk(live, run.weights(1))
     blob.write_bytes(b"rot")
     stray = blob.with_name("stray")
-    stray.touch()
+    stray.write_bytes(b"")
     assert "1 blobs are damaged" in admin(live, "backup", tmp_path / "backup").stderr
     found = admin(live, "fsck")
     assert found.returncode == 1
