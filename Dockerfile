@@ -1,5 +1,6 @@
-# Two images: `--target server` (the default) and `--target worker`.
+# Three images: `--target server` (the default), `--target worker`, and `--target s3` for docker-compose.yml.
 ARG PYTHON_IMAGE=python:3.12-slim
+ARG MICROMAMBA_IMAGE=mambaorg/micromamba:2
 
 FROM ${PYTHON_IMAGE} AS wheel
 WORKDIR /source
@@ -11,6 +12,18 @@ FROM ${PYTHON_IMAGE} AS base
 ENV PYTHONUNBUFFERED=1
 RUN useradd --create-home --uid 1000 epochal && install -d -o epochal -g epochal -m 700 /data
 ENTRYPOINT ["epochal"]
+
+# conda-forge's MinIO, which is the build that the tests run. It is one static file.
+FROM ${MICROMAMBA_IMAGE} AS minio
+RUN micromamba install --yes --name base --channel conda-forge minio-server
+
+FROM base AS s3
+COPY --from=minio /opt/conda/bin/minio /usr/local/bin/minio
+USER epochal
+VOLUME /data
+EXPOSE 9000
+ENTRYPOINT []
+CMD ["minio", "server", "/data"]
 
 FROM base AS worker
 # Empty takes torch from pip's usual index, with CUDA. Name another for a CPU build or another CUDA version.
@@ -24,7 +37,7 @@ VOLUME /data
 CMD ["worker", "--dir", "/data/work"]
 
 FROM base AS server
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-cache-dir "$(echo /wheel/*.whl)[postgres]"
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-cache-dir "$(echo /wheel/*.whl)[postgres,s3,sweeps]"
 USER epochal
 WORKDIR /data
 ENV EPOCHAL_DATA=/data EPOCHAL_HOST=0.0.0.0

@@ -1,5 +1,10 @@
-# A server and a CPU worker; `--profile gpu` adds a GPU worker. See docs/deployment.md.
+# A server, PostgreSQL, S3 and a CPU worker; `--profile gpu` adds a GPU worker. See docs/deployment.md.
 name: epochal
+
+x-health: &health
+  interval: 10s
+  timeout: 5s
+  start_period: 30s
 
 x-worker: &worker
   build:
@@ -21,6 +26,43 @@ x-worker: &worker
   stop_grace_period: 90s
 
 services:
+  postgres:
+    image: postgres:15
+    user: postgres
+    environment:
+      POSTGRES_USER: epochal
+      POSTGRES_DB: epochal
+      POSTGRES_PASSWORD: &database-password ${POSTGRES_PASSWORD:?set it to a long random secret, in .env}
+    networks: [storage]
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      # Over TCP, because the first start answers on the socket before it is ready.
+      test: [CMD, pg_isready, -q, -h, 127.0.0.1, -p, "5432", -U, epochal]
+      <<: *health
+    shm_size: 256mb
+    restart: unless-stopped
+
+  s3:
+    build:
+      context: .
+      target: s3
+    # On a single drive, a folder is a bucket.
+    command: [sh, -c, "mkdir -p /data/epochal && exec minio server /data --address 0.0.0.0:9000"]
+    environment:
+      MINIO_ROOT_USER: epochal
+      MINIO_ROOT_PASSWORD: &store-password ${S3_PASSWORD:?set it to a long random secret, in .env}
+      MINIO_BROWSER: "off"
+      MINIO_CALLHOME_ENABLE: "off"
+      MINIO_UPDATE: "off"
+    networks: [storage]
+    volumes:
+      - s3:/data
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:9000/minio/health/cluster')"]
+      <<: *health
+    restart: unless-stopped
+
   server:
     build:
       context: .
@@ -28,15 +70,26 @@ services:
     environment:
       EPOCHAL_ADMIN_TOKEN: ${EPOCHAL_ADMIN_TOKEN:?set it to a long random secret, in .env}
       EPOCHAL_PUBLIC_URL: ${EPOCHAL_PUBLIC_URL:-}
+      EPOCHAL_DB: postgresql://epochal@postgres:5432/epochal
+      PGPASSWORD: *database-password
+      EPOCHAL_STORE: s3://epochal/blobs
+      AWS_ENDPOINT_URL: http://s3:9000
+      AWS_REGION: us-east-1
+      AWS_ACCESS_KEY_ID: epochal
+      AWS_SECRET_ACCESS_KEY: *store-password
+    depends_on:
+      postgres:
+        condition: service_healthy
+      s3:
+        condition: service_healthy
+    networks: [default, storage]
     ports:
       - ${EPOCHAL_PUBLISH:-127.0.0.1:8642}:8642
     volumes:
       - server:/data
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8642/healthz', timeout=4)"]
-      interval: 10s
-      timeout: 5s
-      start_period: 30s
+      <<: *health
     restart: unless-stopped
 
   worker:
@@ -59,7 +112,14 @@ services:
               count: all
               capabilities: [gpu]
 
+networks:
+  # Workers, and so jobs, are not on it.
+  storage:
+    internal: true
+
 volumes:
+  postgres:
+  s3:
   server:
   worker:
   gpu-worker:

@@ -91,6 +91,9 @@ class Database:
             # SQLite has one writer at a time. Queueing here is fairer and quicker than its polling for the lock.
             self._write_lock = threading.Lock()
         else:
+            from epochal_server import postgres
+
+            event.listen(self.engine, "do_connect", postgres.connect)
             event.listen(self.engine, "connect", _configure_postgres)
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
             self._writer = self.engine

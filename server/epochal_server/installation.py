@@ -134,7 +134,8 @@ def _connect_first(db: Database) -> None:
     """When two servers turn a new file to WAL mode at once, SQLite refuses one instead of making it wait."""
     for tries_left in reversed(range(100)):
         try:
-            return db.engine.connect().close()
+            db.engine.connect().close()
+            return
         except OperationalError as error:
             if not tries_left or getattr(error.orig, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
                 raise

@@ -55,7 +55,9 @@ class Minio:
         }
         keys = {"MINIO_ROOT_USER": "epochal", "MINIO_ROOT_PASSWORD": self.env["AWS_SECRET_ACCESS_KEY"]}
         env = clean_environment(HOME=self.folder, **QUIET, **keys)
-        self.process = Process([program, "server", self.folder / "data", "--address", address], env, self.folder / "log")
+        self.process = Process(
+            [program, "server", self.folder / "data", "--address", address], env, self.folder / "log"
+        )
         self.start()
         return self
 
@@ -86,7 +88,7 @@ class Minio:
 def connect(url, env):
     return obstore.store.from_url(
         url,
-        aws_endpoint_url_s3=env["AWS_ENDPOINT_URL"],
+        endpoint=env["AWS_ENDPOINT_URL"],
         access_key_id=env["AWS_ACCESS_KEY_ID"],
         secret_access_key=env["AWS_SECRET_ACCESS_KEY"],
         region=env["AWS_REGION"],

@@ -27,7 +27,7 @@ _PANELS = {
         "trash": ["delete", "undelete", "trash"],
     },
     "Checkpoints": {"checkpoints": ["checkpoints", "download", "alias", "pin"]},
-    "Administration": {"access": ["login"], "admin": ["backup", "fsck"]},
+    "Administration": {"access": ["login"], "admin": ["backup", "fsck", "move"]},
 }
 
 

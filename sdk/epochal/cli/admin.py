@@ -52,6 +52,23 @@ def fsck(
     raise typer.Exit(count > 0)
 
 
+def move(
+    to_db: Annotated[str, typer.Option(metavar="URL", help="An empty PostgreSQL database.")],
+    to_store: Annotated[str, typer.Option(metavar="URL", help="An empty s3://BUCKET/PREFIX, or a folder.")],
+    data: DataOption = None,
+    db: DbOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Copy a stopped SQLite installation to PostgreSQL and S3, and verify it. Safe to run again."""
+    with _working_on("Moving", data, db, store) as (context, progress):
+        from epochal_server.operations.move import move as move_installation
+
+        result = move_installation(context, to_db, to_store, progress)
+    blobs = f"{result.blobs} blobs ({format_size(result.size)}, {result.copied} new)"
+    print(f"Moved and verified {result.rows} rows and {blobs}.")
+    print("The source is unchanged. From now on, give `epochal serve` the new addresses as --db and --store.")
+
+
 @contextmanager
 def _working_on(
     title: str, data: Path | None, db: str | None, store: str | None
@@ -64,10 +81,12 @@ def _working_on(
 
     try:
         context = open_existing(server_settings(data, db=db, store=store))
-        with output.transfer_bar() as bar:
-            task = bar.add_task(title, total=0)
-            yield context, lambda done, total: bar.update(task, completed=done, total=total)
-        context.db.engine.dispose()
+        try:
+            with output.transfer_bar() as bar:
+                task = bar.add_task(title, total=0)
+                yield context, lambda done, total: bar.update(task, completed=done, total=total)
+        finally:
+            context.db.engine.dispose()
     except DBAPIError as error:
         raise EpochalError(f"The database failed: {str(error.orig).splitlines()[0]}.") from None
     except (ApiError, StartupError) as error:

@@ -20,7 +20,9 @@ DataOption = Annotated[
     typer.Option(envvar="EPOCHAL_DATA", help="Folder for the database and blobs.", show_default="~/.epochal/server"),
 ]
 DbOption = Annotated[str | None, typer.Option(help="Database address.", show_default="SQLite in the data folder")]
-StoreOption = Annotated[str | None, typer.Option(help="Folder or s3://BUCKET/PREFIX for blobs.", show_default="in the data folder")]
+StoreOption = Annotated[
+    str | None, typer.Option(help="Folder or s3://BUCKET/PREFIX for blobs.", show_default="in the data folder")
+]
 
 log = logging.getLogger(__name__)
 

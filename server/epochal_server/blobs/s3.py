@@ -77,7 +77,8 @@ class S3Store:
             )
         self.address = address
         region = _variable("AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1"
-        self._endpoint = _endpoint() or f"https://s3.{region}.amazonaws.com"
+        endpoint = _endpoint()
+        self._endpoint = endpoint or f"https://s3.{region}.amazonaws.com"
         # Given no keys, the client would look for a cloud's metadata service, for minutes where there is none.
         key, secret = _variable("AWS_ACCESS_KEY_ID"), _variable("AWS_SECRET_ACCESS_KEY")
         if not key or not secret:
@@ -86,7 +87,7 @@ class S3Store:
             self._bucket = obstore.store.S3Store(
                 match[1],
                 prefix=match[2].strip("/") or None,
-                aws_endpoint_url_s3=self._endpoint,
+                config={"endpoint": endpoint} if endpoint else None,
                 region=region,
                 access_key_id=key,
                 secret_access_key=secret,

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import limits
 from epochal.protocol.files import Declared, FileSpec
 from epochal_server.auth.access import Principal, require, require_project
-from epochal_server.blobs.store import Store, Incoming, new_key
+from epochal_server.blobs.store import Incoming, Store, new_key
 from epochal_server.blobs.tables import Blob, Fileset, FilesetBlob
 from epochal_server.database import Database, batches, lock, now
 from epochal_server.errors import Conflict, Invalid, TooLarge

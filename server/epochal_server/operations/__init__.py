@@ -1,1 +1,1 @@
-"""What an admin runs beside a live server: backups and checks."""
+"""What an admin runs on a server's own data: backups, checks and moves."""

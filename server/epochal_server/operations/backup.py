@@ -6,18 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sqlalchemy import insert, select, text
+from sqlalchemy import select
 
 from epochal_server.blobs import collector
 from epochal_server.blobs.folder import FolderStore, sync_folder
 from epochal_server.blobs.store import copy, is_intact
-from epochal_server.blobs.tables import Blob, CollectorPause
+from epochal_server.blobs.tables import Blob
 from epochal_server.context import Context
 from epochal_server.database import Database
 from epochal_server.errors import StartupError
 from epochal_server.installation import BACKUP_MARKER
 from epochal_server.migrate import migrate
-from epochal_server.tables import metadata
+from epochal_server.operations import rows
 
 Progress = Callable[[int, int], None]
 """Told how many bytes are done, and of how many."""
@@ -79,11 +79,7 @@ def _copy_database(source: Database, path: Path) -> list[Blob]:
     try:
         migrate(target)
         with source.read() as reading, target.write() as writing:
-            writing.execute(text("PRAGMA defer_foreign_keys = ON"))
-            for table in metadata.sorted_tables:
-                if table is not CollectorPause.__table__:
-                    for rows in reading.execute(select(table).execution_options(yield_per=200)).mappings().partitions():
-                        writing.execute(insert(table), [dict(row) for row in rows])
+            rows.copy_all(reading, writing)
             return list(reading.scalars(select(Blob).where(Blob.stored)))
     finally:
         target.engine.dispose()

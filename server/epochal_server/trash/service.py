@@ -19,6 +19,7 @@ from epochal_server.projects import service as projects
 from epochal_server.projects.tables import PURGED_PREFIX, Project
 from epochal_server.runs import attempts, lookup
 from epochal_server.runs.tables import Run
+from epochal_server.trash.locking import lock_project
 
 
 def _find_run(session: Session, who: Principal, run_id: str) -> Run:
@@ -53,26 +54,33 @@ def undelete_run(session: Session, who: Principal, run_id: str) -> Run:
 
 
 def _find_project(session: Session, who: Principal, name: str) -> Project:
-    require(who, "admin", project=name)
-    # This waits for runs that are being made in it, which hold its row for their foreign key.
-    project = session.scalar(select(Project).where(Project.name == name).with_for_update())
-    return project or projects.get(session, who, name)
+    return lock_project(session, Project.name == name) or projects.get(session, who, name)
+
+
+def _check_all_ended(session: Session, name: str) -> None:
+    if live := session.scalar(
+        select(Run).join(Project).where(Project.name == name, Run.status.not_in(wire.ENDED)).limit(1)
+    ):
+        raise Conflict(f"Run {live.id} of project {name!r} is {live.status}. Cancel it first.", field="status")
 
 
 def delete_project(session: Session, who: Principal, name: str, purge: bool) -> None:
+    require(who, "admin", project=name)
+    _check_all_ended(session, name)  # Runs that keep writing could keep the lock waiting for ever.
     project = _find_project(session, who, name)
+    _check_all_ended(session, name)  # Only now can none be made or resumed behind the check.
     own = Run.project_pk == project.pk
     project.deleted = project.deleted or now(session)
     session.execute(update(Run).where(own, Run.deleted.is_(None)).values(deleted=project.deleted))
-    # Only now that the runs are locked can none be resumed behind this check.
-    if live := session.scalar(select(Run).where(own, Run.status.not_in(wire.ENDED)).limit(1)):
-        raise Conflict(f"Run {live.id} of project {name!r} is {live.status}. Cancel it first.", field="status")
     if purge:
         _condemn(session, project)
 
 
 def undelete_project(session: Session, who: Principal, name: str) -> None:
     """The runs that went with it come back. Those deleted before stay in the trash."""
+    require(who, "admin", project=name)
+    if session.scalar(select(exists().where(Project.name == name, Project.deleted.is_(None)))):
+        return
     project = _find_project(session, who, name)
     if project.deleted is not None:
         went_with_it = (Run.project_pk == project.pk, Run.deleted == project.deleted)
@@ -104,7 +112,7 @@ def purge_expired(db: Database, keep_seconds: float) -> None:
         project_pks = session.scalars(select(Project.pk).where(is_due)).all()
     for project_pk in project_pks:
         with db.write() as session:
-            if project := session.scalar(select(Project).where(Project.pk == project_pk, is_due).with_for_update()):
+            if project := lock_project(session, (Project.pk == project_pk) & is_due):
                 _condemn(session, project)
 
     with db.read() as session:
