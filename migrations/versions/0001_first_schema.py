@@ -20,6 +20,12 @@ def upgrade() -> None:
         "garbage", sa.Column("key", sa.Text(), nullable=False), sa.PrimaryKeyConstraint("key", name=op.f("pk_garbage"))
     )
     op.create_table(
+        "last_look",
+        sa.Column("pk", INT64, autoincrement=False, nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("pk", name=op.f("pk_last_look")),
+    )
+    op.create_table(
         "projects",
         sa.Column("pk", INT64, nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -28,6 +34,14 @@ def upgrade() -> None:
         sa.Column("deleted", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("pk", name=op.f("pk_projects")),
         sa.UniqueConstraint("name", name=op.f("uq_projects_name")),
+    )
+    op.create_table(
+        "status_changes",
+        sa.Column("pk", INT64, nullable=False),
+        sa.Column("run_pk", INT64, nullable=False),
+        sa.Column("attempt", INT64, nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("pk", name=op.f("pk_status_changes")),
     )
     op.create_table(
         "tokens",
@@ -56,6 +70,34 @@ def upgrade() -> None:
         sa.Column("pk", INT64, autoincrement=False, nullable=False),
         sa.Column("seen", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("pk", name=op.f("pk_uptime")),
+    )
+    op.create_table(
+        "watches",
+        sa.Column("run_pk", INT64, autoincrement=False, nullable=False),
+        sa.Column("attempt", INT64, nullable=False),
+        sa.Column("folds", INT64, nullable=False),
+        sa.Column("points", INT64, nullable=False),
+        sa.Column("progressed", sa.Double(), nullable=False),
+        sa.Column("told_of_stall", sa.JSON(), nullable=False),
+        sa.Column("nonfinite", sa.JSON(), nullable=False),
+        sa.Column("best", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("run_pk", name=op.f("pk_watches")),
+    )
+    op.create_table(
+        "webhooks",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("url", sa.Text(), nullable=False),
+        sa.Column("secret", sa.Text(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=True),
+        sa.Column("events", sa.JSON(), nullable=False),
+        sa.Column("stall_seconds", sa.Double(), nullable=False),
+        sa.Column("created", sa.Double(), nullable=False),
+        sa.Column("delivered", sa.Double(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("busy_until", sa.Double(), nullable=False),
+        sa.Column("told_of_store", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_webhooks")),
     )
     op.create_table(
         "workers",
@@ -103,6 +145,26 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("pk", name=op.f("pk_blobs")),
         sa.UniqueConstraint("project_pk", "sha256", name=op.f("uq_blobs_project_pk_sha256")),
     )
+    op.create_table(
+        "deliveries",
+        sa.Column("pk", INT64, nullable=False),
+        sa.Column("webhook_id", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("alert", sa.JSON(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("tries", INT64, nullable=False),
+        sa.Column("due", sa.Double(), nullable=False),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["webhook_id"], ["webhooks.id"], name=op.f("fk_deliveries_webhook_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("pk", name=op.f("pk_deliveries")),
+    )
+    with op.batch_alter_table("deliveries", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_deliveries_state_due"), ["state", "due"], unique=False)
+        batch_op.create_index(batch_op.f("ix_deliveries_webhook_id_subject"), ["webhook_id", "subject"], unique=False)
+
     op.create_table(
         "filesets",
         sa.Column("id", sa.Text(), nullable=False),

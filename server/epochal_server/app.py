@@ -11,6 +11,7 @@ from fastapi.openapi.utils import get_openapi
 from epochal.protocol import API_PREFIX, RELEASE
 from epochal.protocol.base import Problem
 from epochal_server import duties
+from epochal_server.alerts import routes as alerts
 from epochal_server.auth import routes as auth
 from epochal_server.blobs import routes as blobs
 from epochal_server.checkpoints import download_routes as downloads
@@ -20,9 +21,12 @@ from epochal_server.console import routes as console
 from epochal_server.context import Context
 from epochal_server.http import dashboard, problems
 from epochal_server.http.guard import Guard
+from epochal_server.http.observer import Observer
 from epochal_server.jobs import routes as jobs
 from epochal_server.leaderboard import routes as leaderboard
 from epochal_server.media import routes as media
+from epochal_server.monitoring import routes as monitoring
+from epochal_server.monitoring.traffic import Traffic
 from epochal_server.projects import routes as projects
 from epochal_server.runs import attempt_routes as attempts
 from epochal_server.runs import routes as runs
@@ -52,6 +56,8 @@ _FEATURES = (
     trash,
     workers,
     auth,
+    alerts,
+    monitoring,
 )
 
 
@@ -64,6 +70,8 @@ def create_app(context: Context) -> FastAPI:
     app = _api(lifespan=lifespan, root_path=context.settings.root_path)
     app.state.context = context
     app.add_middleware(Guard, context=context)
+    app.state.traffic = Traffic()
+    app.add_middleware(Observer, traffic=app.state.traffic, root_path=context.settings.root_path)
     problems.install(app)
     dashboard.install(app, context.settings.root_path)
     return app

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from epochal_server.alerts import watcher
+from epochal_server.alerts.courier import Courier
 from epochal_server.blobs import collector
 from epochal_server.context import Context
 from epochal_server.runs import leases
@@ -30,6 +32,8 @@ def running(ctx: Context) -> Iterator[None]:
         ("lease reaper", min(lease / 10, 5.0), reap),
         ("sweep controller", 0.5, lambda: sweeps.advance_all(ctx)),
         ("purge", 1.0, lambda: trash.purge_expired(ctx.db, ctx.settings.trash_seconds)),
+        ("alert watcher", ctx.settings.alert_seconds, lambda: watcher.look(ctx)),
+        ("courier", min(ctx.settings.alert_seconds, 2.0), Courier(ctx.db, ctx.settings.alert_quiet_seconds).run_once),
         ("vacuum", 2.0, ctx.db.release_free_pages),
         ("space check", 10.0, ctx.store.log_warnings),
     ]

@@ -6,6 +6,7 @@ import logging
 import socket
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 
 import uvicorn
@@ -18,24 +19,29 @@ from epochal_server.http.streams import CutShort
 from epochal_server.installation import open_installation
 from epochal_server.settings import Settings
 
-ADMIN = "admin"
+log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, remember: Callable[[str, str], None]) -> None:
-    """Serve until a signal. `remember(url, token)` lets the local user's clients find this server."""
+def serve(settings: Settings, remember: Callable[[str, str], None], *, banner: bool = True) -> None:
+    """Serve until a signal. `remember(url, token)` lets the local user's clients find this server.
+
+    The `banner` is for a person, and holds a sign-in link. Without it, only the address is logged.
+    """
     with _listen(settings.host, settings.port) as listener:
         context = open_installation(settings)
         context.store.clear_incoming()
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}{settings.root_path}"
-        banner = [f"Epochal is serving on {url}", f"Data: {settings.data}"]
+        lines = [f"Epochal is serving on {url}", f"Data: {settings.data}"]
 
         if token := _admin_token(context):
             remember(url, token)
+        if token and banner:
             with context.db.write() as session:
                 who = tokens.authenticate(session, token, ["api"])
                 code = tokens.derive(session, who, "link", tokens.LINK_SECONDS)
-            banner.append(f"Sign in: {settings.public_url or url}/#token={code}")
+            lines.append(f"Sign in: {settings.public_url or url}/#token={code}")
+        announce = partial(print, "\n".join(lines), flush=True) if banner else partial(log.info, lines[0])
 
         logging.getLogger("uvicorn.error").addFilter(lambda r: not (r.exc_info and r.exc_info[0] is CutShort))
         config = uvicorn.Config(
@@ -55,21 +61,21 @@ def serve(settings: Settings, remember: Callable[[str, str], None]) -> None:
         # Each call into the database gives up the GIL, and would wait 5 ms to get it back from the compactor.
         sys.setswitchinterval(0.0005)
         try:
-            _Server(config, context, banner).run([listener])
+            _Server(config, context, announce).run([listener])
         finally:
             context.db.engine.dispose()
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, context: Context, banner: list[str]) -> None:
+    def __init__(self, config: uvicorn.Config, context: Context, announce: Callable[[], None]) -> None:
         super().__init__(config)
         self._context = context
-        self._banner = banner
+        self._announce = announce
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         if self.started:
-            print("\n".join(self._banner), flush=True)
+            self._announce()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # Unlike uvicorn's own, this does not raise the signal again, so that the database is closed cleanly.
@@ -100,11 +106,11 @@ def _admin_token(context: Context) -> str | None:
             if token and tokens.find(session, token, ["api"]):
                 return token
             if given:
-                logging.getLogger(__name__).warning("EPOCHAL_ADMIN_TOKEN is ignored: this database has other tokens.")
+                log.warning("EPOCHAL_ADMIN_TOKEN is ignored: this database has other tokens.")
             return None
         if not token:
             token = tokens.new_secret()
             file.touch(mode=0o600)
             file.write_text(f"{token}\n")
-        tokens.issue_admin(session, ADMIN, token)
+        tokens.issue_admin(session, token, "first admin")
         return token

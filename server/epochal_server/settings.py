@@ -29,6 +29,10 @@ class Settings(BaseSettings):
     """How long a deleted run or project can be brought back."""
     store_timeout_seconds: _Seconds = 30
     """How long S3 may take over one request, which carries at most one blob."""
+    alert_seconds: _Seconds = 5
+    """How often runs are looked at for alerts, while there is a webhook."""
+    alert_quiet_seconds: _Seconds = 300
+    """The least time between two alerts of one kind for one run."""
     low_space_bytes: int = 2 * 1024**3
 
     @field_validator("root_path")

@@ -1,5 +1,6 @@
 """The whole schema, for migrations."""
 
+from epochal_server.alerts import tables as alerts
 from epochal_server.auth import tables as auth
 from epochal_server.blobs import tables as blobs
 from epochal_server.checkpoints import tables as checkpoints
@@ -16,6 +17,7 @@ from epochal_server.views import tables as views
 from epochal_server.workers import tables as workers
 
 __all__ = [
+    "alerts",
     "auth",
     "blobs",
     "checkpoints",

@@ -89,7 +89,7 @@ class Server(Process):
 
     def start(self):
         super().start()
-        self.url, self.port = self.wait_for_output(r"serving on (http://[\d.]+:(\d+)\S*)\n").groups()
+        self.url, self.port = self.wait_for_output(r'serving on (http://[\d.]+:(\d+)[^\s"]*)["\n]').groups()
         self.command[-1] = self.port
         if self.api:
             self.api.close()

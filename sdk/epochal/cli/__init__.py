@@ -12,7 +12,7 @@ from epochal.protocol import RELEASE
 # Click's UsageError, which Typer does not export, and in newer releases has its own copy of.
 _ParserError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 
-# Each command is a function of that name in that module.
+# Each command is a function, or a group of commands, of that name in that module.
 _PANELS = {
     "Services": {"services": ["serve", "worker", "demo"]},
     "Jobs": {
@@ -27,7 +27,7 @@ _PANELS = {
         "trash": ["delete", "undelete", "trash"],
     },
     "Checkpoints": {"checkpoints": ["checkpoints", "download", "alias", "pin"]},
-    "Administration": {"access": ["login"], "admin": ["backup", "fsck", "move"]},
+    "Administration": {"access": ["login", "token"], "webhooks": ["webhook"], "admin": ["backup", "fsck", "move"]},
 }
 
 
@@ -54,7 +54,11 @@ def _app(word: str) -> typer.Typer:
         for name in names
     ]
     for panel, module, name in [command for command in commands if command[2] == word] or commands:
-        app.command(rich_help_panel=panel)(getattr(import_module(f"epochal.cli.{module}"), name))
+        command = getattr(import_module(f"epochal.cli.{module}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panel)
+        else:
+            app.command(rich_help_panel=panel)(command)
     return app
 
 

@@ -1,13 +1,22 @@
-"""Signing in."""
+"""Signing in, and managing tokens."""
 
 import os
 import sys
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
 
 from epochal import _home
-from epochal._transport import Transport
+from epochal._errors import UsageError, checking_arguments
+from epochal._transport import Transport, route
+from epochal.cli import arguments, output
+from epochal.cli.admin import installation
+from epochal.cli.output import JsonFlag
+from epochal.cli.services import DataOption, DbOption, StoreOption
+from epochal.protocol.auth import CreateToken, Token
+
+token = typer.Typer(help="Make, list and revoke tokens.")
 
 
 def login(
@@ -18,12 +27,82 @@ def login(
     The token is EPOCHAL_TOKEN, or is asked for, or is read from a pipe. With no address, the stored one is used.
     """
     address = _home.resolve_url(url)
-    token = _home.resolve_token(address) if url is None or os.environ.get("EPOCHAL_TOKEN") else None
-    if not token:
-        token = typer.prompt("Token", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline().strip()
-    transport = Transport(address, token, patience=3)
+    secret = _home.resolve_token(address) if url is None or os.environ.get("EPOCHAL_TOKEN") else None
+    transport = Transport(address, secret or arguments.read_secret("Token"), patience=3)
     user = transport.call("GET", "/auth/me")["user"]
     if transport.token:
         _home.remember(address, transport.token, role="login" if url else None)
     print(f"Logged in to {address} as {user}.")
     print(f"Sign in: {transport.call('POST', '/auth/links')['url']}")
+
+
+@token.command()
+def create(
+    user: Annotated[str, typer.Argument(metavar="USER", help="Who owns the runs that it makes. Any name.")],
+    scope: Annotated[
+        list[str] | None,
+        typer.Option(help="read, log, submit, work or admin; repeatable.", show_default="read,log"),
+    ] = None,
+    project: Annotated[
+        list[str] | None, typer.Option("--project", "-p", help="Limit it to this; repeatable.", show_default="all")
+    ] = None,
+    expires: Annotated[str | None, typer.Option(help="Its life: seconds, or 12h, 90d.", show_default="no end")] = None,
+    name: Annotated[str | None, typer.Option(help="What it is for.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a token and print it, this once."""
+    scopes = arguments.split(scope or ["read,log"])
+    life = arguments.seconds(expires, "--expires")
+    with checking_arguments():
+        request = CreateToken.model_validate(
+            {"user": user, "name": name, "scopes": scopes, "projects": project or None, "expires_in": life}
+        )
+    made = Transport().call("POST", "/tokens", request)
+    if as_json:
+        output.print_json(made)
+    else:
+        print(f"Made token {made['id']} ({', '.join(made['scopes'])}). It is not shown again:", file=sys.stderr)
+        print(made["token"])
+
+
+@token.command("list")
+def list_tokens(as_json: JsonFlag = False) -> None:
+    """List your tokens, or as an admin everyone's."""
+    found = list(Transport(patience=3).items("/tokens"))
+    if as_json:
+        output.print_json(found)
+        return
+    rows = [
+        [t.id, t.user, t.name, ",".join(t.scopes), ",".join(t.projects or ["(all)"]), output.moment(t.created), _end(t)]
+        for t in map(Token.model_validate, found)
+    ]
+    headers = ["Token", "User", "Name", "Scopes", "Projects", "Created", "Expires"]
+    output.console().print(output.table(headers, rows, spare=[5]))
+
+
+def _end(token: Token) -> str:
+    if token.expires is None:
+        return "never"
+    return "expired" if token.expires < datetime.now(UTC) else output.moment(token.expires)
+
+
+@token.command()
+def revoke(token_id: Annotated[str, typer.Argument(metavar="ID", help="As `epochal token list` shows it.")]) -> None:
+    """End a token, and the browser sessions that were opened with it."""
+    if token_id.startswith("ep_"):
+        raise UsageError("That is a token, not its id. `epochal token list` shows the ids.")
+    Transport().call("DELETE", route("tokens", token_id))
+    print(f"Revoked token {token_id}.")
+
+
+@token.command()
+def recover(data: DataOption = None, db: DbOption = None, store: StoreOption = None) -> None:
+    """Make an admin token with no other token, on the server's host, and print it. The server may be running."""
+    with installation(data, db, store) as context:
+        from epochal_server.auth import service as tokens
+
+        secret = tokens.new_secret()
+        with context.db.write() as session:
+            tokens.issue_admin(session, secret, "recovered")
+    print("Made an admin token. Pass it to `epochal login URL`, then revoke any that was lost:", file=sys.stderr)
+    print(secret)

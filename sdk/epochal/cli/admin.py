@@ -73,6 +73,13 @@ def move(
 def _working_on(
     title: str, data: Path | None, db: str | None, store: str | None
 ) -> Iterator[tuple["Context", Callable[[int, int], None]]]:
+    with installation(data, db, store) as context, output.transfer_bar() as bar:
+        task = bar.add_task(title, total=0)
+        yield context, lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def installation(data: Path | None, db: str | None, store: str | None) -> Iterator["Context"]:
     with needs("server"):
         from sqlalchemy.exc import DBAPIError
 
@@ -82,9 +89,7 @@ def _working_on(
     try:
         context = open_existing(server_settings(data, db=db, store=store))
         try:
-            with output.transfer_bar() as bar:
-                task = bar.add_task(title, total=0)
-                yield context, lambda done, total: bar.update(task, completed=done, total=total)
+            yield context
         finally:
             context.db.engine.dispose()
     except DBAPIError as error:

@@ -3,8 +3,11 @@
 import json
 import os
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
+
+import typer
 
 from epochal._errors import UsageError
 
@@ -83,3 +86,13 @@ def policy(keep_last: int | None, keep_best: Sequence[str]) -> dict[str, Any] | 
         rules.append({"metric": match.group(1), "mode": match.group(2), "keep": int(match.group(3) or 1)})
     given = {"last": keep_last, "best": rules or None}
     return {key: value for key, value in given.items() if value is not None} or None
+
+
+def split(values: Sequence[str]) -> list[str]:
+    """The values of a repeatable flag, each of which may be a list with commas."""
+    return [part.strip() for value in values for part in value.split(",")]
+
+
+def read_secret(what: str) -> str:
+    """From the terminal or a pipe, which keeps it out of the shell's history."""
+    return str(typer.prompt(what, hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()).strip()

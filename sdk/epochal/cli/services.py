@@ -10,7 +10,9 @@ import typer
 
 from epochal import _home
 from epochal._errors import EpochalError, UsageError, checking_arguments
+from epochal.cli import logs
 from epochal.cli.extras import needs
+from epochal.cli.logs import LogFormat
 
 if TYPE_CHECKING:
     from epochal_server.settings import Settings
@@ -23,6 +25,7 @@ DbOption = Annotated[str | None, typer.Option(help="Database address.", show_def
 StoreOption = Annotated[
     str | None, typer.Option(help="Folder or s3://BUCKET/PREFIX for blobs.", show_default="in the data folder")
 ]
+_LogOption = Annotated[LogFormat, typer.Option(envvar="EPOCHAL_LOG_FORMAT", help="json gives one object a line.")]
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +47,7 @@ def serve(
     port: Annotated[int | None, typer.Option(help="0 picks a free one.", show_default="8642")] = None,
     root_path: Annotated[str | None, typer.Option(help="The prefix under which a proxy serves it.")] = None,
     public_url: Annotated[str | None, typer.Option(help="The address that browsers use.")] = None,
+    log_format: _LogOption = LogFormat.text,
 ) -> None:
     """Serve the API and the dashboard."""
     with needs("server"):
@@ -53,9 +57,9 @@ def serve(
     settings = server_settings(
         data, db=db, store=store, host=host, port=port, root_path=root_path, public_url=public_url
     )
-    _log_to_stderr("epochal_server")
+    logs.to_stderr("epochal_server", log_format, [settings.db, settings.store])
     try:
-        run_server(settings, _remember_local_server)
+        run_server(settings, _remember_local_server, banner=log_format is LogFormat.text)
     except StartupError as error:
         raise EpochalError(str(error)) from None
 
@@ -73,6 +77,7 @@ def worker(
     name: Annotated[
         str | None, typer.Option(help="It also serves a queue of this name.", show_default="the host's")
     ] = None,
+    log_format: _LogOption = LogFormat.text,
 ) -> None:
     """Claim jobs and run them on this host."""
     with needs("worker"):
@@ -81,7 +86,7 @@ def worker(
     interpreter = shutil.which(python or sys.executable)
     if interpreter is None:
         raise UsageError(f"--python names {python}, which is not a program.")
-    _log_to_stderr("epochal_worker")
+    logs.to_stderr("epochal_worker", log_format)
     folder = (folder or _home.home() / "worker").expanduser().absolute()
     Agent(folder, name, queue or [], devices, slots, Path(interpreter).absolute()).run()
 
@@ -103,8 +108,3 @@ def _remember_local_server(url: str, token: str) -> None:
         _home.remember(url, token, role="local")
     except (OSError, EpochalError) as error:
         log.warning("Clients on this machine will need EPOCHAL_URL and EPOCHAL_TOKEN: %s", error)
-
-
-def _log_to_stderr(package: str) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger(package).setLevel(logging.INFO)

@@ -42,6 +42,7 @@ class SignInLink(Reply):
 
 class Identity(Reply):
     user: str
+    token_id: str
     scopes: list[str]
     projects: list[str] | None
     release: str

@@ -1,5 +1,6 @@
 """Who may do what. Pure decisions: each function returns, or raises a 403 that says what is missing."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,6 +28,10 @@ class Principal:
     def sees(self, project: str) -> bool:
         return self.projects is None or project in self.projects
 
+    def sees_all(self, projects: Iterable[str] | None) -> bool:
+        """None stands for every project."""
+        return self.projects is None or (projects is not None and self.projects.issuperset(projects))
+
 
 def require(who: Principal, *any_of: Scope, project: str | None = None) -> None:
     if who.run_id is not None:
@@ -40,6 +45,13 @@ def require(who: Principal, *any_of: Scope, project: str | None = None) -> None:
 def require_project(who: Principal, project: str) -> None:
     if not who.sees(project):
         raise Forbidden(f"This token is limited to the projects {', '.join(sorted(who.projects or ()))}.")
+
+
+def require_unlimited(who: Principal, scope: Scope) -> None:
+    """For what concerns the whole server."""
+    require(who, scope)
+    if who.projects is not None:
+        raise Forbidden("This concerns all projects, and the token is limited to some. Use one that is not.")
 
 
 def require_run(who: Principal, run: Run, action: Action) -> None:

@@ -15,6 +15,7 @@ router = api_router("access")
 def _identity(ctx: Context, who: Principal) -> Identity:
     return Identity(
         user=who.user,
+        token_id=who.token_id,
         scopes=sorted(who.scopes),
         projects=None if who.projects is None else sorted(who.projects),
         release=RELEASE,
@@ -29,6 +30,7 @@ def sign_in(ctx: Ctx, body: SignIn, request: Request, response: Response) -> Ide
         check_origin(request, ctx.settings)
     with ctx.db.read() as session:
         who = service.authenticate(session, body.token.strip(), ("api", "link"))
+    request.state.who = who  # For the log.
     with ctx.db.write() as session:
         secret = service.derive(session, who, "session", service.SESSION_SECONDS)
     response.set_cookie(

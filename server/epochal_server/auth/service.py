@@ -17,6 +17,8 @@ from epochal_server.runs.tables import Run
 LINK_SECONDS = 24 * 3600
 SESSION_SECONDS = 30 * 24 * 3600
 
+_WORKING = frozenset({"work", "admin"})
+
 _BY_DIGEST = select(Token).where(Token.digest == bindparam("digest"))
 
 
@@ -61,8 +63,8 @@ def has_tokens(session: Session) -> bool:
     return session.scalar(select(Token.id).where(Token.kind == "api").limit(1)) is not None
 
 
-def issue_admin(session: Session, user: str, secret: str) -> None:
-    _issue(session, Token(kind="api", user=user, name="first admin", scopes=["admin"]), secret)
+def issue_admin(session: Session, secret: str, name: str) -> None:
+    _issue(session, Token(kind="api", user="admin", name=name, scopes=["admin"]), secret)
 
 
 def issue_for_job(session: Session, run: Run) -> str:
@@ -104,6 +106,11 @@ def create(session: Session, who: Principal, request: wire.CreateToken) -> wire.
         raise Forbidden("A token that is limited to projects can only make tokens limited to them.", field="projects")
     for project in request.projects or ():
         require_project(who, project)
+    if who.projects is not None and not _WORKING.isdisjoint(request.scopes):
+        # A worker belongs to its user's name, so that name would give a hold on jobs of other projects.
+        for held in session.scalars(select(Token).where(Token.kind == "api", Token.user == request.user)):
+            if not _WORKING.isdisjoint(held.scopes) and not who.sees_all(held.projects):
+                raise Forbidden(f"{request.user} may run workers for other projects. Use another name.", field="user")
     token = Token(
         kind="api",
         user=request.user,
@@ -117,19 +124,24 @@ def create(session: Session, who: Principal, request: wire.CreateToken) -> wire.
 
 
 def visible(session: Session, who: Principal) -> list[Token]:
-    """An admin's view is of all tokens, and anyone else's of their own."""
+    """An admin's view is of all tokens, and anyone else's of their own, but never of one with more projects."""
     require(who, "read", "log", "submit", "work")
     tokens = session.scalars(select(Token).where(Token.kind == "api").order_by(Token.created))
-    return [t for t in tokens if (who.has("admin") and who.projects is None) or t.user == who.user]
+    return [t for t in tokens if (who.has("admin") or t.user == who.user) and who.sees_all(t.projects)]
+
+
+def _is_lasting_admin(token: Token) -> bool:
+    return "admin" in token.scopes and token.projects is None and token.expires is None
 
 
 def revoke(session: Session, who: Principal, token_id: str) -> None:
     if token_id != who.token_id:
         require(who, "admin")
+    lock(session, "revoke")  # Or two admins could revoke each other.
     token = next((t for t in visible(session, who) if t.id == token_id), None)
     if token is None:
-        raise NotFound(f"There is no token {token_id!r}. GET /api/v1/tokens lists them.")
-    others = session.scalars(select(Token).where(Token.kind == "api", Token.id != token_id, Token.expires.is_(None)))
-    if "admin" in token.scopes and not any("admin" in t.scopes and t.projects is None for t in others):
+        raise NotFound(f"There is no token {token_id!r}. `epochal token list` lists them.")
+    others = session.scalars(select(Token).where(Token.kind == "api", Token.id != token_id))
+    if _is_lasting_admin(token) and not any(map(_is_lasting_admin, others)):
         raise Conflict("This is the last admin token with no expiry. Make another before revoking it.")
     session.delete(token)

@@ -53,7 +53,8 @@ def install(app: FastAPI, root_path: str) -> None:
     def reference() -> Response:
         return page("docs.html")
 
-    for path in ("/", "/projects", "/projects/{rest:path}", "/runs/{rest:path}", "/sweeps/{rest:path}", "/queue"):
+    below = (f"/{section}/{{rest:path}}" for section in ("projects", "runs", "sweeps"))
+    for path in ("/", "/projects", "/queue", "/tokens", *below):
         app.add_api_route(path, dashboard, methods=["GET", "HEAD"], include_in_schema=False)
     app.add_api_route("/docs", reference, include_in_schema=False)
     app.mount("/assets", GZipMiddleware(_Assets(directory=STATIC / "assets", check_dir=False), compresslevel=6))

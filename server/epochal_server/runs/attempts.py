@@ -4,6 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.runs import ENDED, FinishAttempt, Status
+from epochal_server.alerts import changes
 from epochal_server.auth import service as tokens
 from epochal_server.auth.access import Principal, require
 from epochal_server.checkpoints import places
@@ -23,6 +24,9 @@ def move(session: Session, run: Run, status: Status) -> None:
         return
     if status not in TRANSITIONS[run.status]:
         raise Conflict(f"Run {run.id} is {run.status}, and cannot become {status}.", field="status")
+    changes.note(session, run, status)
+    if run.is_job and status in ENDED:
+        tokens.revoke_for_job(session, run)
     run.status = status
     run.ended = now(session) if status in ENDED else None
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from epochal_server.auth.access import Principal, require_project
+from epochal_server.auth.access import Principal, require_run
 from epochal_server.database import lock
 from epochal_server.errors import Conflict
 from epochal_server.runs.tables import RequestKey, Run
@@ -26,7 +26,7 @@ def once(
         if first.digest != digest:
             raise Conflict("This key was used for another request. Make a new key for each.", field="Idempotency-Key")
         run = session.get_one(Run, first.run_pk)
-        require_project(who, run.project.name)
+        require_run(who, run, "read")
         return run, first.attempt
     run = act()
     session.add(RequestKey(user=who.user, key=key, digest=digest, run_pk=run.pk, attempt=run.attempt))

@@ -4,6 +4,7 @@ from fastapi import Query, Response
 
 from epochal.protocol.base import Page, ProjectName
 from epochal.protocol.runs import EditRun, ForkRun, Run, StartedRun, StartRun, Status
+from epochal_server.auth.access import require
 from epochal_server.http.arrays import plain_reply
 from epochal_server.http.params import Ctx, Filter, IdempotencyKey, Segment, Who, api_router
 from epochal_server.runs import forks, lookup, repeats, service, views
@@ -69,6 +70,7 @@ def resume_run(ctx: Ctx, who: Who, run_id: Segment, idempotency_key: Idempotency
     """Queue an ended job again. For a run that is no job, start a new attempt for the caller to write to."""
     with ctx.db.write() as session:
         run = lookup.lock(session, who, run_id, "manage")
+        require(who, "submit" if run.is_job else "log")
         lease = ctx.settings.lease_seconds
         repeats.once(
             session, who, idempotency_key, f"resume {run_id}", None, lambda: service.resume(session, run, lease)

@@ -20,8 +20,8 @@ def get(session: Session, who: Principal, worker_id: str) -> Worker:
     worker = session.get(Worker, worker_id)
     if worker is None:
         raise NotFound(f"There is no worker {worker_id!r}. `epochal workers` lists them.", code="unknown_worker")
-    if worker.user != who.user and not who.has("admin"):
-        raise Forbidden(f"Worker {worker.name} belongs to {worker.user}. Only they or an admin may do this.")
+    if worker.user != who.user and not (who.has("admin") and who.projects is None):
+        raise Forbidden(f"Worker {worker.name} belongs to {worker.user}. Only they or the server's admin may do this.")
     return worker
 
 

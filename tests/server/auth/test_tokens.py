@@ -1,20 +1,4 @@
-import re
-
 from tests.support.rest import Run, Worker, new_token, ok, refused, unique
-
-
-def test_every_route_refuses_no_token_and_a_wrong_one(server):
-    with server.http(None) as anonymous, server.http("wrong") as wrong:
-        paths = ok(anonymous.get(f"{server.url}/openapi.json"))["paths"]
-        routes = [(method, path) for path, methods in paths.items() for method in methods]
-        open_routes = [("get", "/healthz"), ("post", "/api/v1/auth/session")]
-        assert [(method, path) for method, path in routes if paths[path][method].get("security") == []] == open_routes
-        assert len(routes) > 40
-        for method, path in set(routes).difference(open_routes):
-            url = server.url + re.sub(r"\{.*?\}", "1", path)
-            refused(anonymous.request(method, url), 401, "Bearer TOKEN", field="Authorization")
-            refused(wrong.request(method, url), 401, "EPOCHAL_TOKEN", field="Authorization")
-        refused(anonymous.post("/auth/session", json={"token": "wrong"}), 401)
 
 
 def test_each_scope_allows_its_own_work(server, api, project, run):
@@ -87,6 +71,20 @@ def test_a_jobs_token_reaches_only_its_attempt_and_ends_with_it(server, api, pro
                 refused(reply, 403)
             Run(host, assignment["run"]).finish()
             refused(script.get(job.path), 401)
+
+
+def test_a_jobs_token_ends_with_a_cancel_before_or_after_its_lease_expires(hasty_server, project):
+    worker = Worker(hasty_server.api)
+    early, late = worker.submit(project), worker.submit(project)
+    tokens = [worker.claim()["token"], worker.claim()["token"]]
+    early.cancel()
+    late.wait_until("queued")
+    with hasty_server.http(tokens[0]) as first, hasty_server.http(tokens[1]) as second:
+        ok(second.get(late.path))
+        late.cancel()
+        refused(second.get(late.path), 401)
+        early.wait_until("cancelled")
+        refused(first.get(early.path), 401)
 
 
 def test_a_job_with_secrets_is_forked_only_by_its_owner(server, api, project, worker):

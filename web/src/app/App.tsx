@@ -8,6 +8,7 @@ import { QueuePage } from "../queue/QueuePage";
 import { RunPage } from "../runs/RunPage";
 import { SweepPage } from "../sweeps/SweepPage";
 import { SweepsPage } from "../sweeps/SweepsPage";
+import { TokensPage } from "../tokens/TokensPage";
 import { Boundary } from "../ui/Boundary";
 import { Empty, Loading, Notice, Waiting } from "../ui/states";
 import { subjectOfPage } from "./addresses";
@@ -55,6 +56,9 @@ export function App() {
           <Route path="/sweeps/:id">{({ id }) => <SweepPage key={id} id={subjectOfPage()} />}</Route>
           <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={subjectOfPage()} />}</Route>
           <Route path="/queue" component={QueuePage} />
+          <Route path="/tokens">
+            <TokensPage identity={identity.data} />
+          </Route>
           <Route>
             <Empty>
               There is no page at this address. See the <Link href="/">projects</Link>.

@@ -7,17 +7,21 @@ import { ROOT_URL } from "./addresses";
 export function TopBar({ identity }: { identity: Identity }) {
   const signOut = useSignOut();
   const [inQueue] = useRoute("/queue");
+  const [inTokens] = useRoute("/tokens");
   return (
     <header className="top-bar">
       <Link href="/" title={`Epochal ${identity.release}`}>
         <Logo />
       </Link>
       <nav>
-        <Link href="/" aria-current={!inQueue}>
+        <Link href="/" aria-current={!inQueue && !inTokens}>
           Projects
         </Link>
         <Link href="/queue" aria-current={inQueue}>
           Queue
+        </Link>
+        <Link href="/tokens" aria-current={inTokens}>
+          Tokens
         </Link>
         <a href={`${ROOT_URL}/docs`}>API</a>
       </nav>

@@ -1,0 +1,104 @@
+"""Setting up webhooks for alerts."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from epochal._errors import EpochalError, checking_arguments
+from epochal._transport import Transport, route
+from epochal.cli import arguments, output
+from epochal.cli.output import JsonFlag
+from epochal.protocol.alerts import EVENTS, CreateWebhook, Delivery, Webhook
+
+webhook = typer.Typer(help="Send alerts about runs to Slack or to a receiver of your own.")
+
+_Id = Annotated[str, typer.Argument(metavar="ID", help="As `epochal webhook list` shows it.")]
+
+
+@webhook.command()
+def create(
+    url: Annotated[
+        str | None, typer.Argument(help="The receiver's address.", show_default="asked for, or read from a pipe")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="What it is for.")] = None,
+    project: Annotated[str | None, typer.Option("--project", "-p", help="Only its runs.", show_default="all")] = None,
+    event: Annotated[
+        list[str] | None, typer.Option(help=f"One of {', '.join(EVENTS)}; repeatable.", show_default="all")
+    ] = None,
+    stall: Annotated[
+        str | None, typer.Option(help="The silence that counts as a stall: seconds, or 90m, 12h.", show_default="30m")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add a webhook, and print the secret that its alerts are signed with, this once."""
+    given = {
+        "url": url or arguments.read_secret("Address"),
+        "name": name,
+        "project": project,
+        "events": arguments.split(event) if event else None,
+        "stall_seconds": arguments.seconds(stall, "--stall"),
+    }
+    with checking_arguments():
+        request = CreateWebhook.model_validate({key: value for key, value in given.items() if value is not None})
+    made = Transport().call("POST", "/webhooks", request)
+    if as_json:
+        output.print_json(made)
+        return
+    print(f"Made webhook {made['id']}. Try it with `epochal webhook test {made['id']}`.", file=sys.stderr)
+    print("Its signing secret is not shown again:", file=sys.stderr)
+    print(made["secret"])
+
+
+@webhook.command("list")
+def list_webhooks(as_json: JsonFlag = False) -> None:
+    """List the webhooks, and how their latest alerts fared."""
+    found = list(Transport(patience=3).items("/webhooks"))
+    rows = [
+        [
+            hook.id,
+            hook.name,
+            hook.host,
+            hook.project or "(all)",
+            "(all)" if set(hook.events) == set(EVENTS) else ",".join(hook.events),
+            hook.error or (f"Delivered {output.moment(hook.delivered)}" if hook.delivered else "No alert yet"),
+        ]
+        for hook in map(Webhook.model_validate, found)
+    ]
+    if as_json:
+        output.print_json(found)
+    elif rows:
+        output.console().print(output.table(["Webhook", "Name", "Host", "Project", "Events", "Latest"], rows))
+    else:
+        print("There are no webhooks. `epochal webhook create` adds one.")
+
+
+@webhook.command()
+def test(webhook_id: _Id) -> None:
+    """Send a signed alert now. Exits with 1 unless the receiver accepts it."""
+    if error := Transport().call("POST", route("webhooks", webhook_id, "test"))["error"]:
+        raise EpochalError(error)
+    print("The receiver accepted the test.")
+
+
+@webhook.command()
+def deliveries(webhook_id: _Id, as_json: JsonFlag = False) -> None:
+    """List a webhook's newest alerts."""
+    found = list(Transport(patience=3).items(route("webhooks", webhook_id, "deliveries")))
+    rows = [
+        [output.moment(d.alert.time), d.alert.event, d.alert.run and d.alert.run.id, d.state, d.tries, d.error]
+        for d in map(Delivery.model_validate, found)
+    ]
+    if as_json:
+        output.print_json(found)
+    elif rows:
+        output.console().print(output.table(["Time", "Event", "Run", "State", "Tries", "Error"], rows))
+    else:
+        print("It has had no alerts in the last week.")
+
+
+@webhook.command()
+def delete(webhook_id: _Id) -> None:
+    """Delete a webhook, with its alerts that are still waiting."""
+    Transport().call("DELETE", route("webhooks", webhook_id))
+    print(f"Deleted webhook {webhook_id}.")

@@ -1,0 +1,1 @@
+"""Webhooks: finding what to tell of, and delivering it."""

@@ -1,0 +1,95 @@
+"""The outbox: alerts wait in SQL until a receiver has accepted them. Every change to it holds one lock."""
+
+import secrets
+from typing import NamedTuple
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from epochal.protocol.alerts import Alert
+from epochal_server.alerts.posting import TIMEOUT_SECONDS, Letter, Outcome
+from epochal_server.alerts.tables import Delivery, Webhook
+from epochal_server.database import lock, now
+
+MOST_TRIES = 34
+"""With the waits of `backoff`, about a day."""
+_LONGEST_WAIT = 3600
+_HISTORY_SECONDS = 7 * 24 * 3600
+
+
+class Taken(NamedTuple):
+    pk: int
+    letter: Letter
+
+
+def lock_alerts(session: Session) -> None:
+    lock(session, "alerts")
+
+
+def backoff(tries: int) -> float:
+    return min(2.0**tries, _LONGEST_WAIT)
+
+
+def new_id() -> str:
+    return f"msg_{secrets.token_hex(12)}"
+
+
+def put(session: Session, webhook: Webhook, alert: Alert, quiet: float) -> None:
+    """A repeat for the same run waits until `quiet` seconds after the last, and replaces one that is still waiting."""
+    subject = f"{alert.event} {alert.run.id if alert.run else ''}"
+    same = select(Delivery).where(Delivery.webhook_id == webhook.id, Delivery.subject == subject)
+    last = session.scalar(same.order_by(Delivery.pk.desc()).limit(1))
+    body = alert.model_dump(mode="json")
+    if last and last.state == "pending":
+        last.id, last.alert = new_id(), body | {"count": last.alert["count"] + 1}
+    else:
+        due = max(now(session), last.due + quiet) if last else now(session)
+        session.add(Delivery(webhook_id=webhook.id, subject=subject, id=new_id(), alert=body, state="pending", due=due))
+
+
+def webhooks_due(session: Session) -> set[str]:
+    moment = now(session)
+    due = (Delivery.state == "pending", Delivery.due <= moment, Webhook.busy_until <= moment)
+    return set(session.scalars(select(Webhook.id).join(Delivery).where(*due).distinct()))
+
+
+def take(session: Session, webhook_id: str) -> Taken | None:
+    """The webhook's next delivery. No server takes another of its own until this is settled, or long overdue."""
+    lock_alerts(session)
+    moment = now(session)
+    webhook = session.get(Webhook, webhook_id)
+    due = (Delivery.webhook_id == webhook_id, Delivery.state == "pending", Delivery.due <= moment)
+    delivery = session.scalar(select(Delivery).where(*due).order_by(Delivery.due, Delivery.pk).limit(1))
+    if webhook is None or delivery is None or webhook.busy_until > moment:
+        return None
+    webhook.busy_until = moment + 3 * TIMEOUT_SECONDS
+    return Taken(delivery.pk, Letter(webhook.url, webhook.secret, delivery.id, delivery.alert))
+
+
+def settle(session: Session, taken: Taken, outcome: Outcome, quiet: float) -> None:
+    lock_alerts(session)
+    moment = now(session)
+    delivery = session.get(Delivery, taken.pk)
+    if delivery is None or delivery.state != "pending":
+        return
+    webhook = session.get_one(Webhook, delivery.webhook_id)
+    webhook.busy_until = moment + min(outcome.retry_after, _LONGEST_WAIT)
+    webhook.error = delivery.error = outcome.error
+    delivery.tries += 1
+    delivery.due = moment
+    if outcome.error is None:
+        webhook.delivered = moment
+        if delivery.id == taken.letter.id:
+            delivery.state = "delivered"
+        else:  # A newer event replaced it on the way.
+            delivery.tries, delivery.due = 0, moment + quiet
+            delivery.alert = delivery.alert | {"count": delivery.alert["count"] - taken.letter.alert["count"]}
+    elif delivery.tries < MOST_TRIES:
+        delivery.due += backoff(delivery.tries)
+    else:
+        delivery.state = "failed"
+
+
+def forget_old(session: Session) -> None:
+    old = Delivery.due < now(session) - _HISTORY_SECONDS
+    session.execute(delete(Delivery).where(Delivery.state.in_(["delivered", "failed"]), old))

@@ -1,0 +1,83 @@
+"""One signed request to a receiver. What it reports never holds the address, which is a secret."""
+
+import asyncio
+import base64
+import hmac
+import re
+import secrets
+import ssl
+import time
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import orjson
+
+from epochal.protocol import RELEASE
+
+TIMEOUT_SECONDS = 10
+_SECRET_PREFIX = "whsec_"
+
+
+@dataclass(frozen=True, repr=False)
+class Letter:
+    url: str
+    secret: str
+    id: str
+    alert: dict[str, Any]
+
+
+class Outcome(NamedTuple):
+    error: str | None = None
+    retry_after: float = 0
+
+
+def new_secret() -> str:
+    return _SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def _headers(letter: Letter, body: bytes) -> dict[str, str]:
+    timestamp = str(int(time.time()))
+    key = base64.b64decode(letter.secret.removeprefix(_SECRET_PREFIX))
+    signature = hmac.digest(key, f"{letter.id}.{timestamp}.".encode() + body, "sha256")
+    return {
+        "Content-Type": "application/json",
+        "User-Agent": f"epochal/{RELEASE}",
+        "Webhook-Id": letter.id,
+        "Webhook-Timestamp": timestamp,
+        "Webhook-Signature": f"v1,{base64.b64encode(signature).decode()}",
+    }
+
+
+_certificates = cache(ssl.create_default_context)
+
+
+async def post(letter: Letter) -> Outcome:
+    """Asynchronous, because only then can the whole exchange be bounded. The reply's body is never read."""
+    import httpx  # A server with no webhooks need not load it.
+
+    body = orjson.dumps(letter.alert)
+    try:
+        url = httpx.URL(letter.url)
+        local = url.host in ("127.0.0.1", "localhost", "::1")
+        async with (
+            asyncio.timeout(TIMEOUT_SECONDS),
+            httpx.AsyncClient(verify=_certificates(), trust_env=not local, timeout=None) as client,
+            client.stream("POST", url, content=body, headers=_headers(letter, body), follow_redirects=False) as reply,
+        ):
+            return _judge(reply.status_code, reply.headers.get("retry-after", ""))
+    except TimeoutError:
+        return Outcome(f"The receiver did not answer within {TIMEOUT_SECONDS} s.")
+    except httpx.ConnectError as error:
+        what = "its certificate is not trusted" if "CERTIFICATE_VERIFY" in str(error) else "check its host and port"
+        return Outcome(f"Cannot connect to the receiver: {what}.")
+    except Exception as error:  # Whatever it is, its message may quote the address.
+        return Outcome(f"The request to the receiver failed ({type(error).__name__}).")
+
+
+def _judge(status: int, retry_after: str) -> Outcome:
+    if 200 <= status < 300:
+        return Outcome()
+    advice = " Redirects are not followed: give the final address." if 300 <= status < 400 else ""
+    pause = int(retry_after) if re.fullmatch(r"[0-9]{1,9}", retry_after) else 0
+    return Outcome(f"The receiver answered {status}.{advice}", pause)

@@ -1,0 +1,46 @@
+from starlette.concurrency import run_in_threadpool
+
+from epochal.protocol.alerts import CreateWebhook, Delivery, NewWebhook, TestResult, Webhook
+from epochal.protocol.base import Page
+from epochal_server.alerts import posting, service
+from epochal_server.http.params import Ctx, Segment, Who, api_router
+
+router = api_router("alerts")
+
+
+@router.post("/webhooks", status_code=201)
+def create_webhook(ctx: Ctx, who: Who, body: CreateWebhook) -> NewWebhook:
+    with ctx.db.write() as session:
+        return service.create(session, who, body)
+
+
+@router.get("/webhooks")
+def list_webhooks(ctx: Ctx, who: Who) -> Page[Webhook]:
+    with ctx.db.read() as session:
+        return Page(items=service.describe(session, who))
+
+
+@router.delete("/webhooks/{webhook_id}", status_code=204)
+def delete_webhook(ctx: Ctx, who: Who, webhook_id: Segment) -> None:
+    """Its alerts that are still waiting go with it."""
+    with ctx.db.write() as session:
+        service.remove(session, who, webhook_id)
+
+
+@router.post("/webhooks/{webhook_id}/test")
+async def test_webhook(ctx: Ctx, who: Who, webhook_id: Segment) -> TestResult:
+    """Send a signed alert now, once, and say how it went."""
+
+    def write_letter() -> posting.Letter:
+        with ctx.db.read() as session:
+            return service.trial_letter(session, who, webhook_id)
+
+    outcome = await posting.post(await run_in_threadpool(write_letter))
+    return TestResult(error=outcome.error)
+
+
+@router.get("/webhooks/{webhook_id}/deliveries")
+def list_deliveries(ctx: Ctx, who: Who, webhook_id: Segment) -> Page[Delivery]:
+    """Its newest 100 alerts of the last week, the newest first."""
+    with ctx.db.read() as session:
+        return Page(items=service.deliveries(session, who, webhook_id))

@@ -1,0 +1,57 @@
+"""Tests of the API as a whole, which follow its OpenAPI document. One database is enough for them."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.processes import Server
+from tests.support.receiver import Receiver
+from tests.support.rest import Run, Worker, file_spec, new_token, ok, sha256, unique, upload
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server"), EPOCHAL_LEASE_SECONDS=3600) as server:
+        yield server
+    assert "Traceback" not in server.output, server.output
+
+
+@pytest.fixture(scope="module")
+def document(server):
+    return ok(server.api.get(f"{server.url}/openapi.json"))
+
+
+@pytest.fixture(scope="module")
+def world(server):
+    """One of everything, all of it Ann's. `path` has a real value for each path parameter."""
+    api, project = server.api, unique("project")
+    with Receiver() as receiver, server.http(new_token(api, "ann", "admin")) as ann:
+        worker = Worker(ann)
+        code = ok(ann.post(f"/projects/{project}/code", json=file_spec("code.tar.gz", b"code")))
+        upload(ann, project, code["missing"], [b"code"])
+        worker.submit(project, code=code["id"], config={"lr": 0.1}, policy={"best": [{"metric": "x", "mode": "max"}]})
+        run = worker.take()
+        checkpoint = run.save(1, {"x": 1})
+        ok(ann.put(f"/projects/{project}/aliases/live", json={"checkpoint": checkpoint["id"]}))
+        note = {"key": "note", "name": "note", "kind": "text", "file": file_spec("note.txt", b"code")}
+        media = ok(ann.post(f"{run.path}/media", json=note))
+        ok(ann.post(f"{run.path}/media/{media['id']}/commit", json={}))
+        trashed = Run.start(ann, project)
+        trashed.finish()
+        ok(ann.delete(trashed.path))
+        path = {
+            "project": project,
+            "run_id": run.id,
+            "attempt": 1,
+            "selector": "best",
+            "checkpoint_id": checkpoint["id"],
+            "path": "model.bin",
+            "sha256": sha256(b"code"),
+            "name": "live",
+            "media_id": media["id"],
+            "worker_id": worker.id,
+            "view_id": ok(ann.post(f"/projects/{project}/views", json={"name": "v", "query": ""}))["id"],
+            "token_id": ok(api.post("/tokens", json={"user": "ann", "scopes": ["read"]}))["id"],
+            "webhook_id": ok(api.post("/webhooks", json={"url": receiver.url}))["id"],
+        }
+        yield SimpleNamespace(project=project, run=run, worker=worker, note=note, receiver=receiver, path=path)

@@ -1,0 +1,188 @@
+"""Every route of the OpenAPI document, asked by those who may not use it and then by someone who may."""
+
+from functools import cache
+from typing import NamedTuple
+
+from epochal.protocol import batch
+from tests.support.rest import Run, Worker, file_spec, new_token, ok, refused, sha256, unique
+
+SCOPES = {"read", "log", "submit", "work"}
+ANYONE = READ_JOB = "read log submit work"
+WRITE_JOB = "log work"
+OWN = "log submit"
+ADMIN = ""
+OPEN = {"check_health", "sign_in"}
+FOR_ANY_JOB = {"get_identity", "sign_out", "upload_blob"}
+
+
+class Rule(NamedTuple):
+    scopes: str
+    """Those that let the owner use the route, besides `admin`."""
+    request: dict | None = None
+    stranger: int = 403
+    """What an admin of another project gets. Whatever it is must say nothing of this project."""
+
+
+def rules(world):
+    """By operation id. Those that end the run or its worker's hold on it come last."""
+    project, run = world.project, world.run
+    file = file_spec("model.bin", b"code")
+    worker = {"name": "w", "host": "h", "queues": ["q"], "slots": 1}
+
+    def body(**json):
+        return {"json": json}
+
+    return {
+        **dict.fromkeys(["get_run", "list_attempts", "download_code", "read_console"], Rule(READ_JOB)),
+        **dict.fromkeys(["list_media", "list_media_names", "download_media"], Rule(READ_JOB)),
+        **dict.fromkeys(["list_checkpoints", "get_checkpoint", "get_checkpoint_storage"], Rule(READ_JOB)),
+        **dict.fromkeys(["list_restore_points", "get_run_policy", "download_file", "download_archive"], Rule(READ_JOB)),
+        "read_scalars": Rule(READ_JOB, {"params": {"name": "x"}}),
+        "query_chart": Rule(READ_JOB, body(runs=[run.id], names=["x"])),
+        **dict.fromkeys(["list_runs", "list_projects", "list_trash", "list_workers"], Rule("read", stranger=200)),
+        **dict.fromkeys(["get_project", "list_views", "list_aliases", "list_alias_moves"], Rule("read")),
+        **dict.fromkeys(["get_project_checkpoint", "download_project_file", "download_project_archive"], Rule("read")),
+        **dict.fromkeys(["query_table", "query_fields"], Rule("read", body())),
+        "query_leaderboard": Rule("read", body(metric="x", mode="max")),
+        "save_view": Rule("read", body(name="v", query="")),
+        "delete_view": Rule("read"),
+        "list_recipes": Rule("read submit", stranger=200),
+        "get_metrics": Rule("read"),
+        "start_run": Rule("log", body(project=project)),
+        "submit_job": Rule("submit", body(project=project, command=["x"])),
+        "declare_code": Rule("submit", {"json": file}),
+        "upload_blob": Rule("log submit work", {"content": b"code"}),
+        "fork_run": Rule("submit"),
+        "fork_attempt": Rule("log"),
+        "renew_lease": Rule(WRITE_JOB),
+        **dict.fromkeys(["report_attempt", "rewind_run"], Rule(WRITE_JOB, body())),
+        "write_scalars": Rule(WRITE_JOB, body(attempt=1, series={"x": {"values": [1]}})),
+        "write_scalar_batch": Rule(OWN, {"params": {"writer": "w"}, "content": batch.encode([])}),
+        "write_console": Rule(WRITE_JOB, body(attempt=1, text="hello")),
+        "declare_checkpoint": Rule(WRITE_JOB, body(attempt=1, key="k", step=2, files=[file])),
+        "commit_checkpoint": Rule(WRITE_JOB, body(attempt=1)),
+        "declare_media": Rule(OWN, {"json": world.note}),
+        **dict.fromkeys(["commit_media", "edit_run", "set_run_policy"], Rule(OWN, body())),
+        **dict.fromkeys(["flush_scalars", "pin_checkpoint", "unpin_checkpoint"], Rule(OWN)),
+        "score_checkpoint": Rule(OWN, body(metrics={"y": 1})),
+        "set_alias": Rule(OWN, body(checkpoint=world.path["checkpoint_id"])),
+        "remove_alias": Rule(OWN),
+        "set_project_policy": Rule(ADMIN, body()),
+        **dict.fromkeys(["get_identity", "create_sign_in_link", "list_tokens"], Rule(ANYONE, stranger=200)),
+        "sign_out": Rule(ANYONE, stranger=204),
+        "create_token": Rule(ADMIN, body(user="bob", scopes=["read"], projects=[project])),
+        "revoke_token": Rule(ADMIN, stranger=404),
+        "create_webhook": Rule(ADMIN, body(url=world.receiver.url, project=project)),
+        **dict.fromkeys(["list_webhooks", "test_webhook", "list_deliveries", "delete_webhook"], Rule(ADMIN)),
+        "claim_job": Rule("work", body(key="k")),
+        **dict.fromkeys(["report_worker", "drain_worker"], Rule("work", body())),
+        "finish_attempt": Rule(WRITE_JOB),
+        "register_worker": Rule("work", {"json": worker}),
+        "resume_run": Rule("submit"),
+        **dict.fromkeys(["cancel_run", "delete_run", "undelete_run"], Rule(OWN)),
+        **dict.fromkeys(["undelete_project", "delete_project"], Rule(ADMIN)),
+    }
+
+
+def test_every_route_refuses_whoever_may_not_use_it(server, document, world):
+    operations = {
+        operation["operationId"]: (method, path, operation)
+        for path, methods in document["paths"].items()
+        for method, operation in methods.items()
+    }
+    assert len(operations) == sum(map(len, document["paths"].values())), "two routes' functions have the same name"
+    assert {name for name, (*_, operation) in operations.items() if operation.get("security") == []} == OPEN
+    table = rules(world)
+    assert table.keys() == operations.keys() - OPEN, (
+        "Give each route one Rule in `rules`, under its function's name: the scopes that allow it, and a valid"
+        " request. A new path parameter needs a real value in the fixture `world`."
+    )
+
+    api, neighbour = server.api, Worker(server.api)
+    neighbour.submit(world.project)
+    other_job = neighbour.claim()["token"]
+    stranger = new_token(api, "eve", "admin", projects=["elsewhere"])
+    owner_with = cache(lambda *scopes: new_token(api, "ann", *scopes))
+    with server.http(None) as client:
+
+        def ask(name, token):
+            method, path, _ = operations[name]
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            url = server.url + path.format(**world.path)
+            return client.request(method, url, headers=headers, **table[name].request or {})
+
+        for name, rule in table.items():
+            refused(ask(name, None), 401, "Bearer TOKEN", field="Authorization")
+            refused(ask(name, "wrong"), 401, "EPOCHAL_TOKEN", field="Authorization")
+            if too_narrow := sorted(SCOPES.difference(rule.scopes.split())):
+                refused(ask(name, owner_with(*too_narrow)), 403, "scope")
+            if name not in FOR_ANY_JOB:
+                refused(ask(name, other_job), 403, "job's token")
+            reply = ask(name, stranger)
+            assert reply.status_code == rule.stranger, (name, reply.text)
+            assert not any(word in reply.text for word in (world.project, world.run.id, '"ann"')), (name, reply.text)
+        for name, rule in table.items():
+            reply = ask(name, owner_with((rule.scopes or "admin").split()[0]))
+            assert reply.is_success or reply.status_code == 409, (name, reply.text)
+
+
+def test_a_forks_token_reaches_the_checkpoint_it_starts_from_and_no_other(server, project):
+    worker = Worker(server.api)
+    worker.submit(project)
+    source = worker.take()
+    start, other = source.save(1), source.save(2)
+    ok(server.api.put(f"/projects/{project}/aliases/other", json={"checkpoint": other["id"]}))
+    source.finish()
+    ok(server.api.post(f"{source.path}/fork", json={"checkpoint": start["id"]}, headers={"Idempotency-Key": project}))
+    assignment = worker.claim()
+    with server.http(assignment["token"]) as script:
+        fork = Run(script, assignment["run"])
+        assert [point["id"] for point in fork.restore_points()] == [start["id"]]
+        assert fork.download(start["id"]).content == source.weights(1)
+        for selector in (other["id"], "@other", "step:2"):
+            refused(fork.download(selector), 404)
+        refused(script.get(f"{source.path}/checkpoints/{start['id']}/files/model.bin"), 403)
+        refused(script.put(f"{fork.path}/checkpoints/{start['id']}/pin"), 409)
+        refused(script.patch(f"{fork.path}/checkpoints/{start['id']}", json={"metrics": {"x": 1}}), 409)
+
+
+def test_repeating_its_owners_request_shows_a_job_no_other_run(server, project):
+    request = {"json": {"project": project}, "headers": {"Idempotency-Key": project}}
+    ok(server.api.post("/runs", **request))
+    worker = Worker(server.api)
+    worker.submit(project)
+    with server.http(worker.claim()["token"]) as script:
+        refused(script.post("/runs", **request), 403)
+
+
+def test_a_blobs_hash_gives_nothing_in_another_project(server, project):
+    weights, mine = unique().encode(), unique()
+    theirs = Run.start(server.api, project).save(1, files={"model.bin": weights})
+    code = ok(server.api.post(f"/projects/{project}/code", json=file_spec("code.tar.gz", weights)))
+    assert code["missing"] == []
+    with server.http(new_token(server.api, "eve", "admin", projects=[mine])) as eve:
+        run, spec = Run.start(eve, mine), file_spec("model.bin", weights)
+        checkpoint = ok(run.declare(1, {"model.bin": weights}))
+        media = ok(eve.post(f"{run.path}/media", json={"key": "k", "name": "m", "kind": "file", "file": spec}))
+        snapshot = ok(eve.post(f"/projects/{mine}/code", json=spec))
+        assert checkpoint["missing"] == media["missing"] == snapshot["missing"] == [sha256(weights)]
+        refused(run.commit(checkpoint["id"]), 409, code="blobs_missing")
+        refused(eve.post(f"{run.path}/media/{media['id']}/commit", json={}), 409, code="blobs_missing")
+        refused(eve.get(f"{run.path}/media/{media['id']}/content"), 404)
+        for checkpoint_id in (checkpoint["id"], theirs["id"]):
+            refused(run.download(checkpoint_id), 404)
+        for code_id in (snapshot["id"], code["id"]):
+            refused(eve.post("/jobs", json={"project": mine, "command": ["x"], "code": code_id}), 422, field="code")
+        refused(eve.put(f"/projects/{mine}/aliases/a", json={"checkpoint": theirs["id"]}), 404)
+
+
+def test_an_admin_of_one_project_gains_nothing_by_borrowing_a_name(server, project):
+    root = ok(server.api.get("/auth/me"))["token_id"]
+    with server.http(new_token(server.api, "admin", "admin", projects=[project])) as namesake:
+        assert root not in namesake.get("/tokens").text
+        refused(namesake.delete(f"/tokens/{root}"), 404)
+        for scope in ("work", "admin"):
+            request = {"user": "admin", "scopes": [scope], "projects": [project]}
+            refused(namesake.post("/tokens", json=request), 403, field="user")
+        made = ok(namesake.post("/tokens", json={"user": unique(), "scopes": ["work"], "projects": [project]}))
+        ok(namesake.delete(f"/tokens/{made['id']}"))
