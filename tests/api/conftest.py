@@ -9,14 +9,14 @@ from tests.support.receiver import Receiver
 from tests.support.rest import Run, Worker, file_spec, new_token, ok, sha256, unique, upload
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("server"), EPOCHAL_LEASE_SECONDS=3600) as server:
         yield server
     assert "Traceback" not in server.output, server.output
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def document(server):
     return ok(server.api.get(f"{server.url}/openapi.json"))
 

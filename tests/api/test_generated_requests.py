@@ -54,7 +54,7 @@ def test_no_request_gets_a_server_error(server, document, world):
             except (Unsatisfiable, SkipTest):
                 assert mode is GenerationMode.NEGATIVE, (
                     operation.label
-                )  # A route with no input cannot be asked wrongly.
+                )  # It has no input to get wrong.
 
     assert not faults, "\n".join([*faults.values(), server.output[-10_000:]])
     assert len(answered) == len(operations)

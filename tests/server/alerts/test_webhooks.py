@@ -93,35 +93,35 @@ def test_each_event_arrives_once_and_signed_where_it_was_asked_for(new_server, r
     assert "Traceback" not in server.output, server.output
 
 
-def test_an_alert_outlasts_a_failing_receiver_and_a_killed_server(tmp_path, receiver):
-    with Server(tmp_path, **PROMPT) as server:
-        hook = add(server.api, receiver, "/flaky")
+def test_two_servers_send_each_alert_once_and_one_takes_over_what_the_other_could_not_deliver(
+    tmp_path, postgres, receiver
+):
+    flags = ("--db", postgres.new_database())
+    with Server(tmp_path / "a", *flags, **PROMPT) as one:
+        hook = add(one.api, receiver, "/flaky")
         receiver.statuses["/flaky"] = 307
-        assert "Redirects are not followed" in ok(server.api.post(f"/webhooks/{hook['id']}/test"))["error"]
+        assert "Redirects are not followed" in ok(one.api.post(f"/webhooks/{hook['id']}/test"))["error"]
         assert not receiver.at("/elsewhere")
-        problem = refused(server.api.post("/webhooks", json={"url": "ftp://127.0.0.1/hidden"}), 422, field="url")
+        problem = refused(one.api.post("/webhooks", json={"url": "ftp://127.0.0.1/hidden"}), 422, field="url")
         assert "hidden" not in problem["detail"]
 
-        receiver.statuses["/flaky"] = 503
-        Run.start(server.api, "p").finish()
-        wait_for(lambda: "epochal_webhooks_failing 1.0" in server.api.get("/metrics").text)
-        assert deliveries(server.api, hook)[0]["error"] == "The receiver answered 503."
-        server.kill()
-        del receiver.statuses["/flaky"]
-        server.start()
-        wait_for(lambda: deliveries(server.api, hook)[0]["state"] == "delivered")
-        tries = receiver.at("/flaky")[1:]
-        assert len(tries) >= 2 and len({(request.headers["webhook-id"], request.body) for request in tries}) == 1
-        assert ok(server.api.get("/webhooks"))["items"][0]["error"] is None
+        with Server(tmp_path / "b", *flags, **PROMPT) as two:
+            del receiver.statuses["/flaky"]
+            ended = [Run.start(server.api, "p").finish()["id"] for server in [one, two] * 5]
+            wait_for(lambda: [d["state"] for d in deliveries(two.api, hook)] == ["delivered"] * len(ended))
+            assert sorted(alert["run"]["id"] for alert in receiver.alerts("/flaky")) == sorted(ended)
 
-
-def test_two_servers_send_each_alert_once(tmp_path, postgres, receiver):
-    flags = ("--db", postgres.new_database())
-    with Server(tmp_path / "a", *flags, **PROMPT) as one, Server(tmp_path / "b", *flags, **PROMPT) as two:
-        hook = add(one.api, receiver, "/ends")
-        ended = [Run.start(server.api, "p").finish()["id"] for server in [one, two] * 10]
-        wait_for(lambda: [d["state"] for d in deliveries(two.api, hook)] == ["delivered"] * len(ended))
-        assert sorted(alert["run"]["id"] for alert in receiver.alerts("/ends")) == sorted(ended)
+            receiver.received.clear()
+            receiver.statuses["/flaky"] = 503
+            Run.start(one.api, "p").finish()
+            wait_for(lambda: deliveries(two.api, hook)[0]["error"] == "The receiver answered 503.")
+            one.kill()
+            assert "epochal_webhooks_failing 1.0" in two.api.get("/metrics").text
+            del receiver.statuses["/flaky"]
+            wait_for(lambda: deliveries(two.api, hook)[0]["state"] == "delivered")
+            tries = receiver.at("/flaky")
+            assert len(tries) >= 2 and len({(request.headers["webhook-id"], request.body) for request in tries}) == 1
+            assert ok(two.api.get("/webhooks"))["items"][0]["error"] is None
     assert "Traceback" not in one.output + two.output
 
 

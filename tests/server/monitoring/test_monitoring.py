@@ -18,11 +18,11 @@ def scrape(server):
     return {(s.name.removeprefix("epochal_"), *s.labels.values()): s.value for f in families for s in f.samples}
 
 
-def test_metrics_count_requests_by_template_and_describe_the_installation(server, api, project, worker):
+def test_metrics_count_requests_by_template_and_describe_the_installation(server, api, project):
     before = scrape(server)
     run = Run.start(api, project)
     run.save(1, files={"model.bin": unique().encode() * 100})
-    worker.submit(project)
+    Worker(api).submit(project)
     run.view()
     api.get(f"/runs/{unique()}")
     api.request("PURGE", f"/{unique()}")

@@ -71,7 +71,9 @@ export function NewTokenDialog({ identity, onMade, onClose }: Props) {
             <input
               type="checkbox"
               checked={scopes.includes(scope)}
-              onChange={({ target }) => setScopes(target.checked ? [...scopes, scope] : scopes.filter((s) => s !== scope))}
+              onChange={({ target }) =>
+                setScopes(target.checked ? [...scopes, scope] : scopes.filter((s) => s !== scope))
+              }
             />
             <code>{scope}</code>
             <span className="muted">{meaning}</span>
