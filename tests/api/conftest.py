@@ -39,6 +39,8 @@ def world(server):
         trashed = Run.start(ann, project)
         trashed.finish()
         ok(ann.delete(trashed.path))
+        grid = {"metric": "x", "mode": "max", "method": "grid", "parameters": {"lr": [0.1]}}
+        sweep = {"project": project, "command": ["x"], **grid}
         path = {
             "project": project,
             "run_id": run.id,
@@ -50,8 +52,9 @@ def world(server):
             "name": "live",
             "media_id": media["id"],
             "worker_id": worker.id,
+            "sweep_id": ok(ann.post("/sweeps", json=sweep))["id"],
             "view_id": ok(ann.post(f"/projects/{project}/views", json={"name": "v", "query": ""}))["id"],
             "token_id": ok(api.post("/tokens", json={"user": "ann", "scopes": ["read"]}))["id"],
             "webhook_id": ok(api.post("/webhooks", json={"url": receiver.url}))["id"],
         }
-        yield SimpleNamespace(project=project, run=run, worker=worker, note=note, receiver=receiver, path=path)
+        yield SimpleNamespace(project=project, run=run, sweep=sweep, note=note, receiver=receiver, path=path)
