@@ -88,7 +88,8 @@ function Comparison({ project, fields, selection }: { project: string; fields: F
   const query = useRows(project, { ...selection, limit, ...columnsFor([...wanted.axes, wanted.x, wanted.y]) });
   // The plots keep their old axes until the values for the new ones have come.
   const table = query.isPlaceholderData ? undefined : query.data;
-  const shown = useLastDefined(useMemo(() => table && { ...table, ...wanted }, [table, wanted]));
+  // Deferred, so that React renders hundreds of marks in slices between which the page responds.
+  const shown = useDeferredValue(useLastDefined(useMemo(() => table && { ...table, ...wanted }, [table, wanted])));
 
   const [latestBrushes, setBrushTexts] = useParamList("brush");
   const brushTexts = useDeferredValue(latestBrushes);
