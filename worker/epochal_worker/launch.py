@@ -1,12 +1,13 @@
 """Describes and runs recipes. Internal: the agent runs this with the job's Python, which may not be its own.
 
 python -m epochal_worker.launch --describe
-python -m epochal_worker.launch NAME CONFIG_JSON_FILE
+python -m epochal_worker.launch [--ranks N] NAME CONFIG_JSON_FILE
 """
 
 import inspect
 import json
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import EntryPoint, entry_points
@@ -20,7 +21,7 @@ from epochal._errors import EpochalError, UsageError
 from epochal.protocol.base import describe_errors, suggest
 
 GROUP = "epochal.recipes"
-USAGE = "Usage: python -m epochal_worker.launch --describe | NAME CONFIG_JSON_FILE"
+USAGE = "Usage: python -m epochal_worker.launch --describe | [--ranks N] NAME CONFIG_JSON_FILE"
 
 
 def describe() -> dict[str, dict[str, Any]]:
@@ -48,6 +49,39 @@ def launch(name: str, config_file: Path) -> None:
     except ValidationError as error:
         raise UsageError(f"Bad config for the recipe {name}: {describe_errors(error.errors())}") from None
     recipe.train(config)
+
+
+def launch_ranks(count: int, name: str, config_file: str) -> int:
+    """Run the recipe under torchrun, and return the exit code that one process would have given.
+
+    torchrun's own is 1 whatever happened, which would charge a preemption or a SIGKILL to the job's retries.
+    """
+    try:
+        from torch.distributed import run as torchrun
+        from torch.distributed.elastic.multiprocessing.api import SignalException
+        from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    except ImportError as error:
+        raise UsageError(f"Several GPUs need torchrun, which {sys.executable} lacks ({error}). Use --gpus 1.") from None
+    if sys.platform == "linux":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    # Port 0 is a free one, so that such jobs can share a host.
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    rank = [sys.executable, "-P", "-m", "epochal_worker.launch", name, config_file]
+    try:
+        torchrun.run(torchrun.parse_args([*meeting, f"--nproc-per-node={count}", "--no-python", *rank]))
+    except SignalException:
+        return 128 + signal.SIGTERM
+    except ChildFailedError as error:
+        return exit_code([(failure.timestamp, failure.exitcode) for failure in error.failures.values()])
+    return 0
+
+
+def exit_code(failures: Sequence[tuple[float, int]]) -> int:
+    """From when and how each rank failed. torchrun ends the survivors with SIGTERM, and much later with SIGKILL."""
+    first = min(when for when, _ in failures)
+    codes = [code for when, code in failures if when < first + 10]
+    code = min(codes, key=lambda code: (code != -signal.SIGKILL, code == -signal.SIGTERM))
+    return code if code > 0 else 128 - code
 
 
 def _installed() -> dict[str, EntryPoint]:
@@ -96,6 +130,8 @@ def main(arguments: Sequence[str]) -> int:
         match arguments:
             case ["--describe"]:
                 _print_descriptions()
+            case ["--ranks", count, name, config_file] if count.isdecimal() and int(count):
+                return launch_ranks(int(count), name, config_file)
             case [name, config_file]:
                 launch(name, Path(config_file))
             case _:

@@ -10,8 +10,8 @@ from safetensors import safe_open
 
 from epochal._errors import CheckpointError, UsageError
 from epochal._notices import warn
-from epochal._state import modules, stateful, tree
-from epochal._state.snapshot import INDEX, RANDOM, VERSION
+from epochal._state import modules, randomness, tree
+from epochal._state.snapshot import INDEX, VERSION
 from epochal.protocol.base import suggest
 
 Provide = Callable[[list[str]], Path]
@@ -29,8 +29,13 @@ def load(
     *,
     only: Collection[str] | None = None,
     config: Mapping[str, Any] | None = None,
+    rank: int = 0,
+    world_size: int = 1,
 ) -> None:
-    """Nothing is changed until every file needed is here. With `config`, this resumes: random generators load too."""
+    """Nothing is changed until every file needed is here. With `config`, this resumes: random generators load too.
+
+    Rank 0 asks for the files of all `world_size` ranks, and is the one to warn.
+    """
     index = json.loads((provide([INDEX]) / INDEX).read_bytes())
     if index.get("version") != VERSION:
         raise CheckpointError(f"The checkpoint has format {index.get('version')}, from a newer Epochal. Upgrade it.")
@@ -40,10 +45,11 @@ def load(
     for name in (*names, *(only or ())):
         if name not in saved_names:
             raise CheckpointError(f"The checkpoint has no part {name!r}. {suggest(str(name), saved_names)}")
-    with_random = config is not None and only is None
-    folder = provide([file for name in names + [RANDOM] * with_random if (file := parts[name]["file"])])
+    resumes = config is not None and only is None
+    generators = [name for name in parts if resumes and name.startswith(randomness.PREFIX)]
+    folder = provide([file for name in names + generators if (file := parts[name]["file"])])
 
-    changed = dict(_changed_numbers(index["config"], config or {}))
+    changed = dict(_changed_numbers(index["config"], config or {})) if rank == 0 else {}
     for name in names:
         before = _settings(state[name])
         try:
@@ -54,8 +60,13 @@ def load(
         except Exception as error:
             raise CheckpointError(f"Cannot load the part {name!r}: {str(error).rstrip('.')}.") from error
         _warn_of_overridden(name, before, _settings(state[name]), changed)
-    if with_random:
-        stateful.set_global_random_state(_read(folder, _without_unused_torch(parts[RANDOM]), copy=True))
+    if (own := f"{randomness.PREFIX}{rank}") in generators:
+        randomness.put(_read(folder, _without_unused_torch(parts[own]), copy=True))
+    if resumes and rank == 0 and len(generators) != world_size:
+        warn(
+            f"The world size was {len(generators)} at the checkpoint, and is {world_size} now. Training goes on, but"
+            " not as it would have: a rank that is new keeps its own random state."
+        )
 
 
 def _read(folder: Path, part: Mapping[str, Any], copy: bool) -> Any:

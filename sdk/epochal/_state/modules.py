@@ -20,6 +20,10 @@ def is_module(value: object) -> bool:
     return (torch := loaded_torch()) is not None and isinstance(value, torch.nn.Module)
 
 
+def is_sharded(value: object) -> bool:
+    return type(value).__name__ in ("DTensor", "ShardedTensor")
+
+
 def _plain_names(module: Any, names: list[str]) -> dict[str, str]:
     """Maps each name to what it would be without `torch.compile` and the data-parallel wrappers."""
     nn = loaded_torch().nn
@@ -48,7 +52,10 @@ def module_state(module: Any) -> dict[str, Any]:
 
 
 def load_module(module: Any, state: Mapping[str, Any]) -> None:
+    _plain_names(module, [])
     own = module.state_dict()
+    if sharded := next((name for name, value in own.items() if is_sharded(value)), None):
+        raise ValueError(f"{sharded} is a {type(own[sharded]).__name__}. Store sharded state with save_files")
     actual = {plain: name for name, plain in _plain_names(module, list(own)).items()}
     renamed: Any = OrderedDict((actual.get(name, name), value) for name, value in state.items())
     renamed._metadata = getattr(own, "_metadata", None)

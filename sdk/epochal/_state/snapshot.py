@@ -13,7 +13,7 @@ from urllib.parse import quote
 import numpy as np
 
 from epochal._errors import CheckpointError
-from epochal._state import layout, modules, stateful
+from epochal._state import layout, modules, randomness
 from epochal._state.buffers import Buffer, Buffers
 from epochal._state.tree import Splitter
 from epochal.protocol.base import check_config
@@ -21,7 +21,6 @@ from epochal.protocol.files import check_path
 
 INDEX = "epochal.json"
 VERSION = 1
-RANDOM = "epochal.random.0"
 
 
 @dataclass(frozen=True)
@@ -39,11 +38,14 @@ class Snapshot:
     """Call it once the files are written."""
 
 
-def capture(state: Mapping[str, Any], config: dict[str, Any], buffers: Buffers) -> Snapshot:
+def capture(state: Mapping[str, Any], config: dict[str, Any], buffers: Buffers, others: Mapping[int, Any]) -> Snapshot:
+    """`others` has the packed random state of each other rank."""
+    generators = {f"{randomness.PREFIX}0": randomness.get()}
+    generators |= {f"{randomness.PREFIX}{rank}": randomness.unpack(others[rank]) for rank in sorted(others)}
     index: dict[str, Any] = {"version": VERSION, "config": check_config(config), "parts": {}}
     planned = []
     size = 0
-    for name, value in {**state, RANDOM: stateful.global_random_state()}.items():
+    for name, value in {**state, **generators}.items():
         splitter = Splitter(name)
         try:
             file = _file_name(name, state)

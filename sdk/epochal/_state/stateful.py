@@ -37,22 +37,3 @@ def access(value: Any) -> Access | None:
 def has_fields(value: object) -> bool:
     is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
     return is_dataclass or isinstance(value, argparse.Namespace | SimpleNamespace)
-
-
-def global_random_state() -> dict[str, Any]:
-    state = {"python": random.getstate(), "numpy": np.random.get_state(legacy=False)}
-    if torch := modules.loaded_torch():
-        state["torch"] = torch.get_rng_state()
-        if torch.cuda.is_initialized():
-            state["cuda"] = torch.cuda.get_rng_state_all()
-    return state
-
-
-def set_global_random_state(state: dict[str, Any]) -> None:
-    random.setstate(state["python"])
-    np.random.set_state(state["numpy"])
-    if "torch" in state:
-        torch = modules.loaded_torch()
-        torch.set_rng_state(state["torch"])
-        if "cuda" in state and torch.cuda.is_available():
-            torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])

@@ -76,7 +76,7 @@ class Splitter:
 
     def _tensor(self, tensor: Any, path: tuple[str, ...]) -> Any:
         torch = modules.loaded_torch()
-        if type(tensor).__name__ in ("DTensor", "ShardedTensor"):
+        if modules.is_sharded(tensor):
             raise ValueError(f"{self._place(path)} is a {type(tensor).__name__}. Store sharded state with save_files")
         tensor = tensor.detach()
         if tensor.layout == torch.sparse_coo:

@@ -1,15 +1,16 @@
 """Finds the checkpoint that a resuming script should load."""
 
 import shutil
+import tempfile
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.download import Advance, DamagedError, has_content
-from epochal._errors import ApiError, CheckpointError, UnreachableError
+from epochal._errors import ApiError, CheckpointError, NotFoundError, UnreachableError
 from epochal._notices import warn
 from epochal._spool import spool as spools
 from epochal._spool.courier import Courier
@@ -38,6 +39,17 @@ def on_server(courier: Courier, patience: float) -> Choices:
     transport = Transport(courier.sender.transport.url, courier.sender.transport.token, patience)
     points = wire.RestorePoints.model_validate(transport.call("GET", route("runs", run_id, "restore-points")))
     return Choices([Checkpoint(transport, info, run_id) for info in points.items], points.parts)
+
+
+def by_selector(courier: Courier, selector: str, is_flushed: bool) -> Checkpoint:
+    run_id = courier.sender.spool.meta.run
+    transport = Transport(courier.sender.transport.url, courier.sender.transport.token, patience=1)
+    if not is_flushed:
+        with suppress(NotFoundError):  # A flush fails alike for an outage and for a revoked token, which this raises.
+            transport.call("GET", route("runs", run_id), patience=0)
+        raise UnreachableError(f"The server does not have all checkpoints of run {run_id} yet. {courier.error or ''}")
+    info = wire.Checkpoint.model_validate(transport.call("GET", route("runs", run_id, "checkpoints", selector)))
+    return Checkpoint(transport, info, run_id)
 
 
 def on_this_machine(spool: Spool) -> Choices:
@@ -71,6 +83,20 @@ def download(checkpoint: Checkpoint, directory: Path) -> None:
         for path in new:
             path.unlink(missing_ok=True)
         raise
+
+
+def copy(checkpoint: Checkpoint, source: Path, directory: Path) -> None:
+    """Other ranks may be filling the same directory, or it may be `source` itself."""
+    try:
+        for file in checkpoint._info.files:
+            origin, target = source / check_path(file.path), directory / file.path
+            if target.exists() and (target.samefile(origin) or has_content(target, file)):
+                continue
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as scratch:
+                Path(shutil.copyfile(origin, Path(scratch, target.name))).replace(target)
+    except OSError as error:
+        raise CheckpointError(f"Cannot copy checkpoint {checkpoint.id} to {directory}: {error}.") from None
 
 
 class StagedCheckpoint(Checkpoint):

@@ -1,17 +1,18 @@
 """The run that a training script writes to."""
 
 import os
+import signal
 import time
 from collections.abc import Callable, Mapping, MutableMapping
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from epochal import _config, _home
 from epochal._client.checkpoint import Checkpoint
-from epochal._errors import UsageError
+from epochal._errors import CheckpointError, UsageError
 from epochal._job import JobFolder
 from epochal._notices import Notices
 from epochal._spool.courier import Courier
@@ -19,9 +20,14 @@ from epochal._spool.recorder import Recorder
 from epochal._spool.records import Kind
 from epochal._spool.spool import Spool
 from epochal._state import loading
+from epochal._state.snapshot import INDEX
 from epochal._threads import start_thread
 from epochal._tracking import ending, environment, exiting, restoring, system
 from epochal._tracking.console import Capture
+from epochal._tracking.ranks import sharing
+from epochal._tracking.ranks.leader import Leader, Meeting
+from epochal._tracking.ranks.link import RankError
+from epochal._tracking.ranks.place import Place
 from epochal._tracking.saver import Saver
 from epochal._tracking.signals import Signals
 from epochal._tracking.values import read_step
@@ -30,7 +36,7 @@ from epochal.protocol import checkpoints, limits
 from epochal.protocol.base import check_config, merge_config
 from epochal.protocol.batch import NO_STEP, Group
 from epochal.protocol.policy import EffectivePolicy
-from epochal.protocol.runs import ReportAttempt
+from epochal.protocol.runs import FinishAttempt, ReportAttempt
 
 _MOST_METRICS = 10_000
 
@@ -46,6 +52,9 @@ class Opening:
     """Known to have no earlier attempt and no source, so there is nothing to restore."""
     job: JobFolder | None = None
     strict: bool = False
+    overrides: dict[str, Any] = field(default_factory=dict)
+    """What a job or a fork has set in the config."""
+    place: Place | None = None
 
 
 class Run(Writer):
@@ -61,6 +70,9 @@ class Run(Writer):
         self._opening = opening
         self._meta = spool and spool.meta
         self._saver: Saver | None = None
+        self._place = opening.place
+        self._leader: Leader | None = None
+        self._other_ranks_failure: str | None = None
         self._awaits_start = courier is not None and courier.sender.needs_start
         super().__init__(opening.id, spool, courier, notices or Notices(), opening.strict)
         self._started = time.monotonic()
@@ -77,6 +89,15 @@ class Run(Writer):
             self._sampler = system.Sampler(self._log_system, system.interval(), self._notices)
             where = (Path.cwd(), environment.main_script())
             self._describing = start_thread("environment", partial(self._report_environment, recorder, *where))
+
+    def _lead(self, place: Place) -> None:
+        """Let the other ranks join."""
+        welcome = {"id": self.id, "config": self._saved_config, "overrides": self._opening.overrides}
+        self._leader = Leader(place, {**welcome, "attempt": self.attempt, "url": self._meta and self._meta.url})
+        self._place = place
+
+    def _meet(self, call: str) -> AbstractContextManager[Meeting]:
+        return self._leader.meet(call) if self._leader else nullcontext(Meeting({}))
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
@@ -101,26 +122,41 @@ class Run(Writer):
         return f"{self._meta.url}/runs/{self.id}" if self._meta and self._meta.url else None
 
     @property
+    def rank(self) -> int:
+        """This process's rank under a launcher such as `torchrun`, and otherwise 0. Only rank 0 records."""
+        return self._place.rank if self._place else 0
+
+    @property
     def should_stop(self) -> bool:
         """True after Ctrl-C, SIGTERM, a cancel, a worker's request or a takeover. Save, then leave the loop.
 
-        Reading it is what makes the signals set it instead of ending the script.
+        Reading it is what makes the signals set it instead of ending the script. Under `torchrun` every rank must
+        read it as often as the others, and all get the same answer.
         """
         if not self._listening:
             self._listen()
-        if not self._stopped and (self._told_to_stop or (self._signals and self._signals.received)):
+        if not self._stopped and self._agree_to_stop(
+            self._told_to_stop or bool(self._signals and self._signals.received)
+        ):
             self._stopped = True
             if self._opening.job:
                 with suppress(OSError):
                     self._opening.job.stopped.touch()
         return self._stopped
 
+    def _agree_to_stop(self, wanted: bool) -> bool:
+        if not self._leader:
+            return wanted
+        with self._leader.meet("should_stop") as meeting:
+            meeting.reply = wanted = wanted or any(meeting.values.values())
+        return wanted
+
     def _listen(self) -> None:
         self._listening = True
+        if self._signals and not self._finished and not self._disowned:
+            self._signals.listen()
         if self._recorder:
             self._watch_for_stop()
-            if self._signals:
-                self._signals.listen()
             if self._opening.job:
                 with suppress(OSError):
                     self._opening.job.listening.touch()
@@ -151,12 +187,14 @@ class Run(Writer):
         It returns once the tensors are copied in memory; writing and uploading go on in the background. The random
         generators' states go along. `metrics` score the checkpoint, and are logged at `step` unless already there.
         """
-        loading.check_state(state)
-        self._save(step, metrics, lambda saver, *place: saver.save(state, self._saved_config, *place))
+        with self._meet("save") as meeting:
+            loading.check_state(state)
+            self._save(step, metrics, lambda saver, *at: saver.save(state, self._saved_config, meeting.values, *at))
 
     def save_files(self, path: str | os.PathLike[str], step: int, metrics: Mapping[str, Any] | None = None) -> None:
         """Save a file, or a folder's files, under the same policy. They have been copied when this returns."""
-        self._save(step, metrics, lambda saver, *place: saver.save_files(Path(path), *place))
+        with self._meet("save_files"):
+            self._save(step, metrics, lambda saver, *at: saver.save_files(Path(path), *at))
 
     def _save(
         self, step: int, metrics: Mapping[str, Any] | None, save: Callable[[Saver, int, dict[str, float]], None]
@@ -183,17 +221,58 @@ class Run(Writer):
         Returns None on a first start. Tensors and arrays are filled in place; plain values are replaced in the dict.
         If the server stays unreachable for `timeout` seconds (60, or a day inside a job) this raises.
         """
-        loading.check_state(state)
-
-        def load(checkpoint: Checkpoint, parts: list[str] | None, scratch: Path) -> None:
-            with checkpoint._provider(scratch) as provide:
-                loading.load(state, provide, only=parts, config=self._saved_config)
-
-        return self._restore("state", timeout, load)
+        with self._meet("restore"):
+            loading.check_state(state)
+            return self._restore("state", timeout, partial(self._load_state, state, self._saved_config))
 
     def restore_files(self, directory: str | os.PathLike[str], *, timeout: float | None = None) -> Checkpoint | None:
         """Like `restore`, but writes the newest checkpoint made by `save_files` into `directory`."""
-        return self._restore("files", timeout, lambda checkpoint, *_: restoring.download(checkpoint, Path(directory)))
+
+        def load(checkpoint: Checkpoint, parts: list[str] | None, scratch: Path) -> None:
+            restoring.download(checkpoint, Path(directory))
+            if self._leader:
+                paths = {file.path for file in checkpoint._info.files}
+                sharing.offer(self._leader, checkpoint, Path(directory), paths, parts)
+
+        with self._meet("restore_files"):
+            return self._restore("files", timeout, load)
+
+    def load(self, state: MutableMapping[str, Any], checkpoint: str = "best") -> Checkpoint:
+        """Load one of this run's checkpoints into the parts, on every rank, once the server has all that were saved.
+
+        `checkpoint` is a selector. Unlike `restore`, this rewinds nothing and leaves the random generators alone.
+        """
+        with self._meet("load"):
+            self._check_open()
+            loading.check_state(state)
+            if not self._courier or not self._recorder:
+                raise UsageError(f"No server has the checkpoints of run {self.id}: it is offline or disabled.")
+            chosen = restoring.by_selector(self._courier, checkpoint, self.flush())
+            if chosen._info.kind != "state":
+                raise CheckpointError(f"Checkpoint {chosen.id} was made by save_files. Use download() for it.")
+            self._load_state(state, None, chosen, None, self._recorder.spool.folder / "restore")
+            return chosen
+
+    def _load_state(
+        self,
+        state: MutableMapping[str, Any],
+        config: dict[str, Any] | None,
+        checkpoint: Checkpoint,
+        parts: list[str] | None,
+        scratch: Path,
+    ) -> None:
+        with checkpoint._provider(scratch) as provide:
+            provided: dict[str, Path] = {}
+
+            def note(paths: list[str]) -> Path:
+                folder = provide(paths)
+                provided.update(dict.fromkeys(paths, folder))
+                return folder
+
+            world_size = 1 + len(self._leader.links) if self._leader else 1
+            loading.load(state, note, only=parts, config=config, world_size=world_size)
+            if self._leader:
+                sharing.offer(self._leader, checkpoint, provided[INDEX], provided, parts)
 
     def _restore(
         self,
@@ -264,10 +343,15 @@ class Run(Writer):
             recorder.record(Kind.REPORT, ReportAttempt(dropped=self._dropped))
 
     def _end(self, error: BaseException | None) -> None:
+        if self._leader and self._signals:
+            self._signals.hold()  # A launcher answers one rank's failure with SIGTERM to all, and the run must say so.
         try:
             super()._end(error)
         finally:
             self._let_go()
+        if self._signals and self._signals.held and error is None and not self._signals.received:
+            self._signals.held = False
+            signal.raise_signal(signal.SIGTERM)
 
     def _record_ending(self, recorder: Recorder, error: BaseException | None) -> None:
         assert self._saver is not None and self._sampler is not None
@@ -275,9 +359,12 @@ class Run(Writer):
         if self._capture:
             self._capture.stop()
         # A script that was told to stop must not die of the repeated SIGTERM while its last save is on its way.
-        if self._signals and not self._signals.received:
+        leader, self._leader = self._leader, None
+        if self._signals and not self._signals.received and not leader:
             self._signals.restore()
         try:
+            if leader:
+                self._other_ranks_failure = leader.close(ending.is_clean(error))
             self._settle()
             self._saver.close()
         except KeyboardInterrupt as interruption:
@@ -291,6 +378,12 @@ class Run(Writer):
     def _record_outcome(self, recorder: Recorder, error: BaseException | None) -> None:
         if recorder.spool.meta.ends_attempt:
             report = ending.report(error, self._stopped)
+            if failure := self._other_ranks_failure:
+                # This rank's own error most often only follows from the other's, as a broken collective does.
+                own = report.error if report.error and not isinstance(error, RankError) else None
+                text = f"On rank 0: {own}\n{failure}" if own else failure
+                cause = report.cause if own else "exception"
+                report = FinishAttempt(outcome="failed", cause=cause, error=ending.error_text(text))
             report.duration = time.monotonic() - self._started
             recorder.record(Kind.FINISH, report)
 
@@ -302,5 +395,7 @@ class Run(Writer):
 
     def _disown(self) -> None:
         super()._disown()
-        self._saver = None
+        if self._leader:
+            self._leader.disown()
+        self._saver = self._leader = None
         self._let_go()

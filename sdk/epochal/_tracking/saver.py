@@ -41,8 +41,15 @@ class Saver:
         default = min(32 * limits.GIB, shutil.disk_usage(recorder.spool.folder).free / 2)
         self._bound = _home.number_from_environment("EPOCHAL_STAGING_BYTES", default)
 
-    def save(self, state: Mapping[str, Any], config: dict[str, Any], step: int, metrics: dict[str, float]) -> None:
-        taken = snapshot.capture(state, config, self._buffers)
+    def save(
+        self,
+        state: Mapping[str, Any],
+        config: dict[str, Any],
+        others: Mapping[int, Any],
+        step: int,
+        metrics: dict[str, float],
+    ) -> None:
+        taken = snapshot.capture(state, config, self._buffers, others)
 
         def write(staged: Staged) -> list[FileSpec]:
             try:

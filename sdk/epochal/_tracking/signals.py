@@ -36,8 +36,11 @@ def die_if_terminated() -> None:
 
 
 class Signals:
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False) -> None:
         self.received = False
+        self.held = False
+        """A SIGTERM came after `hold`, and has had no effect."""
+        self._quiet, self._holding = quiet, False
         self._listening = False
         self._previous: dict[int, Any] = {}
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
@@ -48,13 +51,16 @@ class Signals:
         for number in (signal.SIGINT, signal.SIGTERM):
             self._install(number)
 
+    def hold(self) -> None:
+        self._holding = True
+
     def _install(self, number: int) -> None:
         usable = threading.current_thread() is threading.main_thread() and not is_interactive()
         if usable and number not in self._previous and signal.getsignal(number) is not None:
             self._previous[number] = signal.signal(number, self._handle)
 
     def restore(self) -> None:
-        self._listening = False
+        self._listening = self._holding = False
         with suppress(ValueError):  # Only the main thread can. The handler then acts as the earlier one did.
             for number, previous in self._previous.items():
                 if signal.getsignal(number) == self._handle:
@@ -62,9 +68,11 @@ class Signals:
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         previous = self._previous[number]
+        if self._holding and number == signal.SIGTERM:
+            self.held = True
         # Schedulers repeat SIGTERM, so only a second Ctrl-C is taken as impatience.
-        if self._listening and not (self.received and number == signal.SIGINT):
-            if not self.received:
+        elif self._listening and not (self.received and number == signal.SIGINT):
+            if not self.received and not self._quiet:
                 with suppress(OSError):
                     os.write(2, b"epochal: Stopping at the next step. Ctrl-C stops at once.\n")
             self.received = True

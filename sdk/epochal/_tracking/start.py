@@ -21,6 +21,9 @@ from epochal._spool.records import Kind
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
 from epochal._tracking import process
+from epochal._tracking.follower import Follower
+from epochal._tracking.ranks import leader, place
+from epochal._tracking.ranks.member import Member
 from epochal._tracking.run import Opening, Run
 from epochal._tracking.writer import Writer
 from epochal._transport import Transport, retrying, route
@@ -41,16 +44,61 @@ def init(
     group: str | None = None,
     policy: PolicyLike | None = None,
     strict: bool = False,
+    distributed: bool = True,
 ) -> Run:
     """Start a run, or with `id` and `resume` set to "allow" or "must", go on with one.
 
     A wrong token or argument raises. An unreachable server does not: the run is spooled until it is back. A second
     call finishes the first run. Inside a job this joins the job's run, whose config wins over `config` key by key,
     in the passed object too.
+
+    Under `torchrun` the ranks share one run, which rank 0 opens and writes. With `distributed=False` this process
+    takes no notice of other ranks, which suits a script that calls this on rank 0 alone.
     """
     mode = _mode()
+    here = place.take() if distributed and mode != "disabled" else None
+    if here and here.rank:
+        return _follow(here, config)
+    try:
+        run = _open(mode, project, name, id, resume, config, tags, group, policy, strict)
+        if here:
+            run._lead(here)
+    except BaseException as error:
+        if here:
+            leader.announce_failure(here, error)
+        raise
+    return run
+
+
+def _follow(here: place.Place, config: object) -> Run:
+    _finish_earlier()
+    run = Follower(member := Member(here))
+    _config.override(config, member.welcome["overrides"])
+    return run
+
+
+def _finish_earlier() -> None:
+    for writer in process.writers():
+        if isinstance(writer, Run):
+            writer.finish()
+
+
+def _open(
+    mode: str,
+    project: str | None,
+    name: str | None,
+    id: str | None,
+    resume: Resume,
+    config: object,
+    tags: Sequence[str] | None,
+    group: str | None,
+    policy: PolicyLike | None,
+    strict: bool,
+) -> Run:
     for variable in (
         "EPOCHAL_EXIT_TIMEOUT",
+        "EPOCHAL_JOIN_TIMEOUT",
+        "EPOCHAL_RANK_TIMEOUT",
         "EPOCHAL_RESTORE_TIMEOUT",
         "EPOCHAL_STAGING_BYTES",
         "EPOCHAL_SYSTEM_SECONDS",
@@ -67,9 +115,7 @@ def init(
             fields |= {"project": "default" if project is None else project, "resume": resume}
             request = StartRun.model_validate(fields | {"id": secrets.token_hex(6) if id is None else id})
 
-    for writer in process.writers():
-        if isinstance(writer, Run):
-            writer.finish()
+    _finish_earlier()
     if job:
         return _join(job, settings, config, strict, is_silent=mode == "disabled")
     assert request.id is not None
@@ -145,7 +191,8 @@ def _start(request: StartRun, config: object, strict: bool, is_new: bool) -> Run
         print(f"epochal: Run {spool.meta.run} is at {transport.url}/runs/{spool.meta.run}", file=sys.stderr)
     started = None if outage else sender.started
     is_new = _is_first_start(started) if started else is_new
-    opening = Opening(spool.meta.run, _effective_config(config, started), _policy(request), is_new, strict=strict)
+    effective, overrides = _effective_config(config, started), started.overrides if started else {}
+    opening = Opening(spool.meta.run, effective, _policy(request), is_new, strict=strict, overrides=overrides)
     return Run(opening, spool, couriers[0], notices)
 
 
@@ -175,7 +222,7 @@ def _join(job: JobFolder, settings: Settings, config: object, strict: bool, is_s
     # An earlier command of the same job may have saved, so only the first to join can know that nothing has.
     is_new = _is_first_start(started) and job.claim_first_join()
     rules = [rule for policy in (started.policy, _policy(settings)) if policy for rule in policy.best]
-    opening = Opening(started.id, effective, merge_policies({"best": rules}), is_new, job, strict)
+    opening = Opening(started.id, effective, merge_policies({"best": rules}), is_new, job, strict, started.overrides)
     return Run(opening, spool, Courier(Sender(spool, transport, notices), notices), notices)
 
 

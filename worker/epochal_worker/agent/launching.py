@@ -13,7 +13,7 @@ from epochal.protocol.jobs import Assignment, Gpu, fill_command
 from epochal_worker.agent import snapshot
 from epochal_worker.agent.host import Host
 
-_NOT_INHERITED = ("EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE", "EPOCHAL_MODE")
+_NOT_INHERITED = ("EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE", "EPOCHAL_MODE", "RANK", "WORLD_SIZE")
 
 
 def working_directory(transport: Transport, assignment: Assignment, folder: Path, tick: Callable[[], None]) -> Path:
@@ -33,7 +33,8 @@ def command(assignment: Assignment, python: Path, folder: Path) -> list[str]:
         return fill_command(assignment.job.command, assignment.run.overrides)
     config = folder / "config.json"
     config.write_text(json.dumps(assignment.run.overrides))
-    return [str(python), "-P", "-m", "epochal_worker.launch", str(assignment.job.recipe), str(config)]
+    ranks = ["--ranks", str(assignment.job.gpus)] if assignment.job.gpus > 1 else []
+    return [str(python), "-P", "-m", "epochal_worker.launch", *ranks, str(assignment.job.recipe), str(config)]
 
 
 def environment(assignment: Assignment, host: Host, folder: Path, gpus: Sequence[Gpu]) -> dict[str, str]:

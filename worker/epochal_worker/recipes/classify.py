@@ -22,15 +22,15 @@ from epochal_worker.training import (
     Minibatches,
     NonFiniteGuard,
     OptimizerName,
+    Ranks,
     RecipeConfig,
     Schedule,
     clamp_binary_weights,
     clip_gradients,
-    evaluate,
+    join_ranks,
     keep_settings,
     load_best,
     make_optimizer,
-    pick_device,
 )
 from epochal_worker.training.datasets import load_dataset
 
@@ -47,7 +47,7 @@ class Config(RecipeConfig):
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds the first weights, the order of batches and dropout, but not the split of the data."""
     batch_size: PositiveInt = 64
-    """Examples in each step."""
+    """Examples in each step, over all GPUs."""
     image_size: PositiveInt = 32
     """The side of the square that the images of a folder are scaled and cropped to."""
 
@@ -171,20 +171,28 @@ def measure(model: nn.Module, batch: Batch, top_k: int) -> dict[str, torch.Tenso
 
 
 def train(config: Config) -> None:
-    device = pick_device(config.device)
+    with join_ranks(config.device) as ranks:
+        train_rank(config, ranks)
+
+
+def train_rank(config: Config, ranks: Ranks) -> None:
+    device = ranks.device
     data = load_dataset(config.dataset, device, image_size=config.image_size)
     sizes = [len(split["labels"]) for split in (data.train, data.val, data.test)]
     print(f"{data.classes} classes, images of {data.shape}, split {' / '.join(map(str, sizes))}", flush=True)
 
     torch.manual_seed(config.seed)
     model = build_model(config, data.shape, data.classes).to(device)
+    if ranks.rank:
+        torch.manual_seed((config.seed + ranks.rank * 0x9E3779B9) % 2**32)  # Its own dropout, and not the next seed's.
+    parallel = ranks.wrap(model)
     optimizer = build_optimizer(config, model)
     schedule = build_schedule(config, math.ceil(sizes[0] / config.batch_size))
     batches = Minibatches(data.train, config.batch_size, epochs=config.epochs, seed=config.seed)
     stopper = EarlyStopping(config.patience or config.epochs + 1, "max", config.min_change)
     guard = NonFiniteGuard(model, "fail")
     mixed = uses_bfloat16(config, device)
-    score = partial(evaluate, model, measure=partial(measure, top_k=config.top_k), batch_size=config.batch_size)
+    score = partial(ranks.evaluate, model, measure=partial(measure, top_k=config.top_k), batch_size=config.batch_size)
     state = {"model": model, "optimizer": optimizer, "batches": batches, "early_stopping": stopper}
     state["dataset"] = data.describe()
 
@@ -201,14 +209,17 @@ def train(config: Config) -> None:
             lr = config.lr * schedule(step - 1)
             for group in optimizer.param_groups:
                 group["lr"] = lr
+            rows, weight = ranks.share(batch)
             with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-                logits = model(batch["inputs"])
-            loss = functional.cross_entropy(logits.float(), batch["labels"])
+                logits = parallel(rows["inputs"])
+            own_loss = functional.cross_entropy(logits.float(), rows["labels"]) * weight
+            loss = ranks.mean(own_loss)
             run.log({"train/loss": loss, "train/lr": lr}, step=step)
 
             optimizer.zero_grad()
-            torch.autograd.backward(loss)
-            guard.allows_step()  # Before clipping, which would hide an infinity or spread it to every parameter.
+            torch.autograd.backward(own_loss)
+            # Before clipping, which would hide an infinity or spread it. DDP has given every rank the same gradients.
+            guard.allows_step()
             norm = clip_gradients(
                 model.parameters(), value=config.clip_value, norm=config.clip_norm, global_norm=config.clip_global_norm
             )

@@ -26,6 +26,7 @@ from epochal_worker.training import (
     clip_gradients,
     keep_settings,
     pick_device,
+    refuse_several_ranks,
     tuned,
 )
 from epochal_worker.training.rl import Environments, Network, Outcome, Task, play, report_best
@@ -291,6 +292,7 @@ class Learner:
 
 
 def train(config: Config) -> None:
+    refuse_several_ranks("dqn")
     device = pick_device(config.device)
     task = Task(config.env, config.env_options)
     torch.manual_seed(config.seed)

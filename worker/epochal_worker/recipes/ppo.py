@@ -21,6 +21,7 @@ from epochal_worker.training import (
     clip_gradients,
     keep_settings,
     pick_device,
+    refuse_several_ranks,
     tuned,
 )
 from epochal_worker.training.rl import Environments, Network, Task, advantages, play, report_best
@@ -190,6 +191,7 @@ def learn(
 
 
 def train(config: Config) -> None:
+    refuse_several_ranks("ppo")
     device = pick_device(config.device)
     task = Task(config.env, config.env_options)
     torch.manual_seed(config.seed)

@@ -11,6 +11,7 @@ from epochal_worker.training.gradients import DivergedError, NonFiniteGuard, fla
 from epochal_worker.training.graphs import Graphed
 from epochal_worker.training.optimizers import OptimizerName, keep_settings, make_optimizer
 from epochal_worker.training.progress import EarlyStopping, Pace, RollingMean
+from epochal_worker.training.ranks import Ranks, join_ranks, refuse_several_ranks
 from epochal_worker.training.replay import Replay, Sequences, Transitions
 from epochal_worker.training.rmsprop import DeepMindRMSProp
 from epochal_worker.training.rounds import Rounds
@@ -30,6 +31,7 @@ __all__ = [
     "NonFiniteGuard",
     "OptimizerName",
     "Pace",
+    "Ranks",
     "RecipeConfig",
     "Replay",
     "RollingMean",
@@ -42,10 +44,12 @@ __all__ = [
     "clip_gradients",
     "evaluate",
     "flat_gradients",
+    "join_ranks",
     "keep_settings",
     "load_best",
     "make_optimizer",
     "pick_device",
+    "refuse_several_ranks",
     "step_with_clipped_update",
     "tuned",
 ]

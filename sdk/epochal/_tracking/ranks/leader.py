@@ -1,0 +1,200 @@
+"""Rank 0's side: it lets the others in, and meets them in each call that all ranks make."""
+
+import hmac
+import secrets
+import selectors
+import socket
+import threading
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from epochal._notices import Notices
+from epochal._threads import start_thread
+from epochal._tracking.ranks.board import Board
+from epochal._tracking.ranks.link import Link, Message, RankError, pack_error
+from epochal._tracking.ranks.place import Place, join_timeout, rank_timeout
+
+_HELLO_SECONDS = 5
+_GOODBYE_SECONDS = 5
+_QUIET_SECONDS = 60
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+_RULE = "Every rank that calls init must call save, restore and should_stop, in the same order and as often."
+
+
+@dataclass
+class Meeting:
+    values: dict[int, Any]
+    """What each of the other ranks has brought."""
+    reply: Any = None
+
+
+def announce_failure(place: Place, error: BaseException) -> None:
+    """`init` has failed, and the ranks that wait for it should fail alike."""
+    _post_ending(Board(place), range(1, place.size), {"error": pack_error(error, 0)})
+
+
+def _post_ending(board: Board, absent: Iterable[int], welcome: Message) -> None:
+    board.post({"id": secrets.token_hex(8), "ended": time.time(), "absent": list(absent), "welcome": welcome})
+
+
+class Leader:
+    """Making one waits for nobody, since the others may never call `init`."""
+
+    def __init__(self, place: Place, welcome: Message) -> None:
+        self.links: dict[int, Link] = {}
+        self._place, self._welcome = place, welcome
+        self._board, self._notices = Board(place), Notices()
+        self._absent = set(range(1, place.size))
+        self._door = threading.Condition()
+        self._is_admitting = True
+        self._broken: str | None = None
+        self._crashes: list[str] = []
+        self._secret = secrets.token_hex(16)
+        if place.is_one_host:
+            self._listener = socket.create_server(("127.0.0.1", 0))
+        elif socket.has_dualstack_ipv6():
+            self._listener = socket.create_server(("", 0), family=socket.AF_INET6, dualstack_ipv6=True)
+        else:
+            self._listener = socket.create_server(("", 0))
+        self._board.post({"port": self._listener.getsockname()[1], "secret": self._secret})
+        start_thread("ranks", self._admit_all)
+
+    def _admit_all(self) -> None:
+        with self._listener, suppress(OSError):
+            while self._absent:
+                link = Link(self._listener.accept()[0])
+                if not self._admit(link):
+                    link.close()
+
+    def _admit(self, link: Link) -> bool:
+        link.socket.settimeout(_HELLO_SECONDS)
+        try:
+            hello = link.receive() or {}
+            rank = hello["rank"]
+            if not hmac.compare_digest(hello["secret"], self._secret) or rank not in self._absent:
+                return False
+        except (ValueError, TypeError, KeyError):
+            return False
+        with self._door:
+            if not self._is_admitting:
+                late = RankError(
+                    f"Rank {rank} called init after rank 0 had gone on without it. Call init earlier, such as straight"
+                    " after init_process_group, or raise EPOCHAL_JOIN_TIMEOUT."
+                )
+                link.send({"error": pack_error(late, 0)})
+                return False
+            link.socket.settimeout(None)
+            link.send(self._welcome)
+            self.links[rank] = link
+            self._absent.remove(rank)
+            if not self._absent:
+                self._board.clear()
+            self._door.notify()
+        return True
+
+    def _wait_for_all(self) -> None:
+        with self._door:
+            self._door.wait_for(lambda: not self._absent, join_timeout())
+            if self.links:  # So this is not a script that calls `init` on rank 0 alone.
+                self._door.wait_for(lambda: not self._absent, rank_timeout())
+            self._is_admitting = False
+        if not self.links:
+            self._notices.warn(
+                f"No other rank has called init in {join_timeout():g} s, so rank 0 goes on alone: only it restores and"
+                " sees should_stop. If that is meant, pass distributed=False to init, which spares this wait."
+            )
+        elif self._absent:
+            raise RankError(f"{_name(self._absent)} did not call init. Call it on every rank, or on rank 0 alone.")
+
+    @contextmanager
+    def meet(self, call: str) -> Iterator[Meeting]:
+        """Wait until all are in `call`. They stay there until the block ends, and get its reply or raise its error."""
+        if self._broken:
+            raise RankError(self._broken)
+        try:
+            if self._is_admitting:
+                self._wait_for_all()
+            meeting = Meeting(self.gather(call, rank_timeout()))
+            yield meeting
+        except BaseException as error:
+            packed = pack_error(error, 0)
+            if packed["class"] is None:
+                self._broken = packed["text"]
+            self.tell({"error": packed})
+            raise
+        self.tell({"value": meeting.reply})
+
+    def tell(self, message: Message) -> None:
+        for link in self.links.values():
+            link.send(message)
+
+    def gather(self, call: str, patience: float = float("inf")) -> dict[int, Any]:
+        values: dict[int, Any] = {}
+        start = time.monotonic()
+        while awaited := self.links.keys() - values.keys():
+            waited = time.monotonic() - start
+            if waited > patience:
+                raise RankError(
+                    f"{_name(awaited)} did not reach {call} within {patience:g} s (EPOCHAL_RANK_TIMEOUT). {_RULE}"
+                )
+            if waited > _QUIET_SECONDS:
+                self._notices.warn(f"Rank 0 is waiting in {call}. {_name(awaited)} has not come. {_RULE}", call)
+            for rank in self._ready(awaited, min(patience, 1)):
+                if message := self._receive(rank):
+                    if message["call"] != call:
+                        raise RankError(f"Rank 0 is in {call}, but rank {rank} is in {message['call']}. {_RULE}")
+                    values[rank] = message["value"]
+                elif self._crashes:
+                    raise RankError(self._crashes[0])
+        return values
+
+    def _ready(self, ranks: Collection[int], timeout: float) -> list[int]:
+        if buffered := [rank for rank in ranks if self.links[rank].has_message]:
+            return buffered
+        with _Selector() as selector:
+            for rank in ranks:
+                selector.register(self.links[rank].socket, selectors.EVENT_READ, rank)
+            return [key.data for key, _ in selector.select(timeout)]
+
+    def _receive(self, rank: int) -> Message | None:
+        """None if it has left, which is no fault if it did so in good order: rank 0 may have more to do."""
+        message = self.links[rank].receive()
+        if message and "left" not in message:
+            return message
+        self.links.pop(rank).close()
+        if message is None:
+            self._crashes.append(f"Rank {rank} died without a word: it was killed, or crashed outside Python.")
+        elif message["left"]:
+            self._crashes.append(f"Rank {rank} failed: {message['left']}")
+        return None
+
+    def close(self, is_clean: bool) -> str | None:
+        """Returns how another rank has failed, if one has."""
+        with self._door:
+            self._is_admitting = False
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        if self._absent:
+            _post_ending(self._board, self._absent, self._welcome)
+        why = f"Rank 0 has finished the run. {_RULE}" if is_clean else "Rank 0 has failed or was interrupted."
+        self.tell({"error": pack_error(RankError(why), 0)})
+        # Not for long: the others may be waiting for this rank, in a barrier that comes after its `finish`.
+        deadline = time.monotonic() + _GOODBYE_SECONDS
+        while self.links and not self._crashes and (left := deadline - time.monotonic()) > 0:
+            for rank in self._ready(self.links, left):
+                self._receive(rank)
+        self.disown()
+        return self._crashes[0] if self._crashes else None
+
+    def disown(self) -> None:
+        """A forked child's copies would keep the connections open after this process has died."""
+        self._listener.close()
+        while self.links:
+            self.links.popitem()[1].socket.close()
+
+
+def _name(ranks: Collection[int]) -> str:
+    return f"Rank {min(ranks)}" + (f" (and {len(ranks) - 1} more)" if len(ranks) > 1 else "")

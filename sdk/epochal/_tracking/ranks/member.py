@@ -1,0 +1,99 @@
+"""The side of every rank but 0: it finds rank 0, and asks it in each call that all ranks make."""
+
+import socket
+import time
+from typing import Any
+
+import psutil
+
+from epochal._notices import Notices
+from epochal._tracking.ranks.board import Board
+from epochal._tracking.ranks.link import Link, Message, RankError, unpack_error
+from epochal._tracking.ranks.place import Place, rank_timeout
+
+_CONNECT_SECONDS = 10
+_QUIET_SECONDS = 60
+
+_endings_seen: set[str] = set()
+
+
+class Member:
+    def __init__(self, place: Place) -> None:
+        """Waits for rank 0's `init`, and raises what that raised."""
+        self.place = place
+        self._link, self.welcome = _find_leader(place)
+        self._broken = None if self._link else "Rank 0 had ended the run before this rank called init."
+        if "error" in self.welcome:
+            self.disown()
+            raise unpack_error(self.welcome["error"])
+
+    @property
+    def link(self) -> Link:
+        if self._broken or not self._link:
+            raise RankError(self._broken)
+        return self._link
+
+    def ask(self, call: str, value: Any = None) -> Any:
+        """Rank 0 may take as long as it needs, to evaluate or to wait for the server: its death would be noticed."""
+        link = self.link
+        self._broken = f"This rank was interrupted in {call}, and is out of step with the others."
+        link.send({"call": call, "value": value})
+        reply = link.receive()
+        self._broken = None
+        if reply and "error" not in reply:
+            return reply["value"]
+        error = unpack_error(reply["error"]) if reply else RankError("Rank 0 died. Its output may say why.")
+        if isinstance(error, RankError):
+            self._broken = str(error)
+        raise error
+
+    def leave(self, failure: str | None) -> None:
+        if self._link:
+            self._link.send({"left": failure})
+            self._link.close()
+        self._link, self._broken = None, self._broken or "This rank has left the run."
+
+    def disown(self) -> None:
+        if self._link:
+            self._link.socket.close()
+        self._link = None
+
+
+def _find_leader(place: Place) -> tuple[Link | None, Message]:
+    board, notices, start = Board(place), Notices(), time.monotonic()
+    born = psutil.Process().create_time()
+    advice = "Rank 0 must call init too. On several hosts, import torch first, and set MASTER_ADDR and MASTER_PORT."
+    while True:
+        for notice in board.read():
+            if "port" in notice:
+                if joined := _knock(place, notice):
+                    return joined
+            elif place.rank in notice["absent"] and notice["ended"] > born and notice["id"] not in _endings_seen:
+                _endings_seen.add(notice["id"])
+                return None, notice["welcome"]
+        waited = time.monotonic() - start
+        if waited > rank_timeout():
+            raise RankError(
+                f"Rank {place.rank} has not found rank 0 in {rank_timeout():g} s (EPOCHAL_RANK_TIMEOUT). {advice}"
+            )
+        if waited > _QUIET_SECONDS:
+            notices.warn(f"Rank {place.rank} is waiting for rank 0. {advice}")
+        time.sleep(min(0.02 + waited / 20, 0.5))
+
+
+def _knock(place: Place, notice: Message) -> tuple[Link, Message] | None:
+    host = "127.0.0.1" if place.is_one_host else place.master
+    try:
+        link = Link(socket.create_connection((host, notice["port"]), _CONNECT_SECONDS))
+    except OSError:
+        return None
+    link.send({"rank": place.rank, "secret": notice["secret"]})
+    try:
+        welcome = link.receive()
+    except ValueError:  # The notice is old, and something else has the port now.
+        welcome = None
+    if not isinstance(welcome, dict) or not welcome.keys() & {"id", "error"}:
+        link.close()
+        return None
+    link.socket.settimeout(None)
+    return link, welcome

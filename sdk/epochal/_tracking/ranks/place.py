@@ -1,0 +1,45 @@
+"""Which rank this process is, by its launcher's variables."""
+
+import os
+from dataclasses import dataclass
+
+from epochal import _home
+from epochal._errors import UsageError
+
+_TAKEN_BY = "EPOCHAL_RANK_PROCESS"
+
+
+@dataclass(frozen=True)
+class Place:
+    rank: int
+    size: int
+    master: str
+    """The host of rank 0."""
+    is_one_host: bool
+
+
+def take() -> Place | None:
+    """None for a process that is alone. So is the child of a rank, though it inherits the variables."""
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    if not rank or size in ("", "1"):
+        return None
+    if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
+        raise UsageError(
+            f"RANK is {rank!r} and WORLD_SIZE is {size!r}, but a rank is a number from 0 to below the world size."
+            " Correct or unset them, or pass distributed=False."
+        )
+    taken_rank, _, pid = os.environ.get(_TAKEN_BY, "").partition(":")
+    if taken_rank == rank and pid != str(os.getpid()):
+        return None
+    os.environ[_TAKEN_BY] = f"{rank}:{os.getpid()}"
+    master = os.environ.get("MASTER_ADDR") or "localhost"
+    is_one_host = os.environ.get("LOCAL_WORLD_SIZE") == size or master in ("localhost", "127.0.0.1", "::1")
+    return Place(int(rank), int(size), master, is_one_host)
+
+
+def join_timeout() -> float:
+    return _home.number_from_environment("EPOCHAL_JOIN_TIMEOUT", 30)
+
+
+def rank_timeout() -> float:
+    return _home.number_from_environment("EPOCHAL_RANK_TIMEOUT", 1800)

@@ -1,0 +1,29 @@
+"""With FAULT=WHAT:STEP, rank 1 of a first attempt is killed at that step, or its launcher gets Ctrl-C."""
+
+import os
+import signal
+import time
+
+
+def install(what, at):
+    from epochal._tracking.follower import Follower
+    from epochal._tracking.run import Run
+
+    def log(run, values, step=None):
+        if step == at and what == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if step == at and not run._signals.received:
+            os.kill(os.getppid(), signal.SIGINT)
+            while not run._signals.received:
+                time.sleep(0.01)
+
+    def save(run, *arguments, save=Run.save, **options):
+        save(run, *arguments, **options)
+        run.flush(60)  # So that the server has a checkpoint by the time of the fault.
+
+    Follower.log, Run.save = log, save
+
+
+if "FAULT" in os.environ and "RANK" in os.environ and os.environ.get("EPOCHAL_ATTEMPT", "1") == "1":
+    what, step = os.environ["FAULT"].split(":")
+    install(what, int(step))

@@ -1,0 +1,207 @@
+"""The SDK's calls on several ranks, each a real process."""
+
+import hashlib
+import re
+import signal
+
+import numpy as np
+import pytest
+
+import epochal
+from tests.distributed.launcher import saved_steps
+from tests.support.waiting import wait_for
+
+DRAWING = """
+    if rank == 1:  # It is on another host, with no token.
+        socket.gethostname = lambda: "elsewhere"
+        os.environ.update(EPOCHAL_HOME="elsewhere", EPOCHAL_TOKEN="none")
+    random.seed(rank), numpy.random.seed(rank), torch.manual_seed(rank)
+    with epochal.init(id=ID, resume="allow") as run:
+        state = {"weight": numpy.zeros(50_000)}
+        restored = run.restore(state)
+        for step in range(restored.step + 1 if restored else 1, 3 + bool(restored)):
+            say(step, state["weight"][-1], random.random(), numpy.random.rand(), torch.rand(1).item())
+            state["weight"] += float(os.environ["GAIN"])
+            run.save(state, step)
+"""
+
+
+def test_ranks_share_one_run_and_stop_at_the_same_step(launch, client):
+    ranks = launch.script(
+        """
+        with epochal.init(project=ID, config={"mine": rank}) as run:
+            torch.distributed.init_process_group("gloo")
+            say(run.id, run.config, run.url, run.attempt)
+            loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: epochal.init().should_stop)
+            assert list(loader) == [False] and run.rank == rank
+            for step in range(1, 100):
+                run.log({"rank": rank}, step=step)
+                if (rank, step) == (2, 3):
+                    signal.raise_signal(signal.SIGTERM)
+                if run.should_stop:
+                    break
+            run.save({"rank": rank}, step)
+            say(step)
+        torch.distributed.barrier()
+        """,
+        size=3,
+    ).wait()
+
+    run = client.run(ranks.said[0][0][0])
+    assert ranks.said == [[[run.id, {"mine": 0}, run.url, 1], [3]]] * 3
+    assert [other.id for other in client.runs(run.project)] == [run.id]
+    assert (run.status, run.scalars("rank").values.tolist(), saved_steps(run)) == ("cancelled", [0, 0, 0], [3])
+
+
+def test_all_fall_back_to_one_checkpoint_with_their_own_random_state_on_any_host(launch, server):
+    first = launch.script(DRAWING, GAIN="0.37").wait().said
+    assert first[0][1] != first[1][1]
+    newest = hashlib.sha256(np.full(50_000, 0.74).tobytes()).hexdigest()
+    (blob,) = [path for path in server.blob_files() if newest in path.name]
+    blob.write_bytes(bytes(blob.stat().st_size))
+
+    second = launch.script(DRAWING, GAIN="1").wait()
+    assert [said[0] for said in second.said] == [said[1] for said in first]
+    assert "The checkpoint of step 2 is damaged" in second.outputs[0]
+    assert "world size" not in second.outputs[0]
+
+    grown = launch.script(DRAWING, GAIN="1", size=3).wait()
+    assert ["world size was 2 at the checkpoint, and is 3 now" in text for text in grown.outputs] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def test_offline_ranks_restore_states_and_files(launch):
+    ranks = launch.script(
+        """
+        with epochal.init(id=ID) as run:
+            run.save({"count": 7}, 1, {"loss": float("nan")})
+            Path("shards").mkdir(exist_ok=True)
+            Path(f"shards/{rank}").write_text(f"of {rank}")
+            run.save_files("shards", 2)
+        with epochal.init(id=ID, resume="must") as run:
+            state = {"count": 0}
+            say(run.restore(state).step, state, run.restore_files(f"back{rank}").step)
+            say(sorted(file.read_text() for file in Path(f"back{rank}").iterdir()))
+        """,
+        EPOCHAL_MODE="offline",
+    ).wait()
+    assert ranks.said == [[[1, {"count": 7}, 2], [["of 0", "of 1"]]]] * 2
+
+
+def test_an_error_on_one_rank_is_raised_on_all(launch, client, project):
+    ranks = launch.script(
+        """
+        token, os.environ["EPOCHAL_TOKEN"] = os.environ["EPOCHAL_TOKEN"], "wrong"
+        say(caught(epochal.init))
+        torch.distributed.init_process_group("gloo")
+        os.environ["EPOCHAL_TOKEN"] = token
+        run = epochal.init(id=ID)
+
+        from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+        old = FullyShardedDataParallel(torch.nn.Linear(2, 2), device_id=torch.device("cpu"))
+        new = fully_shard(torch.nn.Linear(2, 2), mesh=torch.distributed.init_device_mesh("cpu", (2,)))
+        say(caught(lambda: run.save({"model": old}, 1)))
+        say(caught(lambda: run.save({"model": new}, 1)))
+        run.save({"model": torch.nn.Linear(2, 2)}, 1)
+        say(caught(lambda: run.restore({"model": new})))
+        say(caught(lambda: run.restore({"model": torch.nn.Linear(2, 2 + rank)})))
+        say(caught(lambda: run.should_stop if rank else run.save({}, 2)))
+        """
+    ).wait()
+
+    expected = [
+        r"AuthError: ",
+        r"CheckpointError: .*sharded with FSDP.*save_files",
+        r"CheckpointError: .*model\.weight is a DTensor.*save_files",
+        r"CheckpointError: .*weight is a DTensor.*save_files",
+        r"CheckpointError: .*Cannot load the part 'model'",
+        r"RankError: Rank 0 is in save, but rank 1 is in should_stop",
+    ]
+    for said in ranks.said:
+        for (error,), pattern in zip(said, expected, strict=True):
+            assert re.match(pattern, error)
+    assert "On rank 1: " in ranks.said[0][4][0]
+    assert saved_steps(client.run(project)) == [1]
+
+
+@pytest.mark.parametrize(
+    ("rank_0", "code"),
+    [("run.should_stop", 1), ("Path('ready').touch(); time.sleep(100)", -signal.SIGTERM)],
+    ids=["in a call", "ended by the launcher"],
+)
+def test_a_rank_that_crashes_fails_the_run(launch, client, project, tmp_path, rank_0, code):
+    ranks = launch.script(
+        f"""
+        with epochal.init(id=ID) as run:
+            if rank:
+                raise KeyError("a bad batch")
+            {rank_0}
+        """
+    )
+    if code < 0:
+        ranks.ranks[1].join(100)
+        wait_for((tmp_path / "ready").exists)
+        ranks.ranks[0].terminate()
+    ranks.wait(code, 1)
+
+    details = client.run(project).details()
+    assert details["status"] == "failed"
+    assert re.fullmatch(r"Rank 1 failed: Traceback.*KeyError: 'a bad batch'\n", details["error"], re.DOTALL)
+
+
+def test_nobody_waits_for_a_rank_that_is_dead_or_never_comes(launch):
+    script = """
+        run = epochal.init()
+        run.should_stop
+        if rank == 0:
+            {}
+            Path("done").touch()
+        else:
+            {}
+        """
+    ask = "say(caught(lambda: run.save({}, 1)))"
+    killed = launch.script(script.format("signal.raise_signal(signal.SIGKILL)", ask)).wait(-signal.SIGKILL, 0)
+    assert "Rank 0 died" in killed.said[1][0][0]
+
+    impatient = f"os.environ['EPOCHAL_RANK_TIMEOUT'] = '0.1'; {ask}"
+    stuck = launch.script(script.format(impatient, "wait_for(Path('done').exists)")).wait()
+    assert "Rank 1 did not reach save within 0.1 s" in stuck.said[0][0][0]
+
+
+def test_init_on_rank_0_alone_hangs_nothing(launch, client, project):
+    ranks = launch.script(
+        """
+        if rank == 0:
+            with epochal.init(id=ID + "-declared", distributed=False) as run:
+                run.save({}, 1)
+            say("undeclared")
+            with epochal.init(id=ID) as run:
+                run.save({}, 1)
+                Path("alone").touch()
+                wait_for(Path("refused").exists)
+            Path("ended").touch()
+        else:
+            wait_for(Path("alone").exists)
+            say(caught(epochal.init))
+            Path("refused").touch()
+            wait_for(Path("ended").exists)
+            say(epochal.init().id)
+        """,
+        EPOCHAL_JOIN_TIMEOUT="0.1",
+    ).wait()
+
+    declared, undeclared = ranks.outputs[0].split("undeclared")
+    assert ("goes on alone" in declared, "goes on alone" in undeclared) == (False, True)
+    assert "after rank 0 had gone on without it" in ranks.said[1][0][0]
+    assert ranks.said[1][1] == [project], "a rank that only logs may come after the end"
+    assert (client.run(project).status, saved_steps(client.run(project))) == ("finished", [1])
+
+
+def test_a_rank_outside_the_world_is_refused(monkeypatch):
+    monkeypatch.setenv("RANK", "2")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(epochal.UsageError, match="RANK is '2' and WORLD_SIZE is '2'"):
+        epochal.init()
