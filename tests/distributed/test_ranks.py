@@ -32,7 +32,8 @@ def test_ranks_share_one_run_and_stop_at_the_same_step(launch, client):
         with epochal.init(project=ID, config={"mine": rank}) as run:
             torch.distributed.init_process_group("gloo")
             say(run.id, run.config, run.url, run.attempt)
-            loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: epochal.init().should_stop)
+            ask = lambda _: run.should_stop or epochal.init().should_stop
+            loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=ask, multiprocessing_context="fork")
             assert list(loader) == [False] and run.rank == rank
             for step in range(1, 100):
                 run.log({"rank": rank}, step=step)

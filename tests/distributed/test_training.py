@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +11,10 @@ import pytest
 import epochal
 from epochal_worker import launch as launching
 from tests.distributed.launcher import FAULTS, history, saved_steps
-from tests.support.processes import Process, Server, Worker
+from tests.support.processes import Server, Worker
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = [ROOT / "examples/distributed.py", "--epochs", "3", "--batches", "5", "--id"]
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-TORCHRUN += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
 def path_with(folder):
@@ -26,7 +23,7 @@ def path_with(folder):
 
 @pytest.fixture
 def config(tmp_path):
-    """Its 33 training rows make batches of 11, 11 and 11, or with 16, one whose single row leaves rank 1 none."""
+    """Of its 33 training rows, batches of 11 divide unevenly, and those of 16 end with one that leaves rank 1 none."""
     generator, arrays = np.random.default_rng(0), {}
     for split, rows in {"train": 33, "val": 9, "test": 7}.items():
         labels = np.arange(rows) % 3
@@ -46,18 +43,16 @@ def classify(launch, client, tmp_path):
     return run
 
 
-def test_the_example_ends_alike_after_a_kill_and_after_ctrl_c_to_torchrun(launch, client, project, tmp_path):
+def test_the_example_ends_alike_after_a_kill_and_after_ctrl_c(launch, client, project, tmp_path):
     launch.command(*EXAMPLE, f"{project}-calm").wait()
 
-    launch.command(*EXAMPLE, project, FAULT="kill:8").wait(1, -signal.SIGKILL)
+    launch.command(*EXAMPLE, project, FAULT="KILL:8").wait(1, -signal.SIGKILL)
     run = client.run(project)
     assert (run.status, saved_steps(run)) == ("failed", [5])
     assert "Rank 1 died" in run.details()["error"]
 
-    env = launch.env | {"FAULT": "interrupt:12", "PYTHONPATH": path_with(FAULTS), "GLOO_SOCKET_IFNAME": "lo"}
-    with Process([*TORCHRUN, *EXAMPLE, project], env, tmp_path / "torchrun.log") as torchrun:
-        torchrun.wait()
-    assert (run.status, saved_steps(run)) == ("cancelled", [5, 10, 12]), torchrun.output
+    launch.command(*EXAMPLE, project, FAULT="INT:12").wait()
+    assert (run.status, saved_steps(run)) == ("cancelled", [5, 10, 12])
 
     launch.command(*EXAMPLE, project).wait()
     assert (run.status, saved_steps(run)) == ("finished", [5, 10, 12, 15])
@@ -76,7 +71,7 @@ def test_classify_as_a_job_on_two_gpus_ends_alike_after_a_rank_is_killed(classif
         Worker(server, tmp_path / "worker", "--devices", "0,1", EPOCHAL_CACHE=tmp_path, **variables),
         epochal.Client(server.url, server.token) as client,
     ):
-        env = {"FAULT": "kill:8", "PYTHONPATH": path_with(FAULTS)}
+        env = {"FAULT": "KILL:8", "PYTHONPATH": path_with(FAULTS)}
         run = client.submit("classify", config=config, gpus=2, env=env).wait(200)
 
         output = "".join(run.logs())

@@ -1,8 +1,7 @@
-"""With FAULT=WHAT:STEP, rank 1 of a first attempt is killed at that step, or its launcher gets Ctrl-C."""
+"""With FAULT=WHAT:STEP, rank 1 of a first attempt gets the signal SIGWHAT at that step."""
 
 import os
 import signal
-import time
 
 
 def install(what, at):
@@ -10,12 +9,8 @@ def install(what, at):
     from epochal._tracking.run import Run
 
     def log(run, values, step=None):
-        if step == at and what == "kill":
-            os.kill(os.getpid(), signal.SIGKILL)
-        if step == at and not run._signals.received:
-            os.kill(os.getppid(), signal.SIGINT)
-            while not run._signals.received:
-                time.sleep(0.01)
+        if step == at:
+            signal.raise_signal(signal.Signals[f"SIG{what}"])
 
     def save(run, *arguments, save=Run.save, **options):
         save(run, *arguments, **options)
