@@ -43,7 +43,8 @@ def main() -> None:
         restored = run.restore(state)
         for step in range(restored.step + 1 if restored else 1, args.epochs * args.batches + 1):
             inputs = torch.rand(64, 1, device=device) * 6 - 3
-            loss = nn.functional.mse_loss(model.train()(inputs), inputs.sin())
+            network.train()
+            loss = nn.functional.mse_loss(model(inputs), inputs.sin())
             optimizer.zero_grad()
             torch.autograd.backward(loss)
             optimizer.step()

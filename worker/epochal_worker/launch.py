@@ -4,6 +4,7 @@ python -m epochal_worker.launch --describe
 python -m epochal_worker.launch [--ranks N] NAME CONFIG_JSON_FILE
 """
 
+import importlib
 import inspect
 import json
 import os
@@ -57,7 +58,7 @@ def launch_ranks(count: int, name: str, config_file: str) -> int:
     torchrun's own is 1 whatever happened, which would charge a preemption or a SIGKILL to the job's retries.
     """
     try:
-        from torch.distributed import run as torchrun
+        torchrun = importlib.import_module("torch.distributed.run")
         from torch.distributed.elastic.multiprocessing.api import SignalException
         from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     except ImportError as error:

@@ -28,7 +28,7 @@ class Board:
     def __init__(self, place: Place) -> None:
         self._place = place
         self._port = os.environ.get("MASTER_PORT", "")
-        launch = [socket.gethostname(), place.master, self._port or os.getppid(), place.size]
+        launch: list[object] = [socket.gethostname(), place.master, self._port or os.getppid(), place.size]
         launch += [os.environ.get(name) for name in ("TORCHELASTIC_RUN_ID", "SLURM_JOB_ID")]
         self._file = _home.home() / "ranks" / hashlib.sha256(json.dumps([_NAME, *launch]).encode()).hexdigest()[:32]
 
