@@ -155,6 +155,7 @@ def _check_they_belong_together(db: Database, store: Store) -> None:
     except (Unavailable, DBAPIError):
         return
     if is_wrong:
+        db.engine.dispose()
         raise StartupError(
             f"The store {store.address} has none of this database's blobs. Check --store."
             " If they are lost for good, `epochal fsck` records that, and the server then starts."

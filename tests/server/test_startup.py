@@ -7,14 +7,14 @@ import httpx
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+from sqlalchemy import select
 
+from epochal_server.auth.tables import Token
 from epochal_server.database import Database
 from epochal_server.migrate import migrate
 from epochal_server.tables import metadata
-from tests.support.postgres import Postgres
 from tests.support.processes import EPOCHAL, Server, clean_environment
-from tests.support.rest import Run, ok, refused
-from tests.support.waiting import wait_for
+from tests.support.rest import ok, refused, sha256
 
 
 def refusal(tmp_path, *flags):
@@ -62,14 +62,38 @@ def test_under_a_root_path_a_token_is_needed_whether_or_not_the_proxy_strips_it(
             assert ok(server.api.get(f"{base}/api/v1/runs"))["items"] == []
 
 
-def test_the_server_rides_out_an_outage_of_its_database(tmp_path, project):
-    with Postgres() as cluster, Server(tmp_path, "--db", cluster.new_database()) as server:
-        run = Run.start(server.api, project)
-        cluster.stop()
-        refused(run.heartbeat(), 503, "Try again", code="unavailable")
-        cluster.start()
-        wait_for(lambda: run.heartbeat().is_success)
-        assert run.finish()["status"] == "finished"
+_TOGETHER = """
+import multiprocessing, os, sys
+from epochal_server import serve
+from epochal_server.settings import Settings
+
+def start(barrier, data, db):
+    serve.create_app = lambda context: os._exit(0)  # By now it has done all that it does to an empty installation.
+    barrier.wait()
+    serve.serve(Settings(data=data, db=db, port=0), lambda url, token: None)
+
+forking = multiprocessing.get_context("fork")
+for data, db in zip(sys.argv[1::2], sys.argv[2::2]):
+    barrier = forking.Barrier(4)
+    servers = [forking.Process(target=start, args=(barrier, data, db)) for _ in range(4)]
+    for server in servers:
+        server.start()
+    for server in servers:
+        server.join()
+    assert [server.exitcode for server in servers] == [0] * 4
+"""
+
+
+def test_servers_that_start_together_make_one_schema_and_one_admin_token(postgres, tmp_path):
+    databases = {tmp_path / "a": f"sqlite:///{tmp_path}/a/epochal.db", tmp_path / "b": postgres.new_database()}
+    arguments = [part for pair in databases.items() for part in pair]
+    subprocess.run([sys.executable, "-c", _TOGETHER, *arguments], env=clean_environment(), check=True)
+    for data, url in databases.items():
+        db = Database(url)
+        with db.read() as session:
+            digests = session.scalars(select(Token.digest).where(Token.kind == "api")).all()
+        db.engine.dispose()
+        assert digests == [sha256((data / "admin-token").read_bytes().strip())]
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])

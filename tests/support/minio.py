@@ -73,6 +73,10 @@ class Minio:
     def stop(self):
         self.process.kill()
 
+    @property
+    def pid(self):
+        return self.process.popen.pid
+
     def new_store(self):
         """An empty prefix, with the flags and the environment that a server needs for it."""
         return Prefix(f"s3://{BUCKET}/{uuid.uuid4().hex}", self.env)

@@ -1,0 +1,122 @@
+"""No container engine is needed: each service's own command, environment and health check run as plain processes."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import epochal
+from tests.support.minio import free_port
+from tests.support.postgres import Postgres, program
+from tests.support.processes import EPOCHAL, Process, Server, Worker, clean_environment
+from tests.support.programs import require_program
+from tests.support.waiting import wait_for
+
+ROOT = Path(__file__).parents[2]
+SECRETS = {"EPOCHAL_ADMIN_TOKEN": Server.token, "POSTGRES_PASSWORD": "p@ss:w/rd%20#", "S3_PASSWORD": "s3 p@ss/word+"}
+
+JOB = """
+import pathlib, epochal
+with epochal.init() as run:
+    pathlib.Path("model.bin").write_text("weights")
+    run.save_files("model.bin", 1)
+"""
+
+
+def configure(secrets):
+    command = [require_program("docker-compose"), "--env-file", "/dev/null", "--profile", "gpu", "config"]
+    return subprocess.run([*command, "--format", "json"], cwd=ROOT, env=secrets, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def services():
+    done = configure(SECRETS)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)["services"]
+
+
+def image(target):
+    """The settings that the Dockerfile gives a stage, its own or inherited."""
+    stages = re.findall(r"(?ms)^FROM (\S+) AS (\S+)\n(.*?)(?=^FROM|\Z)", (ROOT / "Dockerfile").read_text())
+    found = next(((base, body) for base, name, body in stages if name == target), None)
+    if found is None:
+        return {"ENV": {}}
+    settings = image(found[0])
+    for word, rest in re.findall(r"(?m)^(ENV|USER|ENTRYPOINT|CMD) (.*)", found[1]):
+        if word == "ENV":
+            settings["ENV"] |= dict(pair.split("=", 1) for pair in rest.split())
+        else:
+            settings[word] = rest if word == "USER" else json.loads(rest)
+    return settings
+
+
+def test_no_password_has_a_default():
+    for name in SECRETS:
+        done = configure(SECRETS | {name: ""})
+        assert (done.returncode != 0, name in done.stderr) == (True, True)
+
+
+def test_nothing_runs_as_root_and_only_the_server_reaches_the_storage(services):
+    assert set(services) == {"postgres", "s3", "server", "worker", "gpu-worker"}
+    for name, service in services.items():
+        assert (service.get("user") or image(service["build"]["target"])["USER"]) in ("epochal", "postgres")
+        assert [volume["source"] for volume in service["volumes"]] == [name]
+        assert ("storage" in service["networks"]) == ("worker" not in name)
+        assert [port["host_ip"] for port in service.get("ports", [])] == ["127.0.0.1"] * (name == "server")
+    assert services["gpu-worker"]["environment"] == services["worker"]["environment"]
+    assert services["gpu-worker"]["build"] == services["worker"]["build"]
+
+
+def test_the_services_run_a_job_together(services, tmp_path):
+    require_program("minio")
+    ports = {port: str(free_port()) for port in ("5432", "9000", "8642")}
+    programs = {"epochal": EPOCHAL, "python": [sys.executable], "pg_isready": [program("pg_isready")]}
+
+    def local(name, text):
+        """A service's volume becomes a folder, and every address one on loopback."""
+        text = re.sub(r"0\.0\.0\.0|(?<=[/@])(postgres|s3|server)(?=:\d)", "127.0.0.1", text)
+        text = re.sub(r"\b(5432|9000|8642)\b", lambda match: ports[match[0]], text)
+        return text.replace("/data", str(tmp_path / name))
+
+    def command(name, words):
+        return [*programs.get(words[0], words[:1]), *(local(name, word) for word in words[1:])]
+
+    def process(name, **extra):
+        service, built = services[name], image(services[name]["build"]["target"])
+        env = {key: local(name, value) for key, value in (built["ENV"] | service["environment"]).items()}
+        words = [*built["ENTRYPOINT"], *(service.get("command") or built["CMD"])]
+        env = clean_environment(**env, **extra, HOME=tmp_path / name, AWS_EC2_METADATA_DISABLED="true")
+        return Process(command(name, words), env, tmp_path / f"{name}.log")
+
+    def is_healthy(name):
+        check = command(name, services[name]["healthcheck"]["test"][1:])
+        return subprocess.run(check, capture_output=True).returncode == 0
+
+    with Postgres(port=ports["5432"]) as cluster, process("s3") as s3:
+        # What the PostgreSQL image does with its variables.
+        asked = services["postgres"]["environment"]
+        assert asked["POSTGRES_USER"] == "epochal"
+        cluster.set_password(asked["POSTGRES_PASSWORD"])
+        cluster.new_database(asked["POSTGRES_DB"])
+        s3.wait_for_output("API: ")
+        wait_for(lambda: is_healthy("postgres") and is_healthy("s3"))
+        assert not is_healthy("server")
+
+        with process("server", EPOCHAL_PORT=ports["8642"]) as server:
+            server.url = server.wait_for_output(r"serving on (\S+)")[1]
+            assert is_healthy("server")
+            worker = process("worker")
+            if Worker._recipes:
+                (tmp_path / "worker/work").mkdir(parents=True)
+                (tmp_path / "worker/work/recipes.json").write_bytes(Worker._recipes)
+            with worker, epochal.Client(server.url, Server.token) as client:
+                job = client.submit(project="p", command=["python", "-c", JOB])
+                job.wait(120)
+                assert job.status == "finished", worker.output
+                job.checkpoint("latest").download(tmp_path / "out")
+    assert (tmp_path / "out/model.bin").read_text() == "weights"
+    assert list(tmp_path.glob("s3/epochal/blobs/v1/*/*/*")) and not list(tmp_path.glob("server/*.db"))
+    assert not any(secret in server.output for secret in SECRETS.values())

@@ -1,0 +1,29 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import text
+
+from epochal.protocol.runs import ForkRun
+from epochal_server.auth import service as tokens
+from epochal_server.database import Database
+from epochal_server.runs import forks, lookup
+from tests.support.rest import refused
+from tests.support.waiting import wait_for
+
+_BLOCKED = text("SELECT count(*) FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))")
+
+
+def test_deleting_a_project_waits_for_a_fork_and_holds_nothing_that_it_needs(server, api, project, run, request):
+    if not server.flag("--db"):
+        pytest.skip("SQLite has one writer at a time")
+    run.save(1)
+    run.finish()
+    db = Database(server.flag("--db"))
+    request.addfinalizer(db.engine.dispose)
+    with ThreadPoolExecutor() as pool, db.write() as session:
+        who = tokens.authenticate(session, server.token, ["api"])
+        lookup.lock(session, who, run.id, "read")  # A fork's first step.
+        deleting = pool.submit(api.delete, f"/projects/{project}")
+        wait_for(lambda: session.scalar(_BLOCKED), "the delete to meet the fork")
+        fork = forks.from_checkpoint(session, who, run.id, ForkRun())
+    refused(deleting.result(), 409, fork.id, "Cancel it first")
