@@ -1,6 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 from sqlalchemy import text
 
 from epochal.protocol.runs import ForkRun
@@ -14,16 +13,14 @@ _BLOCKED = text("SELECT count(*) FROM pg_locks WHERE NOT granted AND pg_backend_
 
 
 def test_deleting_a_project_waits_for_a_fork_and_holds_nothing_that_it_needs(server, api, project, run, request):
-    if not server.flag("--db"):
-        pytest.skip("SQLite has one writer at a time")
     run.save(1)
     run.finish()
-    db = Database(server.flag("--db"))
+    db = Database(server.flag("--db") or f"sqlite:///{server.data}/epochal.db")
     request.addfinalizer(db.engine.dispose)
     with ThreadPoolExecutor() as pool, db.write() as session:
         who = tokens.authenticate(session, server.token, ["api"])
         lookup.lock(session, who, run.id, "read")  # A fork's first step.
         deleting = pool.submit(api.delete, f"/projects/{project}")
-        wait_for(lambda: session.scalar(_BLOCKED), "the delete to meet the fork")
+        wait_for(lambda: db.is_sqlite or session.scalar(_BLOCKED), "the delete to meet the fork")
         fork = forks.from_checkpoint(session, who, run.id, ForkRun())
     refused(deleting.result(), 409, fork.id, "Cancel it first")
