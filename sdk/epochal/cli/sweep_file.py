@@ -42,13 +42,15 @@ class SweepFile:
 
     def _load(self) -> dict[str, Any]:
         try:
-            root = self._yaml.compose(self._path.read_bytes())
+            content = self._path.read_bytes()
+            root = self._yaml.compose(content)
         except FileNotFoundError:
             raise UsageError(f"There is no sweep file {self._path}. Give a file, or list, show or cancel.") from None
         except MarkedYAMLError as error:
             begun = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
             tabs = " Indent with spaces." if "'\\t'" in str(error.problem) else ""
-            self.refuse("", f"not valid YAML: {error.problem}{begun}.{tabs}", error.problem_mark.line + 1)
+            spaces = " The file has no-break spaces: type them again." * ("\xa0".encode() in content)
+            self.refuse("", f"not valid YAML: {error.problem}{begun}.{tabs}{spaces}", error.problem_mark.line + 1)
         except ReaderError as error:
             self.refuse("", f"not readable as text at position {error.position} ({error.reason}). Save it as UTF-8")
         except RecursionError:
@@ -121,6 +123,8 @@ class SweepFile:
         except ValidationError as errors:
             first = errors.errors()[0]
             field, message = describe_error(first)
+            if first["type"] in ("int_type", "float_type", "finite_number"):
+                message += f", not {first['input']!r:.100}"
             self.refuse(field, "this key is missing. Add it" if first["type"] == "missing" else message)
 
 

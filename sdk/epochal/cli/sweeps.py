@@ -88,7 +88,6 @@ def _follow(handle: SweepHandle) -> None:
     told: set[object] = set()
     try:
         for found in handle._watch():
-            # A trial that has just ended may not have its last score yet, so an ending is told with what is known.
             news: dict[object, str] = {text: f"Warning: {text}" for text in found.warnings}
             for trial in found.trials:
                 if trial.status != "queued":

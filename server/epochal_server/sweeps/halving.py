@@ -18,13 +18,13 @@ def rung_step(halving: Halving, rung: int) -> int | None:
 def verdict(halving: Halving, metric: str, mode: Mode, own: Rungs, others: Iterable[Rungs]) -> str | None:
     """Why a trial should stop at the last of its rungs, or None if it goes on. A tie goes on."""
     rung, value = len(own) - 1, own[-1]
-    where = f"Stopped at the rung of step {rung_step(halving, rung)}"
+    where = f"At the rung of step {rung_step(halving, rung)}"
     if value is None:
-        return f"{where}: {metric} was not finite."
+        return f"{where}, {metric} was not finite."
     rivals = [other[rung] for other in others if len(other) > rung]
     place = 1 + sum(rival < value if mode == "min" else rival > value for rival in rivals if rival is not None)
     reached = len(rivals) + 1
     kept = math.ceil(reached / halving.factor)
     if place <= kept:
         return None
-    return f"{where}: {metric} {value:.5g} ranked {place} of {reached}, outside the best {kept}."
+    return f"{where}, {metric} {value:.4g} ranked {place} of {reached}, outside the best {kept}."

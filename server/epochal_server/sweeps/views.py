@@ -2,21 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import sweeps as wire
 from epochal.protocol.base import suggest
 from epochal.protocol.checkpoints import Checkpoint
+from epochal.protocol.runs import ENDED
 from epochal_server.checkpoints import selectors
 from epochal_server.checkpoints import views as checkpoints
 from epochal_server.errors import NotFound
 from epochal_server.runs import views as runs
 from epochal_server.runs.tables import Attempt, Run
+from epochal_server.scalars import tail
 from epochal_server.scalars.tables import Series
-from epochal_server.sweeps import service
+from epochal_server.sweeps import progress, service
 from epochal_server.sweeps.tables import Sweep, Trial
 
 _COPIED = ("id", "name", "owner", "status", "cancel_requested", "total", "created", "ended")
@@ -31,14 +34,16 @@ def summary(session: Session, sweep: Sweep) -> wire.SweepSummary:
 
 def one(session: Session, sweep: Sweep) -> wire.Sweep:
     spec = service.spec_of(sweep)
-    of_trial = (Trial.number, Trial.parameters, Trial.logged, Trial.live, Trial.run_pk)
+    of_trial = (Trial.number, Trial.parameters, Trial.logged, Trial.live, Trial.attempt, Trial.run_pk)
     query = (
         select(*_STATE, *of_trial, Run.id, Run.name, Run.color, Attempt.cause, Attempt.error)
+        .add_columns(Run.attempt.label("run_attempt"))
         .select_from(Trial)
         .outerjoin(Run)
         .outerjoin(Attempt, (Attempt.run_pk == Run.pk) & (Attempt.number == Run.attempt))
     )
-    rows = session.execute(query.where(Trial.sweep_pk == sweep.pk).order_by(Trial.number)).all()
+    found = session.execute(query.where(Trial.sweep_pk == sweep.pk).order_by(Trial.number)).all()
+    rows = [_settled(session, spec, row) for row in found]
     queued = runs.many(session, [row.run_pk for row in rows if row.status == "queued"])
     waiting = {run["id"]: run["waiting"] for run in queued}
     best = _best(session, sweep, spec)
@@ -67,7 +72,15 @@ def one(session: Session, sweep: Sweep) -> wire.Sweep:
     )
 
 
-def _summary(sweep: Sweep, rows: Sequence[Row[*tuple[Any, ...]]]) -> dict[str, Any]:
+def _settled(session: Session, spec: wire.StartSweep, row: Any) -> Any:
+    """A trial that has ended since the controller last looked is shown with its final score."""
+    is_stale = row.status in ENDED and (row.live or row.attempt != row.run_attempt)
+    if is_stale and (series := tail.read(session, row.run_pk, [spec.metric]).get(spec.metric)):
+        return SimpleNamespace(**row._asdict() | {"logged": True, "score": progress.score(session, series, spec.mode)})
+    return row
+
+
+def _summary(sweep: Sweep, rows: Sequence[Any]) -> dict[str, Any]:
     scores = [row.score for row in rows if row.score is not None and _status(row) != "deleted"]
     return {
         **{name: getattr(sweep, name) for name in _COPIED},
@@ -96,7 +109,7 @@ def _reason(row: Any, metric: str) -> str | None:
     if status in ("failed", "lost"):
         lines = (row.error or "").strip().splitlines()
         return lines[-1][:_REASON_CHARS] if lines else row.cause and row.cause.replace("_", " ")
-    if status == "finished" and row.score is None and not row.live:
+    if status == "finished" and row.score is None:
         return f"No value of {metric} was finite." if row.logged else f"It did not log {metric}."
     return None
 
@@ -111,7 +124,7 @@ def _best(session: Session, sweep: Sweep, spec: wire.StartSweep) -> Checkpoint |
 
 
 def _warning(session: Session, metric: str, rows: Sequence[Any], best: Checkpoint | None) -> str | None:
-    finished = [row for row in rows if _status(row) == "finished" and not row.live]
+    finished = [row for row in rows if _status(row) == "finished"]
     if best or not finished:
         return None
     if not any(row.logged for row in rows):

@@ -5,7 +5,9 @@ from itertools import product
 import pytest
 
 from epochal.protocol.sweeps import Halving, StartSweep
-from epochal_server.sweeps import halving, sampling
+from epochal_server.auth.access import Principal
+from epochal_server.errors import Invalid
+from epochal_server.sweeps import halving, sampling, service
 
 SPACE = {
     "lr": {"log_uniform": [1e-6, 1]},
@@ -48,7 +50,8 @@ def test_tpe_closes_in_on_the_best_and_avoids_failures(mode, sign):
 
 def test_only_tpe_needs_optuna(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
-    assert not sampling.can_sample(spec("tpe"))
+    with pytest.raises(Invalid, match=r"method: tpe needs Optuna.*epochal\[sweeps\]"):
+        service.start(None, Principal("", "ada", frozenset({"submit"})), spec("tpe"), None)
     assert sampling.can_sample(spec("random"))
 
 
@@ -62,10 +65,10 @@ def test_rungs_end_before_max_step():
         ("max", [0.1], [[]], None),
         ("max", [0.1], [[0.1], [0.1]], None),
         ("max", [0.1], [[None], [None]], None),
-        ("max", [0.5], [[0.9], [0.1]], "step 10: m 0.5 ranked 2 of 3, outside the best 1"),
+        ("max", [0.5], [[0.9], [0.1]], "step 10, m 0.5 ranked 2 of 3, outside the best 1"),
         ("max", [0.5], [[0.9], [0.1], [0.2]], None),
         ("min", [0.5], [[0.9]], None),
-        ("min", [0.1, 0.5], [[0.9, 0.4], [0.0]], "step 30: m 0.5 ranked 2 of 2"),
+        ("min", [0.1, 0.5], [[0.9, 0.4], [0.0]], "step 30, m 0.5 ranked 2 of 2"),
         ("min", [None], [], "not finite"),
     ],
 )

@@ -91,7 +91,7 @@ def test_halving_and_cancelling_through_the_sdk(server, api, worker, project):
 
         view = watch(api, sweep, lambda view: len(view["trials"]) == 3)
         assert view["counts"] == {"running": 1, "stopped": 1, "queued": 1}
-        assert "step 10: acc 0.4 ranked 2 of 2" in view["trials"][1]["reason"]
+        assert "step 10, acc 0.4 ranked 2 of 2" in view["trials"][1]["reason"]
         with pytest.raises(epochal.WaitTimeoutError, match="still running"):
             handle.wait(0)
         assert client.get_sweep(handle.id).cancel().status == "running"
@@ -100,6 +100,12 @@ def test_halving_and_cancelling_through_the_sdk(server, api, worker, project):
         assert [run.status for run in handle.runs()] == ["cancelled"] * 3
         assert handle.checkpoint().id == saved["id"]
         assert [found.id for found in client.sweeps(project)] == [handle.id]
+
+        client.run(second.id).resume()
+        resumed = take(worker)
+        resumed.log("acc", [20], [0.8])
+        resumed.finish()
+        assert [handle.trials()[1][key] for key in ("status", "score", "reason")] == ["finished", 0.8, None]
 
 
 def test_a_recipe_is_checked_and_a_metric_that_nobody_logs_is_reported(api, project):

@@ -16,11 +16,20 @@ function ranked({ trials, mode }: Sweep): Trial[] {
   return trials.toSorted((a, b) => loss(a) - loss(b));
 }
 
+/** The same number of decimals all down the column, unless the scores lie too far apart for that. */
+function scoreFormat({ trials }: Sweep): (score: number) => string {
+  const sizes = trials.flatMap(({ score }) => (score ? Math.abs(score) : []));
+  const [least, most] = [Math.min(...sizes), Math.max(...sizes)];
+  if (least < 0.01 || most >= 1000) return (score) => formatValue(score);
+  return (score) => score.toFixed(least >= 10 ? 2 : 4);
+}
+
 export function TrialsPanel({ sweep }: { sweep: Sweep }) {
   const [order, setOrder] = useParam("order");
   const [shown, setShown] = useState(PAGE);
   const byScore = order !== "number";
   const trials = byScore ? ranked(sweep) : sweep.trials;
+  const formatScore = scoreFormat(sweep);
   const names = Object.keys(sweep.parameters);
   const alignment = (name: string) =>
     (sweep.parameters[name]?.values ?? []).every((value) => typeof value === "number") ? "number" : undefined;
@@ -71,7 +80,7 @@ export function TrialsPanel({ sweep }: { sweep: Sweep }) {
                   <td>
                     <TrialStatus status={trial.status} />
                   </td>
-                  <td className="number score">{trial.score === null ? "–" : formatValue(trial.score)}</td>
+                  <td className="number score">{trial.score === null ? "–" : formatScore(trial.score)}</td>
                   {names.map((name) => (
                     <td key={name} className={alignment(name)} title={JSON.stringify(trial.parameters[name])}>
                       {formatParameter(trial.parameters[name])}

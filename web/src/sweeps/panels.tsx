@@ -16,10 +16,7 @@ export function ProgressPanel({ sweep }: { sweep: Sweep }) {
     ["Job", sweep.recipe ?? <code key="command">{shellLine(sweep.command ?? [])}</code>],
     ["Goal", `${sweep.mode === "min" ? "Lowest" : "Highest"} ${sweep.metric}`],
     ["Parallel", `At most ${plural(sweep.parallel, "trial")}`],
-    [
-      "Halving",
-      halving && `Keeps 1 in ${halving.factor} at each rung, from step ${formatCount(halving.min_step ?? 0)}`,
-    ],
+    ["Halving", halving && `1 in ${halving.factor} goes on, from step ${formatCount(halving.min_step ?? 0)}`],
   ];
   return (
     <Panel title="Progress" note={`${formatCount(countEnded(sweep))} of ${plural(sweep.total, "trial")} ended`}>
