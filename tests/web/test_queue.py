@@ -45,13 +45,13 @@ def test_it_shows_what_holds_each_gpu_and_drains_and_cancels(visit, server, proj
     worker = Worker(server.api, gpus=4)
     worker.submit(project, name=f"<i>{project}</i>", gpus=2)
     running = worker.take(free_gpus=4)
-    worker.beat(occupied=[3])
+    worker.beat(occupied=[3], holding=[{"run": running.id, "attempt": 1, "gpus": [0, 2]}])
     waiting = worker.submit(project, name=f"{project}-large", gpus=8)
     page = visit("/queue")
     card = page.get_by_role("listitem", name=worker.id)
     expect(card).to_contain_text("4 \N{MULTIPLICATION SIGN} Card")
     expect(card.locator("dl > div")).to_have_text(
-        [f"2 GPUs<i>{project}</i>", "1 GPUheld by another process #3", "1 GPUfree"]
+        [f"GPU 0, 2<i>{project}</i>", "GPU 3held by another process", "GPU 1free"]
     )
     expect(page.get_by_role("row", name=f"{project}-large")).to_contain_text(waiting.view()["waiting"])
     assert_accessible(page)

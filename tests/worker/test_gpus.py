@@ -9,6 +9,7 @@ import pytest
 import epochal
 from epochal import _gpus as gpus
 from tests.support.rest import ok
+from tests.support.waiting import wait_for
 from tests.worker.jobs import FAMILY, WAIT_FOR_GO, ended, output, wait_for_reason, wait_until
 
 STAND_IN = Path(__file__).with_name("nvml_stand_in")
@@ -71,6 +72,8 @@ def test_jobs_get_gpus_of_their_own_and_one_that_cannot_fit_blocks_nobody(own, s
     assert output(own.shell(SHOW, gpus=1)) == "2\n"
     assert output(own.shell(SHOW)) == "\n"
     assert (pair.status, second_pair.status) == ("running", "queued")
+    assigned = [{"run": pair.id, "gpu_count": 2, "gpus": [0, 1]}]
+    wait_for(lambda: assigned in [listed["jobs"] for listed in ok(server.api.get("/workers"))["items"]])
     own.go()
     assert (output(pair), output(second_pair)) == ("0,1\n", "0,1\n")
     wait_for_reason(too_large, "It needs 4 GPUs, and no worker of its queue has more than 3")

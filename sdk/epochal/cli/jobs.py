@@ -121,12 +121,18 @@ def workers(as_json: JsonFlag = False) -> None:
                 w.name,
                 _state(w),
                 ", ".join(w.queues),
-                ", ".join(f"{count} x {name}" for name, count in Counter(g["name"] for g in w.gpus).items()) or "none",
+                _gpus(w),
                 " ".join(w.running),
             ]
             for w in map(Worker.model_validate, found)
         ]
         output.console().print(output.table(["Worker", "State", "Queues", "GPUs", "Running"], rows))
+
+
+def _gpus(worker: Worker) -> str:
+    if worker.slurm:
+        return f"Slurm's ({worker.pending} pending)"
+    return ", ".join(f"{count} x {name}" for name, count in Counter(g["name"] for g in worker.gpus).items()) or "none"
 
 
 def _state(worker: Worker) -> str:

@@ -72,14 +72,24 @@ def worker(
         list[str] | None, typer.Option(help="A queue to serve; repeatable.", show_default="default")
     ] = None,
     devices: Annotated[str | None, typer.Option(help="The GPUs to use, such as 0,1.", show_default="all")] = None,
-    slots: Annotated[int | None, typer.Option(min=1, help="Jobs at once.", show_default="one a GPU")] = None,
+    slots: Annotated[
+        int | None, typer.Option(min=1, help="Jobs at once.", show_default="one a GPU; 100 in Slurm")
+    ] = None,
     python: Annotated[str | None, typer.Option(help="The Python that jobs use.", show_default="this one")] = None,
     name: Annotated[
         str | None, typer.Option(help="It also serves a queue of this name.", show_default="the host's")
     ] = None,
     log_format: _LogOption = LogFormat.text,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Hand jobs to Slurm. The nodes must share --dir.")] = False,
+    sbatch: Annotated[
+        list[str] | None, typer.Option(metavar="OPTIONS", help='For sbatch, as in "-p gpu -t 4:00:00"; repeatable.')
+    ] = None,
 ) -> None:
-    """Claim jobs and run them on this host."""
+    """Claim jobs and run them on this host, or through Slurm."""
+    if sbatch and not slurm:
+        raise UsageError("--sbatch gives options for Slurm. Add --slurm.")
+    if slurm and devices is not None:
+        raise UsageError("With --slurm, Slurm chooses the GPUs. Leave --devices out.")
     with needs("worker"):
         from epochal_worker.agent.agent import Agent
 
@@ -88,7 +98,9 @@ def worker(
         raise UsageError(f"--python names {python}, which is not a program.")
     logs.to_stderr("epochal_worker", log_format)
     folder = (folder or _home.home() / "worker").expanduser().absolute()
-    Agent(folder, name, queue or [], devices, slots, Path(interpreter).absolute()).run()
+    Agent(
+        folder, name, queue or [], devices, slots, Path(interpreter).absolute(), (sbatch or []) if slurm else None
+    ).run()
 
 
 def demo(

@@ -82,6 +82,8 @@ class RecipeInfo(Request):
 class Holding(Request):
     run: Identifier
     attempt: AttemptNumber
+    gpus: list[_Small] = Field(default_factory=list, description="The indexes of the GPUs that it has.")
+    waiting: Label | None = Field(default=None, description="Why Slurm has not started it.")
 
 
 class RegisterWorker(Request):
@@ -89,6 +91,7 @@ class RegisterWorker(Request):
     host: Label
     queues: Annotated[list[Label], Field(min_length=1, max_length=100)]
     slots: _Small
+    slurm: bool = Field(default=False, description="It hands jobs to Slurm, whatever their number of GPUs.")
     gpus: list[Gpu] = Field(default_factory=list)
     recipes: dict[Label, RecipeInfo] = Field(default_factory=dict)
     holding: list[Holding] = Field(
@@ -100,11 +103,18 @@ class WorkerBeat(Request):
     paused: Label | None = Field(default=None, description="Why it takes no jobs now.")
     occupied: list[_Small] = Field(default_factory=list, description="GPUs that other processes hold.")
     leaving: bool = False
-    holding: list[Holding] = Field(default_factory=list, description="When leaving: as at registration.")
+    holding: list[Holding] = Field(default_factory=list, description="If it is leaving, its others are queued again.")
+    revision: Count = Field(default=0, description="Grows whenever the rest changes. Older claims stop waiting.")
 
 
 class DrainWorker(Request):
     drain: bool = True
+
+
+class WorkerJob(Reply):
+    run: str | None = Field(description="Null if it is in a project that the token does not reach.")
+    gpu_count: int
+    gpus: list[int] = Field(description="Their indexes, once the worker has reported them. Empty under Slurm.")
 
 
 class Worker(Reply):
@@ -113,6 +123,7 @@ class Worker(Reply):
     host: str
     queues: list[str]
     slots: int
+    slurm: bool
     gpus: list[dict[str, Any]]
     occupied: list[int]
     recipes: list[str]
@@ -121,7 +132,13 @@ class Worker(Reply):
     paused: str | None
     last_seen: datetime
     running: list[str]
+    jobs: list[WorkerJob] = Field(description="What it is running, with the GPUs of each.")
+    pending: int = Field(description="How many jobs it has handed to Slurm that are not running.")
     lease_seconds: float
+
+
+class WorkerOrders(Worker):
+    withdraw: list[tuple[str, int]] = Field(description="The runs and attempts to take back from Slurm.")
 
 
 class Recipe(Reply):
@@ -134,6 +151,11 @@ class Claim(Request):
     key: Identifier = Field(description="Made by the worker. Claiming with it again gives the same job.")
     free_gpus: _Small = 0
     wait: Annotated[float, Field(ge=0, le=60)] = 0
+    revision: Count = Field(default=0, description="Of the state that `free_gpus` comes from, as in a heartbeat.")
+
+
+class BeginAttempt(Request):
+    host: Label
 
 
 class Assignment(Reply):

@@ -1,42 +1,60 @@
 """Handing queued jobs to workers, each job to exactly one."""
 
-from sqlalchemy import Select, or_, select
+from dataclasses import dataclass
+
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.jobs import Assignment, Claim
 from epochal_server.auth import service as tokens
 from epochal_server.auth.access import Principal
 from epochal_server.database import Database, lock
-from epochal_server.jobs import service
+from epochal_server.jobs import boards, handover, service
+from epochal_server.jobs.doorbell import Poll
+from epochal_server.jobs.placement import Board
 from epochal_server.jobs.tables import Job
-from epochal_server.projects.tables import Project
 from epochal_server.runs import attempts, views
 from epochal_server.runs.tables import Attempt, Run
-from epochal_server.workers import recipes
 from epochal_server.workers import service as workers
 from epochal_server.workers.tables import Worker
 
 
-def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: float) -> Assignment | None:
-    # Idle workers ask every second, and should not take the write lock to hear "nothing".
+@dataclass(frozen=True)
+class Nothing:
+    may_wait: bool = True
+    """False once the worker has reported a newer state than the one it claimed with."""
+
+
+def poll(who: Principal, worker_id: str, request: Claim) -> Poll:
+    return Poll(worker_id, request.revision, request.free_gpus, who.projects)
+
+
+def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: float) -> Assignment | Nothing:
+    asking = poll(who, worker_id, request)
+    # Hearing "nothing" should not take the write lock.
     with db.read() as session:
         worker = workers.get(session, who, worker_id)
-        if not _claimed(session, worker, request) and not session.scalar(_next_job(session, who, worker, request)):
-            return None
+        board = boards.load(session)
+        if not _claimed(session, worker, request):
+            if worker.revision > request.revision:
+                return Nothing(may_wait=False)
+            if not asking.choose(board):
+                return Nothing()
 
     with db.write() as session:
         lock(session, f"claim {worker_id}")
         worker = workers.get(session, who, worker_id)
         run = _claimed(session, worker, request)
         if run is None:
-            query = _next_job(session, who, worker, request)
-            run = session.scalar(query.with_for_update(of=Run, key_share=True, skip_locked=True))
+            run = None if worker.draining else _lock_next(session, board, asking)
             if run is None:
-                return None
+                return Nothing()
             attempt = attempts.start(session, run, lease)
             attempt.worker_id, attempt.claim_key, attempt.host = worker.id, request.key, worker.host
             if git := session.get_one(Job, run.pk).git:
                 attempt.environment, attempt.commit = {"git": git}, git["commit"]
+            if worker.slurm:
+                handover.park(session, run, attempt)
         job = session.get_one(Job, run.pk)
         return Assignment(
             run=views.started(session, run, run.attempt, lease),
@@ -53,19 +71,12 @@ def _claimed(session: Session, worker: Worker, request: Claim) -> Run | None:
     return session.scalar(select(Run).join(Attempt).where(*mine))
 
 
-def _next_job(session: Session, who: Principal, worker: Worker, request: Claim) -> Select[Run]:
-    # A recipe that no worker has was queued unchecked. Any worker may take it, to fail it with the reason.
-    elsewhere = recipes.names(session) - set(worker.recipe_names)
-    query = (
-        select(Run)
-        .join(Job)
-        .where(
-            Run.status == "queued",
-            Job.queue.in_([] if worker.draining else worker.queues),
-            Job.gpus <= request.free_gpus,
-            or_(Job.recipe.is_(None), Job.recipe.not_in(elsewhere)),
-        )
-    )
-    if who.projects is not None:
-        query = query.where(Run.project_pk.in_(select(Project.pk).where(Project.name.in_(who.projects))))
-    return query.order_by(Job.priority.desc(), Run.pk).limit(1)
+def _lock_next(session: Session, board: Board, asking: Poll) -> Run | None:
+    """The board was read before this transaction, so others may have taken some of its jobs."""
+    taken: set[int] = set()
+    while job := asking.choose(board, taken):
+        query = select(Run).where(Run.pk == job.pk, Run.status == "queued", Run.attempt == job.attempt)
+        if run := session.scalar(query.with_for_update(of=Run, key_share=True, skip_locked=True)):
+            return run
+        taken.add(job.pk)
+    return None

@@ -1,24 +1,19 @@
-import asyncio
 import time
-from contextlib import suppress
 
 from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from epochal.protocol.jobs import Claim, Claimed, SubmitJob
-from epochal.protocol.runs import Run
+from epochal.protocol.jobs import BeginAttempt, Claim, Claimed, SubmitJob
+from epochal.protocol.runs import Lease, Run
 from epochal_server.blobs.reading import Reader
 from epochal_server.errors import NotFound
-from epochal_server.http.params import Ctx, IdempotencyKey, Segment, Who, api_router
+from epochal_server.http.params import AttemptSegment, Ctx, IdempotencyKey, Segment, Who, api_router
 from epochal_server.http.streams import BYTES_REPLY, file_reply
-from epochal_server.jobs import claims, service
+from epochal_server.jobs import claims, handover, service
 from epochal_server.jobs.tables import Job
 from epochal_server.runs import lookup, repeats, views
 
 router = api_router("jobs")
-
-# The doorbell rings only in this process. Jobs queued through another server are found by looking again.
-_LOOK_AGAIN_SECONDS = 0.8
 
 
 @router.post("/jobs", status_code=201)
@@ -46,13 +41,21 @@ def download_code(ctx: Ctx, who: Who, run_id: Segment, request: Request) -> Resp
 async def claim_job(ctx: Ctx, who: Who, worker_id: Segment, body: Claim, request: Request) -> Claimed:
     """Start an attempt of the next job that fits, waiting up to `wait` seconds for one."""
     deadline = time.monotonic() + body.wait
-    with ctx.doorbell.listen() as rung:
-        while not ctx.doorbell.closed and not await request.is_disconnected():
-            rung.clear()
-            found = await run_in_threadpool(claims.claim, ctx.db, who, worker_id, body, ctx.settings.lease_seconds)
-            remaining = deadline - time.monotonic()
-            if found or remaining <= 0:
-                return Claimed(assignment=found)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(rung.wait(), min(remaining, _LOOK_AGAIN_SECONDS))
-    return Claimed(assignment=None)
+    found = await run_in_threadpool(claims.claim, ctx.db, who, worker_id, body, ctx.settings.lease_seconds)
+    poll = claims.poll(who, worker_id, body)
+    while isinstance(found, claims.Nothing) and found.may_wait:
+        if not await ctx.doorbell.wait(ctx.db, poll, deadline - time.monotonic()):
+            break
+        if await request.is_disconnected():
+            ctx.doorbell.ring()  # The job that it was woken for goes to another.
+            break
+        found = await run_in_threadpool(claims.claim, ctx.db, who, worker_id, body, ctx.settings.lease_seconds)
+    return Claimed(assignment=None if isinstance(found, claims.Nothing) else found)
+
+
+@router.post("/runs/{run_id}/attempts/{attempt}/begin")
+def begin_attempt(ctx: Ctx, who: Who, run_id: Segment, attempt: AttemptSegment, body: BeginAttempt) -> Lease:
+    """Say that Slurm has started the attempt. It must not run if the reply says to stop."""
+    lease = ctx.settings.lease_seconds
+    with ctx.db.write() as session:
+        return Lease(lease_seconds=lease, stop=handover.begin(session, who, run_id, attempt, body.host, lease))

@@ -1,37 +1,61 @@
 """Why a queued run has not started."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from epochal_server.database import now
+from epochal_server.jobs import boards, reasons
+from epochal_server.jobs.placement import Board, Queued
 from epochal_server.jobs.tables import Job
+from epochal_server.runs.tables import Attempt, Run
 from epochal_server.workers.tables import Worker
 
 
-def online_workers(session: Session) -> Sequence[Worker]:
-    return session.scalars(select(Worker).where(Worker.online_until > now(session))).all()
+class Online(NamedTuple):
+    board: Board
+    jobs: dict[int, Queued]
+    in_slurm: dict[int, str]
+
+
+def online_workers(session: Session) -> Online:
+    """With all that they have before them."""
+    board = boards.load(session)
+    return Online(board, {job.pk: job for jobs in board.alike.values() for job in jobs}, _in_slurm(session))
 
 
 def by_hand(project: str, run_id: str) -> str:
     return f'Waiting for a script to open it with epochal.init(project={project!r}, id={run_id!r}, resume="must").'
 
 
-def explain(job: Job, online: Sequence[Worker]) -> str:
-    if not online:
-        return "No worker is online. Start one with `epochal worker`."
-    able = [worker for worker in online if job.queue in worker.queues]
-    if not able:
-        return f"No online worker serves the queue {job.queue!r}."
-    if job.recipe and not (able := [worker for worker in able if job.recipe in worker.recipe_names]):
-        return f"No online worker of its queue has the recipe {job.recipe!r}."
-    most = max(len(worker.gpus) for worker in able)
-    if job.gpus > most:
-        return f"It needs {job.gpus} GPU{'s' * (job.gpus > 1)}, and no worker of its queue has more than {most}."
-    able = [worker for worker in able if len(worker.gpus) >= job.gpus]
-    if all(worker.draining or worker.paused for worker in able):
-        return " ".join(f"Worker {w.name} is {f'paused: {w.paused}' if w.paused else 'draining'}." for w in able[:3])
-    if all(job.gpus > len(worker.gpus) - len(worker.occupied) for worker in able):
-        return f"Other processes hold GPU {', '.join(map(str, able[0].occupied))} of worker {able[0].name}."
-    return f"Waiting for a worker with {'enough free GPUs' if job.gpus else 'a free slot'}."
+def explain(job: Job, online: Online) -> str:
+    if queued := online.jobs.get(job.run_pk):
+        return reasons.explain(online.board, queued)
+    # A writing transaction on PostgreSQL sees what others commit between its queries.
+    return online.in_slurm.get(job.run_pk, "A worker is picking it up.")
+
+
+def _in_slurm(session: Session) -> dict[int, str]:
+    query = (
+        select(Run.pk, Run.id, Attempt.number, Attempt.ended, Attempt.worker_id)
+        .join(Attempt, boards.NEWEST_ATTEMPT)
+        .join(Worker)
+        .where(Run.status == "queued", boards.WITH_SLURM)
+    )
+    rows = session.execute(query).all()
+    workers = {key: session.get_one(Worker, key) for key in {row.worker_id for row in rows}}
+    said = {(held["run"], held["attempt"]): held["waiting"] for w in workers.values() for held in w.holding}
+    found = {}
+    for pk, run_id, number, ended, worker_id in rows:
+        worker = workers[worker_id]
+        if worker.online_until <= now(session):
+            found[pk] = (
+                f"Worker {worker.name} handed it to Slurm, and is offline. Start that worker again, or cancel and"
+                " resume the run to let another have it."
+            )
+        elif ended is not None:
+            found[pk] = f"Its Slurm job has gone silent. Worker {worker.name} is waiting for Slurm to say how it ended."
+        else:
+            found[pk] = said.get((run_id, number)) or f"Worker {worker.name} is handing it to Slurm."
+    return found

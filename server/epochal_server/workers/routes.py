@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import Path
 
 from epochal.protocol.base import Identifier, Page
-from epochal.protocol.jobs import DrainWorker, Recipe, RegisterWorker, Worker, WorkerBeat
+from epochal.protocol.jobs import DrainWorker, Recipe, RegisterWorker, Worker, WorkerBeat, WorkerOrders
 from epochal_server.auth.access import require
 from epochal_server.http.params import Ctx, Segment, Who, api_router
 from epochal_server.workers import recipes, service
@@ -27,12 +27,21 @@ def register_worker(ctx: Ctx, who: Who, worker_id: Annotated[Identifier, Path()]
 
 
 @router.post("/workers/{worker_id}/heartbeat")
-def report_worker(ctx: Ctx, who: Who, worker_id: Segment, body: WorkerBeat) -> Worker:
+def report_worker(ctx: Ctx, who: Who, worker_id: Segment, body: WorkerBeat) -> WorkerOrders:
+    """Send this when something has changed, and otherwise three times a lease."""
     lease = ctx.settings.lease_seconds
+    with ctx.db.read() as session:
+        worker = service.get(session, who, worker_id)
+        if not service.is_news(session, worker, body, lease):
+            return service.orders(session, who, worker, lease)
     with ctx.db.write() as session:
         worker = service.get(session, who, worker_id)
+        changed = service.has_changed(worker, body)
         service.beat(session, worker, body, lease)
-        return service.describe(session, who, [worker], lease)[0]
+        reply = service.orders(session, who, worker, lease)
+    if changed:
+        ctx.doorbell.ring()
+    return reply
 
 
 @router.post("/workers/{worker_id}/drain")
@@ -41,7 +50,9 @@ def drain_worker(ctx: Ctx, who: Who, worker_id: Segment, body: DrainWorker | Non
     with ctx.db.write() as session:
         worker = service.get(session, who, worker_id)
         worker.draining = body is None or body.drain
-        return service.describe(session, who, [worker], ctx.settings.lease_seconds)[0]
+        (reply,) = service.describe(session, who, [worker], ctx.settings.lease_seconds)
+    ctx.doorbell.ring()
+    return reply
 
 
 @router.get("/recipes")

@@ -1,5 +1,7 @@
 """Registering workers and keeping track of them."""
 
+from typing import Any
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -8,11 +10,15 @@ from epochal.protocol.runs import FinishAttempt
 from epochal_server.auth.access import Principal, require
 from epochal_server.database import now
 from epochal_server.errors import Forbidden, NotFound
+from epochal_server.jobs import handover
+from epochal_server.jobs.tables import Job
 from epochal_server.projects.tables import Project
 from epochal_server.runs import attempts, lookup
 from epochal_server.runs.tables import Attempt, Run
 from epochal_server.workers import recipes
 from epochal_server.workers.tables import Worker
+
+_COPIED = ("id", "name", "host", "queues", "slots", "slurm", "gpus", "occupied", "draining", "paused", "last_seen")
 
 
 def get(session: Session, who: Principal, worker_id: str) -> Worker:
@@ -30,49 +36,84 @@ def register(session: Session, who: Principal, worker_id: str, request: wire.Reg
     recipes.check_schemas(request.recipes)
     worker = get(session, who, worker_id) if session.get(Worker, worker_id) else Worker(id=worker_id, user=who.user)
     worker.name, worker.host, worker.slots = request.name, request.host, request.slots
+    worker.slurm, worker.projects = request.slurm, None if who.projects is None else sorted(who.projects)
     worker.queues = list(dict.fromkeys([*request.queues, request.name]))
     worker.gpus = [gpu.model_dump() for gpu in request.gpus]
     worker.recipes = {name: recipe.model_dump() for name, recipe in request.recipes.items()}
     worker.recipe_names = sorted(request.recipes)
     worker.draining = False
-    beat(session, worker, wire.WorkerBeat(), lease)
+    beat(session, worker, wire.WorkerBeat(holding=request.holding), lease)
     session.add(worker)
     session.flush()
-    _release(session, worker, {(held.run, held.attempt) for held in request.holding})
+    _release(session, worker, request.holding)
     return worker
+
+
+def _reported(request: wire.WorkerBeat) -> dict[str, Any]:
+    return request.model_dump(exclude={"leaving"})
+
+
+def has_changed(worker: Worker, request: wire.WorkerBeat) -> bool:
+    return request.leaving or any(getattr(worker, name) != value for name, value in _reported(request).items())
+
+
+def is_news(session: Session, worker: Worker, request: wire.WorkerBeat, lease: float) -> bool:
+    """Whether a heartbeat is worth a write."""
+    return has_changed(worker, request) or worker.online_until - now(session) < lease * 3 / 4
 
 
 def beat(session: Session, worker: Worker, request: wire.WorkerBeat, lease: float) -> None:
     worker.last_seen = now(session)
     worker.online_until = now(session) + (0 if request.leaving else lease)
-    worker.paused, worker.occupied = request.paused, request.occupied
+    for name, value in _reported(request).items():
+        setattr(worker, name, value)
     if request.leaving:
         worker.draining = True  # A long poll that is still open must not claim for it.
-        _release(session, worker, {(held.run, held.attempt) for held in request.holding})
+        _release(session, worker, request.holding)
 
 
-def _release(session: Session, worker: Worker, holding: set[tuple[str, int]]) -> None:
+def _release(session: Session, worker: Worker, holding: list[wire.Holding]) -> None:
     """Queue again, without waiting for their leases, the jobs that the worker was given but does not have."""
     report = FinishAttempt(outcome="interrupted", cause="worker_stopped", error="Its worker stopped.")
-    for run_id, number in sorted(set(attempts.live_on_worker(session, worker.id)) - holding):
-        run = lookup.find_locked(session, Run.id == run_id)
-        if run and (attempt := attempts.get(session, run, number)).ended is None:
-            attempts.end(session, run, attempt, report)
+    given = {*attempts.live_on_worker(session, worker.id)}
+    if worker.slurm:
+        given.update(handover.kept_for(session, worker.id))
+    for run_id, number in sorted(given - {(held.run, held.attempt) for held in holding}):
+        if run := lookup.find_locked(session, Run.id == run_id):
+            attempt = attempts.get(session, run, number)
+            handover.take_back(session, run, attempt)
+            if attempt.ended is None:
+                attempts.end(session, run, attempt, report)
+
+
+def orders(session: Session, who: Principal, worker: Worker, lease: float) -> wire.WorkerOrders:
+    (described,) = describe(session, who, [worker], lease)
+    return wire.WorkerOrders(**dict(described), withdraw=handover.unwanted(session, worker) if worker.slurm else [])
 
 
 def describe(session: Session, who: Principal, workers: list[Worker], lease: float) -> list[wire.Worker]:
-    running: dict[str | None, list[str]] = {}
-    query = select(Attempt.worker_id, Run.id, Project.name).select_from(Attempt).join(Run).join(Project)
-    for worker_id, run_id, project in session.execute(query.where(Attempt.lease_expires.is_not(None))):
-        if who.sees(project):
-            running.setdefault(worker_id, []).append(run_id)
-    copied = ("id", "name", "host", "queues", "slots", "gpus", "occupied", "draining", "paused", "last_seen")
+    session.flush()
+    indexes = {(held["run"], held["attempt"]): held["gpus"] for worker in workers for held in worker.holding}
+    jobs: dict[str | None, list[wire.WorkerJob]] = {worker.id: [] for worker in workers}
+    query = (
+        select(Attempt.worker_id, Run.id, Attempt.number, Project.name, Job.gpus)
+        .select_from(Attempt)
+        .join(Run)
+        .join(Project)
+        .join(Job)
+        .where(Attempt.lease_expires.is_not(None), Attempt.worker_id.in_(list(jobs)))
+    )
+    for worker_id, run_id, number, project, count in sorted(session.execute(query)):
+        shown = run_id if who.sees(project) else None
+        jobs[worker_id].append(wire.WorkerJob(run=shown, gpu_count=count, gpus=indexes.get((run_id, number), [])))
     return [
         wire.Worker(
-            **{name: getattr(worker, name) for name in copied},
+            **{name: getattr(worker, name) for name in _COPIED},
             recipes=worker.recipe_names,
             online=worker.online_until > now(session),
-            running=running.get(worker.id, []),
+            running=[job.run for job in jobs[worker.id] if job.run],
+            jobs=jobs[worker.id],
+            pending=sum(held["waiting"] is not None for held in worker.holding),
             lease_seconds=lease,
         )
         for worker in workers

@@ -25,6 +25,39 @@ def test_a_long_poll_gets_a_job_that_is_submitted_meanwhile(project, worker):
         assert worker.submit(project).id == poll.result().id
 
 
+def test_a_heartbeat_is_written_only_if_it_has_news_and_ends_the_claims_that_it_outdates(project, api):
+    worker = Worker(api, gpus=1)
+    assert worker.beat()["last_seen"] == worker.beat()["last_seen"]
+    job = worker.submit(project, gpus=1)
+    with ThreadPoolExecutor(1) as pool:
+        poll = pool.submit(worker.claim, free_gpus=0, wait=60)
+        worker.beat(revision=1)
+        assert poll.result(50) is None
+    assert worker.take(free_gpus=1, revision=1).id == job.id
+    listed = worker.beat(revision=2, holding=[{"run": job.id, "attempt": 1, "gpus": [0]}])
+    assert listed["jobs"] == [{"run": job.id, "gpu_count": 1, "gpus": [0]}]
+
+
+def test_a_job_in_slurm_is_queued_with_slurms_reason_and_goes_to_nobody_else(api, project):
+    slurm = Worker(api, slurm=True, slots=9)
+    other = Worker(api, slurm.queue, gpus=8)
+    first, cancelled, mislaid = (slurm.submit(project, gpus=8) for _ in range(3))
+    taken = [slurm.take() for _ in range(3)]
+    holding = [{"run": run.id, "attempt": 1, "waiting": "It is pending: Priority."} for run in taken]
+    assert slurm.beat(holding=holding)["withdraw"] == []
+    assert (first.view()["status"], first.view()["waiting"]) == ("queued", "It is pending: Priority.")
+    assert cancelled.cancel()["status"] == "cancelled"
+    assert slurm.beat(holding=holding)["withdraw"] == [[cancelled.id, 1]]
+    assert other.claim(free_gpus=8) is None
+
+    slurm.beat(leaving=True, holding=holding[:2])
+    assert "is offline" in first.view()["waiting"]
+    assert other.take(free_gpus=8).id == mislaid.id
+    stops = [ok(api.post(f"{run.path}/attempts/1/begin", json={"host": "n1"}))["stop"] for run in (first, cancelled)]
+    assert stops == [None, "cancelled"]
+    assert (first.view()["status"], first.view()["host"]) == ("running", "n1")
+
+
 def test_jobs_go_by_priority_then_age_and_one_that_cannot_fit_blocks_none(api, project):
     worker = Worker(api, gpus=2)
     huge = worker.submit(project, gpus=8, priority=9)
@@ -39,7 +72,7 @@ def test_a_queued_job_says_why_it_waits(api, project):
     worker = Worker(api, gpus=1)
     assert "serves the queue" in worker.submit(project, queue=unique()).view()["waiting"]
     job = worker.submit(project, gpus=1)
-    assert "enough free GPUs" in job.view()["waiting"]
+    assert "pick it up" in job.view()["waiting"]
     worker.beat(occupied=[0])
     assert "Other processes hold GPU 0" in job.view()["waiting"]
     worker.beat(paused="its disk is full")

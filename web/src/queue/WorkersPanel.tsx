@@ -1,5 +1,5 @@
+import type { ReactNode } from "react";
 import type { Run, Worker } from "../api/types";
-import { useIdentity } from "../auth/session";
 import { formatBytes, plural } from "../format/numbers";
 import { RunLink, StatusLabel } from "../runs/labels";
 import { Panel } from "../ui/Panel";
@@ -56,7 +56,7 @@ function WorkerCard({ worker, running }: Props) {
         {[worker.host !== worker.name && worker.host, describeGpus(worker)].filter(Boolean).join(" · ")}
         <br />
         {worker.online ? (
-          `${worker.running.length} of ${plural(worker.slots, "slot")} in use · queues: ${worker.queues.join(", ")}`
+          `${worker.jobs.length + worker.pending} of ${plural(worker.slots, "slot")} in use · queues: ${worker.queues.join(", ")}`
         ) : (
           <>
             Last seen <Time value={worker.last_seen} />
@@ -70,58 +70,68 @@ function WorkerCard({ worker, running }: Props) {
   );
 }
 
-/** The server knows how many GPUs a job has, but not which. */
 function Usage({ worker, running }: Props) {
-  const seesAll = useIdentity(false).data?.projects === null;
-  const jobs = worker.running.map((id) => ({ id, run: running.get(id) }));
-  const taken = jobs.reduce((sum, { run }) => sum + (run?.job?.gpus ?? 0), 0);
-  const rest = worker.gpus.length - worker.occupied.length - taken;
+  const assigned = worker.jobs.flatMap((job) => job.gpus);
+  const foreign = worker.occupied.filter((index) => !assigned.includes(index));
+  const rest = worker.gpus.map((gpu) => Number(gpu.index)).filter((index) => ![...assigned, ...foreign].includes(index));
+  // For a moment after a job starts, the server knows how many GPUs it has, but not which.
+  const unreported = worker.jobs.reduce((sum, job) => sum + Math.max(0, job.gpu_count - job.gpus.length), 0);
   return (
     <dl className="usage">
-      {jobs.map(({ id, run }) => (
-        <div key={id}>
-          <dt>{run?.job ? (run.job.gpus ? plural(run.job.gpus, "GPU") : "CPU") : "Job"}</dt>
-          <dd>
-            <RunLink id={id} name={run?.name} color={run?.color} />
-          </dd>
-        </div>
+      {worker.jobs.map(({ run, gpus, gpu_count }, place) => (
+        <Line key={run ?? place} term={gpu_count ? nameGpus(gpus, gpu_count) : "CPU"}>
+          {run ? (
+            <RunLink id={run} name={running.get(run)?.name} color={running.get(run)?.color} />
+          ) : (
+            <span className="muted">a job of another project</span>
+          )}
+        </Line>
       ))}
-      {worker.occupied.length > 0 && (
-        <div>
-          <dt>{plural(worker.occupied.length, "GPU")}</dt>
-          <dd>
-            <StatusLabel status="lost" text="held by another process" />{" "}
-            <span className="muted">#{worker.occupied.join(", #")}</span>
-          </dd>
-        </div>
+      {worker.pending > 0 && (
+        <Line term={plural(worker.pending, "job")}>
+          <StatusLabel status="queued" text="pending in Slurm" />
+        </Line>
       )}
-      {rest > 0 && (
-        <div>
-          <dt>{plural(rest, "GPU")}</dt>
-          <dd>
-            <StatusLabel
-              status="queued"
-              text={seesAll && jobs.every(({ run }) => run) ? "free" : "free, or with a job not listed"}
-            />
-          </dd>
-        </div>
+      {foreign.length > 0 && (
+        <Line term={nameGpus(foreign)}>
+          <StatusLabel status="lost" text="held by another process" />
+        </Line>
+      )}
+      {rest.length > unreported && (
+        <Line term={nameGpus(rest, rest.length - unreported)}>
+          <StatusLabel status="queued" text="free" />
+        </Line>
       )}
     </dl>
   );
 }
 
+function Line({ term, children }: { term: string; children: ReactNode }) {
+  return (
+    <div>
+      <dt>{term}</dt>
+      <dd>{children}</dd>
+    </div>
+  );
+}
+
+function nameGpus(indexes: number[], count = indexes.length): string {
+  return indexes.length === count ? `GPU ${indexes.join(", ")}` : plural(count, "GPU");
+}
+
 function WorkerState({ worker }: { worker: Worker }) {
   if (!worker.online) return <StatusLabel status="cancelled" text="offline" />;
   if (worker.paused) return <StatusLabel status="lost" text="paused" />;
-  if (worker.draining) return <StatusLabel status="queued" text={worker.running.length ? "draining" : "drained"} />;
-  return worker.running.length ? (
+  if (worker.draining) return <StatusLabel status="queued" text={worker.jobs.length + worker.pending ? "draining" : "drained"} />;
+  return worker.jobs.length ? (
     <StatusLabel status="running" text="busy" />
   ) : (
     <StatusLabel status="finished" text="ready" />
   );
 }
 
-function describeGpus({ gpus }: Worker): string {
+function describeGpus({ gpus, slurm }: Worker): string {
+  if (slurm) return "Slurm";
   const names = gpus.map((gpu) => `${gpu.name} (${formatBytes(Number(gpu.memory))})`);
   const kinds = [...new Set(names)].map((name) => `${names.filter((other) => other === name).length} × ${name}`);
   return kinds.join(", ") || "no GPU";

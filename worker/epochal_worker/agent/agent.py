@@ -11,18 +11,23 @@ from contextlib import suppress
 from pathlib import Path
 
 from epochal import _gpus
-from epochal._errors import AuthError, EpochalError, NotFoundError, UnreachableError, checking_arguments
+from epochal._errors import AuthError, EpochalError, NotFoundError, UnreachableError, UsageError, checking_arguments
 from epochal._job import JobFolder
 from epochal._threads import start_thread
 from epochal._transport import Transport, route
-from epochal.protocol.jobs import Claim, Claimed, Gpu, Holding, RegisterWorker, Worker, WorkerBeat
+from epochal.protocol.jobs import Claim, Claimed, Gpu, Holding, RegisterWorker, Worker, WorkerBeat, WorkerOrders
 from epochal_worker.agent import catalog
 from epochal_worker.agent.execution import Execution
-from epochal_worker.agent.host import Host
+from epochal_worker.agent.host import WorkerHost
+from epochal_worker.agent.slurm.cluster import Cluster
+from epochal_worker.agent.slurm.execution import SlurmExecution
+from epochal_worker.agent.slurm.files import SlurmFiles
 from epochal_worker.agent.workspace import Workspace
 
 _FIRST_PAUSE_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 3600
+_POLL_SECONDS = 25
+_SLURM_SLOTS = 100
 
 log = logging.getLogger(__name__)
 
@@ -36,25 +41,33 @@ class Agent:
         devices: str | None,
         slots: int | None,
         python: Path,
+        sbatch: Sequence[str] | None = None,
     ) -> None:
+        """With `sbatch`, a list of its options, jobs go to Slurm."""
+        self._cluster = None if sbatch is None else Cluster(sbatch, folder)
         self._transport = Transport()
-        self._gpus = _gpus.discover(devices)
-        self._host = Host(self._transport, Workspace(folder), python)
+        self._gpus = [] if self._cluster else _gpus.discover(devices)
+        self._host = WorkerHost(transport=self._transport, workspace=Workspace(folder), python=python)
         self._address = route("workers", self._host.workspace.worker_id)
         with checking_arguments():
             self._offer = RegisterWorker(
                 name=name or socket.gethostname(),
                 host=socket.gethostname(),
                 queues=list(queues) or ["default"],
-                slots=slots or max(1, len(self._gpus)),
+                slots=slots or (_SLURM_SLOTS if self._cluster else max(1, len(self._gpus))),
+                slurm=self._cluster is not None,
                 gpus=self._gpus,
             )
         self._lock = threading.Lock()
         self._executions: list[Execution] = []
         self._paused_until = 0.0
         self._next_pause = _FIRST_PAUSE_SECONDS
-        self._paused: str | None = None
-        self._beat_seconds = 2.0
+        self._observing = threading.Lock()
+        self._state = WorkerBeat()
+        self._reported: WorkerBeat | None = None
+        """What the server is known to have."""
+        self._reported_at = 0.0
+        self._lease = 8.0
         self._complaint: str | None = None
 
     def run(self) -> None:
@@ -71,13 +84,24 @@ class Agent:
             pass
         if not stopping.is_set():
             start_thread("claims", self._claim_jobs)
+            if cluster := self._cluster:
+                start_thread("slurm", lambda: cluster.probe(stopping))
         while not stopping.is_set():
-            self._try(self._beat)
-            stopping.wait(self._beat_seconds)
-        log.info("Stopping. Running jobs get their grace and are queued again; Ctrl-C kills them at once.")
+            self._pause_between_beats(answered=self._try(self._beat))
+        if self._cluster:
+            log.info("Stopping. Its jobs stay in Slurm, and it finds them again at its next start.")
+        else:
+            log.info("Stopping. Running jobs get their grace and are queued again; Ctrl-C kills them at once.")
         self._try(lambda: self._beat(leaving=True))
         for execution in self._running():
             execution.thread.join()
+
+    def _pause_between_beats(self, answered: bool) -> None:
+        """A job that starts or ends cuts it short."""
+        until = time.monotonic() + min(2.0, self._lease / 12)
+        while not self._host.stopping.wait(0.1) and time.monotonic() < until:
+            if answered and (self._state != self._reported or self._holding() != self._state.holding):
+                return
 
     def _on_signal(self, number: int, _frame: object) -> None:
         # From a thread, because the code that the signal interrupted may hold the event's lock.
@@ -105,13 +129,21 @@ class Agent:
                 run = JobFolder(folder).run()
             except (OSError, ValueError):
                 self._host.workspace.retire(folder, keep=False)
-            else:
-                log.info("Taking over what run %s left here.", run.id)
+                continue
+            log.info("Taking over what run %s left here.", run.id)
+            if not SlurmFiles(folder).exist():
                 self._executions.append(Execution(self._host, run))
+            elif self._cluster:
+                self._executions.append(SlurmExecution(self._host, self._cluster, run))
+            else:
+                raise UsageError(
+                    f"The folder {self._host.workspace.root} has jobs that were handed to Slurm. Start this worker"
+                    " with --slurm, or give it another folder with --dir."
+                )
 
     def _running(self) -> list[Execution]:
         with self._lock:
-            alive = [execution for execution in self._executions if execution.thread.is_alive()]
+            alive = [execution for execution in self._executions if not execution.is_over]
             for execution in self._executions:
                 if execution not in alive and time.monotonic() >= self._paused_until:
                     self._pause_after(execution)
@@ -127,7 +159,7 @@ class Agent:
             self._next_pause = _FIRST_PAUSE_SECONDS
 
     def _holding(self) -> list[Holding]:
-        return [Holding(run=execution.run.id, attempt=execution.run.attempt) for execution in self._running()]
+        return [execution.holding for execution in self._running()]
 
     def _unassigned_gpus(self) -> list[Gpu]:
         assigned = [gpu for execution in self._running() for gpu in execution.gpus]
@@ -135,37 +167,58 @@ class Agent:
 
     def _pause_reason(self) -> str | None:
         recent = any(job.ran_out_of_disk for job in self._running()) or time.monotonic() < self._paused_until
-        return self._host.workspace.trouble() or ("a job has just run out of disk space" if recent else None)
+        trouble = self._host.workspace.trouble() or (self._cluster.trouble if self._cluster else None)
+        return trouble or ("a job has just run out of disk space" if recent else None)
 
     def _register(self) -> None:
         self._offer.holding = self._holding()
         worker = Worker.model_validate(self._transport.call("PUT", self._address, self._offer))
-        self._beat_seconds = min(2.0, worker.lease_seconds / 4)
+        self._lease, self._reported = worker.lease_seconds, None
         log.info(
             "Worker %s is waiting for jobs from %s. Queues: %s. GPUs: %s. Recipes: %s.",
             worker.name,
             self._transport.url,
             ", ".join(worker.queues),
-            ", ".join(f"{gpu.index} ({gpu.name})" for gpu in self._gpus) or "none",
+            ", ".join(f"{gpu.index} ({gpu.name})" for gpu in self._gpus) or ("Slurm's" if worker.slurm else "none"),
             ", ".join(worker.recipes) or "none",
         )
 
+    def _observe(self) -> tuple[WorkerBeat, list[Gpu]]:
+        """Its state now, whose revision grows with each change, and the GPUs that are free in it."""
+        with self._observing:
+            last, holding = self._state, self._holding()
+            assigned = {index for held in holding for index in held.gpus}
+            unassigned = [gpu for gpu in self._gpus if gpu.index not in assigned]
+            occupied, paused = _gpus.occupied(unassigned), self._pause_reason()
+            if paused != last.paused:
+                log.warning(f"Taking no jobs, because {paused}." if paused else "Taking jobs again.")
+            if (paused, occupied, holding) != (last.paused, last.occupied, last.holding):
+                self._state = WorkerBeat(paused=paused, occupied=occupied, holding=holding, revision=last.revision + 1)
+            return self._state, [gpu for gpu in unassigned if gpu.index not in occupied]
+
     def _beat(self, leaving: bool = False) -> None:
-        occupied = _gpus.occupied(self._unassigned_gpus())
-        if (paused := self._pause_reason()) != self._paused:
-            log.warning(f"Taking no jobs, because {paused}." if paused else "Taking jobs again.")
-        self._paused = paused
-        beat = WorkerBeat(paused=paused, occupied=occupied, leaving=leaving, holding=self._holding())
+        state, _ = self._observe()
+        is_idle = state == self._reported and not state.holding and not leaving
+        if is_idle and time.monotonic() - self._reported_at < self._lease / 3:
+            return
+        beat = state.model_copy(update={"leaving": leaving})
         try:
-            self._transport.call("POST", f"{self._address}/heartbeat", beat, timeout=5)
+            reply = self._transport.call("POST", f"{self._address}/heartbeat", beat, timeout=5)
         except NotFoundError:
             if not leaving:
                 self._register()
+            return
+        self._reported, self._reported_at = state, time.monotonic()
+        withdraw = WorkerOrders.model_validate(reply).withdraw
+        for execution in self._running():
+            if isinstance(execution, SlurmExecution) and (execution.run.id, execution.run.attempt) in withdraw:
+                execution.withdraw()
 
     def _claim_jobs(self) -> None:
         # What an earlier life left goes first. Claiming the same job again would fence it.
         for execution in self._running():
-            execution.thread.join()
+            if not isinstance(execution, SlurmExecution):
+                execution.thread.join()
         key = secrets.token_hex(16)
         while not self._host.stopping.is_set():
             running = self._running()
@@ -179,24 +232,27 @@ class Agent:
                         key = secrets.token_hex(16)
                 except EpochalError as error:
                     # The heartbeat reports it. The key stays, in case only the reply was lost.
+                    self._reported_at = 0.0
                     time.sleep(5 if isinstance(error, AuthError) else 0.3)
                 except Exception:
                     log.exception("Could not claim a job.")
                     time.sleep(5)
 
     def _claim(self, key: str) -> bool:
-        unassigned = self._unassigned_gpus()
-        occupied = _gpus.occupied(unassigned)
-        free = [gpu for gpu in unassigned if gpu.index not in occupied]
-        # The poll is short, because GPUs and disk space come and go while it waits.
-        request = Claim(key=key, free_gpus=len(free), wait=2 if self._gpus else 10)
+        state, free = self._observe()
+        # GPUs and disk space come and go while it waits. The heartbeat that says so ends the poll.
+        request = Claim(key=key, free_gpus=len(free), wait=_POLL_SECONDS, revision=state.revision)
         reply = self._transport.call("POST", f"{self._address}/claim", request, timeout=request.wait + 10)
         assignment = Claimed.model_validate(reply).assignment
+        unassigned = self._unassigned_gpus()
         with self._lock:
             if assignment is None or self._host.stopping.is_set():
                 return False
             run, needed = assignment.run, assignment.job.gpus
             log.info("Starting run %s (%s), attempt %d.", run.id, run.name, run.attempt)
-            chosen = [*free, *(gpu for gpu in unassigned if gpu not in free)][:needed]
-            self._executions.append(Execution(self._host, run, assignment, chosen))
+            if self._cluster:
+                self._executions.append(SlurmExecution(self._host, self._cluster, run, assignment))
+            else:
+                chosen = [*free, *(gpu for gpu in unassigned if gpu not in free)][:needed]
+                self._executions.append(Execution(self._host, run, assignment, chosen))
         return True

@@ -9,7 +9,7 @@ from typing import Literal
 from epochal._config import valid_text
 from epochal.protocol.runs import FinishAttempt
 
-StopReason = Literal["cancelled", "timeout", "worker_stopped", "fenced"]
+StopReason = Literal["cancelled", "timeout", "worker_stopped", "fenced", "time_limit", "preempted"]
 
 _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|std::bad_alloc", re.IGNORECASE)
 _SIGKILL = 9
@@ -41,6 +41,10 @@ def classify(ending: Ending) -> FinishAttempt:
         return report("cancelled", "timeout", "It reached its timeout, and was stopped.")
     if ending.told == "fenced":
         return report("interrupted", "replaced", "The run went on without it.")
+    if ending.told == "time_limit":
+        return report("interrupted", "time_limit", "It reached Slurm's time limit.")
+    if ending.told == "preempted":
+        return report("interrupted", "preempted", "Slurm stopped it.")
     if ending.told:
         return report("interrupted", "worker_stopped", "Its worker stopped.")
     if code is None:

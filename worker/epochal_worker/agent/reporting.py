@@ -12,14 +12,14 @@ from epochal._spool.spool import Spool
 from epochal._transport import route
 from epochal.protocol.runs import FinishAttempt, StartedRun
 from epochal_worker.agent import outcome
-from epochal_worker.agent.host import Host
+from epochal_worker.agent.host import WorkerHost
 
 _PATIENCE = 15
 
 log = logging.getLogger(__name__)
 
 
-def conclude(host: Host, run: StartedRun, folder: Path, report: FinishAttempt, console: Recorder | None) -> None:
+def conclude(host: WorkerHost, run: StartedRun, folder: Path, report: FinishAttempt, console: Recorder | None) -> None:
     """The outcome comes last, so that whoever sees it can count on the run's data being there.
 
     If the worker stops during an outage or its token is refused, this raises and leaves the folder for the next start.
@@ -39,7 +39,7 @@ def conclude(host: Host, run: StartedRun, folder: Path, report: FinishAttempt, c
         log.info("The folder of run %s is kept as %s.%s", run.id, kept, advice)
 
 
-def _deliver_spool(host: Host, folder: Path) -> list[str]:
+def _deliver_spool(host: WorkerHost, folder: Path) -> list[str]:
     """Take over a spool of the dead job. Returns what went wrong."""
     while True:
         try:
@@ -54,7 +54,7 @@ def _deliver_spool(host: Host, folder: Path) -> list[str]:
         _give_up_if_stopping(host)
 
 
-def _deliver_console(host: Host, console: Recorder) -> None:
+def _deliver_console(host: WorkerHost, console: Recorder) -> None:
     courier = console.courier
     assert courier is not None
     while not courier.wait(_PATIENCE, tick=lambda: _check_link(host, courier)):
@@ -63,7 +63,7 @@ def _deliver_console(host: Host, console: Recorder) -> None:
         _give_up_if_stopping(host)
 
 
-def _finish(host: Host, run: StartedRun, report: FinishAttempt) -> None:
+def _finish(host: WorkerHost, run: StartedRun, report: FinishAttempt) -> None:
     address = route("runs", run.id, "attempts", run.attempt, "finish")
     while True:
         try:
@@ -80,11 +80,11 @@ def _finish(host: Host, run: StartedRun, report: FinishAttempt) -> None:
             return
 
 
-def _check_link(host: Host, courier: Courier) -> None:
+def _check_link(host: WorkerHost, courier: Courier) -> None:
     if host.hurrying.is_set() and isinstance(courier.error, UnreachableError):
         _give_up_if_stopping(host)
 
 
-def _give_up_if_stopping(host: Host) -> None:
+def _give_up_if_stopping(host: WorkerHost) -> None:
     if host.stopping.is_set():
         raise UnreachableError("The worker is stopping.")

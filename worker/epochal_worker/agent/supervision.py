@@ -51,7 +51,7 @@ def run(
     process = JobProcess(
         launching.command(assignment, host.python, job.path),
         cwd,
-        launching.environment(assignment, host, job.path, gpus),
+        {**launching.environment(assignment, host, job.path, gpus), **host.variables},
         job.path / _EXIT_FILE,
         lambda text: record(masker.feed(text)),
     )

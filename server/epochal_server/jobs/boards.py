@@ -1,0 +1,63 @@
+"""Reads the queue and the workers for placement."""
+
+from sqlalchemy import and_, false, func, select
+from sqlalchemy.orm import Session
+
+from epochal_server.database import now, plain_rows
+from epochal_server.jobs.placement import Board, Needs, Offer, Queued
+from epochal_server.jobs.tables import Job
+from epochal_server.projects.tables import Project
+from epochal_server.runs.tables import Attempt, Run
+from epochal_server.workers.tables import Worker
+
+NEWEST_ATTEMPT = and_(Attempt.run_pk == Run.pk, Attempt.number == Run.attempt)
+WITH_SLURM = and_(Attempt.revivable, Worker.slurm)
+"""Of a queued run: Slurm has its newest attempt, or may still have. No other may start."""
+
+_QUEUED = (
+    select(Job.priority, Run.pk, func.coalesce(Attempt.ended, Run.created), Run.attempt)
+    .add_columns(Job.queue, Project.name, Job.recipe, Job.gpus)
+    .select_from(Run)
+    .join(Job)
+    .join(Project)
+    .outerjoin(Attempt, NEWEST_ATTEMPT)
+    .outerjoin(Worker, Worker.id == Attempt.worker_id)
+    .where(Run.status == "queued", ~func.coalesce(WITH_SLURM, false()))
+)
+_IN_USE = (
+    select(Attempt.worker_id, Job.gpus)
+    .join(Job, Job.run_pk == Attempt.run_pk)
+    .where(Attempt.lease_expires.is_not(None))
+)
+_COPIED = ("id", "name", "queues", "occupied", "projects", "slurm", "draining", "paused", "revision")
+_WORKERS = select(
+    *(getattr(Worker, name) for name in _COPIED),
+    *(Worker.gpus, Worker.slots, Worker.recipe_names, Worker.online_until, Worker.holding),
+)
+
+
+def load(session: Session) -> Board:
+    """While nothing is queued it takes one query, and has no workers."""
+    rows = plain_rows(session, _QUEUED)
+    jobs = [Queued(-priority, pk, Needs(*needs), since, attempt) for priority, pk, since, attempt, *needs in rows]
+    return Board(jobs, _offers(session), now(session)) if jobs else Board([], [], 0)
+
+
+def _offers(session: Session) -> list[Offer]:
+    in_use: dict[str, list[int]] = {}
+    for worker_id, gpus in plain_rows(session, _IN_USE):
+        in_use.setdefault(worker_id, []).append(gpus)
+    offers = []
+    for row in session.connection().execute(_WORKERS):
+        counts = in_use.get(row.id, [])
+        offers.append(
+            Offer(
+                **dict(zip(_COPIED, row, strict=False)),
+                gpus=len(row.gpus),
+                free_gpus=max(0, len(row.gpus) - len(row.occupied) - sum(counts)),
+                free_slots=row.slots - max(len(counts), len(row.holding) if row.slurm else 0),
+                recipes=row.recipe_names,
+                online=row.online_until > now(session),
+            )
+        )
+    return offers

@@ -1,0 +1,79 @@
+import pytest
+
+from epochal_server.jobs.doorbell import Poll, to_wake
+from epochal_server.jobs.placement import PATIENCE_SECONDS, Board, Needs, Offer, Queued
+from epochal_server.jobs.reasons import explain
+
+LATE = PATIENCE_SECONDS
+
+
+def job(pk, gpus, priority=0, since=0, queue="q"):
+    return Queued(-priority, pk, Needs(queue, "p", None, gpus), since)
+
+
+def worker(name, free, gpus=4, **rest):
+    return Offer(**{"id": name, "name": name, "queues": ["q"], "gpus": gpus, "free_gpus": free, "free_slots": 1} | rest)
+
+
+@pytest.mark.parametrize(
+    ("jobs", "workers", "now", "chosen"),
+    [
+        pytest.param([job(1, 4), job(2, 1)], [worker("a", 2)], LATE - 1, [2], id="small jobs pass for a while"),
+        pytest.param([job(1, 4), job(2, 1)], [worker("a", 2)], LATE, [None], id="and then no more"),
+        pytest.param([job(1, 4), job(2, 1), job(3, 0)], [worker("a", 2)], LATE, [3], id="unless they need no GPU"),
+        pytest.param([job(1, 4), job(2, 1, priority=1)], [worker("a", 2)], LATE, [2], id="or have priority"),
+        pytest.param([job(1, 4), job(2, 1)], [worker("a", 1), worker("b", 2)], LATE, [2, None], id="the closest keeps"),
+        pytest.param([job(1, 4), job(2, 1)], [worker("a", 1), worker("b", 4)], LATE, [2, 1], id="it fits"),
+        pytest.param([job(1, 8), job(2, 1)], [worker("a", 2)], LATE, [2], id="too large for any"),
+        pytest.param([job(1, 4), job(2, 1)], [worker("a", 2, occupied=[0])], LATE, [2], id="foreign processes"),
+        pytest.param([job(1, 4, queue="x"), job(2, 1)], [worker("a", 2)], LATE, [2], id="another queue"),
+        pytest.param(
+            [job(1, 4), job(2, 1)], [worker("a", 1), worker("b", 3, online=False)], LATE, [None, 2], id="offline"
+        ),
+        pytest.param([job(1, 64), job(2, 1)], [worker("a", 0, gpus=0, slurm=True)], LATE, [1], id="Slurm takes any"),
+    ],
+)
+def test_what_each_worker_would_get(jobs, workers, now, chosen):
+    board = Board(jobs, workers, now)
+    assert [found and found.pk for found in map(board.choose, workers)] == chosen
+
+
+def test_a_large_job_starts_in_bounded_time_under_an_endless_stream_of_small_ones():
+    length = 70
+    queue, ends, small = [job(0, 4)], {"a": [10, 25, 45, 60], "b": [5, 30, 50, 65]}, []
+    for now in range(0, 2 * LATE, 5):
+        queue.append(job(now + 1, 1, since=now))
+        ends = {name: [end for end in times if end > now] for name, times in ends.items()}
+        for name, times in ends.items():
+            board = Board(queue, [worker(key, 4 - len(held)) for key, held in ends.items()], now)
+            if found := board.choose(board.workers[name]):
+                queue.remove(found)
+                times += [now + length] * found.needs.gpus
+                small += [now] * (found.pk != 0)
+        if queue[0].pk != 0:
+            break
+    assert LATE <= now <= LATE + length
+    assert max(small) > LATE
+
+
+@pytest.mark.parametrize(
+    ("workers", "now", "large", "small"),
+    [
+        ([worker("a", 0)], 0, "enough free GPUs.", "enough free GPUs. 1 job is ahead of it"),
+        ([worker("a", 2)], LATE, "a keeps its GPUs for it as they come free: 2 of 4", "reserved for a larger job"),
+        ([worker("a", 2, free_slots=0)], 0, "enough free GPUs", "a free slot"),
+        ([worker("a", 2, gpus=2)], LATE, "has more than 2", "pick it up."),
+        ([worker("a", 4, projects=["x"])], 0, "token for the project 'p'", "token for the project 'p'"),
+        ([worker("a", 3, occupied=[1]), worker("b", 4, draining=True)], 0, "GPU 1 of worker a. Worker b is dr", "pick"),
+    ],
+)
+def test_each_wait_has_its_reason(workers, now, large, small):
+    board = Board([job(1, 4), job(2, 1)], workers, now)
+    assert large in explain(board, job(1, 4))
+    assert small in explain(board, job(2, 1))
+
+
+def test_one_poll_is_woken_for_each_job_and_so_is_one_that_is_out_of_date():
+    workers = [worker("a", 0), worker("b", 1), worker("c", 1), worker("d", 1), worker("e", 0, revision=1)]
+    polls = [Poll(w.id, 0, w.free_gpus, None) for w in workers]
+    assert to_wake(Board([job(1, 1), job(2, 1)], workers, 0), polls) == [False, True, True, False, True]

@@ -1,0 +1,112 @@
+"""Against the real slurmctld and slurmd."""
+
+import psutil
+import pytest
+
+import epochal
+from tests.support.processes import Worker
+from tests.support.slurm import Slurm
+from tests.support.waiting import wait_for
+from tests.worker.jobs import (
+    TRAINING,
+    WAIT_FOR_GO,
+    WHOLE_CURVE,
+    Jobs,
+    causes,
+    curve,
+    ended,
+    output,
+    wait_for_reason,
+    wait_until,
+)
+
+COUNT = 'echo "$EPOCHAL_RUN_ID" >> "$SHARED/starts"'
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with Slurm() as slurm:
+        yield slurm
+
+
+@pytest.fixture(scope="module")
+def agent(slurm, server, tmp_path_factory):
+    flags = ("--slurm", "--sbatch", "-p other", "--queue", "slurm", "--name", "login")
+    with Worker(server, tmp_path_factory.mktemp("it's $slurm"), *flags, SLURM_CONF=slurm.config) as worker:
+        yield worker
+
+
+@pytest.fixture
+def jobs(server, agent, project, tmp_path):
+    with epochal.Client(server.url, server.token) as client:
+        jobs = Jobs(client, project, "slurm", tmp_path / "shared")
+        yield jobs
+        jobs.go()
+
+
+def test_jobs_wait_in_slurm_and_run_once_whatever_becomes_of_the_worker(jobs, slurm, agent, server, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "note").write_text("from the snapshot\n")
+    script = f'{COUNT}; {WAIT_FOR_GO}; cat note; echo "$KEY $CUDA_VISIBLE_DEVICES $SLURM_JOB_PARTITION $0"'
+    first = jobs.submit("sh", "-c", script, "$(id)", code=tmp_path / "code", gpus=2, secrets={"KEY": "s3cr3t-value"})
+    jobs.wait_for_file()
+    second, cancelled = jobs.shell(f"{COUNT}; echo broken; exit 3", gpus=1), jobs.shell(COUNT, gpus=1)
+    refused = jobs.shell(COUNT, gpus=3)
+    for run in (second, cancelled):
+        wait_for_reason(run, "is pending: ")
+    assert (first.status, second.status) == ("running", "queued")
+    assert ended(refused) == ("failed", "slurm_refused")
+    assert "Requested node configuration is not available" in refused.details()["error"]
+    shown = [" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"])]
+    assert not any("s3cr3t-value" in line for line in shown)
+    saved = [path.read_bytes() for path in (slurm.folder / "state").glob("hash.*/*/*")]
+    assert saved
+    assert not any(secret in data for data in saved for secret in (b"s3cr3t-value", server.token.encode()))
+
+    agent.stop()
+    assert first.status == "running"
+    assert cancelled.cancel().status == "cancelled"
+    # As if it had died before it could note the id.
+    (agent.folder / "jobs" / f"{second.id}-1" / "slurm" / "submitted").unlink()
+    agent.start()
+    wait_for(lambda: slurm.jobs(cancelled)[0][1] == "CANCELLED", "Slurm to cancel it")
+    wait_for_reason(second, "is pending: ")
+    agent.kill()
+    jobs.go()
+    wait_for(lambda: [state for _, state in slurm.jobs(second)] == ["COMPLETED"], "both to end with no worker")
+    agent.start()
+
+    assert (ended(first), output(first)) == (("finished", None), "from the snapshot\n*** 0,1 other $(id)\n")
+    assert (ended(second), second.details()["error"]) == (("failed", "exit_code"), "broken")
+    assert (jobs.shared / "starts").read_text().split() == [first.id, second.id]
+    assert [run.attempt for run in (first, second)] == [1, 1]
+
+
+def test_a_time_limit_and_a_preemption_save_and_queue_it_again(jobs, slurm):
+    run = jobs.python(
+        TRAINING.replace("step == 3:", "step in (2, 3, 4):").replace("/waiting", '/waiting" + str(step) + "')
+    )
+    jobs.wait_for_file("waiting2")
+    slurm.run("scancel", "--batch", "--signal=USR1", slurm.jobs(run)[0][0])
+    jobs.wait_for_file("waiting3")
+    slurm.run("scontrol", "requeue", slurm.jobs(run)[1][0])
+    jobs.wait_for_file("waiting4")
+    jobs.go()
+
+    assert ended(run) == ("finished", None)
+    assert causes(run) == ["time_limit", "preempted", None]
+    assert [attempt["restored_step"] for attempt in run.attempts()] == [None, 2, 3]
+    assert curve(run) == WHOLE_CURVE
+    assert [state for _, state in slurm.jobs(run)] == ["COMPLETED", "CANCELLED", "COMPLETED"]
+
+
+def test_a_controller_that_is_down_is_waited_out_and_a_cancel_leaves_the_grace(jobs, slurm):
+    slurm.controller.stop()
+    run = jobs.shell(f"trap 'echo saved; exit 0' TERM; {WAIT_FOR_GO}")
+    wait_for_reason(run, "Unable to contact slurm controller")
+    slurm.controller.start()
+    jobs.wait_for_file()
+    run.cancel()
+
+    wait_until(run, "cancelled")
+    assert (causes(run), output(run).split()[-1]) == (["cancelled"], "saved")

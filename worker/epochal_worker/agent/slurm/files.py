@@ -1,0 +1,79 @@
+"""What the worker and a job's node tell each other, through the folder `slurm/` in the job's folder."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from epochal._errors import EpochalError
+from epochal._files import write_atomically
+from epochal.protocol.base import Reply
+from epochal.protocol.jobs import Assignment
+from epochal.protocol.runs import FinishAttempt
+
+VERSION = 1
+_LOG_BYTES = 3000
+
+
+class Order(Reply):
+    """`order.json`. Its version covers the whole folder."""
+
+    version: int = VERSION
+    url: str
+    python: Path
+    assignment: Assignment
+
+
+class SlurmFiles:
+    def __init__(self, job_folder: Path) -> None:
+        self.folder = job_folder / "slurm"
+        self.script = self.folder / "batch.sh"
+        self.log = self.folder / "log"
+        self.order = self.folder / "order.json"
+        """It holds the job's token and secrets, so it goes once the node has read it."""
+        self.submitted = self.folder / "submitted"
+        """The id that sbatch gave."""
+        self.began = self.folder / "began"
+        """The id of the one Slurm job that may run the attempt."""
+        self.ending = self.folder / "ending.json"
+        """How the node saw it end."""
+
+    def exist(self) -> bool:
+        return self.folder.is_dir()
+
+    def write_order(self, order: Order) -> None:
+        write_atomically(self.order, order.model_dump_json().encode())
+
+    def read_order(self) -> Order:
+        order = Order.model_validate_json(self.order.read_bytes())
+        if order.version != VERSION:
+            raise EpochalError(f"{self.order} has format {order.version}, from a newer Epochal. Upgrade it.")
+        return order
+
+    def begin(self, slurm_id: str) -> bool:
+        """True for the first Slurm job that asks, and only once."""
+        try:
+            with self.began.open("x") as file:
+                file.write(slurm_id)
+        except FileExistsError:
+            return False
+        return True
+
+    def read_ending(self) -> FinishAttempt | None:
+        return read_report(self.ending)
+
+    def log_tail(self) -> str:
+        """What Slurm and the node's supervisor printed. The job's own output is not here."""
+        with suppress(OSError):
+            return self.log.read_bytes()[-_LOG_BYTES:].decode(errors="replace").replace("\0", " ").strip()
+        return ""
+
+
+def read_id(path: Path) -> str | None:
+    with suppress(FileNotFoundError):
+        return path.read_text() or None
+    return None
+
+
+def read_report(path: Path) -> FinishAttempt | None:
+    with suppress(FileNotFoundError, ValueError):
+        return FinishAttempt.model_validate_json(path.read_bytes())
+    return None

@@ -1,0 +1,146 @@
+"""The batch job: on its node, it does for one attempt what a worker does for a local one.
+
+It has only the job's token. With that it keeps the lease and sends the console, so the job needs no living worker.
+It leaves the outcome in a file, for the worker to report.
+"""
+
+import logging
+import math
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+from epochal._errors import ApiError, EpochalError, UnreachableError
+from epochal._files import write_atomically
+from epochal._job import JobFolder
+from epochal._threads import start_thread
+from epochal._transport import Transport, route
+from epochal.protocol.jobs import BeginAttempt, Gpu
+from epochal.protocol.runs import FinishAttempt, Lease
+from epochal_worker.agent import outcome, supervision
+from epochal_worker.agent.console import Console, told_by_server
+from epochal_worker.agent.host import Host
+from epochal_worker.agent.outcome import Ending, StopReason
+from epochal_worker.agent.slurm import commands, options
+from epochal_worker.agent.slurm.files import Order, SlurmFiles
+
+_SERVER_PATIENCE_SECONDS = 600
+_EARLY_SECONDS = 90
+"""Slurm's warning may come up to a minute early."""
+
+log = logging.getLogger(__name__)
+
+
+class Allocation:
+    """Whether Slurm wants the node back."""
+
+    def __init__(self, slurm_id: str) -> None:
+        self._id = slurm_id
+        self._terminated = False
+        self._warned = False
+        self._stop_at = math.inf
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+        signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_warned", True))
+
+    def stop_reason(self) -> StopReason | None:
+        return "preempted" if self._terminated else "time_limit" if time.monotonic() >= self._stop_at else None
+
+    def watch(self, grace: float) -> None:
+        lead = options.warning_seconds(grace)
+        # A short limit's warning may have come before there was a handler.
+        if (delay := self._delay(lead)) is not None:
+            self._stop_at = time.monotonic() + delay
+        while not self._warned:
+            time.sleep(0.05)
+        self._stop_at = time.monotonic() + (self._delay(lead) or 0)
+
+    def _delay(self, lead: int) -> float | None:
+        """Seconds until the job must be told to stop, if its end is near. It works for at least half of its time."""
+        try:
+            times = commands.run("squeue", "-h", f"--jobs={self._id}", "--format=%L %M").split()
+            left, used = map(commands.seconds, times)
+        except (commands.Unavailable, commands.Refused, ValueError):
+            return None
+        if left is None or used is None or left > lead + _EARLY_SECONDS:
+            return None
+        return left - min(lead, (left + used) / 2)
+
+
+def _ask_to_begin(host: Host, order: Order, allocation: Allocation) -> FinishAttempt | None:
+    """How it ends without running, unless the server agrees: the run may have gone on elsewhere while it waited."""
+    run = order.assignment.run
+    address = route("runs", run.id, "attempts", run.attempt, "begin")
+    deadline = time.monotonic() + _SERVER_PATIENCE_SECONDS
+    while not (told := allocation.stop_reason()):
+        try:
+            reply = host.transport.call("POST", address, BeginAttempt(host=socket.gethostname()), timeout=10)
+        except UnreachableError as error:
+            if time.monotonic() > deadline:
+                text = f"The node {socket.gethostname()} must reach the server at the worker's EPOCHAL_URL. {error}"
+                return FinishAttempt(outcome="interrupted", cause="node_failed", error=text, duration=0)
+            time.sleep(1)
+        except ApiError as error:
+            return outcome.classify(Ending(None, "fenced")) if error.code == "fenced" else outcome.setup_failure(error)
+        else:
+            stop = Lease.model_validate(reply).stop
+            return outcome.classify(Ending(None, told_by_server(stop))) if stop else None
+    return outcome.classify(Ending(None, told))
+
+
+def _run(job: JobFolder, files: SlurmFiles, allocation: Allocation) -> None:
+    order = files.read_order()
+    files.order.unlink()
+    assignment = order.assignment
+    start_thread("time limit", lambda: allocation.watch(assignment.job.grace))
+    # Slurm's own words for the GPUs, which may be UUIDs, replace the placeholders' indexes.
+    gpus = [Gpu(index=index, uuid="slurm", name="slurm", memory=0) for index in range(assignment.job.gpus)]
+    devices = os.environ.get("CUDA_VISIBLE_DEVICES") if gpus else None
+    variables = {"CUDA_VISIBLE_DEVICES": devices} if devices else {}
+    host = Host(transport=Transport(order.url, assignment.token), python=order.python, variables=variables)
+    if report := _ask_to_begin(host, order, allocation):
+        _leave(files, report)
+        return
+
+    started = time.monotonic()
+    console = Console(host.transport, assignment.run, job)
+
+    def stop_reason() -> StopReason | None:
+        return console.stop_reason() or allocation.stop_reason()
+
+    try:
+        ending = supervision.run(host, job, assignment, gpus, console.recorder.print, stop_reason)
+    finally:
+        console.recorder.close()
+    if ending.told is None and allocation.stop_reason() == "preempted":  # The job had the same signal, sooner.
+        ending = Ending(ending.exit_code, "preempted")
+    _leave(files, outcome.classify(ending).model_copy(update={"duration": time.monotonic() - started}))
+    console.courier.wait(2)
+    console.courier.close()
+    console.recorder.spool.close()
+
+
+def _leave(files: SlurmFiles, report: FinishAttempt) -> None:
+    write_atomically(files.ending, report.model_dump_json().encode())
+
+
+def main() -> None:
+    job = JobFolder(Path(sys.argv[1]))
+    files = SlurmFiles(job.path)
+    slurm_id = os.environ["SLURM_JOB_ID"]
+    allocation = Allocation(slurm_id)
+    if not files.begin(slurm_id):
+        print("epochal: This attempt has been started before, and does not run twice.")
+        return
+    try:
+        _run(job, files, allocation)
+    except (EpochalError, OSError, ValueError) as error:
+        log.exception("The job could not be started.")
+        if not files.ending.exists():
+            _leave(files, outcome.setup_failure(error))
+
+
+if __name__ == "__main__":
+    main()
