@@ -28,8 +28,9 @@ class Poll:
         return worker is not None and worker.revision > self.revision
 
     def choose(self, board: Board, taken: Collection[int] = ()) -> Queued | None:
-        worker = board.workers.get(self.worker_id)
-        return worker and board.choose(replace(worker, free_gpus=self.free_gpus, projects=self.projects), taken)
+        if (worker := board.workers.get(self.worker_id)) is None:
+            return None
+        return board.choose(replace(worker, free_gpus=self.free_gpus, projects=self.projects), taken)
 
 
 def to_wake(board: Board, polls: list[Poll]) -> list[bool]:

@@ -17,6 +17,7 @@ from epochal_worker.agent.slurm.verdict import Listed
 
 # The warning of the time limit must not kill the node's supervisor before that can handle it.
 _SCRIPT = "#!/bin/sh\ntrap '' USR1\nexec \"$@\"\n"
+_FORMAT = "--Format=JobID:|,State:|,PreemptTime:|,Name:|,Reason:0"
 _LIST_GAP_SECONDS = 0.5
 _PROBE_SECONDS = 60
 
@@ -84,8 +85,8 @@ def _list() -> dict[str, list[Listed]]:
     if trouble := _missing_command():
         raise Unavailable(trouble)
     jobs: dict[str, list[Listed]] = {}
-    for line in commands.run("squeue", "--me", "--all", "--states=all", "-h", "--format=%i|%T|%j|%r").splitlines():
-        if len(fields := line.split("|", 3)) == 4:
-            slurm_id, state, name, reason = fields
-            jobs.setdefault(name, []).append(Listed(slurm_id, state, reason))
+    for line in commands.run("squeue", "--me", "--all", "--states=all", "-h", _FORMAT).splitlines():
+        if len(fields := line.split("|", 4)) == 5:
+            slurm_id, state, preempted_at, name, reason = fields
+            jobs.setdefault(name, []).append(Listed(slurm_id, state, reason.strip(), preempted_at[:1].isdigit()))
     return jobs

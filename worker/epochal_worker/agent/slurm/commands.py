@@ -12,7 +12,7 @@ _PASSES = re.compile(
 )
 _PRIVATE = ("EPOCHAL_TOKEN", "EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE", "CUDA_VISIBLE_DEVICES")
 # A user's defaults for these would hide jobs, or make scancel ask first.
-_DEFAULTS = ("SQUEUE_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX")
+_DEFAULTS = ("SQUEUE_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SLURM_TIME_FORMAT")
 
 
 class Unavailable(Exception):

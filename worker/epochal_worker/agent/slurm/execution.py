@@ -133,6 +133,8 @@ class SlurmExecution(Execution):
             job = next((job for job in listed if job.id == began), None)
             if job and job.is_waiting:
                 return self._verdict(began, "REQUEUED")
+            if job and job.is_preempted:
+                self._files.preempted.touch()
             return None if job in active else self._verdict(began, job.state if job else None)
         if active:
             self._waiting = one_line(verdict.waiting(active[0]))

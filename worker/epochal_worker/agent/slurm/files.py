@@ -33,6 +33,8 @@ class SlurmFiles:
         """The id that sbatch gave."""
         self.began = self.folder / "began"
         """The id of the one Slurm job that may run the attempt."""
+        self.preempted = self.folder / "preempted"
+        """From the worker. Slurm signals only a job's steps when its GraceTime begins, not its batch script."""
         self.ending = self.folder / "ending.json"
         """How the node saw it end."""
 

@@ -37,8 +37,9 @@ log = logging.getLogger(__name__)
 class Allocation:
     """Whether Slurm wants the node back."""
 
-    def __init__(self, slurm_id: str) -> None:
+    def __init__(self, slurm_id: str, files: SlurmFiles) -> None:
         self._id = slurm_id
+        self._files = files
         self._terminated = False
         self._warned = False
         self._stop_at = math.inf
@@ -46,7 +47,9 @@ class Allocation:
         signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_warned", True))
 
     def stop_reason(self) -> StopReason | None:
-        return "preempted" if self._terminated else "time_limit" if time.monotonic() >= self._stop_at else None
+        if self._terminated or self._files.preempted.exists():
+            return "preempted"
+        return "time_limit" if time.monotonic() >= self._stop_at else None
 
     def watch(self, grace: float) -> None:
         lead = options.warning_seconds(grace)
@@ -130,7 +133,7 @@ def main() -> None:
     job = JobFolder(Path(sys.argv[1]))
     files = SlurmFiles(job.path)
     slurm_id = os.environ["SLURM_JOB_ID"]
-    allocation = Allocation(slurm_id)
+    allocation = Allocation(slurm_id, files)
     if not files.begin(slurm_id):
         print("epochal: This attempt has been started before, and does not run twice.")
         return

@@ -18,7 +18,9 @@ _WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD
 class Listed(NamedTuple):
     id: str
     state: str
-    reason: str = "None"
+    reason: str
+    is_preempted: bool
+    """It may still be running, in its partition's GraceTime."""
 
     @property
     def has_ended(self) -> bool:
