@@ -59,6 +59,7 @@ def rules(world):
         "fork_run": Rule("submit"),
         "fork_attempt": Rule("log"),
         "renew_lease": Rule(WRITE_JOB),
+        "begin_attempt": Rule(WRITE_JOB, body(host="node")),
         "report_attempt": Rule(WRITE_JOB, body()),
         "rewind_run": Rule(WRITE_JOB, body(checkpoint=None)),
         "write_scalars": Rule(WRITE_JOB, body(attempt=1, series={"x": {"values": [1]}})),
