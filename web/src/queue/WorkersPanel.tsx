@@ -73,7 +73,9 @@ function WorkerCard({ worker, running }: Props) {
 function Usage({ worker, running }: Props) {
   const assigned = worker.jobs.flatMap((job) => job.gpus);
   const foreign = worker.occupied.filter((index) => !assigned.includes(index));
-  const rest = worker.gpus.map((gpu) => Number(gpu.index)).filter((index) => ![...assigned, ...foreign].includes(index));
+  const rest = worker.gpus
+    .map((gpu) => Number(gpu.index))
+    .filter((index) => ![...assigned, ...foreign].includes(index));
   // For a moment after a job starts, the server knows how many GPUs it has, but not which.
   const unreported = worker.jobs.reduce((sum, job) => sum + Math.max(0, job.gpu_count - job.gpus.length), 0);
   return (
@@ -122,7 +124,8 @@ function nameGpus(indexes: number[], count = indexes.length): string {
 function WorkerState({ worker }: { worker: Worker }) {
   if (!worker.online) return <StatusLabel status="cancelled" text="offline" />;
   if (worker.paused) return <StatusLabel status="lost" text="paused" />;
-  if (worker.draining) return <StatusLabel status="queued" text={worker.jobs.length + worker.pending ? "draining" : "drained"} />;
+  if (worker.draining)
+    return <StatusLabel status="queued" text={worker.jobs.length + worker.pending ? "draining" : "drained"} />;
   return worker.jobs.length ? (
     <StatusLabel status="running" text="busy" />
   ) : (
