@@ -12,6 +12,8 @@ from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 from schemathesis.core.control import SkipTest
 
+from epochal.protocol import batch
+
 EXAMPLES = int(os.environ.get("EPOCHAL_TEST_EXAMPLES", 3))
 SEED = int(os.environ.get("EPOCHAL_TEST_SEED", 7))
 
@@ -30,6 +32,7 @@ def aim(case, world, at_real_things):
 
 
 def test_no_request_gets_a_server_error(server, document, world):
+    schemathesis.serializer.alias(batch.MEDIA_TYPE, "application/octet-stream")
     schema = schemathesis.openapi.from_dict(document)
     operations = [result.ok() for result in schema.get_all_operations()]
     # Those that would take the world's things away come last.

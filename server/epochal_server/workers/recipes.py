@@ -53,11 +53,14 @@ def check_schemas(recipes: Mapping[str, RecipeInfo]) -> None:
 
 def _fault(recipe: str, schema: dict[str, Any], config: Mapping[str, Any]) -> Invalid | None:
     import jsonschema
-    import referencing
+    import referencing.exceptions
 
     # An empty registry keeps a schema's `$ref` from fetching anything.
     validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
-    error = jsonschema.exceptions.best_match(validator.iter_errors(dict(config)))
+    try:
+        error = jsonschema.exceptions.best_match(validator.iter_errors(dict(config)))
+    except (referencing.exceptions.Unresolvable, RecursionError):
+        return None  # The schema is at fault, not the job. The recipe checks its config again when it starts.
     if error is None:
         return None
     field = ".".join(map(str, ("config", *error.absolute_path)))
