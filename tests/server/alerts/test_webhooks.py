@@ -26,9 +26,10 @@ def deliveries(api, hook):
     return ok(api.get(f"/webhooks/{hook['id']}/deliveries"))["items"]
 
 
-def test_each_event_arrives_once_and_signed_where_it_was_asked_for(new_server, receiver):
+def test_each_event_arrives_once_and_signed_where_it_was_asked_for(new_server, receiver, tmp_path):
     env = PROMPT | {"EPOCHAL_LOW_SPACE_BYTES": 2**60, "EPOCHAL_ALERT_QUIET_SECONDS": 3600}
-    with new_server("--public-url", "https://track.example", **env) as server:
+    # Only a folder can run low on space.
+    with new_server("--store", tmp_path / "blobs", "--public-url", "https://track.example", **env) as server:
         api = server.api
         add(api, receiver, "/slow")
         everything = add(api, receiver, "/all")
