@@ -1,5 +1,6 @@
 """What the benchmarks share: real processes on loopback, memory readings, and the results' table."""
 
+import importlib
 import os
 import platform
 import socket
@@ -110,6 +111,13 @@ def installation(env: Mapping[str, str] = {}) -> Iterator[tuple[Server, Path]]:
         with server:
             server.wait_until_up()
             yield server, folder
+
+
+@contextmanager
+def postgres() -> Iterator[Callable[[], str]]:
+    """A new cluster that syncs as a real one does. Gives a function that makes a database and returns its address."""
+    with importlib.import_module("tests.support.postgres").Postgres(durable=True) as cluster:
+        yield cluster.new_database
 
 
 class Growth:

@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.harness import Service, answers, free_port, wait_for
 
-PACKAGES = ("mlflow==3.18.2", "trackio==0.47.0", "tensorboard==2.22.*", "tensorboardX", "crc32c")
+PACKAGES = ("mlflow==3.18.2", "trackio==0.47.0", "tensorboard==2.22.*", "tensorboardX", "crc32c", "psycopg[binary]")
 ENVIRONMENT = Path(os.environ.get("EPOCHAL_PEERS") or Path(__file__).with_name(".peers"))
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -37,12 +37,12 @@ def program(name: str) -> Path:
 
 
 @contextmanager
-def mlflow_server(folder: Path) -> Iterator[tuple[Service, str]]:
-    """On SQLite, with one worker process instead of its default four."""
+def mlflow_server(folder: Path, database: str | None = None) -> Iterator[tuple[Service, str]]:
+    """On SQLite unless given a database, with one worker process instead of its default four."""
     port = free_port()
     store = [
         "--backend-store-uri",
-        f"sqlite:///{folder / 'mlflow.db'}",
+        database.replace("postgresql:", "postgresql+psycopg:") if database else f"sqlite:///{folder / 'mlflow.db'}",
         "--artifacts-destination",
         folder / "artifacts",
     ]

@@ -6,6 +6,7 @@ from epochal_server.blobs.holds import Holds
 from epochal_server.blobs.store import Store
 from epochal_server.database import Database
 from epochal_server.jobs.doorbell import Doorbell
+from epochal_server.runs.pace import Pace, send_seconds
 from epochal_server.settings import Settings
 
 
@@ -15,4 +16,9 @@ class Context:
     db: Database
     store: Store
     holds: Holds
+    pace: Pace = field(default_factory=Pace)
     doorbell: Doorbell = field(default_factory=Doorbell)
+
+    @property
+    def send_seconds(self) -> float:
+        return send_seconds(self.pace.live, self.settings.lease_seconds)

@@ -19,15 +19,18 @@ from sqlalchemy import (
     Executable,
     Integer,
     MetaData,
+    Row,
     Text,
     create_engine,
     event,
     func,
     make_url,
     select,
-    text,
 )
+from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import DeclarativeBase, Session
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 T = TypeVar("T")
 
@@ -39,10 +42,22 @@ _VACUUM_PAGES = 1024
 _QUIET_WRITES = 3
 _IDLE_WAL_BYTES = 128 * 1024
 
-_CLOCKS = {
-    "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400.0"),
-    "postgresql": text("SELECT extract(epoch FROM clock_timestamp())"),
-}
+
+class Clock(FunctionElement[float]):
+    """The database's clock as a column, for a query that would otherwise need a second one to read it."""
+
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(Clock)
+def _read_clock(_clock: Clock, compiler: SQLCompiler, **_: object) -> str:
+    if compiler.dialect.name == "sqlite":
+        return "(julianday('now') - 2440587.5) * 86400.0"
+    return "date_part('epoch', clock_timestamp())"
+
+
+_NOW = select(Clock())
 
 
 class Base(DeclarativeBase):
@@ -87,6 +102,7 @@ class Database:
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
             self._reader: Engine = self.engine
+            self._single: Engine = self.engine.execution_options(begin=None)
             self._writer: Engine = self.engine.execution_options(begin="BEGIN IMMEDIATE")
             # SQLite has one writer at a time. Queueing here is fairer and quicker than its polling for the lock.
             self._write_lock = threading.Lock()
@@ -97,12 +113,18 @@ class Database:
             event.listen(self.engine, "connect", _configure_postgres)
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
             self._writer = self.engine
+            self._single = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """One consistent snapshot."""
         with Session(self._reader, autoflush=False) as session:
             yield session
+
+    def first_row(self, query: Executable, **parameters: object) -> Row[Any] | None:
+        """One statement outside any transaction, which takes a third of the time of a session. For hot paths."""
+        with self._single.connect() as connection:
+            return connection.execute(query, parameters).first()
 
     @contextmanager
     def write(self) -> Iterator[Session]:
@@ -147,13 +169,16 @@ def _configure_postgres(connection: Any, _record: object) -> None:
 
 
 def _begin_sqlite(connection: Connection) -> None:
-    connection.exec_driver_sql(connection.get_execution_options().get("begin", "BEGIN"))
+    if begin := connection.get_execution_options().get("begin", "BEGIN"):
+        driver: Any = connection.connection.driver_connection
+        # A plain BEGIN cannot fail. The other can, and SQLAlchemy then has to see it.
+        (driver.execute if begin == "BEGIN" else connection.exec_driver_sql)(begin)
 
 
 def now(session: Session) -> float:
     """The database's clock, read once a transaction."""
     if "now" not in session.info:
-        session.info["now"] = float(session.execute(_CLOCKS[session.get_bind().dialect.name]).scalar_one())
+        session.info["now"] = session.connection().execute(_NOW).scalar_one()
     moment: float = session.info["now"]
     return moment
 

@@ -31,6 +31,7 @@ def running(ctx: Context) -> Iterator[None]:
         ("download holds", ctx.settings.download_hold_seconds / 4, ctx.holds.renew),
         ("lease reaper", min(lease / 10, 5.0), reap),
         ("sweep controller", 0.5, lambda: sweeps.advance_all(ctx)),
+        ("pace", 2.0, lambda: ctx.pace.count(ctx.db)),
         ("purge", 1.0, lambda: trash.purge_expired(ctx.db, ctx.settings.trash_seconds)),
         ("alert watcher", ctx.settings.alert_seconds, lambda: watcher.look(ctx)),
         ("courier", min(ctx.settings.alert_seconds, 2.0), Courier(ctx.db, ctx.settings.alert_quiet_seconds).run_once),

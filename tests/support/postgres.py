@@ -21,8 +21,9 @@ def program(name):
 
 
 class Postgres:
-    def __init__(self, port=None):
+    def __init__(self, port=None, durable=False):
         self.port = port
+        self._cheap = [] if durable else ["-c", "fsync=off", "-c", "shared_buffers=32MB"]
 
     def __enter__(self):
         initdb = program("initdb")
@@ -43,7 +44,7 @@ class Postgres:
         shutil.rmtree(self.folder)
 
     def start(self):
-        settings = ["-c", "listen_addresses=", "-c", "fsync=off", "-c", "shared_buffers=32MB"]
+        settings = ["-c", "listen_addresses=", *self._cheap]
         if self.port:
             settings += ["-c", "listen_addresses=127.0.0.1", "-p", str(self.port)]
         with (self.folder / "log").open("ab") as log:

@@ -1,6 +1,7 @@
 """Moves what waits in memory to the spool: in the background within half a second, and at once before a barrier."""
 
 import json
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -88,14 +89,16 @@ class Recorder:
         self.drain()
 
     def _work(self) -> None:
-        ticks = 0
+        ticks, sent = 0, -math.inf
         while not self._closed.wait(_INTERVAL):
             try:
                 for callback in self.on_tick:
                     callback()
                 self._write_out()
                 if ticks % _TICKS_A_SEND == 0:
-                    self._wake_courier()
+                    if self.courier and (ticks - sent) * _INTERVAL >= self.courier.sender.send_seconds:
+                        self.courier.wake()
+                        sent = ticks
                     self.spool.log.sync()
                 ticks += 1
             except Exception as error:

@@ -17,7 +17,7 @@ from epochal._transport import Transport, route
 from epochal.protocol import batch, limits
 from epochal.protocol.checkpoints import CommitCheckpoint, Committed, DeclareCheckpoint, DeclaredCheckpoint, Rewind
 from epochal.protocol.files import FileSpec
-from epochal.protocol.runs import FinishAttempt, Lease, ReportAttempt, StartedRun
+from epochal.protocol.runs import FinishAttempt, Lease, Paced, ReportAttempt, StartedRun
 from epochal.protocol.scalars import WriteConsole
 
 _CONSOLE_CHARS = limits.MIB // 4
@@ -34,6 +34,8 @@ class Sender:
         """Whether the upload under way lacks fewer blobs than its last try did."""
         self.sent_only_samples = False
         """Whether the last records sent were all `system/` points, which keep coming whatever else is stuck."""
+        self.send_seconds = 0.0
+        """How long a busy server asks to be left alone between requests that can wait."""
         self._lacking = ("", 0)
         self._notices = notices
         self._takeover = takeover
@@ -65,7 +67,12 @@ class Sender:
             self.spool.save_meta()
 
     def heartbeat(self, timeout: float) -> Lease:
-        return Lease.model_validate(self.transport.call("POST", self._attempt("heartbeat"), timeout=timeout))
+        reply = self.transport.call("POST", self._attempt("heartbeat"), timeout=timeout)
+        self._heed(reply)
+        return Lease.model_validate(reply)
+
+    def _heed(self, reply: object) -> None:
+        self.send_seconds = Paced.model_validate(reply).send_seconds
 
     def send_next(self) -> bool:
         """Deliver the next records. False if there are none, or they have to wait for a checkpoint."""
@@ -108,7 +115,7 @@ class Sender:
             case Kind.SCALARS:
                 merged = batch.encode(batch.combine(group for data in payloads for group in batch.decode(data)))
                 params = {"writer": meta.writer, "attempt": meta.attempt}
-                call("POST", self._run("scalars", "batch"), content=merged, params=params)
+                self._heed(call("POST", self._run("scalars", "batch"), content=merged, params=params))
             case Kind.CONSOLE:
                 self._send_console([json.loads(payload) for payload in payloads])
             case Kind.REPORT:
@@ -130,7 +137,7 @@ class Sender:
             text += piece
             if len(text) >= _CONSOLE_CHARS or index == len(pieces):
                 request = WriteConsole(attempt=meta.attempt, writer=meta.writer, seq=seq, text=text)
-                self.transport.call("POST", self._run("console"), request)
+                self._heed(self.transport.call("POST", self._run("console"), request))
                 text = ""
 
     def _place(self, record: Manifest) -> None:

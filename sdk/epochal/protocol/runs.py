@@ -101,7 +101,13 @@ class FinishAttempt(Request):
     duration: Seconds | None = Field(default=None, description="By default, the time between start and finish.")
 
 
-class Lease(Reply):
+class Paced(Reply):
+    send_seconds: float = Field(
+        default=0, description="A busy server asks for this long between an attempt's requests of one kind."
+    )
+
+
+class Lease(Paced):
     lease_seconds: float
     stop: str | None = Field(description="Why the attempt should stop, if it should.")
 

@@ -18,6 +18,7 @@ from epochal.protocol.base import (
     Request,
     check_text,
 )
+from epochal.protocol.runs import Paced
 
 # Checked without a Python call for each point.
 _Value = Annotated[
@@ -77,7 +78,7 @@ class WriteScalars(Written):
     series: dict[MetricName, SeriesPoints]
 
 
-class Stored(Reply):
+class Stored(Paced):
     stored: int = Field(description="How many points or characters were new.")
 
 

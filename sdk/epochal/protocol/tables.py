@@ -39,7 +39,7 @@ class TableRow(Reply):
     created: datetime
     duration: float
     cohort: str = Field(description="The same for runs whose configs differ only in their seeds.")
-    revision: int = Field(description="Grows when its curves change, within a few seconds.")
+    revision: int = Field(description="Grows when its curves may have changed.")
     config: dict[str, Any] = Field(description="Those of the keys asked for that it has.")
     summary: dict[str, Summary]
 

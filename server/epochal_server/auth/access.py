@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from epochal.protocol.auth import Scope
 from epochal_server.errors import Forbidden
@@ -54,8 +54,21 @@ def require_unlimited(who: Principal, scope: Scope) -> None:
         raise Forbidden("This concerns all projects, and the token is limited to some. Use one that is not.")
 
 
+class Guarded(NamedTuple):
+    """All that access to a run depends on."""
+
+    id: str
+    project: str
+    owner: str
+    is_job: bool
+
+
 def require_run(who: Principal, run: Run, action: Action) -> None:
-    require_project(who, run.project.name)
+    require_access(who, Guarded(run.id, run.project.name, run.owner, run.is_job), action)
+
+
+def require_access(who: Principal, run: Guarded, action: Action) -> None:
+    require_project(who, run.project)
     if who.run_id == run.id and action != "manage":
         return
     owns = who.user == run.owner or who.has("admin")

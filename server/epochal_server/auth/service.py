@@ -3,14 +3,15 @@
 import hashlib
 import secrets
 from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import Row, bindparam, delete, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import auth as wire
 from epochal_server.auth.access import Principal, require, require_project
 from epochal_server.auth.tables import Token
-from epochal_server.database import lock, now
+from epochal_server.database import Clock, Database, lock, now
 from epochal_server.errors import Conflict, Forbidden, NotFound, Unauthorized
 from epochal_server.runs.tables import Run
 
@@ -20,6 +21,7 @@ SESSION_SECONDS = 30 * 24 * 3600
 _WORKING = frozenset({"work", "admin"})
 
 _BY_DIGEST = select(Token).where(Token.digest == bindparam("digest"))
+_VALID = _BY_DIGEST.where(Token.expires.is_(None) | (Token.expires >= Clock()))
 
 
 def _digest(secret: str) -> str:
@@ -46,8 +48,15 @@ def find(session: Session, secret: str, kinds: Sequence[str]) -> Token | None:
 
 
 def authenticate(session: Session, secret: str, kinds: Sequence[str]) -> Principal:
-    token = find(session, secret, kinds)
-    if token is None:
+    return _principal(session.connection().execute(_VALID, {"digest": _digest(secret)}).first(), kinds)
+
+
+def authenticate_request(db: Database, secret: str, kinds: Sequence[str]) -> Principal:
+    return _principal(db.first_row(_VALID, digest=_digest(secret)), kinds)
+
+
+def _principal(token: Row[Any] | None, kinds: Sequence[str]) -> Principal:
+    if token is None or token.kind not in kinds:
         raise Unauthorized(
             "The token is wrong, expired or revoked. Set EPOCHAL_TOKEN to a valid one, or sign in again.",
             field="Authorization",

@@ -14,7 +14,8 @@ router = api_router("console")
 @router.post("/runs/{run_id}/console")
 def write_console(ctx: Ctx, who: Who, run_id: Segment, body: WriteConsole) -> Stored:
     with ctx.db.write() as session:
-        return Stored(stored=service.write(session, who, run_id, body, ctx.settings.lease_seconds))
+        stored = service.write(session, who, run_id, body, ctx.settings.lease_seconds)
+    return Stored(stored=stored, send_seconds=ctx.send_seconds)
 
 
 @router.get("/runs/{run_id}/console")

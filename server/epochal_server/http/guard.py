@@ -88,5 +88,4 @@ class Guard:
                 check_origin(request, self._context.settings)
         else:
             raise Unauthorized("No token was given. Send `Authorization: Bearer TOKEN`.", field="Authorization")
-        with self._context.db.read() as session:
-            return tokens.authenticate(session, secret.strip(), kinds)
+        return tokens.authenticate_request(self._context.db, secret.strip(), kinds)

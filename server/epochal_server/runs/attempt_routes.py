@@ -1,8 +1,10 @@
+from starlette.concurrency import run_in_threadpool
+
 from epochal.protocol.base import Page
 from epochal.protocol.checkpoints import Rewind
 from epochal.protocol.runs import Attempt, FinishAttempt, Lease, ReportAttempt, Run
 from epochal_server.http.params import AttemptSegment, Ctx, IdempotencyKey, Segment, Who, api_router
-from epochal_server.runs import attempts, forks, lookup, repeats, rewinds, service, views
+from epochal_server.runs import attempts, forks, leases, lookup, repeats, rewinds, service, views
 
 router = api_router("attempts")
 
@@ -17,12 +19,11 @@ def list_attempts(ctx: Ctx, who: Who, run_id: Segment) -> Page[Attempt]:
 
 
 @router.post(f"{_ATTEMPT}/heartbeat")
-def renew_lease(ctx: Ctx, who: Who, run_id: Segment, attempt: AttemptSegment) -> Lease:
+async def renew_lease(ctx: Ctx, who: Who, run_id: Segment, attempt: AttemptSegment) -> Lease:
     """Send this several times a lease. A 409 with the code `fenced` means that a newer attempt has the run."""
-    lease = ctx.settings.lease_seconds
-    with ctx.db.write() as session:
-        stop = attempts.stop_reason(*attempts.hold(session, who, run_id, attempt, lease))
-    return Lease(lease_seconds=lease, stop=stop)
+    lease, pace = ctx.settings.lease_seconds, ctx.send_seconds
+    stop = await run_in_threadpool(leases.renew, ctx.db, who, run_id, attempt, lease, pace)
+    return Lease(lease_seconds=lease, stop=stop, send_seconds=pace)
 
 
 @router.patch(_ATTEMPT, status_code=204)

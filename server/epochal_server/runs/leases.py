@@ -1,12 +1,34 @@
-"""Ends the attempts whose leases have expired, by the database's clock alone."""
+"""Renews leases, and ends the attempts whose leases have expired, by the database's clock alone."""
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol.runs import FinishAttempt
-from epochal_server.database import Database, lock, now
+from epochal_server.auth.access import Guarded, Principal, require_access
+from epochal_server.database import Clock, Database, lock, now
+from epochal_server.projects.tables import Project
 from epochal_server.runs import attempts, lookup
 from epochal_server.runs.tables import Attempt, Run, Uptime
+
+_FRESH = (
+    select(Project.name, Run.owner, Run.is_job)
+    .select_from(Run)
+    .join(Project)
+    .join(Attempt, (Attempt.run_pk == Run.pk) & (Attempt.number == Run.attempt))
+    .where(Run.id == bindparam("id"), Run.attempt == bindparam("number"), Run.status == "running")
+    .where(~Run.cancel_requested, Attempt.ended.is_(None), Attempt.last_seen > Clock() - bindparam("within"))
+)
+
+
+def renew(db: Database, who: Principal, run_id: str, number: int, lease: float, fresh_seconds: float) -> str | None:
+    """Returns why the attempt should stop, if it should. A lease that a write has just renewed needs no other."""
+    if who.attempt in (None, number) and (
+        fresh := db.first_row(_FRESH, id=run_id, number=number, within=fresh_seconds)
+    ):
+        require_access(who, Guarded(run_id, *fresh), "write")
+        return None
+    with db.write() as session:
+        return attempts.stop_reason(*attempts.hold(session, who, run_id, number, lease))
 
 
 def extend_all(session: Session, lease: float) -> None:

@@ -40,7 +40,8 @@ async def write_scalars(ctx: Ctx, who: Who, run_id: Segment, request: Request) -
             raise RequestValidationError([{**e, "loc": ("body", *e["loc"])} for e in error.errors()]) from None
         groups = service.groups_of(parsed, time.time())
         with ctx.db.write() as session:
-            return Stored(stored=service.write(session, who, run_id, parsed, groups, ctx.settings.lease_seconds))
+            stored = service.write(session, who, run_id, parsed, groups, ctx.settings.lease_seconds)
+        return Stored(stored=stored, send_seconds=ctx.send_seconds)
 
     return await run_in_threadpool(write, await request.body())
 
@@ -65,7 +66,8 @@ async def write_scalar_batch(
         seq = max((int(group.records.max()) for group in groups), default=None)
         by = Written(attempt=attempt, writer=writer, seq=seq)
         with ctx.db.write() as session:
-            return Stored(stored=service.write(session, who, run_id, by, groups, ctx.settings.lease_seconds))
+            stored = service.write(session, who, run_id, by, groups, ctx.settings.lease_seconds)
+        return Stored(stored=stored, send_seconds=ctx.send_seconds)
 
     return await run_in_threadpool(write, await request.body())
 

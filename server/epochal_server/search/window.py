@@ -39,9 +39,12 @@ def table(session: Session, who: Principal, project: str, query: TableQuery) -> 
             "config": {key: flat[key] for key in query.config if key in flat},
             "summary": summaries[pk],
         }
-    times = select(Attempt.run_pk, Attempt.reported_duration, Attempt.started, Attempt.last_seen, Attempt.ended)
-    for pk, *attempt in plain_rows(session, times.where(Attempt.run_pk.in_(pks))):
+    times = select(
+        Attempt.run_pk, Attempt.position, Attempt.reported_duration, Attempt.started, Attempt.last_seen, Attempt.ended
+    )
+    for pk, position, *attempt in plain_rows(session, times.where(Attempt.run_pk.in_(pks))):
         rows[pk]["duration"] += duration_of(*attempt)
+        rows[pk]["revision"] += position
     return {"total": total, "rows": [rows[pk] for pk in pks]}
 
 
