@@ -55,9 +55,7 @@ def test_no_request_gets_a_server_error(server, document, world):
             try:
                 ask()
             except (Unsatisfiable, SkipTest):
-                assert mode is GenerationMode.NEGATIVE, (
-                    operation.label
-                )  # It has no input to get wrong.
+                assert mode is GenerationMode.NEGATIVE, operation.label  # It has no input to get wrong.
 
     assert not faults, "\n".join([*faults.values(), server.output[-10_000:]])
     assert len(answered) == len(operations)

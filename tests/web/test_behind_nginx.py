@@ -1,12 +1,8 @@
 """Everything through a real nginx, under a prefix, with the configuration that the manual gives."""
 
-import os
 import random
-import re
-import socket
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -15,45 +11,24 @@ import pytest
 from playwright.sync_api import expect
 
 import epochal
-from tests.support.processes import Process, Server
-from tests.support.programs import require_program
+from tests.support.nginx import ROOT_PATH, nginx_before
+from tests.support.processes import Server
 from tests.support.rest import Run, Worker, ok, refused
 
-_MANUAL = Path(__file__).parents[2] / "docs" / "deployment.md"
 _MIB = 2**20
-
-
-def _configuration(folder, port, upstream):
-    (location,) = re.findall(r"```nginx\n(.*?)```", _MANUAL.read_text(encoding="utf-8"), re.DOTALL)
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    return f"""
-        daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr info;
-        events {{}}
-        http {{
-            access_log off;
-            {" ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)}
-            server {{ listen 127.0.0.1:{port}; {location.replace(":8642", f":{upstream}")} }}
-        }}
-    """
 
 
 @pytest.fixture(scope="module")
 def proxied(tmp_path_factory):
     """Stands where a server would, with nginx's address. There is no --public-url, so the headers must suffice."""
-    program = require_program("nginx", f"{os.environ['PATH']}:/usr/sbin")
     folder = tmp_path_factory.mktemp("nginx")
-    with Server(folder, "--root-path", "/tools/track") as server:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        (folder / "nginx.conf").write_text(_configuration(folder, port, server.port))
-        url = f"http://127.0.0.1:{port}/tools/track"
-        with (
-            Process([program, "-e", "stderr", "-c", folder / "nginx.conf"], {}, folder / "nginx.log") as nginx,
-            httpx.Client(base_url=f"{url}/api/v1", headers=server.api.headers, timeout=60) as api,
-        ):
-            nginx.wait_for_output("getrlimit")  # It logs this once it listens.
-            yield SimpleNamespace(url=url, api=api, token=server.token)
-        assert "buffered to a temporary file" not in nginx.output
+    with (
+        Server(folder, "--root-path", ROOT_PATH) as server,
+        nginx_before([server], folder) as nginx,
+        httpx.Client(base_url=f"{nginx.url}/api/v1", headers=server.api.headers, timeout=60) as api,
+    ):
+        yield SimpleNamespace(url=nginx.url, api=api, token=server.token)
+    assert "buffered to a temporary file" not in nginx.output
 
 
 def test_a_browser_signs_in_follows_a_run_and_writes(visit, proxied):

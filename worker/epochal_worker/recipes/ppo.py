@@ -94,7 +94,7 @@ class ActorCritic(nn.Module):
                 nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))
                 nn.init.zeros_(layer.bias)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, observations: NDArray[Any], explore: bool = False) -> NDArray[Any]:
         outputs: Tensor = self.actor(torch.as_tensor(observations, device=self.actor.head.weight.device))
         if self.log_std is not None:
@@ -106,15 +106,18 @@ class ActorCritic(nn.Module):
             (outputs - torch.empty_like(outputs).exponential_().log_() if explore else outputs).argmax(1).cpu().numpy()
         )
 
-    def judge(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The log probability of each action, and the policy's mean entropy."""
-        outputs = self.actor(observations)
+    def log_probabilities(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        """Of each action, given the actor's `outputs`."""
         if self.log_std is not None:
             distances = (actions - outputs) * (-self.log_std).exp()
-            log_scale = (self.log_std + HALF_LOG_TAU).sum()
-            return -distances.square().sum(dim=1) / 2 - log_scale, log_scale + len(self.log_std) / 2
+            return -(distances.square() / 2 + self.log_std + HALF_LOG_TAU).sum(dim=1)
+        return outputs.log_softmax(dim=1).gather(1, actions[:, None]).squeeze(1)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        if self.log_std is not None:
+            return (self.log_std + HALF_LOG_TAU + 0.5).sum()
         logs = outputs.log_softmax(dim=1)
-        return logs.gather(1, actions[:, None]).squeeze(1), (logs.exp() * logs).sum() / -len(logs)
+        return (logs.exp() * logs).sum() / -len(outputs)
 
 
 class Rollout(NamedTuple):
@@ -150,10 +153,8 @@ def collect(config: Config, model: ActorCritic, envs: Environments, device: torc
     observations, actions, gains, returns = (
         column[~is_reset] for column in (observations[:-1], actions, gains, gains + values[:-1])
     )
-    logs = [
-        model.judge(*part)[0] for part in zip(torch.split(observations, size), torch.split(actions, size), strict=True)
-    ]
-    return Rollout(observations, actions, torch.cat(logs), gains, returns)
+    outputs = torch.cat([model.actor(part) for part in torch.split(observations, size)])
+    return Rollout(observations, actions, model.log_probabilities(outputs, actions), gains, returns)
 
 
 def learn(
@@ -170,13 +171,14 @@ def learn(
         for batch in batches:
             spread, mean = torch.std_mean(batch.advantages, correction=0)
             gains = (batch.advantages - mean) / (spread + 1e-8)
-            logs, entropy = model.judge(batch.observations, batch.actions)
-            ratios = (logs - batch.log_probabilities).exp()
+            outputs = model.actor(batch.observations)
+            log_ratios = model.log_probabilities(outputs, batch.actions) - batch.log_probabilities
+            ratios = log_ratios.exp()
             policy_loss = -torch.minimum(ratios * gains, ratios.clamp(1 - clip, 1 + clip) * gains).mean()
             value_loss = functional.mse_loss(model.critic(batch.observations).squeeze(1), batch.returns)
             loss = policy_loss.add(value_loss, alpha=config.value_weight)
             if config.entropy_weight:
-                loss = loss.sub(entropy, alpha=config.entropy_weight)
+                loss = loss.sub(model.entropy(outputs), alpha=config.entropy_weight)
             for weight in weights:
                 weight.grad = None
             torch.autograd.backward(loss)
@@ -184,9 +186,9 @@ def learn(
             optimizer.step()
             if epoch == config.epochs:
                 with torch.no_grad():
-                    kl = (ratios - 1 - (logs - batch.log_probabilities)).mean()
+                    kl = (ratios - 1 - log_ratios).mean()
                     clipped = ((ratios - 1).abs() > clip).float().mean()
-                    figures.append(torch.stack([policy_loss, value_loss, entropy, kl, clipped, norm]))
+                    figures.append(torch.stack([policy_loss, value_loss, model.entropy(outputs), kl, clipped, norm]))
     return torch.stack(figures).mean(dim=0)
 
 

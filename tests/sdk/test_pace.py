@@ -1,0 +1,32 @@
+"""A crowded server asks for fewer requests."""
+
+import pytest
+
+from epochal_server.runs.pace import send_seconds
+from tests.support.waiting import wait_for
+
+
+@pytest.mark.parametrize(
+    ("live", "lease", "seconds"), [(0, 60, 1), (80, 60, 1), (500, 60, 6.25), (10_000, 60, 10), (500, 3, 0.5)]
+)
+def test_the_pace_follows_the_crowd_and_stays_within_a_lease(live, lease, seconds):
+    assert send_seconds(live, lease) == seconds
+
+
+def test_a_script_that_is_asked_to_wait_spools_meanwhile_and_a_flush_does_not_wait(start, curve, monkeypatch):
+    with start() as run:
+        run.log({"loss": 1}, step=1)
+        assert run.flush()
+        sender = run._courier.sender
+        assert sender.send_seconds >= 1
+
+        ticks = []
+        monkeypatch.setattr(sender, "_heed", lambda _: None)
+        sender.send_seconds = 3600
+        run._recorder.on_tick.append(lambda: ticks.append(1))
+        wait_for(lambda: len(ticks) > 3, "a first chance to send to pass")
+        run.log({"loss": 2}, step=2)
+        wait_for(lambda: len(ticks) > 8, "another")
+        assert not sender.spool.is_empty and curve("loss") == [(1, 1)]
+        assert run.flush()
+        assert curve("loss") == [(1, 1), (2, 2)]
