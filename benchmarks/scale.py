@@ -43,7 +43,7 @@ class Crowd:
         return json.loads(reply.read())
 
     def _repeat(self, name: str, seconds: float, send: Callable[[http.client.HTTPConnection], Any]) -> None:
-        due = time.monotonic() + random.Random(name).uniform(0, 6)
+        due = time.monotonic() + random.Random(name).uniform(0, max(6, seconds))
         with closing(http.client.HTTPConnection(self._address, timeout=120)) as link:
             while not self.over.wait(max(0, due - time.monotonic())):
                 asked = send(link).get("send_seconds", 0)
@@ -68,13 +68,13 @@ class Crowd:
         self._repeat(f"beat {run}", 2, lambda link: self._post(link, f"/runs/{run}/attempts/1/heartbeat"))
 
     def report(self, worker: str) -> None:
-        self._repeat(worker, 2, lambda link: self._post(link, f"/workers/{worker}/heartbeat", {}))
+        self._repeat(worker, 20, lambda link: self._post(link, f"/workers/{worker}/heartbeat", {}))
 
     def wait_for_jobs(self, worker: str) -> None:
         with closing(http.client.HTTPConnection(self._address, timeout=120)) as link:
             self.over.wait(random.Random(worker).uniform(0, 10))
             while not self.over.is_set():
-                self._post(link, f"/workers/{worker}/claim", {"key": "k", "wait": 10})
+                self._post(link, f"/workers/{worker}/claim", {"key": "k", "wait": 25})
 
 
 def crowd(work: str, env: Mapping[str, str], count: int, seconds: float, heeds: bool) -> None:

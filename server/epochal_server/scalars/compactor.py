@@ -47,7 +47,7 @@ class Compactor:
         rests = {run_pk: self._fold_and_rest(run_pk) for run_pk in waiting - self._not_before.keys()}
         # A costly run rests longer, and so do many cheap ones: each fold has a cost whatever its number of points.
         for run_pk, rest in rests.items():
-            self._not_before[run_pk] = time.monotonic() + max(rest, min(1 + len(waiting) / 12, 60))
+            self._not_before[run_pk] = time.monotonic() + max(rest, min(1 + len(waiting) / 15, 30))
 
     def _fold_and_rest(self, run_pk: int) -> float:
         started = time.thread_time()
