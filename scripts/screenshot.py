@@ -1,4 +1,4 @@
-"""Saves a picture of a run's page, for the README.
+"""Saves a picture of a project's page, for the README.
 
 Usage: python scripts/screenshot.py SIGN_IN_LINK OUT.png
 """
@@ -20,21 +20,18 @@ CHROMIUM_FLAGS = [
 ]
 
 
-def open_first_finished_run(page: Page, link: str) -> None:
+def open_first_project(page: Page, link: str) -> None:
     page.goto(link)
     projects = page.get_by_role("table", name="Projects")
     expect(projects, "no project is listed: the link has expired, or the server has no runs").to_be_visible()
-    for table in (projects, page.get_by_role("table", name="Runs")):
-        finished = table.get_by_role("row").filter(has=page.locator(".status.finished")).first
-        expect(finished, "no run has finished").to_be_visible()
-        finished.get_by_role("link").click()
-    expect(page.locator(".chart canvas").first, "the run has no charts").to_be_visible()
+    projects.get_by_role("link").first.click()
+    expect(page.locator(".chart canvas").first, "the project has no charts").to_be_visible()
     expect(page.locator(".loading")).to_have_count(0)
     page.mouse.move(0, 0)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Save a picture of the first finished run that is listed.")
+    parser = argparse.ArgumentParser(description="Save a picture of the first project that is listed.")
     parser.add_argument("link", help="a sign-in link, as `epochal serve` and `epochal demo` print")
     parser.add_argument("out", type=Path, help="the PNG file to write")
     parser.add_argument("--dark", action="store_true", help="use the dark theme")
@@ -49,7 +46,7 @@ def main() -> None:
                 device_scale_factor=2,
                 color_scheme="dark" if arguments.dark else "light",
             )
-            open_first_finished_run(page, arguments.link)
+            open_first_project(page, arguments.link)
             page.screenshot(path=arguments.out)
         except (AssertionError, Error) as error:
             sys.exit(f"No screenshot was taken: {str(error).splitlines()[0]}")
