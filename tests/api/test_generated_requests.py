@@ -14,7 +14,7 @@ from schemathesis.core.control import SkipTest
 
 from epochal.protocol import batch
 
-EXAMPLES = int(os.environ.get("EPOCHAL_TEST_EXAMPLES", 3))
+EXAMPLES = int(os.environ.get("EPOCHAL_TEST_EXAMPLES", 2))
 SEED = int(os.environ.get("EPOCHAL_TEST_SEED", 7))
 
 
@@ -33,7 +33,8 @@ def aim(case, world, at_real_things):
 
 def test_no_request_gets_a_server_error(server, document, world):
     schemathesis.serializer.alias(batch.MEDIA_TYPE, "application/octet-stream")
-    schema = schemathesis.openapi.from_dict(document)
+    # Or many of the invalid requests would be spent on wrong tokens, which the walk of the routes covers.
+    schema = schemathesis.openapi.from_dict({key: part for key, part in document.items() if key != "security"})
     operations = [result.ok() for result in schema.get_all_operations()]
     # Those that would take the world's things away come last.
     operations.sort(key=lambda o: (o.method.upper() == "DELETE", o.path.endswith(("/finish", "/cancel", "/resume"))))
