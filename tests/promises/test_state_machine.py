@@ -1,5 +1,7 @@
 """Random histories of a real server, compared with the model after every step."""
 
+from functools import partial
+
 import pytest
 from hypothesis import seed, settings
 from hypothesis import strategies as st
@@ -152,7 +154,9 @@ def test_random_histories_match_the_model(own_server):
     installation = open_existing(Settings(data=own_server.data, **flags))
     try:
         # Each of the two installations gets histories of its own.
-        histories = seed(own_server.on_s3)(lambda: History(own_server, installation))
+        histories = partial(History, own_server, installation)
+        if not own_server.on_s3:
+            histories = seed(0)(histories)
         quick = settings(max_examples=12, stateful_step_count=30)
         run_state_machine_as_test(histories, settings=quick)
     finally:
