@@ -34,7 +34,7 @@ def main(dataset: Path) -> None:
             job = client.submit("classify", project="fashion", config=config, env={"EPOCHAL_CACHE": str(folder)})
             runs[name] = run = job.wait(3600)
             if run.status != "finished":
-                sys.exit(f"The job {name} is {run.status}: {run.details['error']}")
+                sys.exit(f"The job {name} is {run.status}: {run.details()['error']}")
             accuracy = run.summary["test/accuracy"]["last"]
             result = f"{accuracy:.2%}, {time.perf_counter() - start:.0f} s from submitting"
             target = (f"{TARGET:.0%}", accuracy >= TARGET) if name == "CNN" else ()

@@ -156,7 +156,7 @@ def test_random_histories_match_the_model(own_server):
         # Each of the two installations gets histories of its own.
         histories = partial(History, own_server, installation)
         if not own_server.on_s3:
-            histories = seed(0)(histories)
+            histories = seed(int(own_server.on_s3))(histories)
         quick = settings(max_examples=12, stateful_step_count=30)
         run_state_machine_as_test(histories, settings=quick)
     finally:

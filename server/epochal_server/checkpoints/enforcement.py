@@ -49,7 +49,7 @@ def enforce(session: Session, run: Run) -> Enforced:
             places.discard(session, checkpoint, decision.pruned[checkpoint.id])
             result.pruned.append(checkpoint)
     wanted = set(scores.policy_metrics(run))
-    run.matched = sorted(set(run.matched).union(*(wanted & c.scores.keys() for c in result.pruned)))
+    run.matched = sorted(set(run.matched).union(*(wanted & c.scores.keys() for c in checkpoints)))
     run.warnings = _warnings(session, run, decision, checkpoints)
     return result
 

@@ -25,7 +25,7 @@ def renew(db: Database, who: Principal, run_id: str, number: int, lease: float, 
     if who.attempt in (None, number) and (
         fresh := db.first_row(_FRESH, id=run_id, number=number, within=fresh_seconds)
     ):
-        require_access(who, Guarded(run_id, *fresh), "write")
+        require_access(who, Guarded(run_id, fresh.name, fresh.owner, fresh.is_job), "write")
         return None
     with db.write() as session:
         return attempts.stop_reason(*attempts.hold(session, who, run_id, number, lease))

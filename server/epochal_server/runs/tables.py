@@ -46,7 +46,7 @@ class Run(Base):
     job_policy: Mapped[dict[str, Any] | None]
     edited_policy: Mapped[dict[str, Any] | None]
     matched: Mapped[list[Any]] = mapped_column(default=list)
-    """Metrics for which a checkpoint that is now pruned had a score."""
+    """Ranked metrics for which a checkpoint, perhaps pruned since, has had a score."""
     warnings: Mapped[list[Any]] = mapped_column(default=list)
     tags: Mapped[list[Any]] = mapped_column(default=list)
     notes: Mapped[str] = mapped_column(default="")

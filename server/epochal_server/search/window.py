@@ -28,7 +28,7 @@ def table(session: Session, who: Principal, project: str, query: TableQuery) -> 
     projects.get(session, who, project)
     summaries = reads.folded_summaries(session, pks, query.metrics)
     columns = (Run.pk, Run.created, Run.folds, Run.config, *(getattr(Run, name) for name in _COPIED))
-    rows = {}
+    rows: dict[int, dict[str, Any]] = {}
     for pk, created, folds, config, *copied in session.connection().execute(select(*columns).where(Run.pk.in_(pks))):
         flat = dict(facts.leaves(config))
         rows[pk] = dict(zip(_COPIED, copied, strict=True)) | {
