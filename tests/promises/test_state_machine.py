@@ -154,9 +154,7 @@ def test_random_histories_match_the_model(own_server):
     installation = open_existing(Settings(data=own_server.data, **flags))
     try:
         # Each of the two installations gets histories of its own.
-        histories = partial(History, own_server, installation)
-        if not own_server.on_s3:
-            histories = seed(int(own_server.on_s3))(histories)
+        histories = seed(int(own_server.on_s3))(partial(History, own_server, installation))
         quick = settings(max_examples=12, stateful_step_count=30)
         run_state_machine_as_test(histories, settings=quick)
     finally:

@@ -13,27 +13,26 @@ from epochal_server.runs.tables import Attempt, Run
 from epochal_server.workers.tables import Worker
 
 
-class Online(NamedTuple):
+class Queue(NamedTuple):
     board: Board
     jobs: dict[int, Queued]
     in_slurm: dict[int, str]
 
 
-def online_workers(session: Session) -> Online:
-    """With all that they have before them."""
+def read_queue(session: Session) -> Queue:
     board = boards.load(session)
-    return Online(board, {job.pk: job for jobs in board.alike.values() for job in jobs}, _in_slurm(session))
+    return Queue(board, {job.pk: job for jobs in board.alike.values() for job in jobs}, _in_slurm(session))
 
 
 def by_hand(project: str, run_id: str) -> str:
     return f'Waiting for a script to open it with epochal.init(project={project!r}, id={run_id!r}, resume="must").'
 
 
-def explain(job: Job, online: Online) -> str:
-    if queued := online.jobs.get(job.run_pk):
-        return reasons.explain(online.board, queued)
+def explain(job: Job, queue: Queue) -> str:
+    if queued := queue.jobs.get(job.run_pk):
+        return reasons.explain(queue.board, queued)
     # A writing transaction on PostgreSQL sees what others commit between its queries.
-    return online.in_slurm.get(job.run_pk, "A worker is picking it up.")
+    return queue.in_slurm.get(job.run_pk, "A worker is picking it up.")
 
 
 def _in_slurm(session: Session) -> dict[int, str]:

@@ -113,11 +113,11 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
     for pk, job in jobs.items():
         views[pk]["job"] = job_spec(job).model_dump()
     if queued := [pk for pk, view in views.items() if view["status"] == "queued"]:
-        online = waiting.online_workers(session)
+        queue = waiting.read_queue(session)
         for pk in queued:
             view = views[pk]
             view["waiting"] = (
-                waiting.explain(jobs[pk], online) if pk in jobs else waiting.by_hand(view["project"], view["id"])
+                waiting.explain(jobs[pk], queue) if pk in jobs else waiting.by_hand(view["project"], view["id"])
             )
     return [views[pk] for pk in pks]
 
