@@ -1,5 +1,6 @@
 import os
 import uuid
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +13,16 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share servers, workers or a browser go to one process, so that each of those starts once."""
+    for item in items:
+        folder = item.path.relative_to(Path(__file__).parent).parts[0]
+        database = getattr(item, "callspec", None) and item.callspec.params.get("new_server")
+        group = database or (item.path.stem if folder in ("promises", "recipes") else folder)
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(autouse=True)

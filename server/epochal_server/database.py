@@ -183,6 +183,10 @@ def now(session: Session) -> float:
     return moment
 
 
+def is_writing(session: Session) -> bool:
+    return session.autoflush
+
+
 def lock(session: Session, name: str) -> None:
     """Wait for other transactions that locked `name`. For things that have no row to lock yet."""
     if session.get_bind().dialect.name == "postgresql":

@@ -11,7 +11,7 @@ import torch
 
 import epochal
 from epochal_worker.recipes import dqn, ppo
-from epochal_worker.training import DivergedError
+from epochal_worker.training import DivergedError, tuned
 from epochal_worker.training.rl import Task
 from tests.support.processes import Server, Worker
 from tests.support.waiting import wait_for
@@ -71,7 +71,8 @@ def client(site, monkeypatch):
 
 
 def train_here(client, recipe, **config):
-    recipe.train(recipe.Config(**config))
+    with tuned(torch.device("cpu"), small=True):  # One thread, as the jobs have. The first weights depend on that.
+        recipe.train(recipe.Config(**config))
     return newest(client)
 
 

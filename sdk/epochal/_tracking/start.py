@@ -56,7 +56,11 @@ def init(
     takes no notice of other ranks, which suits a script that calls this on rank 0 alone.
     """
     mode = _mode()
-    here = place.take() if distributed and mode != "disabled" else None
+    here = place.take() if distributed else None
+    if mode == "disabled":
+        run = _open(mode, project, name, id, resume, config, tags, group, policy, strict)
+        run._place = here
+        return run
     if here and here.rank:
         return _follow(here, config)
     try:

@@ -1,6 +1,7 @@
 """What the server asks of a place that keeps blobs. A blob is durable there before the database calls it stored."""
 
 import hashlib
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -11,6 +12,15 @@ from epochal.protocol import limits
 from epochal_server.errors import StoreFailed
 
 READ_BYTES = 512 * limits.KIB
+
+
+MOVED_KEY = "moved"
+"""An empty object that `epochal move` leaves. The SQLite database that was moved knows only some of the blobs."""
+
+
+def is_blob_key(key: str) -> bool:
+    """A bucket may hold other things too."""
+    return bool(re.fullmatch(r"v1/\d+/[0-9a-f]{2}/[0-9a-f]{64}\.[0-9a-f]{8}", key))
 
 
 def new_key(project_pk: int, sha256: str) -> str:

@@ -36,9 +36,9 @@ _WORKERS = select(
 )
 
 
-def load(session: Session) -> Board:
+def load(session: Session, only: list[int] | None = None) -> Board:
     """While nothing is queued it takes one query, and has no workers."""
-    rows = plain_rows(session, _QUEUED)
+    rows = plain_rows(session, _QUEUED if only is None else _QUEUED.where(Run.pk.in_(only)))
     jobs = [Queued(-priority, pk, Needs(*needs), since, attempt) for priority, pk, since, attempt, *needs in rows]
     return Board(jobs, _offers(session), now(session)) if jobs else Board([], [], 0)
 

@@ -88,7 +88,7 @@ class Doorbell:
             for woken, wake in zip(polls, answers, strict=True):
                 if wake:
                     woken.set()
-            await asyncio.sleep(cost)  # However long the queue and however often the bell rings, others get a turn.
+            await asyncio.sleep(4 * cost)  # However long the queue and however often it rings, others get a turn.
         for woken in self._polls:
             woken.set()
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from epochal_server.database import now
+from epochal_server.database import is_writing, now
 from epochal_server.jobs import boards, reasons
 from epochal_server.jobs.placement import Board, Queued
 from epochal_server.jobs.tables import Job
@@ -19,8 +19,9 @@ class Queue(NamedTuple):
     in_slurm: dict[int, str]
 
 
-def read_queue(session: Session) -> Queue:
-    board = boards.load(session)
+def read_queue(session: Session, shown: list[int]) -> Queue:
+    """A transaction that writes reads only the `shown` runs, or submitting many jobs would take quadratic time."""
+    board = boards.load(session, shown if is_writing(session) else None)
     return Queue(board, {job.pk: job for jobs in board.alike.values() for job in jobs}, _in_slurm(session))
 
 

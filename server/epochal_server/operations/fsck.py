@@ -1,5 +1,6 @@
 """Checks a live installation: the database, every point and every blob."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -8,10 +9,11 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import batch
 from epochal_server.blobs import collector
-from epochal_server.blobs.store import is_intact
+from epochal_server.blobs.store import MOVED_KEY, is_blob_key, is_intact
 from epochal_server.blobs.tables import Blob, FilesetBlob, Garbage
 from epochal_server.checkpoints.tables import Checkpoint
 from epochal_server.context import Context
+from epochal_server.errors import StartupError
 from epochal_server.jobs.tables import Job
 from epochal_server.media.tables import Media
 from epochal_server.operations.backup import Progress
@@ -31,6 +33,8 @@ class Findings:
 
 def check(ctx: Context, repair: bool, progress: Progress) -> Findings:
     """Damaged blobs are always marked missing, so that the next save sends them again. Only `repair` deletes."""
+    if repair and ctx.db.is_sqlite and is_intact(ctx.store, MOVED_KEY, hashlib.sha256().hexdigest()):
+        raise StartupError(f"The store {ctx.store.address} belongs to the database that this one moved to. Pass --db.")
     findings = Findings()
     with ctx.db.read() as session:
         if ctx.db.is_sqlite:
@@ -86,7 +90,7 @@ def _check_blobs(ctx: Context, findings: Findings, progress: Progress) -> None:
 
 def _check_strays(ctx: Context, findings: Findings, repair: bool) -> None:
     # A blob's row is made before its file, so listing the files first never mistakes a new blob for a stray.
-    keys = set(ctx.store.keys())
+    keys = set(filter(is_blob_key, ctx.store.keys()))
     with ctx.db.read() as session:
         keys.difference_update(session.scalars(select(Blob.key)), session.scalars(select(Garbage.key)))
     for key in sorted(keys & set(ctx.store.keys())):

@@ -5,13 +5,13 @@ store holds only blobs of the source, which the next try does not send again.
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from sqlalchemy import inspect, literal, select
 from sqlalchemy.orm import Session
 
-from epochal_server.blobs.store import Store, copy, is_intact
+from epochal_server.blobs.store import MOVED_KEY, Store, copy, is_intact
 from epochal_server.blobs.tables import Blob, Garbage
 from epochal_server.context import Context
 from epochal_server.database import Database, batches, lock
@@ -59,6 +59,8 @@ def move(source: Context, to_db: str, to_store: str, progress: Progress) -> Move
                 rows.advance_sequences(reading, writing)
             if name := _differing_table(writing, expected):
                 raise StartupError(f"The table {name} differs between the databases, so no row was moved.")
+        with closing(store.receive(0)) as empty:
+            store.put(MOVED_KEY, empty)
     return result
 
 
@@ -100,6 +102,8 @@ def _move_blobs(reading: Session, source: Store, target: Store, result: Moved, p
         return True
 
     blobs = reading.execute(select(Blob.key, Blob.sha256, Blob.size).where(Blob.stored).order_by(Blob.pk)).all()
+    if blobs and next(source.keys(), None) is None:
+        raise StartupError(f"The store {source.address} has none of this database's blobs. Check --store.")
     total = sum(blob.size for blob in blobs)
     with ThreadPoolExecutor(_PARALLEL) as pool:
         for some in batches(blobs):

@@ -113,7 +113,7 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
     for pk, job in jobs.items():
         views[pk]["job"] = job_spec(job).model_dump()
     if queued := [pk for pk, view in views.items() if view["status"] == "queued"]:
-        queue = waiting.read_queue(session)
+        queue = waiting.read_queue(session, queued)
         for pk in queued:
             view = views[pk]
             view["waiting"] = (

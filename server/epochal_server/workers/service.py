@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import jobs as wire
 from epochal.protocol.runs import FinishAttempt
 from epochal_server.auth.access import Principal, require
-from epochal_server.database import now
+from epochal_server.database import lock, now
 from epochal_server.errors import Forbidden, NotFound
 from epochal_server.jobs import handover
 from epochal_server.jobs.tables import Job
@@ -75,6 +75,7 @@ def beat(session: Session, worker: Worker, request: wire.WorkerBeat, lease: floa
 def _release(session: Session, worker: Worker, holding: list[wire.Holding]) -> None:
     """Queue again, without waiting for their leases, the jobs that the worker was given but does not have."""
     report = FinishAttempt(outcome="interrupted", cause="worker_stopped", error="Its worker stopped.")
+    lock(session, f"claim {worker.id}")  # A claim in flight commits first, or sees that the worker drains.
     given = {*attempts.live_on_worker(session, worker.id)}
     if worker.slurm:
         given.update(handover.kept_for(session, worker.id))

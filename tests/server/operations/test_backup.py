@@ -87,17 +87,18 @@ def test_fsck_names_damage_and_strays_and_takes_back_a_mended_blob(live, tmp_pat
 
     (blob,) = on_disk(live, run.weights(1))
     blob.write_bytes(b"rot")
-    stray = blob.with_name("stray")
-    stray.write_bytes(b"")
+    stray, foreign = blob.with_name(f"{blob.name[:-8]}0badf00d"), blob.with_name("model.pt")
+    for file in (stray, foreign):
+        file.write_bytes(b"")
     assert "1 blobs are damaged" in admin(live, "backup", tmp_path / "backup").stderr
     found = admin(live, "fsck")
     assert found.returncode == 1
-    assert all(word in found.stdout for word in (blob.name, checkpoint["id"], "stray. --repair"))
+    assert all(word in found.stdout for word in (blob.name, checkpoint["id"], "0badf00d. --repair"))
     assert stray.exists()
 
     blob.write_bytes(run.weights(1))
     assert admin(live, "fsck", "--repair").returncode == 0
-    assert not stray.exists()
+    assert not stray.exists() and foreign.exists()
     assert run.download("latest").content == run.weights(1)
 
 

@@ -63,7 +63,7 @@ def test_a_move_survives_crashes_refuses_mistakes_and_serves_the_same(postgres, 
     with monkeypatch.context() as patch, pytest.raises(Crash):
         patch.setattr(rows, "advance_sequences", crash)
         try_move()
-    s3.files(s3.connect(store.url, store.env))[0].write_bytes(b"rot")
+    s3.files(s3.connect(store.url, store.env))[-1].write_bytes(b"rot")
 
     command = [*EPOCHAL, "move", "--data", source.data, "--to-db", database, "--to-store", store.url]
     done = subprocess.run(command, env=clean_environment(**store.env), capture_output=True, text=True)
@@ -84,6 +84,9 @@ def test_a_move_survives_crashes_refuses_mistakes_and_serves_the_same(postgres, 
         for new in (run.fork().reopen(), Run.start(target.api, "another")):
             new.log("loss", [9], [1])
             assert new.save(9)["state"] == "kept"
+    forgetful = [*EPOCHAL, "fsck", "--repair", "--data", source.data, *store.flags]
+    refusal = subprocess.run(forgetful, env=clean_environment(**store.env), capture_output=True, text=True)
+    assert (refusal.returncode, "Pass --db" in refusal.stderr) == (1, True), refusal
     with pytest.raises(StartupError, match=f"{store.url} is not empty"):
         try_move(to_db=postgres.new_database())
 

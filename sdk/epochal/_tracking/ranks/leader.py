@@ -78,6 +78,10 @@ class Leader:
                 return False
         except (ValueError, TypeError, KeyError):
             return False
+        with _Selector() as selector:
+            selector.register(link.socket, selectors.EVENT_READ)
+            if selector.select(0):  # A rank says no more before its welcome, so this one gave up and will knock again.
+                return False
         with self._door:
             if not self._is_admitting:
                 late = RankError(

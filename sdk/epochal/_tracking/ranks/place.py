@@ -33,7 +33,8 @@ def take() -> Place | None:
         return None
     os.environ[_TAKEN_BY] = f"{rank}:{os.getpid()}"
     master = os.environ.get("MASTER_ADDR") or "localhost"
-    is_one_host = os.environ.get("LOCAL_WORLD_SIZE") == size or master in ("localhost", "127.0.0.1", "::1")
+    local = os.environ.get("LOCAL_WORLD_SIZE")
+    is_one_host = local == size if local else master in ("localhost", "127.0.0.1", "::1")
     return Place(int(rank), int(size), master, is_one_host)
 
 

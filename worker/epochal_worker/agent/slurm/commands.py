@@ -7,7 +7,8 @@ import subprocess
 _TIMEOUT_SECONDS = 120
 _PASSES = re.compile(
     r"unable to contact|connect failure|timed out|temporarily|zero bytes|connection (refused|reset)|standby mode"
-    r"|communication|munge|authentication error|configuration (source|file)|MaxSubmit",
+    r"|communication|munge|authentication error|configuration (source|file)|(Max|Grp)Submit"
+    r"|partition not available|presently disabled",
     re.IGNORECASE,
 )
 _PRIVATE = ("EPOCHAL_TOKEN", "EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE", "CUDA_VISIBLE_DEVICES")
