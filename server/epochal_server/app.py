@@ -21,6 +21,7 @@ from epochal_server.console import routes as console
 from epochal_server.context import Context
 from epochal_server.http import dashboard, problems
 from epochal_server.http.guard import Guard
+from epochal_server.http.lanes import new_lane
 from epochal_server.http.observer import Observer
 from epochal_server.jobs import routes as jobs
 from epochal_server.leaderboard import routes as leaderboard
@@ -69,6 +70,7 @@ def create_app(context: Context) -> FastAPI:
 
     app = _api(lifespan=lifespan, root_path=context.settings.root_path)
     app.state.context = context
+    app.state.lane = new_lane(context.db.is_sqlite)
     app.add_middleware(Guard, context=context)
     app.state.traffic = Traffic()
     app.add_middleware(Observer, traffic=app.state.traffic, root_path=context.settings.root_path)

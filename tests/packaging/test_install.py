@@ -89,7 +89,7 @@ def check_bare_install(environment):
     assert "epochal[recipes]" in line
     described = environment.run(*launch, "--describe")
     assert described.stdout == "{}\n"
-    assert len(described.stderr.splitlines()) == 1
+    assert [line.split()[3] for line in described.stderr.splitlines()] == ["classify:", "dqn:", "ppo:"]
 
 
 def check_dashboard(server):

@@ -1,10 +1,11 @@
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Query, Request
 
 from epochal.protocol.base import Page
 from epochal.protocol.scalars import ConsoleText, Stored, WriteConsole
 from epochal_server.console import service
+from epochal_server.http.lanes import in_lane
 from epochal_server.http.params import Ctx, NumberCursor, Segment, Who, api_router
 from epochal_server.runs import lookup
 
@@ -12,10 +13,12 @@ router = api_router("console")
 
 
 @router.post("/runs/{run_id}/console")
-def write_console(ctx: Ctx, who: Who, run_id: Segment, body: WriteConsole) -> Stored:
-    with ctx.db.write() as session:
-        stored = service.write(session, who, run_id, body, ctx.settings.lease_seconds)
-    return Stored(stored=stored, send_seconds=ctx.send_seconds)
+async def write_console(ctx: Ctx, who: Who, run_id: Segment, body: WriteConsole, request: Request) -> Stored:
+    def write() -> int:
+        with ctx.db.write() as session:
+            return service.write(session, who, run_id, body, ctx.settings.lease_seconds)
+
+    return Stored(stored=await in_lane(request, write), send_seconds=ctx.send_seconds)
 
 
 @router.get("/runs/{run_id}/console")

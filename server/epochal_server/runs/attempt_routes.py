@@ -1,8 +1,12 @@
+from functools import partial
+
+from fastapi import Request
 from starlette.concurrency import run_in_threadpool
 
 from epochal.protocol.base import Page
 from epochal.protocol.checkpoints import Rewind
 from epochal.protocol.runs import Attempt, FinishAttempt, Lease, ReportAttempt, Run
+from epochal_server.http.lanes import in_lane
 from epochal_server.http.params import AttemptSegment, Ctx, IdempotencyKey, Segment, Who, api_router
 from epochal_server.runs import attempts, forks, leases, lookup, repeats, rewinds, service, views
 
@@ -19,10 +23,13 @@ def list_attempts(ctx: Ctx, who: Who, run_id: Segment) -> Page[Attempt]:
 
 
 @router.post(f"{_ATTEMPT}/heartbeat")
-async def renew_lease(ctx: Ctx, who: Who, run_id: Segment, attempt: AttemptSegment) -> Lease:
+async def renew_lease(ctx: Ctx, who: Who, run_id: Segment, attempt: AttemptSegment, request: Request) -> Lease:
     """Send this several times a lease. A 409 with the code `fenced` means that a newer attempt has the run."""
     lease, pace = ctx.settings.lease_seconds, ctx.send_seconds
-    stop = await run_in_threadpool(leases.renew, ctx.db, who, run_id, attempt, lease, pace)
+    stop = None
+    # Longer than the pace, so that a heartbeat which comes just before a write is due does not become one more.
+    if not await run_in_threadpool(leases.is_fresh, ctx.db, who, run_id, attempt, min(1.5 * pace, lease / 5)):
+        stop = await in_lane(request, partial(leases.renew, ctx.db, who, run_id, attempt, lease))
     return Lease(lease_seconds=lease, stop=stop, send_seconds=pace)
 
 

@@ -20,13 +20,16 @@ _FRESH = (
 )
 
 
-def renew(db: Database, who: Principal, run_id: str, number: int, lease: float, fresh_seconds: float) -> str | None:
-    """Returns why the attempt should stop, if it should. A lease that a write has just renewed needs no other."""
-    if who.attempt in (None, number) and (
-        fresh := db.first_row(_FRESH, id=run_id, number=number, within=fresh_seconds)
-    ):
-        require_access(who, Guarded(run_id, fresh.name, fresh.owner, fresh.is_job), "write")
-        return None
+def is_fresh(db: Database, who: Principal, run_id: str, number: int, seconds: float) -> bool:
+    """Whether a write has renewed the lease within `seconds`, and nothing asks the attempt to stop."""
+    found = who.attempt in (None, number) and db.first_row(_FRESH, id=run_id, number=number, within=seconds)
+    if found:
+        require_access(who, Guarded(run_id, found.name, found.owner, found.is_job), "write")
+    return bool(found)
+
+
+def renew(db: Database, who: Principal, run_id: str, number: int, lease: float) -> str | None:
+    """Returns why the attempt should stop, if it should."""
     with db.write() as session:
         return attempts.stop_reason(*attempts.hold(session, who, run_id, number, lease))
 

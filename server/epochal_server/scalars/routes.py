@@ -1,11 +1,11 @@
 import time
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from pydantic.json_schema import models_json_schema
-from starlette.concurrency import run_in_threadpool
 
 from epochal.protocol import batch
 from epochal.protocol.base import AttemptNumber, Identifier, MetricName
@@ -13,6 +13,7 @@ from epochal.protocol.scalars import Chart, ChartQuery, Scalars, Stored, WriteSc
 from epochal_server.errors import Invalid
 from epochal_server.http.arrays import array_reply, numbers
 from epochal_server.http.bodies import parse_json
+from epochal_server.http.lanes import in_lane
 from epochal_server.http.params import Ctx, Segment, Who, api_router
 from epochal_server.runs import lookup
 from epochal_server.scalars import charts, compactor, reads, service
@@ -43,7 +44,7 @@ async def write_scalars(ctx: Ctx, who: Who, run_id: Segment, request: Request) -
             stored = service.write(session, who, run_id, parsed, groups, ctx.settings.lease_seconds)
         return Stored(stored=stored, send_seconds=ctx.send_seconds)
 
-    return await run_in_threadpool(write, await request.body())
+    return await in_lane(request, partial(write, await request.body()))
 
 
 @router.post("/runs/{run_id}/scalars/batch", openapi_extra={"requestBody": {"required": True, "content": _BINARY_BODY}})
@@ -69,7 +70,7 @@ async def write_scalar_batch(
             stored = service.write(session, who, run_id, by, groups, ctx.settings.lease_seconds)
         return Stored(stored=stored, send_seconds=ctx.send_seconds)
 
-    return await run_in_threadpool(write, await request.body())
+    return await in_lane(request, partial(write, await request.body()))
 
 
 @router.post("/runs/{run_id}/scalars/flush", status_code=204)
