@@ -42,13 +42,15 @@ class Crowd:
         self.statuses.append(reply.status)
         return json.loads(reply.read())
 
-    def _repeat(self, name: str, seconds: float, send: Callable[[http.client.HTTPConnection], Any]) -> None:
-        due = time.monotonic() + random.Random(name).uniform(0, max(6, seconds))
+    def _repeat(
+        self, name: str, seconds: float, send: Callable[[http.client.HTTPConnection], Any], factor: int = 1
+    ) -> None:
+        due = time.monotonic() + random.Random(name).uniform(0, max(10, seconds))
         with closing(http.client.HTTPConnection(self._address, timeout=120)) as link:
             while not self.over.wait(max(0, due - time.monotonic())):
                 asked = send(link).get("send_seconds", 0)
                 self.lags.append(time.monotonic() - due)
-                due += max(seconds, asked if self._heeds else 0)
+                due += max(seconds, min(factor * asked, 15) if self._heeds else 0)
 
     def log(self, run: str) -> None:
         """Ten values a second."""
@@ -65,7 +67,7 @@ class Crowd:
         self._repeat(run, 1.2, send)
 
     def beat(self, run: str) -> None:
-        self._repeat(f"beat {run}", 2, lambda link: self._post(link, f"/runs/{run}/attempts/1/heartbeat"))
+        self._repeat(f"beat {run}", 2, lambda link: self._post(link, f"/runs/{run}/attempts/1/heartbeat"), factor=2)
 
     def report(self, worker: str) -> None:
         self._repeat(worker, 20, lambda link: self._post(link, f"/workers/{worker}/heartbeat", {}))

@@ -7,7 +7,7 @@ from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize(
-    ("live", "lease", "seconds"), [(0, 60, 1), (60, 60, 1), (500, 60, 8.33), (10_000, 60, 10), (500, 3, 0.5)]
+    ("live", "lease", "seconds"), [(0, 60, 1), (50, 60, 1), (200, 60, 4), (10_000, 60, 10), (500, 3, 0.5)]
 )
 def test_the_pace_follows_the_crowd_and_stays_within_a_lease(live, lease, seconds):
     assert send_seconds(live, lease) == seconds

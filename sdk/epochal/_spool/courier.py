@@ -158,7 +158,7 @@ class Courier:
 
     def _beat(self) -> None:
         lease = self.sender.started.lease_seconds if self.sender.started else 4.0
-        while not self._closed.wait(min(lease / 4, max(2.0, self.sender.send_seconds))) and not self.refusal:
+        while not self._closed.wait(min(lease / 4, max(2.0, 2 * self.sender.send_seconds))) and not self.refusal:
             if self.sender.spool.meta.attempt is None:
                 continue
             try:

@@ -5,7 +5,7 @@ from sqlalchemy import func, select
 from epochal_server.database import Database
 from epochal_server.runs.tables import Attempt
 
-_SENDS_A_SECOND = 60
+_SENDS_A_SECOND = 50
 _LONGEST_SECONDS = 10.0
 
 

@@ -5,15 +5,19 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import bindparam, delete, func, insert, select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from epochal_server.database import Database, batches
+from epochal_server.database import Database, batches, plain_rows
 from epochal_server.runs.tables import Run
 from epochal_server.scalars import chunks, codec, tail
 from epochal_server.scalars.points import Points
 from epochal_server.scalars.tables import Chunk, JournalRow, Series
+
+_TURN_SECONDS = 0.04
+"""Of processor time. However many runs wait, requests get most of the interpreter."""
+_WAITING = select(JournalRow.run_pk).group_by(JournalRow.run_pk).order_by(func.min(JournalRow.pk))
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +45,17 @@ class Compactor:
         self._not_before: dict[int, float] = {}
 
     def run_once(self) -> None:
+        """Fold for one turn, beginning with the run that has waited longest."""
+        end = time.thread_time() + _TURN_SECONDS
         self._not_before = {pk: moment for pk, moment in self._not_before.items() if moment > time.monotonic()}
         with self._db.read() as session:
-            waiting = set(session.scalars(select(JournalRow.run_pk).distinct()))
-        rests = {run_pk: self._fold_and_rest(run_pk) for run_pk in waiting - self._not_before.keys()}
-        # A costly run rests longer, and so do many cheap ones: each fold has a cost whatever its number of points.
-        for run_pk, rest in rests.items():
-            self._not_before[run_pk] = time.monotonic() + max(rest, min(1 + len(waiting) / 15, 30))
+            waiting = [pk for (pk,) in plain_rows(session, _WAITING)]
+        for run_pk in [pk for pk in waiting if pk not in self._not_before]:
+            # A costly run rests longer, and so do many cheap ones: each fold has a cost whatever its number of points.
+            rest = max(self._fold_and_rest(run_pk), min(1 + len(waiting) / 15, 30))
+            self._not_before[run_pk] = time.monotonic() + rest
+            if time.thread_time() > end:
+                break
 
     def _fold_and_rest(self, run_pk: int) -> float:
         started = time.thread_time()
