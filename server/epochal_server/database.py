@@ -88,10 +88,10 @@ class Database:
         self.is_sqlite = parsed.get_backend_name() == "sqlite"
         self.engine = create_engine(
             parsed,
-            pool_size=6,
-            max_overflow=10,
+            # A connection to PostgreSQL is costly to make, and one to SQLite to keep, for its cache.
+            pool_size=6 if self.is_sqlite else 16,
+            max_overflow=10 if self.is_sqlite else 0,
             pool_use_lifo=True,
-            pool_pre_ping=not self.is_sqlite,
             hide_parameters=True,
             json_deserializer=from_json,
             json_serializer=partial(json.dumps, allow_nan=False, separators=(",", ":")),
@@ -110,6 +110,8 @@ class Database:
             from epochal_server import postgres
 
             event.listen(self.engine, "do_connect", postgres.connect)
+            event.listen(self.engine, "checkin", postgres.note_use)
+            event.listen(self.engine, "checkout", postgres.check_if_idle)
             event.listen(self.engine, "connect", _configure_postgres)
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
             self._writer = self.engine

@@ -1,5 +1,6 @@
 """Connections to PostgreSQL that give up on a server that hangs, and never on one that is only working hard."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -7,8 +8,11 @@ from typing import Any, TypeVar
 
 import psycopg
 from psycopg.abc import PQGen
+from sqlalchemy.exc import InvalidatePoolError
+from sqlalchemy.pool import ConnectionPoolEntry
 
 T = TypeVar("T")
+_TRUSTED_SECONDS = 0.5
 
 # The database's address can override each. TCP's own defaults take from 15 minutes to 2 hours to notice a dead host.
 _DEFAULTS = {
@@ -69,3 +73,19 @@ def connect(_dialect: object, _record: object, args: list[Any], given: dict[str,
     connection.execute(_SESSION)
     connection.commit()
     return connection
+
+
+def note_use(_connection: object, entry: ConnectionPoolEntry) -> None:
+    entry.info["used"] = time.monotonic()
+
+
+def check_if_idle(connection: psycopg.Connection[Any], entry: ConnectionPoolEntry, _proxy: object) -> None:
+    """SQLAlchemy's `pool_pre_ping`, less its round trip for a connection that has only just answered."""
+    if time.monotonic() - entry.info.get("used", math.inf) < _TRUSTED_SECONDS:
+        return
+    try:
+        connection.autocommit = True
+        connection.execute(";")
+        connection.autocommit = False
+    except psycopg.OperationalError as error:
+        raise InvalidatePoolError from error
