@@ -1,5 +1,6 @@
 """The `epochal` command. Internal: use it from a shell."""
 
+import keyword
 import sys
 from importlib import import_module
 from typing import Annotated, cast
@@ -12,7 +13,7 @@ from epochal.protocol import RELEASE
 # Click's UsageError, which Typer does not export, and in newer releases has its own copy of.
 _ParserError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 
-# Each command is a function, or a group of commands, of that name in that module.
+# Each command is a function, or a group of commands, of that name in that module. A keyword ends in `_` there.
 _PANELS = {
     "Services": {"services": ["serve", "worker", "demo"]},
     "Jobs": {
@@ -23,6 +24,7 @@ _PANELS = {
     "Runs": {
         "runs": ["runs", "show", "logs"],
         "export": ["export"],
+        "importing": ["import"],
         "spool": ["sync"],
         "trash": ["delete", "undelete", "trash"],
     },
@@ -54,11 +56,11 @@ def _app(word: str) -> typer.Typer:
         for name in names
     ]
     for panel, module, name in [command for command in commands if command[2] == word] or commands:
-        command = getattr(import_module(f"epochal.cli.{module}"), name)
+        command = getattr(import_module(f"epochal.cli.{module}"), f"{name}_" if keyword.iskeyword(name) else name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, rich_help_panel=panel)
         else:
-            app.command(rich_help_panel=panel)(command)
+            app.command(name, rich_help_panel=panel)(command)
     return app
 
 

@@ -1,0 +1,4 @@
+"""Reads other tools' logs into runs. Internal: use `epochal import`.
+
+`sources` finds the logs, each format's reader fills a `staging.Stage`, and `sending` gives the server what it lacks.
+"""

@@ -1,0 +1,121 @@
+"""Finds the logs under a path, and says which files make one run and what it is called."""
+
+import json
+import os
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+Kind = Literal["events", "delimited", "lines", "document", "parquet"]
+
+_TRAINER_STATE = "trainer_state.json"
+_SUFFIXES: dict[str, Kind] = {
+    ".csv": "delimited",
+    ".tsv": "delimited",
+    ".jsonl": "lines",
+    ".ndjson": "lines",
+    ".parquet": "parquet",
+}
+_NAMED_BY_FOLDER = ("metrics", "progress", "history", "log")
+_NOT_LOGS = ("node_modules", "site-packages", "__pycache__")
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: Kind
+    files: list[Path]
+    place: Path
+    """What identifies it from one import to the next, whichever folder above it was named."""
+    name: str
+
+
+@dataclass
+class Found:
+    sources: list[Source]
+    skipped: list[tuple[Path, str]]
+    others: Counter[str]
+    """Files of other kinds, by suffix."""
+
+
+def _kind(path: Path) -> Kind | None:
+    if "tfevents" in path.name and not path.name.endswith(".profile-empty"):
+        return "events"
+    return "document" if path.name == _TRAINER_STATE else _SUFFIXES.get(path.suffix.lower())
+
+
+def find(root: Path) -> Found:
+    root = root.resolve() if root.is_dir() else root.parent.resolve() / root.name
+    found = Found([], [], Counter())
+    groups: dict[tuple[Path, Kind], list[Path]] = defaultdict(list)
+    for path in _walk(root, found) if root.is_dir() else [root]:
+        kind = _kind(path)
+        if kind is None and path == root:
+            kind = "document" if path.suffix.lower() == ".json" else "delimited"
+        if kind is None:
+            found.others[path.suffix.lower()] += 1
+        else:
+            groups[_place(path, kind), kind].append(path)
+    if not root.is_dir() and _kind(root) == "events":
+        # One file is only part of its run, and alone would replace what its folder gave.
+        groups[root.parent, "events"] = [p for p in root.parent.iterdir() if _kind(p) == "events" and p.is_file()]
+
+    for (place, kind), files in sorted(groups.items()):
+        files.sort(key=_oldest_first)
+        if kind == "document" and len(files) > 1:
+            newest = max(reversed(files), key=_global_step)
+            why = f"Its history is part of {newest.relative_to(place.parent)}."
+            found.skipped += [(path, why) for path in files if path != newest]
+            files = [newest]
+        short = kind != "events" and (place.name == _TRAINER_STATE or place.stem in _NAMED_BY_FOLDER)
+        name = _name(place if kind == "events" else place.parent if short else place.with_suffix(""), root)
+        found.sources.append(Source(kind, files, place, name))
+    uses = Counter(source.name for source in found.sources)
+    found.sources = [replace(s, name=_name(s.place, root)) if uses[s.name] > 1 else s for s in found.sources]
+    return found
+
+
+def _walk(root: Path, found: Found) -> list[Path]:
+    def refused(error: OSError) -> None:
+        found.skipped.append((Path(error.filename), f"It cannot be listed: {error.strerror}."))
+
+    paths: list[Path] = []
+    seen = {root}
+    for top, folders, names in os.walk(root, onerror=refused, followlinks=True):
+        inside = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_LOGS)
+        folders.clear()
+        for name in inside:
+            path = Path(top, name)
+            target = Path(os.path.realpath(path))
+            # A link such as `latest` leads to a folder that is found under its own name, or back up.
+            if path.is_symlink() and (target.is_relative_to(root) or root.is_relative_to(target)):
+                continue
+            if target not in seen:
+                seen.add(target)
+                folders.append(name)
+        paths += [path for name in names if not name.startswith(".") and os.path.isfile(path := Path(top, name))]  # noqa: PTH113
+    return paths
+
+
+def _place(path: Path, kind: Kind) -> Path:
+    if kind == "events":
+        return path.parent
+    if path.name == _TRAINER_STATE and re.fullmatch(r"checkpoint-\d+", path.parent.name):
+        return path.parent.parent / path.name
+    return path
+
+
+def _oldest_first(path: Path) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
+
+
+def _global_step(path: Path) -> int:
+    try:
+        return int(json.loads(path.read_bytes())["global_step"])
+    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        return -1
+
+
+def _name(path: Path, root: Path) -> str:
+    return path.relative_to(root).as_posix() if root in path.parents else path.name or "imported"

@@ -1,0 +1,127 @@
+"""Holds what has been read from one source in a temporary file.
+
+Nothing is sent before the whole source is read, because its last line can purge points or prove it ambiguous.
+"""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epochal._errors import EpochalError
+from epochal.protocol import limits
+from epochal.protocol.base import check_metric_name
+
+POINT = np.dtype([("series", "i8"), ("step", "i8"), ("time", "f8"), ("value", "f8")])
+Block = NDArray[np.void]
+BLOCK_POINTS = 65_536
+_MAX_NOTES = 20
+
+
+class UnreadableError(EpochalError):
+    """A source cannot be imported as it is."""
+
+
+class NoMetricsError(UnreadableError):
+    """A file is something other than a log of metrics, such as a data set."""
+
+
+def quoted(text: object) -> str:
+    shown = str(text)
+    return repr(shown if len(shown) <= 60 else f"{shown[:60]}...")
+
+
+@dataclass
+class StagedRun:
+    config: dict[str, Any] = field(default_factory=dict)
+    series: dict[str, int] = field(default_factory=dict)
+    """Each name's number in the blocks."""
+    waiting: "array[float]" = field(default_factory=lambda: array("d"))
+    """Four numbers a point, as in `POINT`. A float64 holds every valid step."""
+    extents: list[tuple[int, int]] = field(default_factory=list)
+    purges: list[tuple[int, int]] = field(default_factory=list)
+    """How many points came before each, and its step."""
+    count: int = 0
+
+
+class Stage:
+    def __init__(self, file: IO[bytes], default_time: float) -> None:
+        self.runs: dict[str, StagedRun] = {}
+        """By the name that a table's `run` column gives, or else under the empty one."""
+        self._file, self._default_time = file, default_time
+        self._waiting = 0
+        self._notes: list[str] = []
+        self._skipped: dict[str, tuple[int, str]] = {}
+
+    def run(self, key: str = "") -> StagedRun:
+        return self.runs.get(key) or self.runs.setdefault(key, StagedRun())
+
+    def add(self, run: StagedRun, name: str, step: int, time: float | None, value: float) -> None:
+        if not -limits.STEP_MAGNITUDE < step < limits.STEP_MAGNITUDE:
+            return self.skip("points with a step of 2^53 or more")
+        if (series := run.series.get(name)) is None:
+            try:
+                check_metric_name(name)
+            except ValueError as error:
+                return self.skip(f"points of {quoted(name)} ({error})")
+            if len(run.series) == limits.SERIES_PER_RUN:
+                raise UnreadableError("It has over 100,000 series, which is the limit of a run. Split it.")
+            series = run.series[name] = len(run.series)
+        if time is None or not -limits.TIME_MAGNITUDE <= time <= limits.TIME_MAGNITUDE:
+            time = self._default_time
+        run.waiting.fromlist([series, step, time, value])
+        run.count += 1
+        self._waiting += 1
+        if self._waiting == BLOCK_POINTS:
+            self._spill()
+        return None
+
+    def purge(self, run: StagedRun, step: int) -> None:
+        """Drop the points so far that are at or past `step`."""
+        run.purges.append((run.count, step))
+
+    def blocks(self, run: StagedRun) -> Iterator[Block]:
+        """The run's points, in the order in which they were read."""
+        self._spill()
+        ends = np.array([before for before, _ in run.purges], np.int64)
+        steps = np.array([*(step for _, step in run.purges), limits.STEP_MAGNITUDE], np.int64)
+        ceilings = np.minimum.accumulate(steps[::-1])[::-1]
+        position = 0
+        for offset, size in run.extents:
+            self._file.seek(offset)
+            block = np.rec.fromarrays(np.frombuffer(self._file.read(size)).reshape(-1, 4).T, POINT).view(np.ndarray)
+            next_purge = np.searchsorted(ends, position + np.arange(len(block)), "right")
+            position += len(block)
+            yield block[block["step"] < ceilings[next_purge]]
+
+    def _spill(self) -> None:
+        if not self._waiting:
+            return
+        for run in self.runs.values():
+            if run.waiting:
+                run.extents.append((self._file.seek(0, 2), self._file.write(run.waiting)))
+                del run.waiting[:]
+        self._waiting = 0
+
+    def note(self, text: str) -> None:
+        if len(self._notes) < _MAX_NOTES:
+            self._notes.append(text)
+        else:
+            self.skip("further notes")
+
+    def skip(self, what: str, example: str = "") -> None:
+        """Count one more of `what`, which is a plural."""
+        if what not in self._skipped and len(self._skipped) >= _MAX_NOTES:
+            what, example = "other values", ""
+        count, first = self._skipped.get(what, (0, example))
+        self._skipped[what] = (count + 1, first)
+
+    def notes(self) -> list[str]:
+        skipped = [
+            f"Skipped {what}: {count:,}{f', first {first}' if first else ''}."
+            for what, (count, first) in self._skipped.items()
+        ]
+        return [*self._notes, *skipped]
