@@ -32,6 +32,14 @@ def test_tensors_that_are_one_number(read, tensor, expected):
     assert read(NAME, first + events.value(2, tag="a", tensor=tensor)) == ({"a": [(1, expected), (2, expected)]}, "")
 
 
+def test_steps_of_every_size_and_a_graph_that_ends_like_a_value(read):
+    steps = [1, 1, 0, 127, 128, 16_384, 2**40, -5, 2]
+    assert read(NAME, events.scalars("a", steps)) == ({"a": quarters(steps)}, "")
+    payload = events.value(1, tag="a", simple_value=0.25)[12:-4]
+    followed = b"".join(events.framed(payload + b"\x22\x04" + graph) for graph in (b"abcd", b"efgh"))
+    assert read(NAME, followed)[0] == {"a": quarters([1, 1])}
+
+
 def test_what_is_no_scalar_is_counted(read):
     one = {"dtype": 1, "float_val": [1]}
     series, notes = read(

@@ -42,6 +42,12 @@ def test_tables_as_people_save_them(read, content):
         ("long.csv", "metric,value,step\na,1,5\nb,2,5\n", {"a": [(5, 1)], "b": [(5, 2)]}),
         ("board.csv", "Wall time,Step,Value\n1700000000.5,3,1\n", {"Value": [(3, 1)]}),
         ("elapsed.csv", "step,time\n3,12.5\n", {"time": [(3, 12.5)]}),
+        (
+            "signs.csv",
+            "step,a\n# from, here, on\n1,(0.5)\n2,0.5-\n3,\u22120\uff0e5\n",
+            {"a": [(n, -0.5) for n in (1, 2, 3)]},
+        ),
+        ("list.jsonl", '[{"step": 1, "a": 2}]', {"a": [(1, 2)]}),
         ("a.jsonl", LINES, POINTS),
         ("a.json", LINES, POINTS),
         ("list.json", '[{"step": 1, "val": {"acc": "Infinity"}}]', {"val/acc": [(1, float("inf"))]}),
@@ -62,6 +68,7 @@ def test_layouts(read, name, content, expected):
         ("step,a\n1,0,5\n", "Line 2 has 3 cells", None, None),
         ("step,a,a\n1,2,3\n", "two columns named 'a'", None, None),
         ('step,a\n1,"2\n2,3\n', "Line 2 has a quote that is not closed", None, None),
+        ("", "It is empty", None, None),
         ("1,2\n3,4\n", "no header", None, None),
         ("step,é\n1,2\n".encode("cp1252"), "not UTF-8", None, None),
     ],
@@ -76,6 +83,7 @@ def test_a_doubtful_table_names_the_cause_and_an_option_settles_it(read, content
 def test_what_is_left_out_is_reported(read):
     series, notes = read("a.csv", "step,a,phase\n1,2,train\nTotal,2,\n")
     assert series == {"a": [(1, 2)]}
+    assert "nor ISO 8601" in read("a.csv", "step,a,timestamp\n1,2,01/02/2024\n")[1]
     assert "'train' on line 2" in notes and "rows without a step: 1, first on line 3" in notes
     assert read("a.jsonl", LINES + '{"step": 2, "lo') == (
         POINTS,

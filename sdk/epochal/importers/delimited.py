@@ -41,6 +41,8 @@ def read(text: IO[str], stage: Stage, options: Options) -> None:
         if cells == layout.headers or (_lacks_step(cells, layout, decimal) and _is_header(cells, options)):
             layout = _layout(cells, line, options)  # Logs that were joined or appended to repeat it.
             continue
+        if cells[0].startswith("#") and _lacks_step(cells, layout, decimal):
+            continue
         width = len(layout.headers)
         if any(cell.strip() for cell in cells[width:]):
             raise UnreadableError(
@@ -94,7 +96,7 @@ def _body(text: IO[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
     text.seek(0)
     before = header.line - 1
     rows = _rows(islice(text, before, None), header.delimiter, before)
-    return ((line, cells) for line, cells in islice(rows, 1, None) if not cells[0].startswith("# "))
+    return islice(rows, 1, None)
 
 
 def _is_header(cells: list[str], options: Options) -> bool:

@@ -1,5 +1,6 @@
 """Reads the scalars and hyperparameters of a folder's TensorBoard event files."""
 
+import re
 import struct
 from typing import IO, Any
 
@@ -8,7 +9,11 @@ from google.protobuf.message import DecodeError
 from epochal.importers import records
 from epochal.importers.event_messages import Event, HParams
 from epochal.importers.staging import Stage
+from epochal.protocol import limits
 
+# An event with one simple value and nothing else: its time, its step as a varint, and its summary up to the value.
+_SIMPLE = re.compile(rb"\x09.{8}\x10([\x80-\xff]{0,7}[\x00-\x7f])(\x2a.*).{4}", re.DOTALL)
+_TIME_AND_VALUE = struct.Struct("<xdf")
 _SESSION_START = 1
 _BFLOAT16 = 14
 # For each of TensorFlow's data types, its code in `struct` and the list that holds it when it is not raw.
@@ -43,11 +48,31 @@ class EventReader:
         self._plugins: dict[bytes, bytes] = {}  # A tag's plugin may be named only on its first value.
 
     def read(self, file: IO[bytes], name: str) -> None:
+        """Nearly all events differ from an earlier one only in their numbers. Those skip protobuf, which is slower."""
+        add, run = self._stage.add, self._run
+        tags: dict[bytes, str] = {}
+        varint, step = b"", 0
         for payload in records.payloads(file, lambda text: self._stage.note(f"{name} {text}")):
+            simple = _SIMPLE.fullmatch(payload)
+            if simple and (tag := tags.get(simple[2])):
+                if simple[1] != varint:
+                    varint, step = simple[1], 0
+                    for byte in reversed(varint):
+                        step = step << 7 | byte & 0x7F
+                time, number = _TIME_AND_VALUE.unpack(payload[:9] + payload[-4:])
+                add(run, tag, step, time or None, number)
+                continue
             try:
-                self._take(Event.FromString(payload))
+                event = Event.FromString(payload)
+                self._take(event)
             except DecodeError:
                 self._stage.skip("records that are not events", f"in {name}")
+                continue
+            if simple and len(tags) < limits.SERIES_PER_RUN and event.summary.value:
+                raw = event.summary.value[0].tag
+                plain = Event(summary={"value": [{"tag": raw, "simple_value": 0}]})
+                if len(raw) <= limits.METRIC_NAME_CHARS and plain.SerializeToString()[:-4] == simple[2]:
+                    tags[simple[2]] = _text(raw)
 
     def _take(self, event: Any) -> None:
         if not (values := event.summary.value):
@@ -55,10 +80,10 @@ class EventReader:
                 self._stage.purge(self._run, event.step)
             elif event.HasField("graph_def"):
                 self._stage.skip("graphs")
-        for value in values[:]:  # A list is quicker to go through than protobuf's container.
+        for value in values:
             number = value.simple_value if value.HasField("simple_value") else self._other(value)
             if number is not None:
-                name = (value.tag or value.node_name).decode("utf-8", "replace")
+                name = _text(value.tag or value.node_name)
                 self._stage.add(self._run, name, event.step, event.wall_time or None, number)
 
     def _other(self, value: Any) -> float | None:

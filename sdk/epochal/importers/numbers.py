@@ -1,6 +1,7 @@
 """Numbers and times as spreadsheets spell them. Pure."""
 
 import re
+import unicodedata
 from datetime import datetime
 from typing import Literal
 
@@ -10,11 +11,12 @@ MISSING = frozenset({"", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "
 
 
 def _pattern(mark: str, group: str) -> re.Pattern[str]:
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{group} '\u2019\xa0\u202f]\d{{3}})+"
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+"
     return re.compile(rf"([+\-\u2212]?)(?=[{mark}]?\d)({whole})?(?:[{mark}](\d*))?(?:[eE]([+-]?\d{{1,4}}))?\s?(%?)")
 
 
 _PATTERNS: dict[Decimal, re.Pattern[str]] = {"point": _pattern(".", ","), "comma": _pattern(",", ".")}
+_ACCOUNTING_MINUS = re.compile(r"^\((\d*[.,]\d+)\)$|^([\d.,]+)-$")
 _SEPARATORS = re.compile(r"\D")
 
 
@@ -24,7 +26,8 @@ def parse(text: str, decimal: Decimal) -> float | None:
             return float(text)
         except ValueError:
             pass
-    if not (match := _PATTERNS[decimal].fullmatch(text.strip())):
+    text = _ACCOUNTING_MINUS.sub(r"-\1\2", unicodedata.normalize("NFKC", text).strip())
+    if not (match := _PATTERNS[decimal].fullmatch(text)):
         return None
     sign, whole, fraction, exponent, percent = match.groups("")
     power = int(exponent or 0) - (2 if percent else 0)

@@ -16,7 +16,7 @@ from epochal.importers import delimited, structured
 from epochal.importers.events import EventReader
 from epochal.importers.rows import Options
 from epochal.importers.sources import Source
-from epochal.importers.staging import Stage, UnreadableError
+from epochal.importers.staging import NoMetricsError, Stage, UnreadableError
 
 Advance = Callable[[int], None]
 _TEXT_READERS = {"delimited": delimited.read, "lines": structured.read_lines, "document": structured.read_document}
@@ -57,6 +57,8 @@ def staged(source: Source, options: Options, advance: Advance = lambda _: None) 
 
 
 def _read_text(file: "io.BufferedReader[_Watched]", source: Source, stage: Stage, options: Options) -> None:
+    if not file.peek(1):
+        raise NoMetricsError("It is empty.")
     wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     with io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", newline="") as text:
         try:

@@ -17,6 +17,7 @@ _STEPS = (
 _TIMES = ("wall_time", "timestamp", "_timestamp", "time")
 _RUNS = ("run", "run_id", "run_name")
 _NAMES = ("name", "metric", "tag", "key")
+_BAD_TIMES = "times that are neither Unix time nor ISO 8601 (their points have the file's time)"
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ class RowReader:
                 self._stage.add(run, name, step, time, value)
             elif str(cell).strip().casefold() not in numbers.MISSING:
                 example = f"{quoted(cell)} on {self._unit} {line}"
-                self._stage.skip(f"values of {quoted(name)} that are not numbers", example)
+                what = _BAD_TIMES if index == layout.time else f"values of {quoted(name)} that are not numbers"
+                self._stage.skip(what, example)
 
     def _label(self, cell: object, layout: Layout) -> str:
         text = "" if cell is None else str(cell)

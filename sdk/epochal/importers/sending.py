@@ -5,6 +5,7 @@ earlier imports came. If each series there is the start of the source's, the res
 supersedes them all.
 """
 
+import gc
 import hashlib
 import os
 import re
@@ -32,6 +33,7 @@ _TAG = "imported"
 _SIDE_WRITER = -1
 _BATCH_POINTS = 200_000
 _BATCH_SERIES = 5_000
+_LARGE_POINTS = 50_000
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,19 @@ def send(
         body = batch.encode(list(_groups(block, names, record)))
         params = {"writer": _WRITER, "attempt": run.attempt}
         transport.call("POST", route("runs", id_, "scalars", "batch"), params=params, content=body, timeout=300)
+        _release(len(block))
         record += len(block)
         filled[block["series"]] = True
         advance(len(block))
     if run.status in ("running", "lost"):
         transport.call("POST", f"{attempt}/finish", FinishAttempt(), timeout=300)
     return Sent(id_, run.name, int(filled.sum()), record, record - before, replaced)
+
+
+def _release(points: int) -> None:
+    """httpx keeps bodies in reference cycles, and an import makes too few objects to start the collector."""
+    if points >= _LARGE_POINTS:
+        gc.collect()
 
 
 def _valid_config(staged: StagedRun, stage: Stage) -> dict[str, Any]:
@@ -114,6 +123,7 @@ def _held(transport: Transport, run: Run, stage: Stage, staged: StagedRun) -> In
     for name in run.summary:
         for page in transport.pages(route("runs", run.id, "scalars"), {"name": name}):
             attempts = np.array(page["attempts"], np.int64)
+            _release(len(attempts))
             current = attempts == run.attempt
             # No rewind reaches system series, so theirs may be left from a source that has been replaced.
             if (~current & (attempts != _SIDE_WRITER)).any() and not name.startswith(SYSTEM_PREFIX):

@@ -14,6 +14,11 @@ _ROWS_TO_FIND_A_STEP = 1000
 
 
 def read_lines(text: IO[str], stage: Stage, options: Options) -> None:
+    is_list = text.read(1) == "["
+    text.seek(0)
+    if is_list:
+        return read_document(text, stage, options)
+
     def rows() -> Iterator[tuple[int, object]]:
         for number, line in enumerate(text, 1):
             if line.strip():
@@ -22,7 +27,7 @@ def read_lines(text: IO[str], stage: Stage, options: Options) -> None:
                 except (ValueError, RecursionError):
                     yield number, None
 
-    _take(rows(), stage, options, "line")
+    return _take(rows(), stage, options, "line")
 
 
 def read_document(text: IO[str], stage: Stage, options: Options) -> None:
