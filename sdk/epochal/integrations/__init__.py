@@ -1,0 +1,1 @@
+"""Lightning, Hugging Face and TensorBoard scripts on Epochal. These modules use only the public SDK."""

@@ -1,0 +1,110 @@
+"""TensorBoard's `add_` methods, on a run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+import epochal
+from epochal.integrations._common import warn_once
+
+_GRID_COLUMNS = 8
+
+
+class Board(ABC):
+    @abstractmethod
+    def _target(self) -> "tuple[epochal.Run, str] | None":
+        """The run and a prefix for names, or None on a rank that does not write."""
+
+    def add_scalar(
+        self,
+        tag: str,
+        scalar_value: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        new_style: bool = False,
+        double_precision: bool = False,
+    ) -> None:
+        if target := self._target():
+            target[0].log({f"{target[1]}{tag}": scalar_value}, _whole(global_step))
+
+    def add_scalars(
+        self, main_tag: str, tag_scalar_dict: Mapping[str, Any], global_step: Any = None, walltime: float | None = None
+    ) -> None:
+        self.add_scalar(main_tag, tag_scalar_dict, global_step)
+
+    def add_text(self, tag: str, text_string: str, global_step: Any = None, walltime: float | None = None) -> None:
+        if target := self._target():
+            target[0].log_text(f"{target[1]}{tag}", text_string, _whole(global_step))
+
+    def add_image(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        dataformats: str = "CHW",
+    ) -> None:
+        if target := self._target():
+            try:
+                image = _picture(img_tensor, dataformats.upper())
+            except (TypeError, ValueError) as error:
+                warn_once(f"Dropped the image {tag!r}: {error}.")
+            else:
+                target[0].log_image(f"{target[1]}{tag}", image, _whole(global_step))
+
+    def add_images(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        dataformats: str = "NCHW",
+    ) -> None:
+        self.add_image(tag, img_tensor, global_step, walltime, dataformats)
+
+    def add_figure(
+        self, tag: str, figure: Any, global_step: Any = None, close: bool = True, walltime: float | None = None
+    ) -> None:
+        figures = {f"{tag}/{i}": one for i, one in enumerate(figure)} if isinstance(figure, list) else {tag: figure}
+        for name, one in figures.items():
+            if target := self._target():
+                target[0].log_image(f"{target[1]}{name}", one, _whole(global_step))
+            if close and (manager := getattr(getattr(one, "canvas", None), "manager", None)):
+                import matplotlib.pyplot
+
+                matplotlib.pyplot.close(manager.canvas.figure)
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        if name.startswith("_"):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return lambda *_, **__: warn_once(f"SummaryWriter.{name} is not supported, so its calls record nothing.")
+
+
+def _whole(step: Any) -> Any:
+    """TensorBoard cuts off a step's fraction. Anything that is no number is left for `log` to name."""
+    if step is not None and type(step) is not int:
+        with suppress(TypeError, ValueError, OverflowError, RuntimeError):
+            return int(step)
+    return step
+
+
+def _picture(image: Any, axes: str) -> Any:
+    """Height, width, channels. A batch becomes a grid."""
+    if hasattr(image, "detach"):
+        image = image.detach().cpu()
+        image = (image.float() if image.is_floating_point() else image).numpy()
+    image = np.asarray(image)
+    if len(set(axes)) != len(axes) or not {"H", "W"} <= set(axes) <= set("NHWC") or image.ndim != len(axes):
+        raise ValueError(f"its shape {image.shape} does not fit dataformats={axes!r}")
+    for missing in sorted(set("NC") - set(axes)):
+        image, axes = image[..., None], axes + missing
+    image = image.transpose([axes.index(axis) for axis in "NHWC"])
+    count, height, width, channels = image.shape
+    if not image.size or channels not in (1, 3, 4):
+        raise ValueError(f"it has {channels} channels of {height} by {width}. Check dataformats")
+    columns = min(count, _GRID_COLUMNS)
+    grid = np.pad(image, [(0, -count % columns), (0, 0), (0, 0), (0, 0)])
+    return grid.reshape(-1, columns, height, width, channels).swapaxes(1, 2).reshape(-1, columns * width, channels)

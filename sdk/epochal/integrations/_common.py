@@ -1,0 +1,120 @@
+"""What the integrations share: opening a run for a framework's ranks, ending it, and warnings."""
+
+import argparse
+import dataclasses
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Literal, TypedDict
+
+import epochal
+
+_said: set[str] = set()
+
+
+class Options(TypedDict, total=False):
+    """As for `epochal.init`, except that `resume` defaults to "allow"."""
+
+    project: str
+    name: str
+    id: str
+    resume: Literal["never", "allow", "must"]
+    config: object
+    tags: Sequence[str]
+    group: str
+    policy: "epochal.Policy | Mapping[str, Any]"
+    strict: bool
+
+
+class MissingLibraryError(epochal.EpochalError, ImportError):
+    pass
+
+
+class Stopped(SystemExit):
+    """Leaves the script after the last save, so that it does not go on to test or publish a half-trained model."""
+
+
+@contextmanager
+def needing(module: str, package: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingLibraryError(
+            f"epochal.integrations.{module} needs {error.name}, which is not installed. Run: pip install {package}"
+        ) from error
+
+
+def warn_once(message: str) -> None:
+    if message not in _said:
+        _said.add(message)
+        logging.getLogger("epochal").warning("epochal: %s", message)
+
+
+def checked(options: Options, owner: str) -> dict[str, Any]:
+    """The run opens later, and a misspelt argument should show on the line that has it."""
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+        raise epochal.UsageError(
+            f"{owner} has no argument {unknown[0]!r}. For the run it takes {', '.join(Options.__annotations__)}."
+        )
+    if options.get("resume") == "must" and not options.get("id") and "EPOCHAL_JOB" not in os.environ:
+        raise epochal.UsageError('resume="must" needs the id of the run to resume.')
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def fields(config: object) -> dict[str, Any]:
+    if config is None:
+        return {}
+    if isinstance(config, Mapping):
+        return dict(config)
+    if isinstance(config, argparse.Namespace | SimpleNamespace) or dataclasses.is_dataclass(config):
+        names = [field.name for field in dataclasses.fields(config)] if dataclasses.is_dataclass(config) else None
+        return {name: getattr(config, name) for name in names or vars(config)}
+    raise epochal.UsageError(
+        f"config must be a dict, an argparse.Namespace or a dataclass, not {type(config).__name__}."
+    )
+
+
+def open_run(
+    options: Mapping[str, Any], found: Mapping[str, Any], rank: int = 0, size: int = 1
+) -> "tuple[epochal.Run, dict[str, Any]]":
+    """`found` is the framework's own config. Also returns those of its values that a job or a fork has replaced."""
+    given = {**found, **fields(options.get("config"))}
+    config = dict(given)
+    with _ranked(rank, size):
+        run = epochal.init(**{"resume": "allow" if "id" in options else "never", **options, "config": config})
+    return run, {key: config[key] for key in found if config[key] is not given[key]}
+
+
+@contextmanager
+def _ranked(rank: int, size: int) -> Iterator[None]:
+    """The framework knows the ranks. Lightning's own launcher and Slurm do not set the variables that `init` reads."""
+    before = {name: os.environ.get(name) for name in ("RANK", "WORLD_SIZE")}
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(size))
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def end_run(run: "epochal.Run", error: BaseException) -> None:
+    if isinstance(error, Stopped):
+        run.finish()
+    else:
+        run.__exit__(type(error), error, error.__traceback__)
+
+
+def scratch_folder(root: str, run: "epochal.Run") -> Path:
+    """The same for all ranks, because each may write or read a shard."""
+    return Path("." if "://" in root else root, f".epochal-{run.id}")
+
+
+def check_version(version: object, path: Path) -> None:
+    if version != 1:
+        raise epochal.CheckpointError(f"{path.name} has version {version}, and this release reads 1. Upgrade epochal.")

@@ -1,0 +1,118 @@
+import io
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+from PIL import Image
+
+
+@pytest.fixture
+def python(server, project, tmp_path):
+    def run(source, exits=0, **env):
+        preamble = (
+            "import functools, sys, numpy as np\n"
+            "from epochal.integrations.tensorboard import SummaryWriter\n"
+            f"SummaryWriter = functools.partial(SummaryWriter, project={project!r})\n"
+        )
+        command = [sys.executable, "-c", preamble + textwrap.dedent(source)]
+        env = server.client_environment(tmp_path / "home", **env)
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == exits, done.stderr
+        return done.stderr
+
+    return run
+
+
+def test_train_and_val_writers_share_a_run(python, client, curves, project):
+    warnings = python("""
+        train, val = SummaryWriter("runs/exp/train"), SummaryWriter("runs/exp/val")
+        for step in range(2):
+            train.add_scalar("loss", np.float32(step), step)
+            val.add_scalar("loss", step + 10, global_step=step + 0.5)
+            train.add_histogram("weights", np.ones(3), step)
+            train.flush()
+        train.add_scalars("lr", {"head": 1, "body": 2}, 7)
+        train.add_text("note", "<b>plain</b>", 1)
+        train.add_image("one", np.arange(6, dtype=np.uint8).reshape(2, 3), 1, dataformats="WH")
+        train.add_images("many", np.arange(10, dtype=np.uint8).reshape(10, 1, 1, 1), 1)
+        train.add_image("bad", np.ones((5, 5)))
+        train.close()
+        val.add_hparams({"lr": 0.1}, {"hparam/acc": 0.9})
+        val.close()
+        train.add_scalar("loss", 2, 2)
+        assert "torch" not in sys.modules
+    """)
+    [run] = client.runs(project)
+    assert (run.name, run.status, run.config) == ("exp", "finished", {"lr": 0.1})
+    assert curves(run.id) == {
+        "train/loss": [(0, 0), (1, 1), (2, 2)],
+        "val/loss": [(0, 10), (1, 11)],
+        "train/lr/head": [(7, 1)],
+        "train/lr/body": [(7, 2)],
+        "val/hparam/acc": [(0, 0.9)],
+    }
+    media = {item.name: item.read() for item in run.media()}
+    assert media["train/note"] == b"<b>plain</b>"
+    assert np.array(Image.open(io.BytesIO(media["train/one"]))).tolist() == [[0, 3], [1, 4], [2, 5]]
+    assert np.array(Image.open(io.BytesIO(media["train/many"]))).tolist() == [list(range(8)), [8, 9] + [0] * 6]
+    assert warnings.count("add_histogram is not supported") == 1
+    assert "Dropped the image 'bad': its shape (5, 5) does not fit dataformats='CHW'" in warnings
+
+
+def test_writers_in_turn_are_runs_of_their_own_and_a_crash_fails_the_last(python, client, project):
+    source = """
+        for name in "ab":
+            with SummaryWriter(f"runs/{name}") as writer:
+                writer.add_hparams({"name": name}, {"acc": 1})
+        for name in "cd":
+            writer = SummaryWriter(f"runs/{name}")
+            writer.add_scalar("acc", 1)
+        writer.close()
+        raise RuntimeError
+    """
+    python(source, exits=1)
+    assert {run.name: (run.status, run.attempt, run.config) for run in client.runs(project)} == {
+        "a": ("finished", 1, {"name": "a"}),
+        "b": ("finished", 1, {"name": "b"}),
+        "c": ("finished", 1, {}),
+        "d": ("failed", 1, {}),
+    }
+
+
+def test_the_same_folder_goes_on_with_its_run(python, client, curves, project):
+    source = """
+        writer = SummaryWriter("logs", purge_step={0})
+        for step in range({0}, {1}):
+            writer.add_scalar("loss", {2}, step)
+    """
+    python(source.format(0, 3, 1))
+    python(source.format(1, 4, 2))
+    python(source.format(0, 9, 9), RANK=1, WORLD_SIZE=2)
+    [run] = client.runs(project)
+    assert curves(run.id) == {"loss": [(0, 1), (1, 2), (2, 2), (3, 2)]}
+    python(source.format(0, 1, 3), RANK=0, WORLD_SIZE=2)
+    assert curves(run.id) == {"loss": [(0, 3)]}
+
+
+def test_the_manual_and_clear_errors(python, client, curves, snippet):
+    errors = """
+import importlib, epochal
+sys.modules.update(dict.fromkeys(["lightning", "pytorch_lightning", "transformers"]))
+for name in ("lightning", "pytorch_lightning", "huggingface"):
+    try:
+        importlib.import_module(f"epochal.integrations.{name}")
+    except ImportError as error:
+        print(isinstance(error, epochal.EpochalError), error, file=sys.stderr)
+try:
+    SummaryWriter(projekt="x")
+except epochal.UsageError as error:
+    print(error, file=sys.stderr)
+"""
+    output = python(snippet("TensorBoard's `SummaryWriter`") + errors)
+    [run] = client.runs("default", filter='name == "first-try"')
+    assert len(curves(run.id)["loss"]) == 100
+    assert output.count("True epochal.integrations.") == 3
+    assert "pip install 'transformers[torch]'" in output
+    assert "SummaryWriter has no argument 'projekt'" in output
