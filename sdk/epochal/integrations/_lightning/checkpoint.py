@@ -1,0 +1,190 @@
+"""Saving, stopping and resuming a `Trainer.fit`."""
+
+import shutil
+import signal
+import threading
+from functools import partial
+from pathlib import Path
+from typing import Any, Unpack
+
+import torch
+
+import epochal
+from epochal.integrations import _common
+from epochal.integrations._lightning import loops
+from epochal.integrations._lightning.logger import Logger
+
+_CHECKPOINT = "model.ckpt"
+
+
+class Checkpoint:
+    _logger_type: type[Logger]
+
+    def __init__(
+        self,
+        *,
+        every_n_epochs: int = 1,
+        every_n_steps: int | None = None,
+        skip_seen_batches: bool = True,
+        **options: Unpack[_common.Options],
+    ) -> None:
+        super().__init__()
+        for name, value in (("every_n_epochs", every_n_epochs), ("every_n_steps", every_n_steps)):
+            if (value is not None or name == "every_n_epochs") and (type(value) is not int or value < 1):
+                raise epochal.UsageError(f"{name} must be a whole number from 1 up, not {value!r}.")
+        self._options = _common.checked(options, "EpochalCheckpoint")
+        self._every_n_epochs, self._every_n_steps = every_n_epochs, every_n_steps
+        self._skip_seen_batches = skip_seen_batches
+        self._logger: Logger | None = None
+        self._has_trained = False
+        self._reset()
+
+    def _reset(self) -> None:
+        self._run: epochal.Run | None = None
+        self._seams: loops.Seams | None = None
+        self._position: dict[str, Any] | None = None
+        self._handlers: dict[int, Any] = {}
+        self._validated = self._checks_types = False
+        self._saved_at = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_run": None, "_seams": None, "_handlers": {}}
+
+    @property
+    def run(self) -> "epochal.Run | None":
+        """None until a trainer has started."""
+        return self._run
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if trainer.fast_dev_run:
+            return
+        loops.check(trainer)
+        self._logger = logger = self._find_logger(trainer)
+        owners = [owner for owner in (trainer.datamodule, pl_module) if owner is not None and owner._log_hyperparams]
+        found = {key: value for owner in owners for key, value in owner.hparams.items() if key != "_class_path"}
+        run, replaced = logger._open(found, trainer.global_rank, trainer.world_size)
+        for owner in owners:
+            owner.hparams.update({key: value for key, value in replaced.items() if key in owner.hparams})
+        if run is not self._run:
+            self._reset()
+            self._run, self._has_trained = run, False
+            self._handlers[signal.SIGTERM] = signal.getsignal(signal.SIGTERM)
+        if stage == "fit" and not self._has_trained:
+            self._restore(trainer, run, is_new=run.id == logger._fresh_id and run.attempt in (None, 1))
+
+    def _find_logger(self, trainer: Any) -> Logger:
+        logger = next((logger for logger in trainer.loggers if isinstance(logger, Logger)), None)
+        if logger is None:
+            logger = self._logger or self._logger_type(save_dir=trainer.default_root_dir)
+            trainer.loggers = [*trainer.loggers, logger]
+        if logger is not self._logger and self._options:
+            if logger._run:
+                raise epochal.UsageError(
+                    f"Run {logger.version} is already open, so give {', '.join(self._options)} to EpochalLogger instead"
+                    " of EpochalCheckpoint."
+                )
+            logger._options |= self._options
+        return logger
+
+    def _restore(self, trainer: Any, run: "epochal.Run", is_new: bool) -> None:
+        folder = _common.scratch_folder(trainer.default_root_dir, run)
+        shutil.rmtree(folder, ignore_errors=True)
+        # A run that is known to be new must start even while the server is away. Rank 0 decides for all.
+        restored = None if trainer.strategy.broadcast(is_new) else run.restore_files(folder)
+        if restored:
+            if not (folder / _CHECKPOINT).exists():
+                raise epochal.CheckpointError(
+                    f"Checkpoint {restored.id} of run {run.id} was not made by EpochalCheckpoint. Use another id."
+                )
+            own = folder / f"position-{trainer.global_rank}.pt"
+            path = own if own.exists() else folder / "position-0.pt"
+            self._position = position = torch.load(path, weights_only=True)
+            _common.check_version(position.get("version"), path)
+        loops.load_from(trainer, folder / _CHECKPOINT if restored else None, partial(setattr, self, "_checks_types"))
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        if not (run := self._run) or trainer.fast_dev_run:
+            return
+        self._has_trained, self._saved_at = True, trainer.global_step
+        self._listen(run)
+        self._seams = loops.Seams(trainer, partial(self._after_step, trainer), partial(self._after_epoch, trainer))
+        if self._position:
+            self._seams.resume(self._position, self._skip_seen_batches)
+            self._position = None
+        self._clean(trainer)
+
+    def _listen(self, run: "epochal.Run") -> None:
+        """Takes SIGTERM back from Lightning, which would leave without saving."""
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in self._handlers.items():
+                if handler is not None:
+                    signal.signal(number, handler)
+        _ = run.should_stop
+        self._handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._seams:
+            self._validated = True
+
+    def _after_step(self, trainer: Any) -> None:
+        every = self._every_n_steps
+        self._settle(trainer, self._validated or bool(every and trainer.global_step // every > self._saved_at // every))
+
+    def _after_epoch(self, trainer: Any) -> None:
+        if loops.is_over(trainer):
+            self._save(trainer)
+        elif trainer.current_epoch % self._every_n_epochs == 0:
+            self._settle(trainer, True)
+        else:
+            self._validated = False
+            self._after_step(trainer)
+
+    def _settle(self, trainer: Any, is_due: bool) -> None:
+        assert self._run
+        stopping = self._run.should_stop
+        if is_due or stopping:
+            self._save(trainer)
+        if stopping:
+            # After an exit with 0, the parent of spawned ranks would wait for their result for ever.
+            raise _common.Stopped(128 + signal.SIGTERM if hasattr(trainer.strategy.launcher, "_start_method") else 0)
+
+    def _save(self, trainer: Any) -> None:
+        assert self._run and self._seams
+        folder = _common.scratch_folder(trainer.default_root_dir, self._run)
+        folder.mkdir(parents=True, exist_ok=True)
+        torch.save(self._seams.position(), folder / f"position-{trainer.global_rank}.pt")
+        trainer.save_checkpoint(folder / _CHECKPOINT, weights_only=False)
+        self._run.save_files(folder, loops.logged_step(trainer))
+        if self._checks_types and trainer.is_global_zero:
+            self._checks_types = False
+            _warn_if_unloadable(folder / _CHECKPOINT)
+        self._validated, self._saved_at = False, trainer.global_step
+        self._clean(trainer)
+
+    def _clean(self, trainer: Any) -> None:
+        if self._run and trainer.is_global_zero:
+            shutil.rmtree(_common.scratch_folder(trainer.default_root_dir, self._run), ignore_errors=True)
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._leave_loops()
+        self._clean(trainer)
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._leave_loops()
+
+    def _leave_loops(self) -> None:
+        if self._seams:
+            self._seams.remove()
+            self._seams = None
+
+
+def _warn_if_unloadable(path: Path) -> None:
+    """Now, and not when a week-old run fails to resume."""
+    if path.is_file():
+        with torch.serialization.safe_globals(loops.PLAIN_TYPES):
+            refused = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        if refused:
+            _common.warn_once(
+                f"The checkpoint holds {', '.join(sorted(refused))}, which torch refuses to load by default. For this"
+                " run to resume, pass weights_only=False to trainer.fit."
+            )

@@ -1,0 +1,27 @@
+"""A logger and a checkpoint callback for scripts that import `lightning`."""
+
+from epochal.integrations import _common
+
+with _common.needing("lightning", "lightning"):
+    from lightning.pytorch import Callback
+    from lightning.pytorch.loggers import Logger
+    from lightning.pytorch.utilities import rank_zero_only
+
+    from epochal.integrations._lightning import checkpoint, logger
+
+__all__ = ["EpochalCheckpoint", "EpochalLogger"]
+
+
+class EpochalLogger(logger.Logger, Logger):
+    """Records metrics and hyperparameters. It takes the arguments of `epochal.init`."""
+
+    _rank_zero_only = staticmethod(rank_zero_only)
+
+
+class EpochalCheckpoint(checkpoint.Checkpoint, Callback):
+    """Saves under the server's policy, stops when told to, and resumes. It takes the arguments of `epochal.init`.
+
+    It adds an `EpochalLogger` to a trainer that has none.
+    """
+
+    _logger_type = EpochalLogger

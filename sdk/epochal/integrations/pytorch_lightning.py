@@ -1,0 +1,27 @@
+"""A logger and a checkpoint callback for scripts that import `pytorch_lightning`."""
+
+from epochal.integrations import _common
+
+with _common.needing("pytorch_lightning", "pytorch-lightning"):
+    from pytorch_lightning import Callback
+    from pytorch_lightning.loggers import Logger
+    from pytorch_lightning.utilities import rank_zero_only
+
+    from epochal.integrations._lightning import checkpoint, logger
+
+__all__ = ["EpochalCheckpoint", "EpochalLogger"]
+
+
+class EpochalLogger(logger.Logger, Logger):
+    """Records metrics and hyperparameters. It takes the arguments of `epochal.init`."""
+
+    _rank_zero_only = staticmethod(rank_zero_only)
+
+
+class EpochalCheckpoint(checkpoint.Checkpoint, Callback):
+    """Saves under the server's policy, stops when told to, and resumes. It takes the arguments of `epochal.init`.
+
+    It adds an `EpochalLogger` to a trainer that has none.
+    """
+
+    _logger_type = EpochalLogger

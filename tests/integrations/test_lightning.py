@@ -1,0 +1,75 @@
+import signal
+
+import pytest
+
+
+def weights(folder):
+    return (folder / "final.pt").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("settings", "faults"),
+    [
+        # An epoch has 8 batches. These resume between epochs, inside the first and a later one, and at an epoch's end.
+        (
+            {"trainer": {"max_epochs": 4}},
+            [(2, "SIGINT"), (10, "SIGKILL"), (12, "SIGTERM"), (14, "crash"), (23, "SIGTERM")],
+        ),
+        (
+            {
+                "package": "pytorch_lightning",
+                "trainer": {"max_steps": 14, "accumulate_grad_batches": 2, "val_check_interval": 4},
+            },
+            [(10, "SIGKILL"), (14, "SIGKILL"), (16, "SIGTERM")],
+        ),
+    ],
+    ids=["epochs", "steps"],
+)
+def test_a_disturbed_fit_ends_like_an_undisturbed_one(train, client, curves, project, settings, faults):
+    calm, rough = f"{project}-calm", f"{project}-rough"
+    expected = train("fit.py", calm, **settings)
+    for step, what in faults:
+        exits = {"SIGKILL": -signal.SIGKILL, "crash": 1}.get(what, 0)
+        folder = train("fit.py", rough, exits=exits, fault=(step, what), **settings)
+        assert not (folder / "final.pt").exists()
+        assert client.run(rough).status == {"SIGKILL": "running", "crash": "failed"}.get(what, "cancelled")
+    folder = train("fit.py", rough, **settings)
+
+    run = client.run(rough)
+    assert (run.status, run.attempt, run.config) == ("finished", len(faults) + 1, {"lr": 0.05, "data": "data"})
+    assert curves(rough) == curves(calm)
+    assert curves(rough).keys() == {"loss", "lr", "val_loss", "test_loss", "epoch"}
+    assert len({value for _, value in curves(rough)["lr"]}) > 1
+    assert len(run.scalars("loss", superseded=True).steps) > 0
+    assert weights(folder) == weights(expected)
+    step, score = max(curves(rough)["val_loss"], key=lambda point: point[1])
+    assert (run.checkpoint("best").step, run.checkpoint("best").metrics["val_loss"]) == (step, score)
+    assert [checkpoint.step for checkpoint in run.checkpoints()] == [step, curves(rough)["loss"][-1][0]]
+    assert {media.read() for media in run.media("verdict")} == {b"fine"}
+    assert not list(folder.glob(".epochal-*"))
+
+
+def test_two_ranks_stop_together_and_resume(train, client, curves, project):
+    settings = {"ranks": 2, "trainer": {"max_epochs": 3, "devices": 2, "strategy": "ddp"}}
+    expected = train("fit.py", f"{project}-calm", **settings)
+    train("fit.py", project, fault=(5, "SIGTERM"), **settings)
+    assert (client.run(project).status, client.run(project).checkpoint("latest").step) == ("cancelled", 5)
+    train("fit.py", project, fault=(9, "crash"), exits=1, **settings)
+    assert client.run(project).status == "failed"
+    assert weights(train("fit.py", project, **settings)) == weights(expected)
+    assert curves(project) == curves(f"{project}-calm")
+    assert [step for step, _ in curves(project)["loss"]] == list(range(12))
+
+
+def test_the_logger_alone_records_until_sigterm(train, client, curves, project):
+    train("fit.py", project, logger_only=True, fault=(2, "SIGTERM"), trainer={"max_epochs": 1}, exits=-signal.SIGTERM)
+    run = client.run(project)
+    assert (run.status, run.config["lr"], run.checkpoints()) == ("cancelled", 0.05, [])
+    assert [step for step, _ in curves(project)["loss"]] == [0, 1]
+
+
+def test_the_manual(train, client, snippet):
+    train("fit.py", None, snippet=snippet("Lightning"))
+    run = client.run("lightning-baseline")
+    assert run.status == "finished"
+    assert run.checkpoint("best").metrics["val_loss"] == run.scalars("val_loss").values.min()
