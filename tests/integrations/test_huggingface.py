@@ -1,0 +1,61 @@
+import json
+import signal
+
+ARGS = {"max_steps": 20, "logging_steps": 2, "eval_strategy": "steps", "eval_steps": 4, "save_steps": 4}
+
+
+def weights(folder):
+    return (folder / "final.pt").read_bytes()
+
+
+def repeatable(curves):
+    """Without timings, and the summary of the last attempt."""
+    names = ("train/loss", "train/grad_norm", "train/learning_rate", "train/epoch", "eval/loss")
+    return {name: curves[name] for name in names}
+
+
+def test_a_disturbed_training_ends_like_an_undisturbed_one(train, client, curves, project):
+    expected = train("finetune.py", f"{project}-calm", args=ARGS)
+    # An epoch has 6 steps. The stops come between two logs, and at an epoch's end.
+    train("finetune.py", project, args=ARGS, fault=(7, "SIGKILL"), exits=-signal.SIGKILL)
+    stopped = train("finetune.py", project, args=ARGS, fault=(9, "SIGTERM"))
+    assert (client.run(project).status, client.run(project).checkpoint("latest").step) == ("cancelled", 9)
+    assert not (stopped / "final.pt").exists()
+    train("finetune.py", project, args=ARGS, fault=(15, "crash"), exits=1)
+    assert client.run(project).status == "failed"
+    train("finetune.py", project, args=ARGS, fault=(18, "SIGINT"))
+    assert client.run(project).checkpoint("latest").step == 18
+    folder = train("finetune.py", project, args=ARGS)
+
+    run = client.run(project)
+    assert run.status == "finished"
+    assert weights(folder) == weights(expected)
+    assert repeatable(curves(project)) == repeatable(curves(f"{project}-calm"))
+    assert len(run.scalars("train/loss", superseded=True).steps) > 0
+    step, score = max(curves(project)["eval/loss"], key=lambda point: point[1])
+    assert (run.checkpoint("best").step, run.checkpoint("best").metrics["eval/loss"]) == (step, score)
+    assert {checkpoint.step for checkpoint in run.checkpoints()} == {step, 20}
+    assert (run.config["learning_rate"], run.config["model"]["hidden_size"]) == (0.01, 8)
+    assert "hf_secret" not in json.dumps(run.config)
+    assert not list(folder.glob("out/.epochal-*"))
+
+    before = curves(project)
+    assert weights(train("finetune.py", project, args=ARGS)) == weights(expected)
+    assert repeatable(curves(project)) == repeatable(before)
+
+
+def test_two_ranks_resume_elsewhere_and_end_with_the_best_model(train, client, curves, project):
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "loss", "greater_is_better": True}
+    settings = {"ranks": 2, "args": ARGS | best | {"max_steps": 12, "ddp_backend": "gloo"}}
+    expected = train("finetune.py", f"{project}-calm", **settings)
+    train("finetune.py", project, fault=(10, "SIGTERM"), **settings)
+    assert (client.run(project).status, client.run(project).checkpoint("latest").step) == ("cancelled", 10)
+    assert weights(train("finetune.py", project, **settings)) == weights(expected)
+    assert client.run(project).checkpoint("best").step < 10
+    assert repeatable(curves(project)) == repeatable(curves(f"{project}-calm"))
+
+
+def test_the_manual(train, client, snippet, tmp_path):
+    train("finetune.py", None, args=ARGS | {"max_steps": 4}, snippet=snippet("Hugging Face `Trainer`"))
+    client.run("bert-baseline").checkpoint("best").download(tmp_path / "best")
+    assert {"config.json", "model.safetensors"} <= {path.name for path in (tmp_path / "best").iterdir()}
