@@ -26,13 +26,16 @@ def serve():
 
 
 if __name__ == "__main__":
+    import httpcore  # noqa: F401
     import lightning  # noqa: F401
     import pytorch_lightning  # noqa: F401
     import torch._dynamo  # noqa: F401
     from transformers import BertForSequenceClassification, Trainer  # noqa: F401
+    from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 
     import epochal._tracking.start  # noqa: F401
 
+    get_checkpoint_conversion_mapping("bert")  # Else each script's first save compiles a thousand patterns.
     gc.freeze()
     request = serve()
     signal.alarm(120)

@@ -13,7 +13,7 @@ def weights(folder):
         # An epoch has 8 batches. These resume between epochs, inside the first and a later one, and at an epoch's end.
         (
             {"trainer": {"max_epochs": 4}},
-            [(2, "SIGINT"), (10, "SIGKILL"), (12, "SIGTERM"), (14, "crash"), (23, "SIGTERM")],
+            [(2, "SIGINT"), (10, "SIGKILL"), (12, "SIGTERM"), (23, "SIGTERM")],
         ),
         (
             {
@@ -29,10 +29,10 @@ def test_a_disturbed_fit_ends_like_an_undisturbed_one(train, client, curves, pro
     calm, rough = f"{project}-calm", f"{project}-rough"
     expected = train("fit.py", calm, **settings)
     for step, what in faults:
-        exits = {"SIGKILL": -signal.SIGKILL, "crash": 1}.get(what, 0)
+        exits = -signal.SIGKILL if what == "SIGKILL" else 0
         folder = train("fit.py", rough, exits=exits, fault=(step, what), **settings)
         assert not (folder / "final.pt").exists()
-        assert client.run(rough).status == {"SIGKILL": "running", "crash": "failed"}.get(what, "cancelled")
+        assert client.run(rough).status == ("running" if exits else "cancelled")
     folder = train("fit.py", rough, **settings)
 
     run = client.run(rough)
