@@ -9,7 +9,8 @@ def test_the_export_list():
     others = "Checkpoint Client Media Policy Run RunHandle Scalars SweepHandle Writer __version__ attach init trainable"
     assert set(epochal.__all__) == {*(f"{name}Error" for name in errors.split()), *others.split()}
     assert all(issubclass(getattr(epochal, f"{name}Error"), epochal.EpochalError) for name in errors.split())
-    assert {name for name in vars(epochal) if name[0] != "_"} - set(epochal.__all__) <= {"RELEASE", "cli", "protocol"}
+    beside = {"RELEASE", "cli", "importers", "integrations", "protocol"}
+    assert {name for name in vars(epochal) if name[0] != "_"} - set(epochal.__all__) <= beside
 
 
 def test_a_whole_run_imports_neither_torch_nor_the_server():
