@@ -41,7 +41,7 @@ node: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints-dev.txt | $(BIN)/pip
 	$(BIN)/python -m pip install -q "pip>=25.1"
-	$(BIN)/python -m pip install -c constraints-dev.txt -e ".[all]" --group dev
+	$(BIN)/python -m pip install --no-compile -c constraints-dev.txt -e ".[all]" --group dev
 	@touch $@
 
 $(BIN)/pip:

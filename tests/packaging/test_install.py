@@ -132,6 +132,7 @@ def test_a_wheel_built_from_the_sdist_works_bare_and_with_extras(repository, env
     check_services(environment)
 
 
+@pytest.mark.soak
 def test_the_git_url_installs_on_a_machine_whose_node_is_too_old(repository, environment, tmp_path):
     old = tmp_path / "old-node"
     old.mkdir()

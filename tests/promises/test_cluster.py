@@ -4,6 +4,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import pytest
+
 import epochal
 from tests.support.minio import Minio
 from tests.support.nginx import ROOT_PATH, nginx_before
@@ -36,6 +38,7 @@ with epochal.init() as run:
 """
 
 
+@pytest.mark.soak
 def test_a_sweep_loses_nothing_to_a_killed_server_and_a_restarted_database(tmp_path):
     def held():
         return len(list(tmp_path.glob("held-*")))

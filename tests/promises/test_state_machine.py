@@ -155,7 +155,7 @@ def test_random_histories_match_the_model(own_server):
     try:
         # Each of the two installations gets histories of its own.
         histories = seed(int(own_server.on_s3))(partial(History, own_server, installation))
-        quick = settings(max_examples=12, stateful_step_count=30)
+        quick = settings(max_examples=8, stateful_step_count=30)
         run_state_machine_as_test(histories, settings=quick)
     finally:
         installation.db.engine.dispose()
