@@ -18,7 +18,9 @@ help:
 demo: web
 	@exec $(BIN)/epochal demo $(ARGS)
 
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE each would compile the source again.
 test: web
+	$(BIN)/python -m compileall -q sdk server worker migrations
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: node
@@ -41,7 +43,7 @@ node: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints-dev.txt | $(BIN)/pip
 	$(BIN)/python -m pip install -q "pip>=25.1"
-	$(BIN)/python -m pip install --no-compile -c constraints-dev.txt -e ".[all]" --group dev
+	$(BIN)/python -m pip install -c constraints-dev.txt -e ".[all]" --group dev
 	@touch $@
 
 $(BIN)/pip:

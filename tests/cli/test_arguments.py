@@ -8,7 +8,7 @@ import pytest
 from epochal.cli import _app, arguments
 from epochal.protocol import RELEASE
 
-COMMANDS = [command.callback.__name__ for command in _app("").registered_commands]
+COMMANDS = [command.name for command in _app("").registered_commands]
 
 
 def test_settings_are_typed_and_nest():
