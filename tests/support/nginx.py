@@ -2,10 +2,10 @@
 
 import os
 import re
-import socket
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support.minio import free_port
 from tests.support.processes import Process
 from tests.support.programs import require_program
 
@@ -17,8 +17,7 @@ ROOT_PATH = "/tools/track"
 def nginx_before(servers, folder):
     """Its process, whose `url` stands where a server's would. It shares requests among the servers."""
     program = require_program("nginx", f"{os.environ['PATH']}:/usr/sbin")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     (location,) = re.findall(r"```nginx\n(.*?)```", _MANUAL.read_text(encoding="utf-8"), re.DOTALL)
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     (folder / "nginx.conf").write_text(f"""

@@ -20,8 +20,7 @@ SESSION_SECONDS = 30 * 24 * 3600
 
 _WORKING = frozenset({"work", "admin"})
 
-_BY_DIGEST = select(Token).where(Token.digest == bindparam("digest"))
-_VALID = _BY_DIGEST.where(Token.expires.is_(None) | (Token.expires >= Clock()))
+_VALID = select(Token).where(Token.digest == bindparam("digest"), Token.expires.is_(None) | (Token.expires >= Clock()))
 
 
 def _digest(secret: str) -> str:
@@ -41,10 +40,8 @@ def _issue(session: Session, token: Token, secret: str | None = None) -> str:
 
 
 def find(session: Session, secret: str, kinds: Sequence[str]) -> Token | None:
-    token = session.scalar(_BY_DIGEST, {"digest": _digest(secret)})
-    if token is None or token.kind not in kinds or (token.expires is not None and token.expires < now(session)):
-        return None
-    return token
+    token = session.scalar(_VALID, {"digest": _digest(secret)})
+    return token if token and token.kind in kinds else None
 
 
 def authenticate(session: Session, secret: str, kinds: Sequence[str]) -> Principal:
