@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import epochal
-from tests.support.minio import free_port
+from tests.support.ports import free_port
 from tests.support.postgres import Postgres, program
 from tests.support.processes import EPOCHAL, Process, Server, Worker, clean_environment
 from tests.support.programs import require_program

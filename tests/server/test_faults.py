@@ -18,7 +18,8 @@ from epochal_server.database import Database
 from epochal_server.errors import StartupError, Unavailable
 from epochal_server.installation import open_installation
 from epochal_server.settings import Settings
-from tests.support.minio import Minio, free_port
+from tests.support.minio import Minio
+from tests.support.ports import free_port
 from tests.support.postgres import Postgres
 from tests.support.processes import Server
 from tests.support.rest import Run, ok, refused, sha256

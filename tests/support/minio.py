@@ -6,7 +6,6 @@ with Minio() as minio:
 """
 
 import shutil
-import socket
 import tempfile
 import uuid
 from dataclasses import dataclass
@@ -15,17 +14,13 @@ from pathlib import Path
 import httpx
 import obstore.store
 
+from tests.support.ports import free_port
 from tests.support.processes import Process, clean_environment
 from tests.support.programs import require_program
 from tests.support.waiting import wait_for
 
 BUCKET = "epochal"
 QUIET = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @dataclass(frozen=True)

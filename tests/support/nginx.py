@@ -5,7 +5,7 @@ import re
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.minio import free_port
+from tests.support.ports import free_port
 from tests.support.processes import Process
 from tests.support.programs import require_program
 
