@@ -34,6 +34,7 @@ def upgrade() -> None:
         sa.Column("deleted", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("pk", name=op.f("pk_projects")),
         sa.UniqueConstraint("name", name=op.f("uq_projects_name")),
+        sqlite_autoincrement=True,
     )
     op.create_table(
         "status_changes",
@@ -468,6 +469,7 @@ def upgrade() -> None:
         sa.Column("last_bits", INT64, nullable=False),
         sa.Column("min", sa.Double(), nullable=True),
         sa.Column("max", sa.Double(), nullable=True),
+        sa.Column("last_time", INT64, nullable=False),
         sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], name=op.f("fk_series_run_pk"), ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("pk", name=op.f("pk_series")),
         sa.UniqueConstraint("run_pk", "name", name=op.f("uq_series_run_pk_name")),
@@ -534,6 +536,7 @@ def upgrade() -> None:
         sa.Column("last_bits", INT64, nullable=False),
         sa.Column("min", sa.Double(), nullable=True),
         sa.Column("max", sa.Double(), nullable=True),
+        sa.Column("last_time", INT64, nullable=False),
         sa.Column("digest", sa.LargeBinary(), nullable=False),
         sa.Column("data", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["series_pk"], ["series.pk"], name=op.f("fk_chunks_series_pk"), ondelete="CASCADE"),

@@ -5,10 +5,12 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
+    AwareDatetime,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -105,6 +107,10 @@ def check_text(text: str) -> str:
     return text
 
 
+def without_controls(text: str) -> str:
+    return _CONTROL.sub(" ", text)
+
+
 def check_metric_name(name: str) -> str:
     if not 0 < len(name) <= limits.METRIC_NAME_CHARS:
         raise ValueError(f"a metric name has 1 to {limits.METRIC_NAME_CHARS} characters, not {len(name)}")
@@ -115,6 +121,12 @@ def _check_project(name: str) -> str:
     if "/" in name or name in (".", "..") or name != name.strip():
         raise ValueError("a project name has no '/', is not '.' or '..', and has no space at either end")
     return check_text(name)
+
+
+def _check_moment(moment: datetime) -> datetime:
+    if not 0 <= moment.timestamp() <= limits.TIME_MAGNITUDE:
+        raise ValueError("a time lies between the years 1970 and 2255")
+    return moment
 
 
 def _check_no_nul(text: str) -> str:
@@ -180,10 +192,13 @@ Step = Annotated[
 Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
 AttemptNumber = Annotated[int, Field(ge=1, lt=2**31)]
 Seconds = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
+Moment = Annotated[AwareDatetime, AfterValidator(_check_moment)]
 MetricName = Annotated[str, AfterValidator(check_metric_name)]
-ProjectName = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_check_project)]
-Label = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(check_text)]
+ProjectName = Annotated[str, Field(min_length=1, max_length=limits.PROJECT_NAME_CHARS), AfterValidator(_check_project)]
+Label = Annotated[str, Field(min_length=1, max_length=limits.LABEL_CHARS), AfterValidator(check_text)]
 Text = Annotated[str, AfterValidator(_check_no_nul)]
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
-Tags = Annotated[list[Label], Field(max_length=100), AfterValidator(lambda tags: list(dict.fromkeys(tags)))]
+Tags = Annotated[
+    list[Label], Field(max_length=limits.TAGS_PER_RUN), AfterValidator(lambda tags: list(dict.fromkeys(tags)))
+]
 Config = Annotated[dict[str, Any], AfterValidator(check_config)]

@@ -11,6 +11,7 @@ from epochal.protocol.base import (
     Count,
     Identifier,
     Label,
+    Moment,
     Number,
     ProjectName,
     Reply,
@@ -51,6 +52,7 @@ class StartRun(Settings):
     id: Identifier | None = None
     resume: Resume = "never"
     takeover: bool = Field(default=True, description="Whether resuming may replace an attempt that is still alive.")
+    created: Moment | None = Field(default=None, description="When a new run began, if that was before now.")
 
 
 class EditRun(Request):
@@ -99,6 +101,7 @@ class FinishAttempt(Request):
     exit_code: Annotated[int, Field(ge=-255, lt=2**31)] | None = None
     error: Annotated[Text, Field(max_length=limits.ERROR_CHARS)] | None = None
     duration: Seconds | None = Field(default=None, description="By default, the time between start and finish.")
+    ended: Moment | None = Field(default=None, description="When it ended, if that was before now.")
 
 
 class Paced(Reply):

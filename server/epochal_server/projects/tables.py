@@ -10,6 +10,7 @@ PURGED_PREFIX = "/purged/"
 
 class Project(Base):
     __tablename__ = "projects"
+    __table_args__ = ({"sqlite_autoincrement": True},)
 
     pk: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)

@@ -35,8 +35,8 @@ def current(session: Session, run: Run) -> Attempt | None:
     return session.get(Attempt, (run.pk, run.attempt))
 
 
-def start(session: Session, run: Run, lease: float) -> Attempt:
-    """Begin the next attempt, which fences all earlier ones."""
+def start(session: Session, run: Run, lease: float | None, started: float | None = None) -> Attempt:
+    """Begin the next attempt, which fences all earlier ones. One without a lease needs no heartbeats."""
     previous = current(session, run)
     if previous:
         retire(previous)
@@ -45,7 +45,13 @@ def start(session: Session, run: Run, lease: float) -> Attempt:
     run.cancel_requested = False
     move(session, run, "running")
     moment = now(session)
-    attempt = Attempt(run_pk=run.pk, number=run.attempt, started=moment, last_seen=moment, lease_expires=moment + lease)
+    attempt = Attempt(
+        run_pk=run.pk,
+        number=run.attempt,
+        started=moment if started is None else started,
+        last_seen=moment,
+        lease_expires=None if lease is None else moment + lease,
+    )
     session.add(attempt)
     session.flush()
     return attempt
@@ -133,6 +139,9 @@ def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt) -> 
         job.interruptions += report.outcome == "interrupted"
         budget = Budget(job.retries, job.failures, job.interruptions)
     move(session, run, status_after(report.outcome, run.cancel_requested, budget))
+    if report.ended:
+        attempt.ended = report.ended.timestamp()
+        run.ended = run.ended and attempt.ended
     if job and report.outcome == "interrupted" and run.status == "failed":
         attempt.error = f"The job was interrupted {job.interruptions} times in a row without saving a checkpoint."
     compactor.fold(session, run)

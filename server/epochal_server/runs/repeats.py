@@ -20,7 +20,8 @@ def once(
         run = act()
         return run, run.attempt
     lock(session, f"request {who.user} {key}")
-    content = body.model_dump_json(exclude={"takeover"}) if body else ""
+    # Without defaults, so that a field which a later release adds does not change the digest.
+    content = body.model_dump_json(exclude={"takeover"}, exclude_defaults=True) if body else ""
     digest = hashlib.sha256(f"{route} {content}".encode()).hexdigest()
     if first := session.get(RequestKey, (who.user, key)):
         if first.digest != digest:

@@ -44,7 +44,7 @@ def create(session: Session, who: Principal, project: str, settings: Settings, r
 
 def start(session: Session, who: Principal, request: StartRun, lease: float) -> Run:
     require(who, "log", project=request.project)
-    run = None
+    run = started = None
     if request.id:
         lock(session, f"run {request.id}")
         run = lookup.find_locked(session, Run.id == request.id)
@@ -54,7 +54,9 @@ def start(session: Session, who: Principal, request: StartRun, lease: float) -> 
         raise NotFound(f'There is no run {request.id!r} to resume. Check the id, or pass resume="allow".', field="id")
     else:
         run = create(session, who, request.project, request, request.id)
-    attempts.start(session, run, lease)
+        if request.created:
+            run.created = started = request.created.timestamp()
+    attempts.start(session, run, lease, started)
     _apply_script_settings(session, run, request)
     return run
 

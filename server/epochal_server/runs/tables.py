@@ -80,7 +80,7 @@ class Attempt(Base):
     started: Mapped[float]
     last_seen: Mapped[float]
     lease_expires: Mapped[float | None] = mapped_column(index=True)
-    """Null once the attempt has ended."""
+    """Null once the attempt has ended, and for one whose client sends no heartbeats."""
     ended: Mapped[float | None]
     revivable: Mapped[bool] = mapped_column(default=False)
     """Its lease expired, and nobody has cancelled or resumed the run since."""

@@ -45,6 +45,7 @@ def load_series(session: Session, run_pk: int, names: Sequence[str] | None = Non
         Series.last_bits,
         Series.min,
         Series.max,
+        Series.last_time,
     ).where(Series.run_pk == run_pk)
     queries = [query] if names is None else [query.where(Series.name.in_(some)) for some in batches(names)]
     return {row[0]: SeriesRow(row[1], row[2], Summary(*row[3:])) for q in queries for row in session.execute(q)}
@@ -56,7 +57,7 @@ def load_index(session: Session, series_pk: int) -> list[ChunkRow]:
 
 def load_indexes(session: Session, series_pks: Sequence[int]) -> dict[int, list[ChunkRow]]:
     """The chunks of each series, in step order."""
-    summary = (Chunk.count, Chunk.last_step, Chunk.last_bits, Chunk.min, Chunk.max)
+    summary = (Chunk.count, Chunk.last_step, Chunk.last_bits, Chunk.min, Chunk.max, Chunk.last_time)
     query = select(Chunk.series_pk, Chunk.pk, Chunk.low_step, Chunk.high_step, Chunk.stored, *summary)
     indexes: dict[int, list[ChunkRow]] = {pk: [] for pk in series_pks}
     for some in batches(series_pks):

@@ -145,6 +145,7 @@ class Summary(NamedTuple):
     last_bits: int = 0
     min: float | None = None
     max: float | None = None
+    last_time: int = 0
 
     @property
     def last(self) -> float:
@@ -157,7 +158,7 @@ class Summary(NamedTuple):
             return Summary()
         low, high = float(np.fmin.reduce(live.values)), float(np.fmax.reduce(live.values))
         extremes = (None, None) if math.isnan(low) else (low, high)
-        return Summary(len(live), int(live.steps[-1]), int(live.table[VALUE, -1]), *extremes)
+        return Summary(len(live), int(live.steps[-1]), int(live.table[VALUE, -1]), *extremes, int(live.times[-1]))
 
     @staticmethod
     def combine(parts: Iterable["Summary"]) -> "Summary":
@@ -172,4 +173,5 @@ class Summary(NamedTuple):
             end.last_bits,
             min((part.min for part in filled if part.min is not None), default=None),
             max((part.max for part in filled if part.max is not None), default=None),
+            end.last_time,
         )

@@ -26,6 +26,8 @@ class _Summarised:
     last_bits: Mapped[int]
     min: Mapped[float | None]
     max: Mapped[float | None]
+    last_time: Mapped[int]
+    """In microseconds."""
 
 
 class Series(_Summarised, Base):

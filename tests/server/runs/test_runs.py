@@ -53,3 +53,12 @@ def test_an_edit_changes_only_what_it_names(api, start):
     edited = ok(api.patch(run.path, json={"tags": ["y", "y"], "notes": "n"}))
     assert [edited[key] for key in ("name", "group", "tags", "notes")] == ["a", "g", ["y"], "n"]
     assert ok(api.patch(run.path, json={"group": None}))["group"] is None
+
+
+def test_a_run_from_the_past_keeps_its_dates(api, project):
+    run = ok(api.post("/runs", json={"project": project, "created": "2021-03-04T05:00:00+01:00"}))
+    ended = ok(api.post(f"/runs/{run['id']}/attempts/1/finish", json={"ended": 1614834000}))
+    assert (ended["created"], ended["ended"]) == ("2021-03-04T04:00:00Z", "2021-03-04T05:00:00Z")
+    assert ended["duration"] == 3600
+    refused(api.post("/runs", json={"project": project, "created": "2021-03-04T05:00:00"}), 422, "timezone")
+    refused(api.post("/runs", json={"project": project, "created": "1921-03-04T05:00:00Z"}), 422, "1970")
