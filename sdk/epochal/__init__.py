@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from epochal.protocol import RELEASE
+from epochal.protocol import RELEASE as _RELEASE
 
 if _typing.TYPE_CHECKING:
     from epochal._client.checkpoint import Checkpoint
@@ -29,7 +29,7 @@ if _typing.TYPE_CHECKING:
     from epochal._tracking.start import attach, init
     from epochal._tracking.writer import Writer
 
-__version__ = RELEASE
+__version__ = _RELEASE
 
 __all__ = [
     "ApiError",

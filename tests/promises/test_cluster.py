@@ -62,7 +62,7 @@ def test_a_sweep_loses_nothing_to_a_killed_server_and_a_restarted_database(tmp_p
             stack.enter_context(worker)
         client = stack.enter_context(epochal.Client(url, Server.token, patience=60))
         search = {"metric": "loss", "mode": "min", "method": "grid", "parameters": {"x": range(TRIALS)}}
-        sweep = client.sweep(command=[sys.executable, "-c", JOB, tmp_path], parallel=WORKERS + 2, **search)
+        sweep = client.submit_sweep(command=[sys.executable, "-c", JOB, tmp_path], parallel=WORKERS + 2, **search)
 
         wait_for(lambda: sweep.details()["counts"].get("finished", 0) >= 8, "eight trials", timeout=120)
         hold_a_job_on_each_worker()

@@ -77,7 +77,7 @@ class Client:
             request = SubmitJob.model_validate({key: value for key, value in fields.items() if value is not None})
         return RunHandle(self._transport, self._create("/jobs", request, code))
 
-    def sweep(
+    def submit_sweep(
         self,
         recipe: str | None = None,
         *,
@@ -107,9 +107,9 @@ class Client:
         }  # fmt: skip
         with checking_arguments():
             request = StartSweep.model_validate({key: value for key, value in fields.items() if value is not None})
-        return self._start_sweep(request, code)
+        return self._submit_sweep(request, code)
 
-    def _start_sweep(self, request: StartSweep, code: str | os.PathLike[str] | None) -> SweepHandle:
+    def _submit_sweep(self, request: StartSweep, code: str | os.PathLike[str] | None) -> SweepHandle:
         return SweepHandle(self._transport, self._create("/sweeps", request, code))
 
     def _create(self, path: str, request: SubmitJob, code: str | os.PathLike[str] | None) -> Any:
@@ -118,7 +118,7 @@ class Client:
             request.git = _git.source(Path(code))
         return self._transport.call("POST", path, request, key=random_secrets.token_hex(16))
 
-    def get_sweep(self, id: str) -> SweepHandle:
+    def sweep(self, id: str) -> SweepHandle:
         return SweepHandle(self._transport, self._transport.call("GET", route("sweeps", id)))
 
     def sweeps(self, project: str | None = None) -> Iterator[SweepHandle]:

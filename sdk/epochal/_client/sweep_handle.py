@@ -17,13 +17,22 @@ class SweepHandle:
 
     def __init__(self, transport: Transport, info: Any) -> None:
         self._transport = transport
-        known = wire.SweepSummary.model_validate(info)
-        self.id = known.id
-        self.project = known.project
-        self.name = known.name
+        self._info = wire.SweepSummary.model_validate(info)
 
     def __repr__(self) -> str:
         return f"<SweepHandle {self.id} {self.name!r} in {self.project!r}>"
+
+    @property
+    def id(self) -> str:
+        return self._info.id
+
+    @property
+    def project(self) -> str:
+        return self._info.project
+
+    @property
+    def name(self) -> str:
+        return self._info.name
 
     @property
     def url(self) -> str:

@@ -44,7 +44,7 @@ def sweep(
     if what == "list":
         _list(project, limit, as_json)
         return
-    handle = _start(Path(what), project) if id is None else connect().get_sweep(id)
+    handle = _start(Path(what), project) if id is None else connect().sweep(id)
     if what == "cancel":
         handle.cancel()
     if id is None and not as_json:
@@ -75,7 +75,7 @@ def _start(path: Path, project: str | None) -> SweepHandle:
     request = file.request
     request.project = project or request.project
     try:
-        handle = connect()._start_sweep(request, None if request.command is None else Path.cwd())
+        handle = connect()._submit_sweep(request, None if request.command is None else Path.cwd())
     except ApiError as error:
         if error.code != "invalid" or not error.field or (project and error.field == "project"):
             raise

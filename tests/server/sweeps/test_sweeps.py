@@ -76,7 +76,7 @@ def test_it_outlives_bad_trials_and_names_the_best_checkpoint(server, api, worke
 def test_halving_and_cancelling_through_the_sdk(server, api, worker, project):
     with epochal.Client(server.url, server.token) as client:
         request = body(worker, project, parallel=2, halving={"min_step": 10, "factor": 2})
-        handle = client.sweep(**request)
+        handle = client.submit_sweep(**request)
         sweep = {"id": handle.id}
         first, second = take(worker), take(worker)
         with pytest.raises(epochal.NotFoundError, match="no best checkpoint"):
@@ -94,7 +94,7 @@ def test_halving_and_cancelling_through_the_sdk(server, api, worker, project):
         assert "step 10, acc 0.4 ranked 2 of 2" in view["trials"][1]["reason"]
         with pytest.raises(epochal.WaitTimeoutError, match="still running"):
             handle.wait(0)
-        assert client.get_sweep(handle.id).cancel().status == "running"
+        assert client.sweep(handle.id).cancel().status == "running"
         first.finish()
         assert handle.wait(60).status == "cancelled"
         assert [run.status for run in handle.runs()] == ["cancelled"] * 3
