@@ -36,7 +36,8 @@ def test_a_disturbed_fit_ends_like_an_undisturbed_one(train, client, curves, pro
     folder = train("fit.py", rough, **settings)
 
     run = client.run(rough)
-    assert (run.status, run.attempt, run.config) == ("finished", len(faults) + 1, {"lr": 0.05, "data": "data"})
+    assert (run.status, run.attempt) == ("finished", len(faults) + 1)
+    assert run.config == {"lr": 0.05, "data": "data", "late": 1}
     assert curves(rough) == curves(calm)
     assert curves(rough).keys() == {"loss", "lr", "val_loss", "test_loss", "epoch"}
     assert len({value for _, value in curves(rough)["lr"]}) > 1

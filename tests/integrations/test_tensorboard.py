@@ -45,7 +45,7 @@ def test_train_and_val_writers_share_a_run(python, client, curves, project):
         assert "torch" not in sys.modules
     """)
     [run] = client.runs(project)
-    assert (run.name, run.status, run.config) == ("exp", "finished", {"lr": 0.1})
+    assert (run.name, run.status, run.attempt, run.config) == ("exp", "finished", 1, {"lr": 0.1})
     assert curves(run.id) == {
         "train/loss": [(0, 0), (1, 1), (2, 2)],
         "val/loss": [(0, 10), (1, 11)],
@@ -88,7 +88,7 @@ def test_the_same_folder_goes_on_with_its_run(python, client, curves, project):
             writer.add_scalar("loss", {2}, step)
     """
     python(source.format(0, 3, 1))
-    python(source.format(1, 4, 2))
+    assert "purge_step=1: an earlier point stays until" in python(source.format(1, 4, 2))
     python(source.format(0, 9, 9), RANK=1, WORLD_SIZE=2)
     [run] = client.runs(project)
     assert curves(run.id) == {"loss": [(0, 1), (1, 2), (2, 2), (3, 2)]}

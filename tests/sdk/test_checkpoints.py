@@ -69,6 +69,21 @@ def test_a_best_metric_that_matches_nothing_is_reported_to_the_script(start, kep
     assert kept() == [0, 1, 2] and "No checkpoint has a score" in caplog.text
 
 
+def test_set_policy_overrides_key_by_key_and_has_a_dry_run(start, client, kept):
+    with start(policy={"last": 4, "best": [{"metric": "loss", "mode": "min"}]}) as run:
+        for step in range(4):
+            run.save({"w": step}, step, {"loss": step})
+        state = {"w": None}
+        assert (run.load(state, 2).step, state) == (2, {"w": 2})
+    handle = client.run(run.id)
+    assert [checkpoint.step for checkpoint in handle.set_policy({"last": 1}, dry_run=True)] == [1, 2]
+    assert kept() == [0, 1, 2, 3]
+    assert [checkpoint.step for checkpoint in handle.set_policy(epochal.Policy(last=2))] == [1]
+    assert kept() == [0, 2, 3]
+    with pytest.raises(epochal.UsageError, match="Did you mean 'last'"):
+        handle.set_policy({"lats": 1})
+
+
 def test_what_is_saved_is_what_there_was_at_the_call(start, client, tmp_path):
     (tmp_path / "src/sub").mkdir(parents=True)
     (tmp_path / "src/sub/empty").touch()

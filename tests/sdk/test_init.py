@@ -59,6 +59,26 @@ def test_a_forks_config_overrides_the_passed_object(start, client, make):
         assert run.config["lr"] == 1
 
 
+def test_a_config_grows_within_its_attempt_and_a_forks_values_still_win(start, client):
+    with start(config={"lr": 1, "model": {"depth": 2}}) as run:
+        held = run.config
+        run.update_config(argparse.Namespace(model={"width": np.int64(8)}, text="x" * 600_000))
+        with pytest.raises(epochal.UsageError, match="1 MiB"):
+            run.update_config({"more": "x" * 600_000})
+        run.update_config({"text": None})
+        run.save({"w": 1}, 1)
+    assert held == client.run(run.id).config == {"lr": 1, "model": {"depth": 2, "width": 8}, "text": None}
+    assert client.run(run.id).attempt == 1
+    with pytest.raises(epochal.UsageError, match="has been finished"):
+        run.update_config({"lr": 2})
+
+    fork, late = client.run(run.id).fork(config={"lr": 3, "seed": 4}), {"lr": 2, "clip": 5}
+    with start(id=fork.id) as run:
+        run.update_config(late)
+    assert late == {"lr": 3, "clip": 5}
+    assert run.config == fork.config == held | {"lr": 3, "seed": 4, "clip": 5}
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

@@ -30,3 +30,11 @@ def test_a_script_that_is_asked_to_wait_spools_meanwhile_and_a_flush_does_not_wa
         assert not sender.spool.is_empty and curve("loss") == [(1, 1)]
         assert run.flush()
         assert curve("loss") == [(1, 1), (2, 2)]
+
+
+def test_a_flush_without_time_makes_no_request_of_its_own(start, proxy):
+    """`SummaryWriter.flush` is one, and scripts call it in their loops."""
+    with start() as run:
+        run.log({"loss": 1})
+        assert run.flush() and run.flush(timeout=0)
+    assert [count for path, count in proxy.requests.items() if path.endswith("/scalars/flush")] == [1]

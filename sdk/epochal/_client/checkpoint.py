@@ -1,5 +1,6 @@
 """A checkpoint that the server keeps."""
 
+import operator
 import os
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
@@ -80,8 +81,7 @@ class Checkpoint:
     def load(self, state: MutableMapping[str, Any]) -> None:
         """Load the parts named in `state`, in place. Unlike `Run.restore`, this changes nothing else."""
         loading.check_state(state)
-        if self._info.kind != "state":
-            raise CheckpointError(f"Checkpoint {self.id} was made by save_files. Use download() for it.")
+        self._check_loadable()
         with self._provider(_home.home() / "tmp") as provide:
             loading.load(state, provide)
 
@@ -102,6 +102,10 @@ class Checkpoint:
         address = route("projects", self._info.project, "aliases", name.removeprefix("@"))
         reply = self._server().call("PUT", address, wire.SetAlias(checkpoint=self.id))
         self._info = wire.Alias.model_validate(reply).checkpoint
+
+    def _check_loadable(self) -> None:
+        if self._info.kind != "state":
+            raise CheckpointError(f"Checkpoint {self.id} was made by save_files. Use download() for it.")
 
     def _server(self) -> Transport:
         if self._transport is None:
@@ -139,3 +143,14 @@ class Checkpoint:
     def _fetch_one(self, file: FileInfo, target: Path, advance: Advance) -> None:
         address = f"{self._address}/files{route(*file.path.split('/'))}"
         fetch(self._server(), address, file, target, advance)
+
+
+def selector_of(given: str | int | Checkpoint) -> str:
+    if isinstance(given, Checkpoint):
+        return given.id
+    if isinstance(given, str) and given:
+        return given
+    try:
+        return f"step:{operator.index(given)}"  # type: ignore[arg-type]
+    except TypeError:
+        raise UsageError(f"{given!r} is no selector. Use a step, best, latest, step:N, @alias or an id.") from None

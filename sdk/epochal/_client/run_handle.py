@@ -1,7 +1,6 @@
 """A run on the server, as seen from outside."""
 
 import math
-import operator
 import secrets
 import time
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from epochal import _config
 from epochal._client import frames
-from epochal._client.checkpoint import Checkpoint
+from epochal._client.checkpoint import Checkpoint, selector_of
 from epochal._client.media import Media
 from epochal._errors import UnreachableError, UsageError, WaitTimeoutError, checking_arguments
 from epochal._policy import PolicyLike
@@ -131,7 +130,7 @@ class RunHandle:
         """A new run that starts from a checkpoint, with the history up to there and `config` changed key by key."""
         with checking_arguments():
             fields = {
-                "checkpoint": _selector(checkpoint),
+                "checkpoint": selector_of(checkpoint),
                 "name": name,
                 "config": _config.to_json(config),
                 "parts": parts,
@@ -141,7 +140,10 @@ class RunHandle:
         return RunHandle(self._transport, reply)
 
     def set_policy(self, policy: PolicyLike, *, dry_run: bool = False) -> list[Checkpoint]:
-        """Override the run's policy key by key. Returns the checkpoints that go, or with `dry_run` would go."""
+        """Override the project's, the script's and the job's policy key by key, in place of any earlier override.
+
+        Returns the checkpoints that go, or with `dry_run` would go.
+        """
         with checking_arguments():
             request = Policy.model_validate(policy)
         reply = self._transport.call("PUT", self._address("policy"), request, params={"dry_run": dry_run})
@@ -206,7 +208,7 @@ class RunHandle:
         self, selector: str | int = "best", *, metric: str | None = None, mode: Mode | None = None
     ) -> Checkpoint:
         """By step, or by `best`, `latest`, `step:N`, `@alias` or id. `best` follows the policy by default."""
-        address = self._address("checkpoints", _selector(selector))
+        address = self._address("checkpoints", selector_of(selector))
         reply = self._transport.call("GET", address, params={"metric": metric, "mode": mode})
         return Checkpoint(self._transport, checkpoints.Checkpoint.model_validate(reply), self.id)
 
@@ -219,14 +221,3 @@ class RunHandle:
 
     def _current(self) -> wire.Run:
         return self._request("GET")._info if self._live else self._info
-
-
-def _selector(selector: str | int | Checkpoint) -> str:
-    if isinstance(selector, Checkpoint):
-        return selector.id
-    if isinstance(selector, str) and selector:
-        return selector
-    try:
-        return f"step:{operator.index(selector)}"  # type: ignore[arg-type]
-    except TypeError:
-        raise UsageError(f"{selector!r} is no selector. Use a step, best, latest, step:N, @alias or an id.") from None

@@ -3,6 +3,7 @@
 import traceback
 
 from epochal._config import valid_text
+from epochal._tracking.ranks.link import RankError
 from epochal._tracking.signals import Terminated
 from epochal.protocol import limits
 from epochal.protocol.runs import FinishAttempt
@@ -12,19 +13,31 @@ def is_clean(error: BaseException | None) -> bool:
     return error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
 
 
-def report(error: BaseException | None, stopped: bool) -> FinishAttempt:
+def report(error: BaseException | None, stopped: bool, of_other_rank: str | None = None) -> FinishAttempt:
+    """`of_other_rank` says how another rank has failed, if one has."""
+    own = _own_report(error, stopped)
+    if not of_other_rank:
+        return own
+    if not own.error or isinstance(error, RankError):
+        return FinishAttempt(outcome="failed", cause="exception", error=_error_text(of_other_rank))
+    # This rank's own error most often only follows from the other's, as a broken collective does.
+    text = _error_text(f"On rank 0: {own.error}\n{of_other_rank}")
+    return FinishAttempt(outcome="failed", cause=own.cause, error=text)
+
+
+def _own_report(error: BaseException | None, stopped: bool) -> FinishAttempt:
     if isinstance(error, KeyboardInterrupt | Terminated) or (stopped and is_clean(error)):
         return FinishAttempt(outcome="cancelled", cause="stopped")
     if error is None or is_clean(error):
         return FinishAttempt(outcome="finished")
     if isinstance(error, SystemExit):
         code = error.code if isinstance(error.code, int) else 1
-        message = None if isinstance(error.code, int) else error_text(str(error.code))
+        message = None if isinstance(error.code, int) else _error_text(str(error.code))
         return FinishAttempt(outcome="failed", cause="exit_code", exit_code=code % 256, error=message)
     out_of_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-    text = error_text("".join(traceback.format_exception(error)))
+    text = _error_text("".join(traceback.format_exception(error)))
     return FinishAttempt(outcome="failed", cause="out_of_memory" if out_of_memory else "exception", error=text)
 
 
-def error_text(text: str) -> str:
+def _error_text(text: str) -> str:
     return valid_text(text[-limits.ERROR_CHARS :]).replace("\0", " ")

@@ -17,7 +17,8 @@ from epochal._tracking.signals import Signals
 
 class Follower(Run):
     def __init__(self, member: Member) -> None:
-        super().__init__(Opening(member.welcome["id"], member.welcome["config"], place=member.place))
+        welcome = member.welcome
+        super().__init__(Opening(welcome["id"], welcome["config"], overrides=welcome["overrides"], place=member.place))
         self._member = member
         self._signals = Signals(quiet=True)
         process.register(self)
@@ -59,7 +60,7 @@ class Follower(Run):
 
         return sharing.accept(self._member, "restore_files", load) if self._takes_part() else None
 
-    def load(self, state: MutableMapping[str, Any], checkpoint: str = "best") -> Checkpoint:
+    def load(self, state: MutableMapping[str, Any], checkpoint: str | int | Checkpoint = "best") -> Checkpoint:
         def load(checkpoint: Checkpoint, folder: Path, parts: list[str] | None) -> None:
             loading.check_state(state)
             loading.load(state, lambda _: folder)
@@ -77,7 +78,7 @@ class Follower(Run):
     def _end(self, error: BaseException | None) -> None:
         if not self._finished and not self._disowned:
             process.unregister(self)
-            report = ending.report(error, self._stopped)
+            report = ending.report(error, self._stop.is_set)
             failure = report.error or f"It exited with code {report.exit_code}."
             is_at_fault = report.outcome == "failed" and not isinstance(error, RankError)
             self._member.leave(failure if is_at_fault else None)

@@ -1,25 +1,33 @@
-"""Finds the checkpoint that a resuming script should load."""
+"""Finds the checkpoint that a resuming script should load, loads it on every rank, and rewinds the run to it."""
 
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, MutableMapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.download import Advance, DamagedError, has_content
 from epochal._errors import ApiError, CheckpointError, NotFoundError, UnreachableError
-from epochal._notices import warn
+from epochal._notices import Notices, warn
 from epochal._spool import spool as spools
 from epochal._spool.courier import Courier
+from epochal._spool.recorder import Recorder
+from epochal._spool.records import Kind
 from epochal._spool.spool import Spool
 from epochal._spool.staging import Manifest, Staged
 from epochal._state import loading
+from epochal._state.snapshot import INDEX
+from epochal._tracking.ranks import sharing
+from epochal._tracking.ranks.leader import Leader
 from epochal._transport import Transport, route
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.files import FileInfo, check_path
+
+Load = Callable[[Checkpoint, list[str] | None, Path], None]
+"""Takes a checkpoint, the only parts to load, and a folder for downloads."""
 
 
 class Choices(NamedTuple):
@@ -58,7 +66,24 @@ def on_this_machine(spool: Spool) -> Choices:
     return Choices([StagedCheckpoint(spool, *found) for found in reversed(staged)])
 
 
-def load_newest(checkpoints: list[Checkpoint], load: Callable[[Checkpoint], object]) -> Checkpoint:
+def scratch(spool: Spool) -> Path:
+    return spool.folder / "restore"
+
+
+def restore(recorder: Recorder, choices: Choices, kind: wire.Kind, load: Load, notices: Notices) -> Checkpoint | None:
+    usable = [checkpoint for checkpoint in choices.checkpoints if checkpoint._info.kind == kind]
+    if choices.checkpoints and not usable:
+        other = "save_files, which restore_files loads" if kind == "state" else "save, which restore loads"
+        notices.warn(f"Nothing was restored: the checkpoints of run {recorder.spool.meta.run} were made by {other}.")
+        return None
+    restored = _load_newest(usable, lambda c: load(c, choices.parts, scratch(recorder.spool))) if usable else None
+    recorder.record(Kind.REWIND, wire.Rewind(checkpoint=restored.id if restored else None))
+    if recorder.courier:
+        recorder.courier.wait(10)
+    return restored
+
+
+def _load_newest(checkpoints: list[Checkpoint], load: Callable[[Checkpoint], object]) -> Checkpoint:
     """Only damage moves on to an older one. A checkpoint that does not fit the script is the script's to mend."""
     damage = []
     for checkpoint in checkpoints:
@@ -74,7 +99,30 @@ def load_newest(checkpoints: list[Checkpoint], load: Callable[[Checkpoint], obje
     )
 
 
-def download(checkpoint: Checkpoint, directory: Path) -> None:
+def load_state(
+    leader: Leader | None,
+    state: MutableMapping[str, Any],
+    config: dict[str, Any] | None,
+    checkpoint: Checkpoint,
+    parts: list[str] | None,
+    scratch: Path,
+) -> None:
+    with checkpoint._provider(scratch) as provide:
+        provided: dict[str, Path] = {}
+
+        def note(paths: list[str]) -> Path:
+            folder = provide(paths)
+            provided.update(dict.fromkeys(paths, folder))
+            return folder
+
+        loading.load(state, note, only=parts, config=config, world_size=1 + len(leader.links) if leader else 1)
+        if leader:
+            sharing.offer(leader, checkpoint, provided[INDEX], provided, parts)
+
+
+def load_files(
+    leader: Leader | None, directory: Path, checkpoint: Checkpoint, parts: list[str] | None, scratch: Path
+) -> None:
     """A damaged checkpoint leaves none of its files to mix with those of the one before."""
     new = [path for file in checkpoint._info.files if not (path := directory / check_path(file.path)).exists()]
     try:
@@ -83,6 +131,8 @@ def download(checkpoint: Checkpoint, directory: Path) -> None:
         for path in new:
             path.unlink(missing_ok=True)
         raise
+    if leader:
+        sharing.offer(leader, checkpoint, directory, {file.path for file in checkpoint._info.files}, parts)
 
 
 def copy(checkpoint: Checkpoint, source: Path, directory: Path) -> None:

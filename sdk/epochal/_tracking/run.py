@@ -1,18 +1,21 @@
-"""The run that a training script writes to."""
+"""The run that a training script writes to: its public calls, and the order in which its parts start and end.
+
+The work is done in `saver`, `restoring`, `stopping`, `ending` and `ranks`.
+"""
 
 import os
 import signal
 import time
 from collections.abc import Callable, Mapping, MutableMapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from epochal import _config, _home
-from epochal._client.checkpoint import Checkpoint
-from epochal._errors import CheckpointError, UsageError
+from epochal._client.checkpoint import Checkpoint, selector_of
+from epochal._errors import UsageError, checking_arguments
 from epochal._job import JobFolder
 from epochal._notices import Notices
 from epochal._spool.courier import Courier
@@ -20,23 +23,21 @@ from epochal._spool.recorder import Recorder
 from epochal._spool.records import Kind
 from epochal._spool.spool import Spool
 from epochal._state import loading
-from epochal._state.snapshot import INDEX
 from epochal._threads import start_thread
 from epochal._tracking import ending, environment, exiting, restoring, system
 from epochal._tracking.console import Capture
-from epochal._tracking.ranks import sharing
 from epochal._tracking.ranks.leader import Leader, Meeting
-from epochal._tracking.ranks.link import RankError
 from epochal._tracking.ranks.place import Place
 from epochal._tracking.saver import Saver
 from epochal._tracking.signals import Signals
+from epochal._tracking.stopping import StopFlag
 from epochal._tracking.values import read_step
 from epochal._tracking.writer import Writer
 from epochal.protocol import checkpoints, limits
 from epochal.protocol.base import check_config, merge_config
 from epochal.protocol.batch import NO_STEP, Group
 from epochal.protocol.policy import EffectivePolicy
-from epochal.protocol.runs import FinishAttempt, ReportAttempt
+from epochal.protocol.runs import ReportAttempt, Settings
 
 _MOST_METRICS = 10_000
 
@@ -72,20 +73,19 @@ class Run(Writer):
         self._saver: Saver | None = None
         self._place = opening.place
         self._leader: Leader | None = None
-        self._other_ranks_failure: str | None = None
         self._awaits_start = courier is not None and courier.sender.needs_start
         super().__init__(opening.id, spool, courier, notices or Notices(), opening.strict)
         self._started = time.monotonic()
         self._signals = Signals() if spool else None
         self._capture = self._sampler = None
-        self._listening = self._told_to_stop = self._stopped = False
+        self._stop = StopFlag(self.id, courier, opening.job, self._notices)
         self._reported_drops = 0
         self._saved_config = _config.to_json(opening.config)
         if recorder := self._recorder:
             self._saver = Saver(recorder, self._policy)
             if not opening.job and os.environ.get("EPOCHAL_CONSOLE", "").lower() != "off":
                 self._capture = Capture(recorder.print)
-            recorder.on_tick += [self._watch_for_stop, self._watch_for_overrides, partial(self._report_drops, recorder)]
+            recorder.on_tick += [self._stop.watch, self._watch_for_overrides, partial(self._report_drops, recorder)]
             self._sampler = system.Sampler(self._log_system, system.interval(), self._notices)
             where = (Path.cwd(), environment.main_script())
             self._describing = start_thread("environment", partial(self._report_environment, recorder, *where))
@@ -111,6 +111,19 @@ class Run(Writer):
         """The script's config, with what a job or a fork set in its place."""
         return self._opening.config
 
+    def update_config(self, config: object) -> None:
+        """Add to the config, key by key. As in `init`, what a job or a fork set wins, in the passed object too."""
+        self._check_open()
+        given, overrides = _config.to_json(config), self._opening.overrides
+        _config.override(config, {key: value for key, value in overrides.items() if key in given})
+        merged = merge_config(merge_config(self._saved_config, given), overrides)
+        with checking_arguments():
+            Settings(config=merged)  # The limit is on the whole.
+        self._saved_config = merged
+        self.config.update(_config.to_json({key: merged[key] for key in given}))
+        if self._recorder:
+            self._recorder.record(Kind.REPORT, ReportAttempt(settings=Settings(config=given)))
+
     @property
     def attempt(self) -> int | None:
         """Which start of the run this is. None until the server has numbered it."""
@@ -133,16 +146,7 @@ class Run(Writer):
         Reading it is what makes the signals set it instead of ending the script. Under `torchrun` every rank must
         read it as often as the others, and all get the same answer.
         """
-        if not self._listening:
-            self._listen()
-        if not self._stopped and self._agree_to_stop(
-            self._told_to_stop or bool(self._signals and self._signals.received)
-        ):
-            self._stopped = True
-            if self._opening.job:
-                with suppress(OSError):
-                    self._opening.job.stopped.touch()
-        return self._stopped
+        return self._stop.read(self._signals, self._agree_to_stop)
 
     def _agree_to_stop(self, wanted: bool) -> bool:
         if not self._leader:
@@ -150,24 +154,6 @@ class Run(Writer):
         with self._leader.meet("should_stop") as meeting:
             meeting.reply = wanted = wanted or any(meeting.values.values())
         return wanted
-
-    def _listen(self) -> None:
-        self._listening = True
-        if self._signals and not self._finished and not self._disowned:
-            self._signals.listen()
-        if self._recorder:
-            self._watch_for_stop()
-            if self._opening.job:
-                with suppress(OSError):
-                    self._opening.job.listening.touch()
-
-    def _watch_for_stop(self) -> None:
-        reason = self._courier and self._courier.stop_reason
-        if reason == "cancelled":
-            self._notices.warn(f"Run {self.id} was cancelled. The script stops if it reads run.should_stop.")
-        # A taken id is no reason to give up the training: `epochal sync` finds its records another run.
-        if reason in ("cancelled", "fenced") or (self._opening.job and self._opening.job.stop.exists()):
-            self._told_to_stop = True
 
     def _watch_for_overrides(self) -> None:
         """An `init` that could not reach the server has not heard what a fork changed in the config."""
@@ -223,63 +209,30 @@ class Run(Writer):
         """
         with self._meet("restore"):
             loading.check_state(state)
-            return self._restore("state", timeout, partial(self._load_state, state, self._saved_config))
+            load = partial(restoring.load_state, self._leader, state, self._saved_config)
+            return self._restore("state", timeout, load)
 
     def restore_files(self, directory: str | os.PathLike[str], *, timeout: float | None = None) -> Checkpoint | None:
         """Like `restore`, but writes the newest checkpoint made by `save_files` into `directory`."""
-
-        def load(checkpoint: Checkpoint, parts: list[str] | None, scratch: Path) -> None:
-            restoring.download(checkpoint, Path(directory))
-            if self._leader:
-                paths = {file.path for file in checkpoint._info.files}
-                sharing.offer(self._leader, checkpoint, Path(directory), paths, parts)
-
         with self._meet("restore_files"):
-            return self._restore("files", timeout, load)
+            return self._restore("files", timeout, partial(restoring.load_files, self._leader, Path(directory)))
 
-    def load(self, state: MutableMapping[str, Any], checkpoint: str = "best") -> Checkpoint:
+    def load(self, state: MutableMapping[str, Any], checkpoint: str | int | Checkpoint = "best") -> Checkpoint:
         """Load one of this run's checkpoints into the parts, on every rank, once the server has all that were saved.
 
-        `checkpoint` is a selector. Unlike `restore`, this rewinds nothing and leaves the random generators alone.
+        `checkpoint` is a selector or a step. Unlike `restore`, this neither rewinds nor sets the random generators.
         """
         with self._meet("load"):
             self._check_open()
             loading.check_state(state)
             if not self._courier or not self._recorder:
                 raise UsageError(f"No server has the checkpoints of run {self.id}: it is offline or disabled.")
-            chosen = restoring.by_selector(self._courier, checkpoint, self.flush())
-            if chosen._info.kind != "state":
-                raise CheckpointError(f"Checkpoint {chosen.id} was made by save_files. Use download() for it.")
-            self._load_state(state, None, chosen, None, self._recorder.spool.folder / "restore")
+            chosen = restoring.by_selector(self._courier, selector_of(checkpoint), self.flush())
+            chosen._check_loadable()
+            restoring.load_state(self._leader, state, None, chosen, None, restoring.scratch(self._recorder.spool))
             return chosen
 
-    def _load_state(
-        self,
-        state: MutableMapping[str, Any],
-        config: dict[str, Any] | None,
-        checkpoint: Checkpoint,
-        parts: list[str] | None,
-        scratch: Path,
-    ) -> None:
-        with checkpoint._provider(scratch) as provide:
-            provided: dict[str, Path] = {}
-
-            def note(paths: list[str]) -> Path:
-                folder = provide(paths)
-                provided.update(dict.fromkeys(paths, folder))
-                return folder
-
-            world_size = 1 + len(self._leader.links) if self._leader else 1
-            loading.load(state, note, only=parts, config=config, world_size=world_size)
-            if self._leader:
-                sharing.offer(self._leader, checkpoint, provided[INDEX], provided, parts)
-
-    def _restore(
-        self,
-        kind: checkpoints.Kind,
-        timeout: float | None,
-        load: Callable[[Checkpoint, list[str] | None, Path], object],
-    ) -> Checkpoint | None:
+    def _restore(self, kind: checkpoints.Kind, timeout: float | None, load: restoring.Load) -> Checkpoint | None:
         self._check_open()
         recorder = self._recorder
         if not recorder or not self._saver or (self._opening.is_new and not self._saver.saves):
@@ -291,20 +244,7 @@ class Run(Writer):
             restoring.on_server(self._courier, timeout) if self._courier else restoring.on_this_machine(recorder.spool)
         )
         self._watch_for_overrides()
-        usable = [checkpoint for checkpoint in choices.checkpoints if checkpoint._info.kind == kind]
-        if choices.checkpoints and not usable:
-            other = "save_files, which restore_files loads" if kind == "state" else "save, which restore loads"
-            self._notices.warn(f"Nothing was restored: the checkpoints of run {self.id} were made by {other}.")
-            return None
-        restored = None
-        if usable:
-            restored = restoring.load_newest(
-                usable, lambda c: load(c, choices.parts, recorder.spool.folder / "restore")
-            )
-        recorder.record(Kind.REWIND, checkpoints.Rewind(checkpoint=restored.id if restored else None))
-        if self._courier:
-            self._courier.wait(10)
-        return restored
+        return restoring.restore(recorder, choices, kind, load, self._notices)
 
     def _policy(self) -> EffectivePolicy | None:
         started = self._courier and self._courier.sender.started
@@ -359,35 +299,30 @@ class Run(Writer):
         if self._capture:
             self._capture.stop()
         # A script that was told to stop must not die of the repeated SIGTERM while its last save is on its way.
-        leader, self._leader = self._leader, None
+        leader, self._leader, of_other_rank = self._leader, None, None
         if self._signals and not self._signals.received and not leader:
             self._signals.restore()
         try:
             if leader:
-                self._other_ranks_failure = leader.close(ending.is_clean(error))
+                of_other_rank = leader.close(ending.is_clean(error))
             self._settle()
             self._saver.close()
         except KeyboardInterrupt as interruption:
-            self._record_outcome(recorder, error or interruption)
+            self._record_outcome(recorder, error or interruption, of_other_rank)
             raise
         failure = self._saver.take_failure()
-        self._record_outcome(recorder, failure if failure and ending.is_clean(error) else error)
+        self._record_outcome(recorder, failure if failure and ending.is_clean(error) else error, of_other_rank)
         if failure and error is None:
             raise failure
 
-    def _record_outcome(self, recorder: Recorder, error: BaseException | None) -> None:
+    def _record_outcome(self, recorder: Recorder, error: BaseException | None, of_other_rank: str | None) -> None:
         if recorder.spool.meta.ends_attempt:
-            report = ending.report(error, self._stopped)
-            if failure := self._other_ranks_failure:
-                # This rank's own error most often only follows from the other's, as a broken collective does.
-                own = report.error if report.error and not isinstance(error, RankError) else None
-                text = f"On rank 0: {own}\n{failure}" if own else failure
-                cause = report.cause if own else "exception"
-                report = FinishAttempt(outcome="failed", cause=cause, error=ending.error_text(text))
+            report = ending.report(error, self._stop.is_set, of_other_rank)
             report.duration = time.monotonic() - self._started
             recorder.record(Kind.FINISH, report)
 
     def _let_go(self) -> None:
+        self._stop.close()
         if self._signals:
             self._signals.restore()
         if self._capture:

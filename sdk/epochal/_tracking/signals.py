@@ -32,6 +32,7 @@ def die_if_terminated() -> None:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # While unwinding, a library may have put a handler back.
         os.kill(os.getpid(), signal.SIGTERM)
 
 

@@ -5,6 +5,7 @@ import secrets
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -32,6 +33,14 @@ from epochal.protocol.policy import EffectivePolicy, merge_policies
 from epochal.protocol.runs import ReportAttempt, Resume, Settings, StartedRun, StartRun
 
 _FIRST_TRY_SECONDS = 5
+_NUMBER_VARIABLES = (
+    "EPOCHAL_EXIT_TIMEOUT",
+    "EPOCHAL_JOIN_TIMEOUT",
+    "EPOCHAL_RANK_TIMEOUT",
+    "EPOCHAL_RESTORE_TIMEOUT",
+    "EPOCHAL_STAGING_BYTES",
+    "EPOCHAL_SYSTEM_SECONDS",
+)
 
 
 def init(
@@ -44,6 +53,7 @@ def init(
     group: str | None = None,
     policy: PolicyLike | None = None,
     strict: bool = False,
+    *,
     distributed: bool = True,
 ) -> Run:
     """Start a run, or with `id` and `resume` set to "allow" or "must", go on with one.
@@ -57,14 +67,16 @@ def init(
     """
     mode = _mode()
     here = place.take() if distributed else None
+    if here and here.rank and mode != "disabled":
+        return _follow(here, config)
+    labels = {"name": name, "tags": tags, "group": group, "policy": policy}
+    open_run = partial(_open, mode, project, id, resume, config, labels, strict)
     if mode == "disabled":
-        run = _open(mode, project, name, id, resume, config, tags, group, policy, strict)
+        run = open_run()
         run._place = here
         return run
-    if here and here.rank:
-        return _follow(here, config)
     try:
-        run = _open(mode, project, name, id, resume, config, tags, group, policy, strict)
+        run = open_run()
         if here:
             run._lead(here)
     except BaseException as error:
@@ -88,29 +100,12 @@ def _finish_earlier() -> None:
 
 
 def _open(
-    mode: str,
-    project: str | None,
-    name: str | None,
-    id: str | None,
-    resume: Resume,
-    config: object,
-    tags: Sequence[str] | None,
-    group: str | None,
-    policy: PolicyLike | None,
-    strict: bool,
+    mode: str, project: str | None, id: str | None, resume: Resume, config: object, labels: dict[str, Any], strict: bool
 ) -> Run:
-    for variable in (
-        "EPOCHAL_EXIT_TIMEOUT",
-        "EPOCHAL_JOIN_TIMEOUT",
-        "EPOCHAL_RANK_TIMEOUT",
-        "EPOCHAL_RESTORE_TIMEOUT",
-        "EPOCHAL_STAGING_BYTES",
-        "EPOCHAL_SYSTEM_SECONDS",
-    ):
+    for variable in _NUMBER_VARIABLES:
         _home.number_from_environment(variable, 0)  # A wrong setting should show now, not after a week.
     job = JobFolder.of_this_process()
-    given = {"name": name, "config": _config.to_json(config), "tags": tags, "group": group, "policy": policy}
-    fields: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    fields = {key: value for key, value in labels.items() if value is not None} | {"config": _config.to_json(config)}
     with checking_arguments():
         settings = Settings.model_validate(fields)
         if not job:
@@ -218,7 +213,7 @@ def _join(job: JobFolder, settings: Settings, config: object, strict: bool, is_s
     started = job.run()
     effective = _effective_config(config, started)
     if is_silent:
-        return Run(Opening(started.id, effective, strict=strict))
+        return Run(Opening(started.id, effective, strict=strict, overrides=started.overrides))
     transport, notices = Transport(), Notices()
     meta = Meta(url=transport.url, run=started.id, project=started.project, attempt=started.attempt)
     spool = Spool.create(job.path, meta)

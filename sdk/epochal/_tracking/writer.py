@@ -99,7 +99,7 @@ class Writer:
 
         self._log_media("text", name, step, content)
 
-    def log_image(self, name: str, image: Any, step: int | None = None, caption: str | None = None) -> None:
+    def log_image(self, name: str, image: Any, step: int | None = None, *, caption: str | None = None) -> None:
         """Record an array or tensor (HW, HWC or CHW), a PIL image, a Matplotlib figure, or an image file.
 
         Integers run from 0 to 255, and floats from 0 to 1, or over their own range if that is wider.
@@ -209,8 +209,9 @@ class Writer:
         self._recorder.spool.log.sync()
         if not (self._courier and self._courier.wait(timeout, fresh=False)):
             return False
-        with suppress(EpochalError):
-            self._courier.sender.transport.call("POST", route("runs", self.id, "scalars", "flush"), timeout=10)
+        if timeout > 0:  # This only brings the summary up to date, and 0 means never to wait for the network.
+            with suppress(EpochalError):
+                self._courier.sender.transport.call("POST", route("runs", self.id, "scalars", "flush"), timeout=10)
         return True
 
     def _settle(self) -> None:

@@ -1,5 +1,6 @@
 """TensorBoard's `add_` methods, on a run."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import epochal
-from epochal.integrations._common import warn_once
+from epochal.integrations._common import fields, warn_once
 
 _GRID_COLUMNS = 8
 
@@ -76,6 +77,22 @@ class Board(ABC):
                 import matplotlib.pyplot
 
                 matplotlib.pyplot.close(manager.canvas.figure)
+
+    def add_hparams(
+        self,
+        hparam_dict: Mapping[str, Any],
+        metric_dict: Mapping[str, Any],
+        hparam_domain_discrete: object = None,
+        run_name: str | None = None,
+        global_step: Any = None,
+    ) -> None:
+        """The config has the latest values. The text keeps each call's, for a script that makes several."""
+        config = fields(hparam_dict)
+        self.add_text("hparams", json.dumps({str(key): value for key, value in config.items()}, default=str))
+        if target := self._target():
+            target[0].update_config(config)
+        for tag, value in (metric_dict or {}).items():
+            self.add_scalar(tag, value, global_step)
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         if name.startswith("_"):

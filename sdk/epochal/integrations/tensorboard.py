@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
@@ -29,24 +28,16 @@ class _Session:
     current: "_Session | None" = None
     lock = threading.RLock()
 
-    def __init__(self, folder: Path, name: str, options: dict[str, Any], config: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, name: str, options: dict[str, Any]) -> None:
         self.folder = folder
         self.writers: weakref.WeakSet[SummaryWriter] = weakref.WeakSet()
-        self.options = {"name": name} | options
+        options = {"name": name} | options
         project = options.get("project", "default")
         if "id" not in options and options.get("resume") != "never" and (earlier := _read_marker(folder, project)):
-            self.options["id"] = earlier
-        self.run, _ = _common.open_run(self.options, config)
-        self.options |= {"id": self.run.id, "resume": "allow"}
-        self._added = repr(config)
+            options["id"] = earlier
+        self.run, _ = _common.open_run(options, {})
         with suppress(OSError):
             (folder / _MARKER).write_text(json.dumps({"version": 1, "project": project, "id": self.run.id}))
-
-    def add_config(self, config: Mapping[str, Any]) -> None:
-        """Only the start of an attempt records a config."""
-        if config and repr(config) != self._added:
-            self._added = repr(config)
-            self.run, _ = _common.open_run(self.options | {"config": {**self.run.config, **config}}, {})
 
 
 def _read_marker(folder: Path, project: str) -> str | None:
@@ -105,7 +96,7 @@ class SummaryWriter(Board):
     def get_logdir(self) -> str:
         return self.log_dir
 
-    def _target(self, config: Mapping[str, Any] | None = None) -> "tuple[epochal.Run, str] | None":
+    def _target(self) -> "tuple[epochal.Run, str] | None":
         if self._own_run:
             return self._own_run, ""
         session = self._session
@@ -113,17 +104,17 @@ class SummaryWriter(Board):
             if not _is_rank_zero():
                 return None
             with _Session.lock:
-                session = self._join(config or {})
+                session = self._join()
         return session.run, self._prefix
 
-    def _join(self, config: Mapping[str, Any]) -> _Session:
+    def _join(self) -> _Session:
         is_split = self._path.name.lower() in _SPLITS
         folder = self._path.parent if is_split else self._path
         session = _Session.current
         if session is None or not (folder == session.folder or session.writers):
             shown = Path(self.log_dir).parent if is_split else Path(self.log_dir)
             name = shown.as_posix().removeprefix("runs/") if shown.name else folder.name
-            session = _Session.current = _Session(folder, name[-128:] or "run", self._options, config)
+            session = _Session.current = _Session(folder, name[-128:] or "run", self._options)
             self._purge(session.run)
         if self._path == session.folder:
             self._prefix = ""
@@ -136,28 +127,16 @@ class SummaryWriter(Board):
         return session
 
     def _purge(self, run: "epochal.Run") -> None:
-        """Any later `purge_step` needs nothing here: a step that is logged again supersedes its earlier point."""
-        if self.purge_step == 0 and self._session is None:
+        """A rewind goes by log order, so the only step that it can purge from is the first."""
+        if self.purge_step is None or self._session is not None:
+            return
+        if self.purge_step == 0:
             try:
                 run.restore({}, timeout=5)
             except epochal.EpochalError as error:
                 _common.warn_once(f"purge_step=0 removed nothing from run {run.id}. {error}")
-
-    def add_hparams(
-        self,
-        hparam_dict: Mapping[str, Any],
-        metric_dict: Mapping[str, Any],
-        hparam_domain_discrete: object = None,
-        run_name: str | None = None,
-        global_step: Any = None,
-    ) -> None:
-        config = _common.fields(hparam_dict)
-        if self._target(config) and self._session:
-            with _Session.lock:
-                self._session.add_config(config)
-        self.add_text("hparams", json.dumps({str(key): value for key, value in config.items()}, default=str))
-        for tag, value in (metric_dict or {}).items():
-            self.add_scalar(tag, value, global_step)
+        elif run.attempt != 1:
+            _common.warn_once(f"purge_step={self.purge_step}: an earlier point stays until its step is logged again.")
 
     def flush(self) -> None:
         """Puts everything on disk. Scripts call this in their loops, so it does not wait for the server."""

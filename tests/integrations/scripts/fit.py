@@ -33,6 +33,7 @@ class Model(L.LightningModule):
     def test_step(self, batch, index):
         self.log("test_loss", self.loss(batch), sync_dist=True)
         self.loggers[-1].experiment.add_text("verdict", "fine", 0)
+        self.loggers[-1].log_hyperparams({"lr": 9, "late": 1})
 
     def configure_optimizers(self):
         optimizer = torch.optim.Adam(self.parameters(), self.hparams.lr)

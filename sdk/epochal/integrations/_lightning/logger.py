@@ -1,9 +1,6 @@
 """Lightning's metrics and hyperparameters."""
 
-import atexit
-import json
 import secrets
-import signal
 import sys
 from collections.abc import Mapping
 from typing import Any, Unpack
@@ -64,12 +61,11 @@ class Logger:
         given = _common.fields(params)
         if self._run is None:
             self._hyperparameters |= given
-        elif late := {str(key): value for key, value in given.items() if str(key) not in self._run.config}:
-            _common.warn_once(
-                "Hyperparameters that come after the run has opened are logged as the text 'hparams'."
-                " Pass them as config= to have them in its config."
-            )
-            self._run.log_text("hparams", json.dumps(late, default=str))
+            return
+        # Lightning repeats the module's first values, which must not replace those that the run opened with.
+        settled = self._hyperparameters.keys() | _common.fields(self._options.get("config")).keys()
+        if late := {key: value for key, value in given.items() if key not in settled}:
+            self._run.update_config(late)
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         if run := self.run:
@@ -84,9 +80,6 @@ class Logger:
         error = sys.exception()
         if status == "failed" and error and self._run:
             run, self._run = self._run, None
-            if isinstance(error, SystemExit) and error.code == 128 + signal.SIGTERM:
-                # Lightning is about to put the run's handler back, but the signal must take its course at exit.
-                atexit.register(signal.signal, signal.SIGTERM, signal.SIG_DFL)
             # Lightning's answer to SIGTERM is an exit without a code, which would pass for a finished run.
             _common.end_run(run, KeyboardInterrupt() if type(error).__name__ == "SIGTERMException" else error)
 
