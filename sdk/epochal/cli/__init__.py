@@ -25,7 +25,7 @@ _PANELS = {
         "runs": ["runs", "show", "logs"],
         "export": ["export"],
         "importing": ["import"],
-        "spool": ["sync"],
+        "sync": ["sync"],
         "trash": ["delete", "undelete", "trash"],
     },
     "Checkpoints": {"checkpoints": ["checkpoints", "download", "alias", "pin"]},

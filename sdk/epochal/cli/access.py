@@ -6,12 +6,14 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
+from rich.table import Table
 
 from epochal import _home
 from epochal._errors import UsageError, checking_arguments
 from epochal._transport import Transport, route
 from epochal.cli import arguments, output
 from epochal.cli.admin import installation
+from epochal.cli.connection import listed
 from epochal.cli.output import JsonFlag
 from epochal.cli.services import DataOption, DbOption, StoreOption
 from epochal.protocol.auth import CreateToken, Token
@@ -68,16 +70,16 @@ def create(
 @token.command("list")
 def list_tokens(as_json: JsonFlag = False) -> None:
     """List your tokens, or as an admin everyone's."""
-    found = list(Transport(patience=3).items("/tokens"))
-    if as_json:
-        output.print_json(found)
-        return
+    output.print_list(listed("/tokens"), Token, _token_table, as_json, "There are no tokens.")
+
+
+def _token_table(tokens: list[Token]) -> Table:
     rows = [
         [t.id, t.user, t.name, ",".join(t.scopes), ",".join(t.projects or ["(all)"]), output.moment(t.created), _end(t)]
-        for t in map(Token.model_validate, found)
+        for t in tokens
     ]
     headers = ["Token", "User", "Name", "Scopes", "Projects", "Created", "Expires"]
-    output.console().print(output.table(headers, rows, spare=[5]))
+    return output.table(headers, rows, spare=[5])
 
 
 def _end(token: Token) -> str:

@@ -1,15 +1,24 @@
-"""Reads the values that people type as arguments."""
+"""The arguments that several commands take, and how the values that people type are read."""
 
 import json
 import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from epochal._errors import UsageError
+
+FilterOption = Annotated[
+    str | None, typer.Option("--filter", help="""Such as 'config.lr < 0.01 and max("val/acc") > 0.9'.""")
+]
+SortOption = Annotated[str | None, typer.Option("--sort", help="""Such as '-max("val/acc")', for descending.""")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+SelectorArgument = Annotated[
+    str, typer.Argument(metavar="SELECTOR", help="best, latest, step:N, @alias or a checkpoint's id.")
+]
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _WORDS = {"true": True, "false": False, "null": None, "none": None}

@@ -4,13 +4,16 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.table import Table
 
 from epochal._client.checkpoint import Checkpoint
 from epochal._errors import UsageError
 from epochal._transport import route
 from epochal.cli import output
-from epochal.cli.output import FilterOption, JsonFlag, RunArgument, SelectorArgument, connect
-from epochal.protocol.checkpoints import Alias
+from epochal.cli.arguments import FilterOption, RunArgument, SelectorArgument
+from epochal.cli.connection import connect, listed
+from epochal.cli.output import JsonFlag
+from epochal.protocol import checkpoints as wire
 from epochal.protocol.policy import Mode
 
 _Project = Annotated[str | None, typer.Option("--project", "-p", help="Whose aliases.", show_default="default")]
@@ -22,13 +25,9 @@ def checkpoints(
     as_json: JsonFlag = False,
 ) -> None:
     """List a run's checkpoints, and why each is kept."""
-    found = [checkpoint._info for checkpoint in connect().run(run).checkpoints(pruned=pruned)]
-    if as_json:
-        output.print_json([checkpoint.model_dump(mode="json") for checkpoint in found])
-    elif found:
-        output.console().print(output.checkpoint_table(found))
-    else:
-        print(f"Run {run} has no {'pruned ' * pruned}checkpoints.")
+    found = listed(route("runs", run, "checkpoints"), state="pruned" if pruned else "kept")
+    empty = f"Run {run} has no {'pruned ' * pruned}checkpoints."
+    output.print_list(found, wire.Checkpoint, output.checkpoint_table, as_json, empty)
 
 
 def download(
@@ -97,15 +96,11 @@ def alias(
     elif name or delete:
         raise UsageError("Write `epochal alias NAME RUN [SELECTOR]`, or `epochal alias NAME --delete --project P`.")
     else:
-        found = list(client._transport.items(route("projects", project or "default", "aliases")))
-        if as_json:
-            output.print_json(found)
-            return
-        if not found:
-            print(f"Project {project or 'default'} has no aliases. Set one with: epochal alias production RUN")
-            return
-        rows = [
-            [f"@{a.name}", a.checkpoint.run, a.checkpoint.step, a.checkpoint.id]
-            for a in map(Alias.model_validate, found)
-        ]
-        output.console().print(output.table(["Alias", "Run", "Step", "Checkpoint"], rows))
+        project = project or "default"
+        empty = f"Project {project} has no aliases. Set one with: epochal alias production RUN"
+        output.print_list(listed(route("projects", project, "aliases")), wire.Alias, _alias_table, as_json, empty)
+
+
+def _alias_table(aliases: list[wire.Alias]) -> Table:
+    rows = [[f"@{a.name}", a.checkpoint.run, a.checkpoint.step, a.checkpoint.id] for a in aliases]
+    return output.table(["Alias", "Run", "Step", "Checkpoint"], rows)

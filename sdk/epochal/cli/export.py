@@ -13,8 +13,9 @@ import typer
 from epochal._client import export as exporting
 from epochal._client.run_handle import RunHandle
 from epochal._errors import UsageError
+from epochal.cli.arguments import FilterOption, SortOption
+from epochal.cli.connection import connect
 from epochal.cli.extras import needs
-from epochal.cli.output import FilterOption, SortOption, connect
 from epochal.protocol.base import suggest
 
 _Format = Literal["csv", "jsonl", "parquet"]

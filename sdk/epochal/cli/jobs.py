@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.table import Table
 
 from epochal._client.run_handle import RunHandle
 from epochal._errors import NotFoundError, UsageError
 from epochal._transport import route
 from epochal.cli import arguments, output
-from epochal.cli.output import JsonFlag, RunArgument, connect
+from epochal.cli.arguments import RunArgument
+from epochal.cli.connection import connect, listed
+from epochal.cli.output import JsonFlag
 from epochal.cli.runs import follow_to_the_end
 from epochal.protocol.base import suggest
 from epochal.protocol.jobs import DrainWorker, Worker
@@ -110,23 +113,13 @@ def fork(
 
 def workers(as_json: JsonFlag = False) -> None:
     """List the workers, with their GPUs and jobs."""
-    found = list(connect()._transport.items("/workers"))
-    if as_json:
-        output.print_json(found)
-    elif not found:
-        print("No worker has connected yet. Start one with: epochal worker")
-    else:
-        rows = [
-            [
-                w.name,
-                _state(w),
-                ", ".join(w.queues),
-                _gpus(w),
-                " ".join(w.running),
-            ]
-            for w in map(Worker.model_validate, found)
-        ]
-        output.console().print(output.table(["Worker", "State", "Queues", "GPUs", "Running"], rows))
+    empty = "No worker has connected yet. Start one with: epochal worker"
+    output.print_list(listed("/workers"), Worker, _worker_table, as_json, empty)
+
+
+def _worker_table(found: list[Worker]) -> Table:
+    rows = [[w.name, _state(w), ", ".join(w.queues), _gpus(w), " ".join(w.running)] for w in found]
+    return output.table(["Worker", "State", "Queues", "GPUs", "Running"], rows)
 
 
 def _gpus(worker: Worker) -> str:

@@ -2,30 +2,23 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
+from pydantic import BaseModel
 from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
 from rich.table import Table
 from rich.text import Text
 
-from epochal._client.client import Client
 from epochal._files import format_size
 from epochal.protocol.checkpoints import Checkpoint
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-FilterOption = Annotated[
-    str | None, typer.Option("--filter", help="""Such as 'config.lr < 0.01 and max("val/acc") > 0.9'.""")
-]
-SortOption = Annotated[str | None, typer.Option("--sort", help="""Such as '-max("val/acc")', for descending.""")]
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
-SelectorArgument = Annotated[
-    str, typer.Argument(metavar="SELECTOR", help="best, latest, step:N, @alias or a checkpoint's id.")
-]
+_Model = TypeVar("_Model", bound=BaseModel)
 
 _STATUS_STYLES = {"running": "cyan", "finished": "green", "failed": "red", "lost": "red", "queued": "yellow"}
 _REASONS = {
@@ -46,11 +39,6 @@ _REASONS = {
 }
 
 
-def connect() -> Client:
-    """Someone at a terminal would rather hear of an outage than wait it out."""
-    return Client(patience=3)
-
-
 def console() -> Console:
     out = Console(markup=False, emoji=False, highlight=False)
     if not out.is_terminal:
@@ -64,6 +52,19 @@ def plain(value: object) -> Text:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
+
+
+def print_list(
+    items: Iterable[Any], model: type[_Model], tabulate: Callable[[list[_Model]], Table], as_json: bool, empty: str
+) -> None:
+    """How every command that lists ends: with the API's JSON, a table, or a line that says what would fill it."""
+    found = list(items)
+    if as_json:
+        print_json(found)
+    elif found:
+        console().print(tabulate([model.model_validate(item) for item in found]))
+    else:
+        print(empty)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], spare: Sequence[int] = ()) -> Table:
@@ -80,6 +81,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], spare: Seque
     for row in cells[1:]:
         grid.add_row(*(row[index] for index in widths))
     return grid
+
+
+def facts(rows: Iterable[Sequence[object]]) -> Table:
+    """Names and values, less those that have no value."""
+    return table(["", ""], [row for row in rows if row[1]])
 
 
 def status(name: str) -> Text:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.table import Table
 
 from epochal import _home
 from epochal._client.client import Client
@@ -29,19 +30,18 @@ def recipes(
 ) -> None:
     """List the recipes that workers offer, or the settings of one."""
     found = {recipe.name: recipe for recipe in _offered() or _installed()}
-    if name is None and as_json:
-        output.print_json([recipe.model_dump() for recipe in found.values()])
-    elif name is None and not found:
-        print(_NONE)
-    elif name is None:
-        rows = [[recipe.name, _one_line(recipe.description.split("\n\n")[0])] for recipe in found.values()]
-        output.console().print(output.table(["Recipe", "Does"], rows))
+    if name is None:
+        output.print_list((recipe.model_dump() for recipe in found.values()), Recipe, _recipe_table, as_json, _NONE)
     elif name not in found:
         raise NotFoundError(f"There is no recipe {name!r}. {suggest(name, found) if found else _NONE}")
     elif as_json:
         output.print_json(found[name].model_dump())
     else:
         _show(found[name])
+
+
+def _recipe_table(found: list[Recipe]) -> Table:
+    return output.table(["Recipe", "Does"], [[r.name, _one_line(r.description.split("\n\n")[0])] for r in found])
 
 
 def _offered() -> list[Recipe]:

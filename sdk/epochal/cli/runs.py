@@ -5,14 +5,18 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from typing import Annotated
 
 import typer
+from rich.table import Table
 
 from epochal._client.run_handle import RunHandle
 from epochal.cli import output
-from epochal.cli.output import FilterOption, JsonFlag, RunArgument, SortOption, connect
+from epochal.cli.arguments import FilterOption, RunArgument, SortOption
+from epochal.cli.connection import connect, listed
+from epochal.cli.output import JsonFlag
 from epochal.protocol.runs import Attempt, Run
 
 _METRIC = re.compile(r"""\b(last|min|max)\(\s*(["'])(.+?)\2""")
@@ -26,17 +30,19 @@ def runs(
     as_json: JsonFlag = False,
 ) -> None:
     """List runs, by default the newest first."""
-    handles = connect().runs(project, filter, sort)
-    found = [handle._info for handle in islice(handles, limit or None)]
-    if as_json:
-        output.print_json([run.model_dump(mode="json") for run in found])
-        return
-    if not found:
-        where = f" in the project {project!r}" if project else ""
-        print(f"No run{where} matches." if filter else f"No runs{where}. Start one with: epochal submit classify")
-        return
+    found = listed("/runs", project=project, filter=filter, sort=sort)
+    where = f" in the project {project!r}" if project else ""
+    empty = f"No run{where} matches." if filter else f"No runs{where}. Start one with: epochal submit classify"
+    tabulate = partial(_run_table, f"{sort or ''} {filter or ''}")
+    output.print_list(islice(found, limit or None), Run, tabulate, as_json, empty)
+    if not as_json and next(found, None):
+        print(f"These are the first {limit}. --limit 0 lists all.", file=sys.stderr)
+
+
+def _run_table(query: str, found: Sequence[Run]) -> Table:
+    """With the metrics that `query` names, or else those that the runs' policies rank by."""
     ranked = [("last", rule.metric) for run in found if run.policy for rule in run.policy.best]
-    asked = [(which, name) for which, _, name in _METRIC.findall(f"{sort or ''} {filter or ''}")]
+    asked = [(which, name) for which, _, name in _METRIC.findall(query)]
     metrics = list(dict.fromkeys(asked or ranked))[:2]
     rows = [
         [
@@ -61,9 +67,7 @@ def runs(
     ]
     spare = ["Project", "Time"] if len({run.project for run in found}) == 1 else ["Time"]
     columns = [*map(headers.index, spare), *range(7, len(headers)), headers.index("Created")]
-    output.console().print(output.table(headers, rows, spare=columns))
-    if next(handles, None):
-        print(f"These are the first {limit}. --limit 0 lists all.", file=sys.stderr)
+    return output.table(headers, rows, spare=columns)
 
 
 def show(run: RunArgument, as_json: JsonFlag = False) -> None:
@@ -81,7 +85,7 @@ def show(run: RunArgument, as_json: JsonFlag = False) -> None:
         for a in map(Attempt.model_validate, handle.attempts())
     ]
     tables = [
-        output.table(["", ""], [row for row in _facts(info, handle.url) if row[1]]),
+        output.facts(_facts(info, handle.url)),
         output.table(["Config", "Value"], [[key, json.dumps(v, ensure_ascii=False)] for key, v in info.config.items()]),
         output.table(["Metric", "Last", "Min", "Max", "Points", "Step"], summary),
         output.table(["Attempt", "Started", "Time", "Host", "From step", "Outcome", "Cause"], attempts),

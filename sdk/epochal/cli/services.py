@@ -10,9 +10,9 @@ import typer
 
 from epochal import _home
 from epochal._errors import EpochalError, UsageError, checking_arguments
-from epochal.cli import logs
+from epochal.cli import service_logs
 from epochal.cli.extras import needs
-from epochal.cli.logs import LogFormat
+from epochal.cli.service_logs import LogFormat
 
 if TYPE_CHECKING:
     from epochal_server.settings import Settings
@@ -57,7 +57,7 @@ def serve(
     settings = server_settings(
         data, db=db, store=store, host=host, port=port, root_path=root_path, public_url=public_url
     )
-    logs.to_stderr("epochal_server", log_format, [settings.db, settings.store])
+    service_logs.to_stderr("epochal_server", log_format, [settings.db, settings.store])
     try:
         run_server(settings, _remember_local_server, banner=log_format is LogFormat.text)
     except StartupError as error:
@@ -96,7 +96,7 @@ def worker(
     interpreter = shutil.which(python or sys.executable)
     if interpreter is None:
         raise UsageError(f"--python names {python}, which is not a program.")
-    logs.to_stderr("epochal_worker", log_format)
+    service_logs.to_stderr("epochal_worker", log_format)
     folder = (folder or _home.home() / "worker").expanduser().absolute()
     Agent(
         folder, name, queue or [], devices, slots, Path(interpreter).absolute(), (sbatch or []) if slurm else None

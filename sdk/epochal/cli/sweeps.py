@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.table import Table
 
 from epochal._client.sweep_handle import SweepHandle
 from epochal._errors import ApiError
 from epochal.cli import output
-from epochal.cli.output import JsonFlag, connect
+from epochal.cli.connection import connect, listed
+from epochal.cli.output import JsonFlag
 from epochal.protocol.sweeps import Sweep, SweepSummary, Trial
 
 
@@ -42,7 +44,9 @@ def sweep(
     if (what in ("show", "cancel")) != (id is not None):
         raise typer.BadParameter("give a file, `list`, `show SWEEP` or `cancel SWEEP`.")
     if what == "list":
-        _list(project, limit, as_json)
+        sweeps = islice(listed("/sweeps", project=project), limit or None)
+        empty = "No sweeps yet. Start one with: epochal sweep FILE"
+        output.print_list(sweeps, SweepSummary, _sweep_table, as_json, empty)
         return
     handle = _start(Path(what), project) if id is None else connect().sweep(id)
     if what == "cancel":
@@ -159,30 +163,23 @@ def _show(found: Sweep, url: str) -> None:
         for trial in found.trials
     ]
     out = output.console()
-    out.print(output.table(["", ""], [fact for fact in facts if fact[1]]))
+    out.print(output.facts(facts))
     if rows:
         headers = ["Trial", "Run", "Status", found.metric, *found.parameters, "Why"]
         out.print("", output.table(headers, rows), "", *map(output.plain, _best(found)), sep="\n", soft_wrap=False)
 
 
-def _list(project: str | None, limit: int, as_json: bool) -> None:
-    found = list(islice(connect()._transport.items("/sweeps", {"project": project}), limit or None))
-    if as_json:
-        output.print_json(found)
-    elif not found:
-        print("No sweeps yet. Start one with: epochal sweep FILE")
-    else:
-        rows = [
-            [
-                s.id,
-                s.name,
-                s.project,
-                output.status(s.status),
-                _progress(s),
-                None if s.score is None else f"{s.metric} {output.number(s.score)}",
-                output.moment(s.created),
-            ]
-            for s in map(SweepSummary.model_validate, found)
+def _sweep_table(sweeps: list[SweepSummary]) -> Table:
+    rows = [
+        [
+            s.id,
+            s.name,
+            s.project,
+            output.status(s.status),
+            _progress(s),
+            None if s.score is None else f"{s.metric} {output.number(s.score)}",
+            output.moment(s.created),
         ]
-        headers = ["Sweep", "Name", "Project", "Status", "Trials", "Best", "Created"]
-        output.console().print(output.table(headers, rows, spare=[6, 2]))
+        for s in sweeps
+    ]
+    return output.table(["Sweep", "Name", "Project", "Status", "Trials", "Best", "Created"], rows, spare=[6, 2])

@@ -3,10 +3,12 @@
 from typing import Annotated
 
 import typer
+from rich.table import Table
 
 from epochal._errors import UsageError
 from epochal.cli import output
-from epochal.cli.output import JsonFlag, connect
+from epochal.cli.connection import connect, listed
+from epochal.cli.output import JsonFlag
 from epochal.protocol.runs import Trashed
 
 _Ids = Annotated[list[str] | None, typer.Argument(metavar="[RUN ...]", help="Run ids, or use --project.")]
@@ -47,20 +49,9 @@ def undelete(ids: _Ids = None, project: _Project = None) -> None:
 
 def trash(as_json: JsonFlag = False) -> None:
     """List what is in the trash, and when it will be purged."""
-    found = list(connect()._transport.items("/trash"))
-    rows = [
-        [
-            item.run or "(project)",
-            item.name,
-            item.project,
-            output.moment(item.deleted),
-            output.moment(item.purged_after),
-        ]
-        for item in map(Trashed.model_validate, found)
-    ]
-    if as_json:
-        output.print_json(found)
-    elif rows:
-        output.console().print(output.table(["Run", "Name", "Project", "Deleted", "Purged after"], rows))
-    else:
-        print("The trash is empty.")
+    output.print_list(listed("/trash"), Trashed, _trash_table, as_json, "The trash is empty.")
+
+
+def _trash_table(items: list[Trashed]) -> Table:
+    rows = [[i.run or "(project)", i.name, i.project, *map(output.moment, (i.deleted, i.purged_after))] for i in items]
+    return output.table(["Run", "Name", "Project", "Deleted", "Purged after"], rows)

@@ -4,10 +4,12 @@ import sys
 from typing import Annotated
 
 import typer
+from rich.table import Table
 
 from epochal._errors import EpochalError, checking_arguments
 from epochal._transport import Transport, route
 from epochal.cli import arguments, output
+from epochal.cli.connection import listed
 from epochal.cli.output import JsonFlag
 from epochal.protocol.alerts import EVENTS, CreateWebhook, Delivery, Webhook
 
@@ -53,7 +55,11 @@ def create(
 @webhook.command("list")
 def list_webhooks(as_json: JsonFlag = False) -> None:
     """List the webhooks, and how their latest alerts fared."""
-    found = list(Transport(patience=3).items("/webhooks"))
+    empty = "There are no webhooks. `epochal webhook create` adds one."
+    output.print_list(listed("/webhooks"), Webhook, _webhook_table, as_json, empty)
+
+
+def _webhook_table(hooks: list[Webhook]) -> Table:
     rows = [
         [
             hook.id,
@@ -63,14 +69,9 @@ def list_webhooks(as_json: JsonFlag = False) -> None:
             "(all)" if set(hook.events) == set(EVENTS) else ",".join(hook.events),
             hook.error or (f"Delivered {output.moment(hook.delivered)}" if hook.delivered else "No alert yet"),
         ]
-        for hook in map(Webhook.model_validate, found)
+        for hook in hooks
     ]
-    if as_json:
-        output.print_json(found)
-    elif rows:
-        output.console().print(output.table(["Webhook", "Name", "Host", "Project", "Events", "Latest"], rows))
-    else:
-        print("There are no webhooks. `epochal webhook create` adds one.")
+    return output.table(["Webhook", "Name", "Host", "Project", "Events", "Latest"], rows)
 
 
 @webhook.command()
@@ -84,17 +85,16 @@ def test(webhook_id: _Id) -> None:
 @webhook.command()
 def deliveries(webhook_id: _Id, as_json: JsonFlag = False) -> None:
     """List a webhook's newest alerts."""
-    found = list(Transport(patience=3).items(route("webhooks", webhook_id, "deliveries")))
+    found = listed(route("webhooks", webhook_id, "deliveries"))
+    output.print_list(found, Delivery, _delivery_table, as_json, "It has had no alerts in the last week.")
+
+
+def _delivery_table(found: list[Delivery]) -> Table:
     rows = [
         [output.moment(d.alert.time), d.alert.event, d.alert.run and d.alert.run.id, d.state, d.tries, d.error]
-        for d in map(Delivery.model_validate, found)
+        for d in found
     ]
-    if as_json:
-        output.print_json(found)
-    elif rows:
-        output.console().print(output.table(["Time", "Event", "Run", "State", "Tries", "Error"], rows))
-    else:
-        print("It has had no alerts in the last week.")
+    return output.table(["Time", "Event", "Run", "State", "Tries", "Error"], rows)
 
 
 @webhook.command()

@@ -4,7 +4,7 @@ import logging
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import make_url
 
-from epochal.cli.logs import Formatter, LogFormat
+from epochal.cli.service_logs import Formatter, LogFormat
 from tests.support.processes import Server
 from tests.support.receiver import Receiver
 from tests.support.rest import Run, Worker, new_token, ok, refused, unique
