@@ -184,6 +184,16 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_filesets_expires"), ["expires"], unique=False)
 
     op.create_table(
+        "mlflow_experiments",
+        sa.Column("project_pk", INT64, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["project_pk"], ["projects.pk"], name=op.f("fk_mlflow_experiments_project_pk"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("project_pk", name=op.f("pk_mlflow_experiments")),
+    )
+    op.create_table(
         "runs",
         sa.Column("pk", INT64, nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -444,6 +454,32 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_media_fileset_id"), ["fileset_id"], unique=False)
         batch_op.create_index(batch_op.f("ix_media_run_pk_name_step"), ["run_pk", "name", "step"], unique=False)
 
+    op.create_table(
+        "mlflow_models",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("run_pk", INT64, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=True),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("created", sa.Double(), nullable=False),
+        sa.Column("updated", sa.Double(), nullable=False),
+        sa.Column("params", sa.JSON(), nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], name=op.f("fk_mlflow_models_run_pk"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_mlflow_models")),
+    )
+    with op.batch_alter_table("mlflow_models", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_mlflow_models_run_pk"), ["run_pk"], unique=False)
+
+    op.create_table(
+        "mlflow_runs",
+        sa.Column("run_pk", INT64, nullable=False),
+        sa.Column("user", sa.Text(), nullable=True),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("links", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], name=op.f("fk_mlflow_runs_run_pk"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("run_pk", name=op.f("pk_mlflow_runs")),
+    )
     op.create_table(
         "request_keys",
         sa.Column("user", sa.Text(), nullable=False),

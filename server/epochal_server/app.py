@@ -26,6 +26,7 @@ from epochal_server.http.observer import Observer
 from epochal_server.jobs import routes as jobs
 from epochal_server.leaderboard import routes as leaderboard
 from epochal_server.media import routes as media
+from epochal_server.mlflow.gateway import Gateway
 from epochal_server.monitoring import routes as monitoring
 from epochal_server.monitoring.traffic import Traffic
 from epochal_server.projects import routes as projects
@@ -72,6 +73,7 @@ def create_app(context: Context) -> FastAPI:
     app.state.context = context
     app.state.lane = new_lane(context.db.is_sqlite)
     app.add_middleware(Guard, context=context)
+    app.add_middleware(Gateway, context=context)
     app.state.traffic = Traffic()
     app.add_middleware(Observer, traffic=app.state.traffic, root_path=context.settings.root_path)
     problems.install(app)

@@ -8,6 +8,7 @@ from epochal_server.console import tables as console
 from epochal_server.database import Base
 from epochal_server.jobs import tables as jobs
 from epochal_server.media import tables as media
+from epochal_server.mlflow import tables as mlflow
 from epochal_server.projects import tables as projects
 from epochal_server.runs import tables as runs
 from epochal_server.scalars import tables as scalars
@@ -25,6 +26,7 @@ __all__ = [
     "jobs",
     "media",
     "metadata",
+    "mlflow",
     "projects",
     "runs",
     "scalars",

@@ -6,6 +6,7 @@ import re
 from epochal.protocol import limits
 from epochal.protocol.base import without_controls
 
+DEFAULT_EXPERIMENT = "Default"
 SYSTEM_TAG_PREFIX = "mlflow."
 NAME_TAG = "mlflow.runName"
 NOTES_TAG = "mlflow.note.content"
@@ -40,5 +41,7 @@ def run_name(name: str) -> str | None:
 
 def project_name(experiment: str) -> str:
     """`/team/mnist` becomes `team-mnist`."""
+    if experiment == DEFAULT_EXPERIMENT:
+        return "default"
     name = without_controls(experiment).strip("/ ").replace("/", "-")[: limits.PROJECT_NAME_CHARS].strip()
     return name if name.strip(".") else "experiment"

@@ -1,7 +1,7 @@
 from contextlib import closing
+from functools import partial
 from typing import Annotated
 
-from anyio import CapacityLimiter, to_thread
 from fastapi import Path, Request
 from starlette.concurrency import run_in_threadpool
 
@@ -10,12 +10,10 @@ from epochal.protocol.files import Declared, FileSpec, Sha256
 from epochal_server.blobs import service
 from epochal_server.blobs.tables import Blob
 from epochal_server.errors import TooLarge
+from epochal_server.http.lanes import in_storing_thread
 from epochal_server.http.params import Ctx, ProjectSegment, Who, api_router
 
 router = api_router("blobs")
-
-# Threads apart from those that serve scalars, and few, since each holds a whole blob on its way to S3.
-_STORING = CapacityLimiter(6)
 
 _RAW_BODY = {
     "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
@@ -46,7 +44,7 @@ async def upload_blob(
                 await run_in_threadpool(incoming.write, pending)
                 pending.clear()
         await run_in_threadpool(incoming.write, pending)
-        await to_thread.run_sync(service.accept, ctx.db, ctx.store, blob, incoming, limiter=_STORING)
+        await in_storing_thread(partial(service.accept, ctx.db, ctx.store, blob, incoming))
 
 
 @router.post("/projects/{project}/code", status_code=201)

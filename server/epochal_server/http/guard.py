@@ -53,15 +53,33 @@ def _check_protocol(request: Request) -> None:
         )
 
 
+def path_below_root(scope: Scope) -> str:
+    """A proxy may or may not strip the prefix."""
+    path: str = scope.get("path", "")
+    root = scope.get("root_path", "")
+    return path.removeprefix(root) if path.startswith(f"{root}/") else path
+
+
+def authenticate(request: Request, context: Context) -> Principal:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer" and secret.strip():
+        kinds = ["api", "job"]
+    elif not scheme and (secret := request.cookies.get(cookie_name(request), "")):
+        kinds = ["session"]
+        if request.method not in ("GET", "HEAD"):
+            check_origin(request, context.settings)
+    else:
+        raise Unauthorized("No token was given. Send `Authorization: Bearer TOKEN`.", field="Authorization")
+    return tokens.authenticate_request(context.db, secret.strip(), kinds)
+
+
 class Guard:
     def __init__(self, app: ASGIApp, context: Context) -> None:
         self._app = app
         self._context = context
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path, root = scope.get("path", ""), scope.get("root_path", "")
-        if path.startswith(f"{root}/"):  # A proxy may or may not strip the prefix.
-            path = path.removeprefix(root)
+        path = path_below_root(scope)
         if scope["type"] != "http" or not path.startswith(f"{API_PREFIX}/"):
             await self._app(scope, receive, send)
             return
@@ -71,21 +89,9 @@ class Guard:
             if (request.method, path) == _SIGN_IN:
                 receive = bounded(scope, receive, 4 * limits.KIB)
             else:
-                request.state.who = await run_in_threadpool(self._authenticate, request)
+                request.state.who = await run_in_threadpool(authenticate, request, self._context)
                 receive = bounded(scope, receive, limits.BODY_BYTES)
         except (ApiError, OperationalError, TimeoutError) as error:
             await problems.reply(request, error)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
-
-    def _authenticate(self, request: Request) -> Principal:
-        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and secret.strip():
-            kinds = ["api", "job"]
-        elif not scheme and (secret := request.cookies.get(cookie_name(request), "")):
-            kinds = ["session"]
-            if request.method not in ("GET", "HEAD"):
-                check_origin(request, self._context.settings)
-        else:
-            raise Unauthorized("No token was given. Send `Authorization: Bearer TOKEN`.", field="Authorization")
-        return tokens.authenticate_request(self._context.db, secret.strip(), kinds)

@@ -12,6 +12,9 @@ from fastapi import Request
 
 T = TypeVar("T")
 
+# Threads apart from those that serve scalars, and few, since each holds a whole blob on its way to S3.
+_STORING = CapacityLimiter(6)
+
 
 def new_lane(is_sqlite: bool) -> CapacityLimiter:
     # SQLite has one writer anyway. A second thread decodes the next request meanwhile.
@@ -20,3 +23,7 @@ def new_lane(is_sqlite: bool) -> CapacityLimiter:
 
 async def in_lane(request: Request, write: Callable[[], T]) -> T:
     return await to_thread.run_sync(write, limiter=request.app.state.lane)
+
+
+async def in_storing_thread(store: Callable[[], T]) -> T:
+    return await to_thread.run_sync(store, limiter=_STORING)

@@ -13,16 +13,22 @@ from epochal.protocol.base import Problem, describe_error, describe_errors
 from epochal_server.errors import ApiError, Invalid, Unavailable
 
 MEDIA_TYPE = "application/problem+json"
+EXPECTED = (ApiError, RequestValidationError, HTTPException, ClientDisconnect, OperationalError, TimeoutError)
 log = logging.getLogger(__name__)
 
 
 def install(app: FastAPI) -> None:
-    known = (ApiError, RequestValidationError, HTTPException, ClientDisconnect, OperationalError, TimeoutError)
-    for kind in (*known, Exception):
+    for kind in (*EXPECTED, Exception):
         app.add_exception_handler(kind, reply)
 
 
 def reply(request: Request, error: Exception) -> Response:
+    problem, headers = describe(request, error)
+    return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+
+
+def describe(request: Request, error: Exception) -> tuple[Problem, dict[str, str]]:
+    """The problem, and the headers that go with it."""
     if isinstance(error, OperationalError | TimeoutError):
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
         log.error("The database failed: %s", cause)
@@ -54,4 +60,4 @@ def reply(request: Request, error: Exception) -> Response:
         headers["WWW-Authenticate"] = "Bearer"
     problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code, field=field)
     problem.position = error.position if isinstance(error, Invalid) else None
-    return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
+    return problem, headers

@@ -10,7 +10,7 @@ from epochal.protocol import media as wire
 from epochal.protocol.checkpoints import DeclaredCheckpoint
 from epochal_server.blobs import service as blobs
 from epochal_server.checkpoints import places
-from epochal_server.database import now
+from epochal_server.database import lock, now
 from epochal_server.errors import Conflict, Invalid, NotFound
 from epochal_server.media.tables import Media
 from epochal_server.runs.tables import Attempt, Run
@@ -60,6 +60,15 @@ def commit(session: Session, run: Run, media_id: str) -> Media:
     return item
 
 
+def remove(session: Session, run: Run, items: Sequence[Media]) -> None:
+    """Their files go too, unless a fork shares them."""
+    lock(session, f"purge {run.project_pk}")  # Or two runs that share files could each leave them to the other.
+    for item in items:
+        session.delete(item)
+        if not session.scalar(select(exists().where(Media.fileset_id == item.fileset_id))):
+            blobs.set_expiry(session, item.fileset_id, now(session))
+
+
 def get(session: Session, run: Run, media_id: str, committed: bool = True) -> Media:
     item = session.scalar(select(Media).where(Media.run_pk == run.pk, Media.key == media_id))
     if item is None or (committed and not item.committed):
@@ -69,7 +78,7 @@ def get(session: Session, run: Run, media_id: str, committed: bool = True) -> Me
     return item
 
 
-def _is_live() -> ColumnElement[bool]:
+def is_live() -> ColumnElement[bool]:
     later = aliased(Media)
     same = (later.run_pk == Media.run_pk, later.name == Media.name, later.step == Media.step)
     shadowed = exists().where(*same, later.attempt > Media.attempt, later.committed, ~later.rewound)
@@ -77,7 +86,7 @@ def _is_live() -> ColumnElement[bool]:
 
 
 def page(session: Session, run: Run, name: str | None, superseded: bool, offset: int, limit: int) -> Sequence[Media]:
-    query = select(Media).where(Media.run_pk == run.pk, Media.committed, ~_is_live() if superseded else _is_live())
+    query = select(Media).where(Media.run_pk == run.pk, Media.committed, ~is_live() if superseded else is_live())
     if name is not None:
         query = query.where(Media.name == name)
     return session.scalars(query.order_by(Media.name, Media.step, Media.pk).offset(offset).limit(limit)).all()
@@ -85,7 +94,7 @@ def page(session: Session, run: Run, name: str | None, superseded: bool, offset:
 
 def names(session: Session, run: Run) -> list[wire.MediaName]:
     query = select(Media.name, Media.kind, func.count(), func.max(Media.step)).group_by(Media.name, Media.kind)
-    rows = sorted(session.execute(query.where(Media.run_pk == run.pk, Media.committed, _is_live())))
+    rows = sorted(session.execute(query.where(Media.run_pk == run.pk, Media.committed, is_live())))
     return [wire.MediaName(name=name, kind=kind, count=count, last_step=step) for name, kind, count, step in rows]
 
 

@@ -12,6 +12,8 @@ ROUTINE = frozenset(
         *("write_scalars", "write_scalar_batch", "flush_scalars", "write_console"),
         *("declare_checkpoint", "commit_checkpoint", "declare_media", "commit_media", "declare_code", "upload_blob"),
         *("query_chart", "query_table", "query_fields", "query_leaderboard"),
+        *("mlflow_log_metric", "mlflow_log_param", "mlflow_log_batch", "mlflow_upload_artifact"),
+        *("mlflow_search_runs", "mlflow_search_experiments", "mlflow_search_models"),
     }
 )
 """The routes, besides those of GET, that only read or that every live run keeps calling. All others are logged."""

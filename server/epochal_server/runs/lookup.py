@@ -18,8 +18,8 @@ def find_locked(session: Session, which: ColumnElement[bool]) -> Run | None:
     return session.scalar(_LOCKED.where(which))
 
 
-def get(session: Session, who: Principal, run_id: str) -> Run:
-    return _permitted(who, run_id, session.scalar(_BY_ID, {"id": run_id}), "read")
+def get(session: Session, who: Principal, run_id: str, action: Action = "read") -> Run:
+    return _permitted(who, run_id, session.scalar(_BY_ID, {"id": run_id}), action)
 
 
 def lock(session: Session, who: Principal, run_id: str, action: Action) -> Run:

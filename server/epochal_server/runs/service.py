@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 from sqlalchemy.orm.attributes import flag_modified
 
 from epochal.protocol.base import check_config, merge_config
-from epochal.protocol.runs import COLORS, ENDED, EditRun, ReportAttempt, Settings, StartRun
+from epochal.protocol.runs import COLORS, ENDED, EditRun, FinishAttempt, ReportAttempt, Settings, StartRun
 from epochal_server.auth.access import Principal, require, require_run
 from epochal_server.checkpoints import enforcement
 from epochal_server.database import lock, now
@@ -85,7 +85,7 @@ def _check_may_open(who: Principal, run: Run, request: StartRun) -> None:
 def _apply_script_settings(session: Session, run: Run, settings: Settings) -> None:
     """What a job or a fork set wins over what the script says."""
     config = merged_config(merge_config(run.config, settings.config), run.overrides)
-    _describe(session, run, config, list(dict.fromkeys([*run.tags, *settings.tags])))
+    describe(session, run, config, list(dict.fromkeys([*run.tags, *settings.tags])))
     if settings.name and (run.name == run.id or not (run.is_job or run.forked_run)):
         run.name = settings.name
     run.group = (run.group or settings.group) if run.is_job else (settings.group or run.group)
@@ -94,7 +94,7 @@ def _apply_script_settings(session: Session, run: Run, settings: Settings) -> No
         enforcement.enforce_changed(session, run)
 
 
-def _describe(session: Session, run: Run, config: dict[str, object], tags: list[str]) -> None:
+def describe(session: Session, run: Run, config: dict[str, object], tags: list[str]) -> None:
     if repr((config, tags)) != repr((run.config, run.tags)):  # Unlike ==, this tells 1 from True.
         run.config, run.tags = config, tags
         flag_modified(run, "config")
@@ -129,7 +129,7 @@ def edit(session: Session, run: Run, request: EditRun) -> None:
     if "group" in request.model_fields_set:
         run.group = request.group
     if request.tags is not None:
-        _describe(session, run, run.config, request.tags)
+        describe(session, run, run.config, request.tags)
     if request.notes is not None:
         run.notes = request.notes
 
@@ -140,7 +140,9 @@ def cancel(session: Session, run: Run) -> None:
         return
     run.cancel_requested = True
     attempt = attempts.current(session, run)
-    if not (run.status == "running" and attempt and attempt.worker_id):
+    if attempt and attempt.is_unleased:  # No expiry would ever end it.
+        attempts.end(session, run, attempt, FinishAttempt(outcome="cancelled"))
+    elif not (run.status == "running" and attempt and attempt.worker_id):
         attempts.move(session, run, "cancelled")
 
 

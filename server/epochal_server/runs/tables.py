@@ -103,6 +103,11 @@ class Attempt(Base):
     environment: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
 
     @property
+    def is_unleased(self) -> bool:
+        """Whether it goes on without heartbeats, until someone ends it."""
+        return self.ended is None and self.lease_expires is None
+
+    @property
     def duration(self) -> float:
         return duration_of(self.reported_duration, self.started, self.last_seen, self.ended)
 

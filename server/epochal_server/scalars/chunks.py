@@ -35,18 +35,13 @@ class ChunkRow(NamedTuple):
     summary: Summary
 
 
+def summary_of(table: type[Series | Chunk]) -> list[Any]:
+    """The columns that make a `Summary`, in its order."""
+    return [getattr(table, name) for name in Summary._fields]
+
+
 def load_series(session: Session, run_pk: int, names: Sequence[str] | None = None) -> dict[str, SeriesRow]:
-    query = select(
-        Series.name,
-        Series.pk,
-        Series.high_step,
-        Series.count,
-        Series.last_step,
-        Series.last_bits,
-        Series.min,
-        Series.max,
-        Series.last_time,
-    ).where(Series.run_pk == run_pk)
+    query = select(Series.name, Series.pk, Series.high_step, *summary_of(Series)).where(Series.run_pk == run_pk)
     queries = [query] if names is None else [query.where(Series.name.in_(some)) for some in batches(names)]
     return {row[0]: SeriesRow(row[1], row[2], Summary(*row[3:])) for q in queries for row in session.execute(q)}
 
@@ -57,8 +52,7 @@ def load_index(session: Session, series_pk: int) -> list[ChunkRow]:
 
 def load_indexes(session: Session, series_pks: Sequence[int]) -> dict[int, list[ChunkRow]]:
     """The chunks of each series, in step order."""
-    summary = (Chunk.count, Chunk.last_step, Chunk.last_bits, Chunk.min, Chunk.max, Chunk.last_time)
-    query = select(Chunk.series_pk, Chunk.pk, Chunk.low_step, Chunk.high_step, Chunk.stored, *summary)
+    query = select(Chunk.series_pk, Chunk.pk, Chunk.low_step, Chunk.high_step, Chunk.stored, *summary_of(Chunk))
     indexes: dict[int, list[ChunkRow]] = {pk: [] for pk in series_pks}
     for some in batches(series_pks):
         for row in session.execute(query.where(Chunk.series_pk.in_(some)).order_by(Chunk.series_pk, Chunk.low_step)):

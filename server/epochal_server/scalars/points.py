@@ -157,8 +157,8 @@ class Summary(NamedTuple):
         if not len(live):
             return Summary()
         low, high = float(np.fmin.reduce(live.values)), float(np.fmax.reduce(live.values))
-        extremes = (None, None) if math.isnan(low) else (low, high)
-        return Summary(len(live), int(live.steps[-1]), int(live.table[VALUE, -1]), *extremes, int(live.times[-1]))
+        least, most = (None, None) if math.isnan(low) else (low, high)
+        return Summary(len(live), int(live.steps[-1]), int(live.table[VALUE, -1]), least, most, int(live.times[-1]))
 
     @staticmethod
     def combine(parts: Iterable["Summary"]) -> "Summary":

@@ -9,12 +9,12 @@ from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.base import spell, suggest
-from epochal_server.database import plain_rows
+from epochal_server.database import batches, plain_rows
 from epochal_server.errors import Invalid, NotFound
 from epochal_server.runs.tables import Run
 from epochal_server.scalars import chunks, tail
-from epochal_server.scalars.points import Points
-from epochal_server.scalars.tables import Chunk, Series
+from epochal_server.scalars.points import Points, Summary
+from epochal_server.scalars.tables import Chunk, JournalRow, Series
 
 LOWEST, HIGHEST = -(2**62), 2**62
 
@@ -97,6 +97,21 @@ def folded_summaries(session: Session, run_pks: Sequence[int], names: Sequence[s
     query = _FOLDED if names is None else _FOLDED.where(Series.name.in_(names))
     for run_pk, name, last, low, high, count, last_step in plain_rows(session, query, pks=run_pks):
         found[run_pk][name] = _shown(last, low, high, count, last_step)
+    return found
+
+
+def exact_summaries(
+    session: Session, run_pks: Sequence[int], names: Sequence[str] | None = None
+) -> dict[int, dict[str, Summary]]:
+    """Summaries of many runs, with all that has been acknowledged. Each live run among them costs a few queries."""
+    found: dict[int, dict[str, Summary]] = {pk: {} for pk in run_pks}
+    query = select(Series.run_pk, Series.name, *chunks.summary_of(Series)).where(Series.count > 0)
+    query = query if names is None else query.where(Series.name.in_(names))
+    for some in batches(run_pks):
+        for run_pk, name, *summary in plain_rows(session, query.where(Series.run_pk.in_(some))):
+            found[run_pk][name] = Summary._make(summary)
+        for run_pk in session.scalars(select(JournalRow.run_pk).where(JournalRow.run_pk.in_(some)).distinct()).all():
+            found[run_pk] = {n: s.summary for n, s in tail.read(session, run_pk, names).items() if s.summary.count}
     return found
 
 

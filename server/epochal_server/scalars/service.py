@@ -11,6 +11,7 @@ from epochal.protocol.scalars import WriteScalars, Written
 from epochal_server.auth.access import Principal
 from epochal_server.checkpoints import enforcement, places, scores
 from epochal_server.runs import attempts, writers
+from epochal_server.runs.tables import Attempt, Run
 from epochal_server.scalars import compactor, journal
 
 
@@ -37,9 +38,13 @@ def write(session: Session, who: Principal, run_id: str, by: Written, groups: Se
     if seen is not None:
         fresh = [(group, group.records > seen) for group in groups]
         groups = [group if rows.all() else group.select(rows) for group, rows in fresh if rows.any()]
+    return store(session, run, attempt, groups)
+
+
+def store(session: Session, run: Run, attempt: Attempt | None, groups: Sequence[Group]) -> int:
+    """Add points to a run that this transaction has locked. Without an attempt, they are a side writer's."""
     if not groups:
         return 0
-
     placed = journal.append(session, run, attempt, groups)
     if attempt:
         places.follow(session, run, attempt, placed)

@@ -1,0 +1,42 @@
+"""Epochal's errors in MLflow's terms."""
+
+from epochal.protocol.base import Problem
+from epochal_server.errors import ApiError
+
+
+class Unsupported(ApiError):
+    status, code = 400, "unsupported"
+
+
+class NameTaken(ApiError):
+    status, code = 409, "name_taken"
+
+
+_BAD_VALUE = (400, "INVALID_PARAMETER_VALUE")
+_BY_CODE = {
+    "trashed": _BAD_VALUE,
+    "name_taken": (400, "RESOURCE_ALREADY_EXISTS"),
+    "unsupported": (400, "NOT_IMPLEMENTED"),
+    "no_endpoint": (404, "ENDPOINT_NOT_FOUND"),
+}
+_BY_STATUS = {
+    401: (401, "UNAUTHENTICATED"),
+    403: (403, "PERMISSION_DENIED"),
+    404: (404, "RESOURCE_DOES_NOT_EXIST"),
+    409: (400, "INVALID_STATE"),
+    410: (410, "DATA_LOSS"),
+    413: (413, "RESOURCE_LIMIT_EXCEEDED"),
+    416: (416, "INVALID_PARAMETER_VALUE"),
+    500: (500, "INTERNAL_ERROR"),
+    503: (503, "TEMPORARILY_UNAVAILABLE"),
+    507: (507, "RESOURCE_EXHAUSTED"),
+}
+
+
+def translate(problem: Problem) -> tuple[int, dict[str, str]]:
+    """The status and the body."""
+    status, code = _BY_CODE.get(problem.code) or _BY_STATUS.get(problem.status, _BAD_VALUE)
+    message = problem.detail
+    if status == 401:
+        message = "The token is missing, wrong, expired or revoked. Set MLFLOW_TRACKING_TOKEN to an Epochal token."
+    return status, {"error_code": code, "message": message}

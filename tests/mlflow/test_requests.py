@@ -1,0 +1,167 @@
+"""MLflow's routes by plain HTTP: who may call them, and what bad input gets."""
+
+import socket
+
+import httpx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from epochal_server.errors import ApiError
+from epochal_server.mlflow import filters
+from epochal_server.mlflow.gateway import ROUTES
+from tests.support.rest import new_token, ok, on_disk, unique
+from tests.support.waiting import wait_for
+
+FILES = "mlflow-artifacts/artifacts"
+
+
+@pytest.fixture(params=["epochal_on_sqlite", "epochal_on_postgres"])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def http(server):
+    with httpx.Client(base_url=f"{server.url}/api/2.0", headers={"Authorization": f"Bearer {server.token}"}) as client:
+        yield client
+
+
+@pytest.fixture
+def fields(http, project):
+    """A valid value for every field of every call."""
+    experiment_id = ok(http.post("mlflow/experiments/create", json={"name": project}))["experiment_id"]
+    run_id = ok(http.post("mlflow/runs/create", json={"experiment_id": experiment_id}))["run"]["info"]["run_id"]
+    model = ok(http.post("mlflow/logged-models", json={"source_run_id": run_id}))["model"]
+    ok(http.put(f"{FILES}/{experiment_id}/{run_id}/artifacts/a", content=b"a"))
+    return {
+        **dict.fromkeys(("key", "metric_key", "name", "new_name"), unique()),
+        "experiment_name": project,
+        "experiment_id": experiment_id,
+        "experiment_ids": [experiment_id],
+        "run_id": run_id,
+        "source_run_id": run_id,
+        "model_id": model["info"]["model_id"],
+        "value": "1",
+        "timestamp": 1,
+        "status": "FINISHED",
+        "address": f"{experiment_id}/{run_id}/artifacts/a",
+    }
+
+
+def call(http, route, fields, **options):
+    method = min(route.methods)
+    url = http.base_url.join(route.path_format.format(**fields))
+    sent = {"path": fields["address"]} | fields | ({"status": None} if "model" in route.name else {})
+    return http.request(method, url, **{"params" if method == "GET" else "json": sent}, **options)
+
+
+def answers(http, fields, token):
+    headers = {"Authorization": f"Bearer {token}"}
+    return {route.name.removeprefix("mlflow_"): call(http, route, fields, headers=headers) for route in ROUTES}
+
+
+def allowed(replies):
+    return {name for name, reply in replies.items() if reply.status_code != 403}
+
+
+def test_every_route_needs_a_token_and_keeps_to_its_rights(server, http, fields, project):
+    for reply in answers(http, fields, "wrong").values():
+        assert (reply.status_code, reply.json()["error_code"]) == (401, "UNAUTHENTICATED")
+
+    outsider = answers(http, fields, new_token(server.api, "outsider", "admin", projects=["elsewhere"]))
+    lists = {"search_runs", "search_models", "search_experiments"}
+    assert allowed(outsider) == {*lists, "get_experiment_by_name", "describe_server"}
+    assert not any(ok(outsider[name])[name.removeprefix("search_")] for name in lists)
+    assert outsider["get_experiment_by_name"].status_code == 404
+
+    reads = {route.name.removeprefix("mlflow_") for route in ROUTES if "GET" in route.methods} | lists
+    assert allowed(answers(http, fields, new_token(server.api, "reader", "read"))) == reads
+    colleague = answers(http, fields, new_token(server.api, "colleague", "read", "log"))
+    own = {"create_experiment", "set_experiment_tag", "delete_experiment_tag", "create_run"}
+    assert allowed(colleague) == reads | own | {"log_metric", "log_batch"}
+
+
+ODD = [None, "", "\0", "é" * 600, "../x", -1, 2**70, 1.5, "NaN", True, [[]], [{"key": "\0"}], {"a": 1}]
+OPTIONAL = ["filter", "order_by", "max_results", "page_token", "run_name", "start_time", "end_time", "step", "tags"]
+
+
+def test_odd_values_get_an_error_of_mlflows_shape_and_never_a_failure(http, fields):
+    for route in ROUTES:
+        if "artifact" in route.name or route.name.startswith("mlflow_delete_"):
+            continue
+        names = [name for name in (*fields, *OPTIONAL) if name not in ("address", "model_id")]
+        for number, name in enumerate(names):
+            value = ODD[(number + len(route.name)) % len(ODD)]
+            reply = call(http, route, fields | {name: str(value) if "GET" in route.methods else value})
+            assert reply.status_code < 500, (route.name, name, value)
+            assert reply.is_success or reply.json().keys() == {"error_code", "message"}
+    for body in (b"[]", b"{", b"\xff"):
+        assert http.post("mlflow/runs/create", content=body).json()["error_code"] == "INVALID_PARAMETER_VALUE"
+
+
+def test_a_batch_is_stored_whole_or_not_at_all(http, fields):
+    point = {"key": "loss", "value": "-Infinity", "timestamp": "5", "step": "7"}
+    batch = {"run_id": fields["run_id"], "metrics": [point], "params": [{"key": "lr", "value": "1"}]}
+    twice = http.post("mlflow/runs/log-batch", json=batch | {"params": [*batch["params"], {"key": "lr", "value": "2"}]})
+    assert "cannot change" in twice.json()["message"]
+    ok(http.post("mlflow/runs/log-batch", json=batch))
+    history = ok(http.get("mlflow/metrics/get-history", params={"run_id": fields["run_id"], "metric_key": "loss"}))
+    assert history == {"metrics": [point | {"timestamp": 5, "step": 7}]}
+
+
+def test_an_artifacts_path_stays_inside_its_run(http, fields):
+    root = fields["address"].removesuffix("/a")
+    for path, word in (
+        ("%2E%2E/x", "leave"),
+        ("x%00", "control"),
+        ("a/b", "folder"),
+        ("", "folder"),
+        ("x" * 600, "512"),
+    ):
+        assert word in http.put(f"{FILES}/{root}/{path}", content=b"x").json()["message"]
+    assert "belongs to a run" in http.put(f"{FILES}/loose", content=b"x").json()["message"]
+    listing = ok(http.get("mlflow/artifacts/list", params={"run_id": fields["run_id"]}))
+    assert listing["files"] == [{"path": "a", "is_dir": False, "file_size": 1}]
+
+
+def test_an_upload_that_is_cut_replaces_nothing_and_leaves_nothing(server, http, fields):
+    blob = unique().encode().ljust(16 * 2**20)
+    head = f"PUT /api/2.0/{FILES}/{fields['address']} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n"
+    with socket.create_connection(("127.0.0.1", int(server.port))) as connection:
+        connection.sendall(f"{head}Content-Length: {2**30}\r\n\r\n".encode() + blob + bytes(2 * 2**20))
+        wait_for(lambda: on_disk(server, blob), "the first blob")
+    wait_for(lambda: not on_disk(server, blob), "the collector")
+    assert http.get(f"{FILES}/{fields['address']}").content == b"a"
+
+
+WORDS = [
+    "metrics.a",
+    "tags.`b c`",
+    "name",
+    "=",
+    "!=",
+    "<",
+    "LIKE",
+    "IN",
+    "IS NULL",
+    "AND",
+    "'x%'",
+    "1e3",
+    "(",
+    ")",
+    ",",
+]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(WORDS) | st.text(max_size=3), max_size=7).map(" ".join))
+def test_a_filter_is_understood_or_refused(text):
+    try:
+        query = filters.parse(text, [], filters.Vocabulary(("attributes", "metrics", "tags"), {"name": str}))
+    except ApiError as error:
+        assert error.detail.startswith("filter: ")
+    else:
+        values = {field: 1.0 if field.kind == "metrics" else "xy" for field in query.fields}
+        assert bool(query.tests) == bool(text.strip())
+        assert query.apply([("run", values)]) in ([], ["run"])
