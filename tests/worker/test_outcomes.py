@@ -23,6 +23,7 @@ from tests.worker.jobs import FAMILY, WAIT_FOR_GO, causes, curve, ended, living
         (Ending(-9, kernel_killed=True), "failed", "out_of_memory"),
         (Ending(1, output="torch.OutOfMemoryError: CUDA out of memory."), "failed", "out_of_memory"),
         (Ending(1, output="out of memory\n" + "later\n" * 10), "failed", "exit_code"),
+        (Ending(1, output="api.SignalException: Process 7 got signal: 15\nKeyError: 'later'"), "failed", "exit_code"),
         (Ending(-11), "failed", "signal"),
     ],
 )
@@ -64,6 +65,28 @@ def test_retries_bound_the_jobs_own_failures(jobs):
 def test_signals_from_outside_use_up_no_retry(jobs):
     run = jobs.shell("case $EPOCHAL_ATTEMPT in 1) kill -KILL $$;; 2) kill -TERM $$;; esac")
     assert (ended(run), causes(run)) == (("finished", None), ["killed", "preempted", None])
+
+
+def test_signals_that_torchrun_hides_behind_exit_code_1_use_up_no_retry(jobs):
+    # Loading torch takes seconds, so the first attempt collects all of torchrun's reports, and each attempt gives one.
+    script = """
+        import os, pathlib, sys, traceback
+        attempt, shared = int(os.environ["EPOCHAL_ATTEMPT"]), pathlib.Path(os.environ["SHARED"])
+        if attempt == 1:
+            from torch.distributed import run
+            meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+            for number, end in enumerate(["kill $PPID", "kill -KILL $$", "kill $$", "exit 3"], 1):
+                rank = f"[ $RANK = 0 ] || {end}; exec sleep 600".replace("$", "$$")  # torchrun halves them.
+                try:
+                    run.main([*meeting, "--nproc-per-node=2", "--no-python", "sh", "-c", rank])
+                except Exception:
+                    (shared / str(number)).write_text(traceback.format_exc())
+        sys.exit((shared / str(attempt)).read_text())
+    """
+    run = jobs.python(script)
+
+    assert (ended(run), causes(run)) == (("failed", "exit_code"), ["preempted", "killed", "preempted", "exit_code"])
+    assert [attempt["exit_code"] for attempt in run.attempts()] == [1] * 4
 
 
 def test_a_job_that_is_always_killed_ends(jobs):

@@ -55,7 +55,7 @@ def launch(name: str, config_file: Path) -> None:
 def launch_ranks(count: int, name: str, config_file: str) -> int:
     """Run the recipe under torchrun, and return the exit code that one process would have given.
 
-    torchrun's own is 1 whatever happened, which would charge a preemption or a SIGKILL to the job's retries.
+    torchrun's own is 1 whatever happened, and its report would push the recipe's error out of the run's last lines.
     """
     try:
         torchrun = importlib.import_module("torch.distributed.run")

@@ -12,6 +12,10 @@ from epochal.protocol.runs import FinishAttempt
 StopReason = Literal["cancelled", "timeout", "worker_stopped", "fenced", "time_limit", "preempted"]
 
 _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|std::bad_alloc", re.IGNORECASE)
+# torchrun exits with 1 whatever happened. Its last words name its own signal, or that of the rank that ended first.
+_TORCHRUN_SIGNAL = re.compile(
+    r"(?:\.SignalException: Process \d+ got signal: (15)|: Signal (9|15) \(SIG\w+\) received by PID \d+\s+=+)\s*\Z"
+)
 _SIGKILL = 9
 _ERROR_CHARS = 4000
 
@@ -51,11 +55,12 @@ def classify(ending: Ending) -> FinishAttempt:
         return report("interrupted", "worker_died", "Its worker was killed.")
     if code == 0 and not ending.stopped_itself:
         return FinishAttempt(outcome="finished", exit_code=0)
-    if code in (-_SIGKILL, 128 + _SIGKILL):  # A shell reports its child's signal as 128 and the number.
+    ended_by = _ending_signal(code, ending.output)
+    if ended_by == _SIGKILL:
         if ending.kernel_killed:
             return report("failed", "out_of_memory", "The kernel killed it: the host ran out of memory.")
         return report("interrupted", "killed", "It was killed with SIGKILL.")
-    if code in (0, -signal.SIGTERM, 128 + signal.SIGTERM):
+    if code == 0 or ended_by == signal.SIGTERM:
         return report("interrupted", "preempted", "It was stopped by a signal from outside Epochal.")
 
     output = ending.output.replace("\0", " ").strip()
@@ -64,6 +69,14 @@ def classify(ending: Ending) -> FinishAttempt:
     if code < 0:
         return report("failed", "signal", f"{output}\nIt died of signal {-code} ({signal.strsignal(-code)}).".strip())
     return report("failed", "exit_code", output or f"It exited with code {code}.")
+
+
+def _ending_signal(code: int, output: str) -> int | None:
+    if code == 1 and (said := _TORCHRUN_SIGNAL.search(output)):
+        return int(said[1] or said[2])
+    if code > 128:  # A shell reports its child's signal as 128 and the number.
+        return code - 128
+    return -code if code < 0 else None
 
 
 def setup_failure(error: Exception) -> FinishAttempt:
