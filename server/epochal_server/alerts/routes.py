@@ -33,7 +33,7 @@ async def test_webhook(ctx: Ctx, who: Who, webhook_id: Segment) -> TestResult:
 
     def write_letter() -> posting.Letter:
         with ctx.db.read() as session:
-            return service.trial_letter(session, who, webhook_id)
+            return service.sample_letter(session, who, webhook_id)
 
     outcome = await posting.post(await run_in_threadpool(write_letter))
     return TestResult(error=outcome.error)

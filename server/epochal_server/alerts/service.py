@@ -64,7 +64,7 @@ def deliveries(session: Session, who: Principal, webhook_id: str) -> list[wire.D
     return [wire.Delivery.model_validate(delivery, from_attributes=True) for delivery in newest]
 
 
-def trial_letter(session: Session, who: Principal, webhook_id: str) -> posting.Letter:
+def sample_letter(session: Session, who: Principal, webhook_id: str) -> posting.Letter:
     webhook = _get(session, who, webhook_id)
     alert = messages.about_server("test", now(session), f"This is a test of Epochal's alerts, sent by {who.user}.")
     return posting.Letter(webhook.url, webhook.secret, outbox.new_id(), alert.model_dump(mode="json"))

@@ -1,6 +1,8 @@
 """Reads the queue and the workers for placement."""
 
-from sqlalchemy import and_, false, func, select
+from typing import Any
+
+from sqlalchemy import Select, and_, false, func, select
 from sqlalchemy.orm import Session
 
 from epochal_server.database import now, plain_rows
@@ -38,7 +40,16 @@ _WORKERS = select(
 
 def load(session: Session, only: list[int] | None = None) -> Board:
     """While nothing is queued it takes one query, and has no workers."""
-    rows = plain_rows(session, _QUEUED if only is None else _QUEUED.where(Run.pk.in_(only)))
+    return _board(session, _QUEUED if only is None else _QUEUED.where(Run.pk.in_(only)))
+
+
+def load_head(session: Session, length: int) -> Board:
+    """The first jobs. One that is chosen among them is what the whole queue gives: none holds back an earlier one."""
+    return _board(session, _QUEUED.order_by(Job.priority.desc(), Run.pk).limit(length))
+
+
+def _board(session: Session, query: Select[Any]) -> Board:
+    rows = plain_rows(session, query)
     jobs = [Queued(-priority, pk, Needs(*needs), since, attempt) for priority, pk, since, attempt, *needs in rows]
     return Board(jobs, _offers(session), now(session)) if jobs else Board([], [], 0)
 

@@ -9,7 +9,7 @@ from epochal.protocol.jobs import Assignment, Claim
 from epochal_server.auth import service as tokens
 from epochal_server.auth.access import Principal
 from epochal_server.database import Database, lock
-from epochal_server.jobs import boards, handover, service
+from epochal_server.jobs import boards, handover, snapshots
 from epochal_server.jobs.doorbell import Poll
 from epochal_server.jobs.placement import Board
 from epochal_server.jobs.tables import Job
@@ -17,6 +17,8 @@ from epochal_server.runs import attempts, views
 from epochal_server.runs.tables import Attempt, Run
 from epochal_server.workers import service as workers
 from epochal_server.workers.tables import Worker
+
+_HEAD_JOBS = 200
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: f
     # Hearing "nothing" should not take the write lock.
     with db.read() as session:
         worker = workers.get(session, who, worker_id)
-        board = boards.load(session)
+        board = _read_enough(session, asking)
         if not _claimed(session, worker, request):
             if worker.revision > request.revision:
                 return Nothing(may_wait=False)
@@ -59,10 +61,16 @@ def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: f
         return Assignment(
             run=views.started(session, run, run.attempt, lease),
             job=views.job_spec(job),
-            code=service.code_file(session, job),
+            code=snapshots.of_job(session, job),
             secrets=job.secrets,
             token=tokens.issue_for_job(session, run),
         )
+
+
+def _read_enough(session: Session, asking: Poll) -> Board:
+    """Most claims find their job at the head of the queue, and need not read the rest."""
+    head = boards.load_head(session, _HEAD_JOBS)
+    return head if len(head.jobs) < _HEAD_JOBS or asking.choose(head) else boards.load(session)
 
 
 def _claimed(session: Session, worker: Worker, request: Claim) -> Run | None:

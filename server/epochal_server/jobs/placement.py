@@ -63,16 +63,16 @@ class Board:
         self.workers = {worker.id: worker for worker in workers}
         self.online = [worker for worker in self.workers.values() if worker.online]
         self._recipes = {name for worker in self.workers.values() for name in worker.recipes}
-        ordered = sorted(jobs)
+        self.jobs = sorted(jobs)
         self.alike: dict[Needs, list[Queued]] = {}
         """A long queue has few kinds of job, so most questions are asked once for each kind."""
-        for job in ordered:
+        for job in self.jobs:
             self.alike.setdefault(job.needs, []).append(job)
         self.able = {
             needs: [worker for worker in self.online if self._accepts(worker, needs) and worker.could_free(needs)]
             for needs in self.alike
         }
-        self.reserved = self._reserve(j for j in ordered if j.needs.gpus > 1 and now - j.since >= PATIENCE_SECONDS)
+        self.reserved = self._reserve(j for j in self.jobs if j.needs.gpus > 1 and now - j.since >= PATIENCE_SECONDS)
         """By worker, the job that it keeps its GPUs for."""
 
     def has_recipe(self, worker: Offer, needs: Needs) -> bool:

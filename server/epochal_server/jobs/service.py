@@ -1,14 +1,11 @@
 """Submitting jobs."""
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from epochal.protocol.files import FileInfo
 from epochal.protocol.jobs import SubmitJob
 from epochal_server.auth.access import Principal, require
-from epochal_server.blobs import service as blobs
-from epochal_server.blobs.tables import Fileset
-from epochal_server.errors import Forbidden, Invalid
+from epochal_server.errors import Forbidden
+from epochal_server.jobs import snapshots
 from epochal_server.jobs.tables import Job
 from epochal_server.runs import service as runs
 from epochal_server.runs.tables import Run
@@ -25,23 +22,10 @@ def submit(session: Session, who: Principal, request: SubmitJob) -> Run:
     run.is_job, run.overrides = True, request.config
     run.job_policy = request.policy.layer() if request.policy else None
     if request.code:
-        _keep_code(session, run, request.code)
+        snapshots.keep(session, run.project, request.code)
     spec = {name: getattr(request, name) for name in _SPEC}
     session.add(Job(run_pk=run.pk, code_id=request.code, git=request.git and request.git.model_dump(), **spec))
     return run
-
-
-def _keep_code(session: Session, run: Run, code_id: str) -> None:
-    code = session.scalar(select(Fileset).where(Fileset.id == code_id, Fileset.project_pk == run.project_pk))
-    if code is None or len(code.files) != 1 or not blobs.set_expiry(session, code_id, None):
-        raise Invalid("code", f"project {run.project.name!r} has no snapshot {code_id!r}. Upload it first.")
-    if blobs.missing(session, code_id):
-        raise Invalid("code", "some of the snapshot's blobs are missing. Upload them first.")
-
-
-def code_file(session: Session, job: Job) -> FileInfo | None:
-    files = session.scalar(select(Fileset.files).where(Fileset.id == job.code_id))
-    return FileInfo.model_validate(files[0]) if files else None
 
 
 def copy(session: Session, who: Principal, source: Run, fork: Run) -> None:

@@ -22,7 +22,7 @@ class Queue(NamedTuple):
 def read_queue(session: Session, shown: list[int]) -> Queue:
     """A transaction that writes reads only the `shown` runs, or submitting many jobs would take quadratic time."""
     board = boards.load(session, shown if is_writing(session) else None)
-    return Queue(board, {job.pk: job for jobs in board.alike.values() for job in jobs}, _in_slurm(session))
+    return Queue(board, {job.pk: job for job in board.jobs}, _in_slurm(session))
 
 
 def by_hand(project: str, run_id: str) -> str:

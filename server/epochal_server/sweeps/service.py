@@ -8,16 +8,15 @@ from typing import Any
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from epochal.protocol.files import FileSpec
 from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.runs import ENDED
 from epochal.protocol.sweeps import StartSweep, SweepStatus, configure
 from epochal_server.auth.access import Principal, require, require_project
 from epochal_server.blobs import service as blobs
-from epochal_server.blobs.tables import Fileset
 from epochal_server.database import lock, now
 from epochal_server.errors import Conflict, Forbidden, Invalid, NotFound
 from epochal_server.jobs import service as jobs
+from epochal_server.jobs import snapshots
 from epochal_server.projects import service as projects
 from epochal_server.projects.tables import Project
 from epochal_server.runs import lookup
@@ -52,7 +51,7 @@ def start(session: Session, who: Principal, request: StartSweep, key: str | None
         created=now(session),
         request_key=key or None,
         request_digest=digest,
-        code_id=request.code and _copy_code(session, project, request.code),
+        code_id=request.code and snapshots.copy(session, project, request.code),
         spec=request.model_dump(mode="json", exclude_unset=True),
     )
     session.add(sweep)
@@ -80,18 +79,6 @@ def _check(session: Session, request: StartSweep) -> None:
             raise
 
 
-def _copy_code(session: Session, project: Project, code_id: str) -> str:
-    """The sweep and each trial have a fileset of the same blobs, so that purging a run takes no code from the rest."""
-    files = session.scalar(select(Fileset.files).where(Fileset.id == code_id, Fileset.project_pk == project.pk))
-    if files is None or len(files) != 1:
-        raise Invalid("code", f"project {project.name!r} has no snapshot {code_id!r}. Upload it first.")
-    copy = blobs.declare(session, project.pk, [FileSpec.model_validate(files[0])], 0)
-    if blobs.missing(session, copy):
-        raise Invalid("code", "some of the snapshot's blobs are missing. Upload them first.")
-    blobs.set_expiry(session, copy, None)
-    return copy
-
-
 def spec_of(sweep: Sweep) -> StartSweep:
     if sweep.spec_version > SPEC_VERSION:
         raise Conflict(f"Sweep {sweep.id} was started by a newer Epochal. Upgrade this server.")
@@ -109,7 +96,7 @@ def submit_trial(session: Session, sweep: Sweep, spec: StartSweep, number: int, 
         "config": configure(spec.config, parameters),
         "tags": [*spec.tags, sweep.tag],
         "policy": policy | {"best": [first, *(rule for rule in rules if rule is not first)]},
-        "code": sweep.code_id and _copy_code(session, sweep.project, sweep.code_id),
+        "code": sweep.code_id and snapshots.copy(session, sweep.project, sweep.code_id),
     }
     owner = Principal(token_id="", user=sweep.owner, scopes=frozenset({"submit"}))
     return jobs.submit(session, owner, SubmitJob.model_validate(fields))

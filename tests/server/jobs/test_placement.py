@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from epochal_server.jobs.doorbell import Poll, to_wake
@@ -36,6 +38,15 @@ def worker(name, free, gpus=4, **rest):
 def test_what_each_worker_would_get(jobs, workers, now, chosen):
     board = Board(jobs, workers, now)
     assert [found and found.pk for found in map(board.choose, workers)] == chosen
+
+
+def test_a_job_that_is_chosen_from_the_head_of_the_queue_is_what_the_whole_queue_gives():
+    pick = random.Random(0).choice
+    for _ in range(200):
+        jobs = sorted(job(pk, pick([0, 1, 2, 4]), pick([0, 1]), pick([0, 1]), pick("qqx")) for pk in range(8))
+        workers = [worker(name, pick(range(5))) for name in "abc"]
+        whole, head = Board(jobs, workers, LATE), Board(jobs[: pick(range(1, 8))], workers, LATE)
+        assert all(head.choose(offer) in (None, whole.choose(offer)) for offer in workers)
 
 
 def test_a_large_job_starts_in_bounded_time_under_an_endless_stream_of_small_ones():
