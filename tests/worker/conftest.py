@@ -26,9 +26,10 @@ def worker(server, tmp_path_factory):
 
 @pytest.fixture
 def jobs(server, worker, project, tmp_path):
-    """Jobs for the shared worker."""
+    """Jobs for the shared worker. A module may bring another `worker`, with a queue of its own."""
+    queue = worker.command[worker.command.index("--queue") + 1]
     with epochal.Client(server.url, server.token) as client:
-        jobs = Jobs(client, project, "common", tmp_path / "shared")
+        jobs = Jobs(client, project, queue, tmp_path / "shared")
         yield jobs
         jobs.go()
 

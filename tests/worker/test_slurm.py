@@ -3,7 +3,6 @@
 import psutil
 import pytest
 
-import epochal
 from tests.support.processes import Worker
 from tests.support.slurm import Slurm
 from tests.support.waiting import wait_for
@@ -11,7 +10,6 @@ from tests.worker.jobs import (
     TRAINING,
     WAIT_FOR_GO,
     WHOLE_CURVE,
-    Jobs,
     causes,
     curve,
     ended,
@@ -30,21 +28,13 @@ def slurm():
 
 
 @pytest.fixture(scope="module")
-def agent(slurm, server, tmp_path_factory):
+def worker(slurm, server, tmp_path_factory):
     flags = ("--slurm", "--sbatch", "-p other", "--queue", "slurm", "--name", "login")
     with Worker(server, tmp_path_factory.mktemp("it's $slurm"), *flags, SLURM_CONF=slurm.config) as worker:
         yield worker
 
 
-@pytest.fixture
-def jobs(server, agent, project, tmp_path):
-    with epochal.Client(server.url, server.token) as client:
-        jobs = Jobs(client, project, "slurm", tmp_path / "shared")
-        yield jobs
-        jobs.go()
-
-
-def test_jobs_wait_in_slurm_and_run_once_whatever_becomes_of_the_worker(jobs, slurm, agent, server, tmp_path):
+def test_jobs_wait_in_slurm_and_run_once_whatever_becomes_of_the_worker(jobs, slurm, worker, server, tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code" / "note").write_text("from the snapshot\n")
     script = f'{COUNT}; {WAIT_FOR_GO}; cat note; echo "$KEY $CUDA_VISIBLE_DEVICES $SLURM_JOB_PARTITION $0"'
@@ -63,18 +53,18 @@ def test_jobs_wait_in_slurm_and_run_once_whatever_becomes_of_the_worker(jobs, sl
     assert saved
     assert not any(secret in data for data in saved for secret in (b"s3cr3t-value", server.token.encode()))
 
-    agent.stop()
+    worker.stop()
     assert first.status == "running"
     assert cancelled.cancel().status == "cancelled"
     # As if it had died before it could note the id.
-    (agent.folder / "jobs" / f"{second.id}-1" / "slurm" / "submitted").unlink()
-    agent.start()
+    (worker.folder / "jobs" / f"{second.id}-1" / "slurm" / "submitted").unlink()
+    worker.start()
     wait_for(lambda: slurm.jobs(cancelled)[0][1] == "CANCELLED", "Slurm to cancel it")
     wait_for_reason(second, "is pending: ")
-    agent.kill()
+    worker.kill()
     jobs.go()
     wait_for(lambda: [state for _, state in slurm.jobs(second)] == ["COMPLETED"], "both to end with no worker")
-    agent.start()
+    worker.start()
 
     assert (ended(first), output(first)) == (("finished", None), "from the snapshot\n*** 0,1 other $(id)\n")
     assert (ended(second), second.details()["error"]) == (("failed", "exit_code"), "broken")

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import epochal
@@ -59,6 +61,31 @@ def test_slurms_times_are_read():
         172860,
         None,
     ]
+
+
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        ("Unable to contact slurm controller (connect failure)", commands.Unavailable),
+        ("QOSMaxSubmitJobPerUserLimit", commands.Unavailable),
+        ("AssocGrpSubmitJobsLimit", commands.Unavailable),
+        ("Required partition not available (inactive or drain)", commands.Unavailable),
+        ("Requested operation is presently disabled", commands.Unavailable),
+        ("QOSMaxWallDurationPerJobLimit", commands.Refused),
+        ("Invalid partition name specified", commands.Refused),
+    ],
+)
+def test_only_a_refusal_that_will_last_fails_a_job(message, kind):
+    with pytest.raises(kind, match=re.escape(message)):
+        commands.run("sh", "-c", 'echo "sbatch: error: $0" >&2; exit 1', message)
+
+
+def test_an_order_of_a_newer_format_is_refused_by_name(tmp_path):
+    files = SlurmFiles(tmp_path)
+    files.folder.mkdir()
+    files.order.write_text('{"version": 2}')
+    with pytest.raises(epochal.EpochalError, match="format 2, from a newer Epochal"):
+        files.read_order()
 
 
 def test_a_missing_command_is_named(tmp_path, monkeypatch):

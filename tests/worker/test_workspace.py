@@ -1,9 +1,10 @@
-"""The bound on kept folders, and a full disk."""
+"""The folder's version, the bound on kept folders, and a full disk."""
 
 import os
 
 import pytest
 
+import epochal
 from epochal_worker.agent.workspace import Workspace
 from tests.worker.jobs import WAIT_FOR_GO, causes, ended, wait_for_reason
 
@@ -26,6 +27,14 @@ def fail(workspace, number, size=0, has_spool=False):
 
 def kept(workspace):
     return sorted(int(folder.name) for folder in workspace.kept.iterdir())
+
+
+def test_a_folder_has_a_version_and_a_newer_one_is_refused_untouched(workspace, tmp_path):
+    assert (workspace.root / "version").read_text() == "1"
+    (tmp_path / "version").write_text("2")
+    with pytest.raises(epochal.EpochalError, match=r"has format '2'.*Upgrade"):
+        Workspace(tmp_path)
+    assert not (tmp_path / "id").exists()
 
 
 def test_the_twenty_newest_failures_are_kept_and_any_folder_with_a_spool(workspace):

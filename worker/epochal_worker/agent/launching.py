@@ -13,7 +13,8 @@ from epochal.protocol.jobs import Assignment, Gpu, fill_command
 from epochal_worker.agent import snapshot
 from epochal_worker.agent.host import Host
 
-_NOT_INHERITED = ("EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE", "EPOCHAL_MODE", "RANK", "WORLD_SIZE")
+_PRIVATE = ("EPOCHAL_TOKEN", "EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE")
+_NOT_INHERITED = ("EPOCHAL_MODE", "RANK", "WORLD_SIZE")
 
 
 def working_directory(transport: Transport, assignment: Assignment, folder: Path, tick: Callable[[], None]) -> Path:
@@ -37,15 +38,16 @@ def command(assignment: Assignment, python: Path, folder: Path) -> list[str]:
     return [str(python), "-P", "-m", "epochal_worker.launch", *ranks, str(assignment.job.recipe), str(config)]
 
 
+def shareable_environment(token: str | None) -> dict[str, str]:
+    """The worker's own, without Epochal's credentials and any other variable that holds `token`."""
+    return {name: value for name, value in os.environ.items() if name not in _PRIVATE and value.strip() != token}
+
+
 def environment(assignment: Assignment, host: Host, folder: Path, gpus: Sequence[Gpu]) -> dict[str, str]:
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in _NOT_INHERITED and value.strip() != host.transport.token
-    }
+    shareable = shareable_environment(host.transport.token)
     return {
         "PYTHONUNBUFFERED": "1",
-        **inherited,
+        **{name: value for name, value in shareable.items() if name not in _NOT_INHERITED},
         "PATH": os.pathsep.join([*_python_folders(host.python, folder), os.environ.get("PATH", os.defpath)]),
         "PWD": str(folder / "code"),
         "EPOCHAL_TOKEN": assignment.token,

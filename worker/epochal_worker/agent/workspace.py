@@ -1,4 +1,7 @@
-"""The worker's folder: its identity, a folder for each job, and those of failures, within a bound."""
+"""The worker's folder: its identity, a folder for each job, and those of failures, within a bound.
+
+The file `version` covers all that is in it, except for spools and Slurm's folders, which carry their own.
+"""
 
 import os
 import secrets
@@ -16,6 +19,7 @@ from epochal._home import number_from_environment
 from epochal._spool import spool as spools
 from epochal.protocol import limits
 
+VERSION = 1
 _KEPT_FOLDERS = 20
 _KEPT_BYTES = 10 * limits.GIB
 
@@ -32,10 +36,13 @@ class Workspace:
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock.acquire(timeout=0)
+            if (version := _read_or_make(root / "version", str(VERSION))) != str(VERSION):
+                raise UsageError(
+                    f"The folder {root} has format {version[:20]!r}, and this Epochal reads {VERSION}. Upgrade it, or"
+                    " choose another folder with --dir."
+                )
             self.jobs.mkdir(exist_ok=True)
-            if not (root / "id").exists():
-                write_atomically(root / "id", secrets.token_hex(8).encode())
-            self.worker_id = (root / "id").read_text().strip()
+            self.worker_id = _read_or_make(root / "id", secrets.token_hex(8))
         except Timeout:
             raise UsageError(f"Another worker is using {root}. Give this one its own folder with --dir.") from None
         except OSError as error:
@@ -72,6 +79,12 @@ class Workspace:
                 if (count > _KEPT_FOLDERS or total > _KEPT_BYTES) and not spools.folders(old):
                     _remove(old)
         return target
+
+
+def _read_or_make(file: Path, text: str) -> str:
+    if not file.exists():
+        write_atomically(file, text.encode())
+    return file.read_text(errors="replace").strip()
 
 
 def _remove(folder: Path) -> None:

@@ -1,17 +1,17 @@
 """Runs Slurm's commands, with no shell, and tells an outage from a refusal."""
 
-import os
 import re
 import subprocess
 
+from epochal_worker.agent.launching import shareable_environment
+
 _TIMEOUT_SECONDS = 120
-_PASSES = re.compile(
+_TEMPORARY = re.compile(
     r"unable to contact|connect failure|timed out|temporarily|zero bytes|connection (refused|reset)|standby mode"
     r"|communication|munge|authentication error|configuration (source|file)|(Max|Grp)Submit"
     r"|partition not available|presently disabled",
     re.IGNORECASE,
 )
-_PRIVATE = ("EPOCHAL_TOKEN", "EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE", "CUDA_VISIBLE_DEVICES")
 # A user's defaults for these would hide jobs, or make scancel ask first.
 _DEFAULTS = ("SQUEUE_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SLURM_TIME_FORMAT")
 
@@ -28,8 +28,8 @@ def run(program: str, *arguments: str, token: str | None = None) -> str:
     """sbatch passes the environment on to Slurm, so it has no variable that holds `token`."""
     environment = {
         name: value
-        for name, value in os.environ.items()
-        if name not in _PRIVATE and not name.startswith(_DEFAULTS) and value.strip() != token
+        for name, value in shareable_environment(token).items()
+        if name != "CUDA_VISIBLE_DEVICES" and not name.startswith(_DEFAULTS)
     }
     try:
         done = subprocess.run(
@@ -52,7 +52,7 @@ def run(program: str, *arguments: str, token: str | None = None) -> str:
     if done.returncode == 0:
         return done.stdout
     message = done.stderr.strip() or f"{program} exited with code {done.returncode}"
-    if done.returncode < 0 or _PASSES.search(message):
+    if done.returncode < 0 or _TEMPORARY.search(message):
         raise Unavailable(f"Slurm is not available ({message.splitlines()[-1]})")
     raise Refused(message)
 

@@ -1,5 +1,6 @@
 """What the worker and a job's node tell each other, through the folder `slurm/` in the job's folder."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,10 +46,10 @@ class SlurmFiles:
         write_atomically(self.order, order.model_dump_json().encode())
 
     def read_order(self) -> Order:
-        order = Order.model_validate_json(self.order.read_bytes())
-        if order.version != VERSION:
-            raise EpochalError(f"{self.order} has format {order.version}, from a newer Epochal. Upgrade it.")
-        return order
+        fields = json.loads(self.order.read_bytes())
+        if fields["version"] != VERSION:
+            raise EpochalError(f"{self.order} has format {fields['version']}, from a newer Epochal. Upgrade it.")
+        return Order.model_validate(fields)
 
     def begin(self, slurm_id: str) -> bool:
         """True for the first Slurm job that asks, and only once."""
