@@ -65,7 +65,7 @@ def test_it_shows_what_holds_each_gpu_and_drains_and_cancels(visit, server, proj
 
     for name in (f"{project}-large", f"<i>{project}</i>"):
         page.get_by_role("button", name=f"Cancel {name}").click()
-        page.get_by_role("button", name="Cancel the job").click()
+        page.get_by_role("button", name="Yes, cancel it").click()
         expect(page.get_by_role("dialog")).to_be_hidden()
     expect(page.get_by_role("row", name=f"<i>{project}</i>")).to_contain_text("stopping")
     assert waiting.view()["status"] == "cancelled"
@@ -136,7 +136,8 @@ def test_a_new_user_submits_a_command_and_a_lost_reply_queues_it_once(visit, tmp
         form = page.get_by_role("dialog")
         expect(form).to_contain_text("epochal worker")
         command = """python -c 'print("a b")' "it's" \\\n --lr={config.optimizer.lr} ''"""
-        fill(form, {"Project": "first", "Command": command, "Config": "optimizer.lr=1e-3\nnote=a=b"})
+        config = "optimizer.lr=1e-3\nnote=a=b\namp=False\nclip=None\ndrop=.5\nsplit=007"
+        fill(form, {"Project": "first", "Command": command, "Config": config})
         form.get_by_label("Stay here").check()
 
         def lose_the_reply(route):
@@ -151,7 +152,8 @@ def test_a_new_user_submits_a_command_and_a_lost_reply_queues_it_once(visit, tmp
         expect(form.get_by_text("Queued")).to_be_visible()
         (run,) = ok(server.api.get("/runs"))["items"]
         assert run["job"]["command"] == ["python", "-c", 'print("a b")', "it's", "--lr={config.optimizer.lr}", ""]
-        assert (run["config"], run["policy"]) == ({"optimizer": {"lr": 0.001}, "note": "a=b"}, None)
+        typed = {"amp": False, "clip": None, "drop": 0.5, "split": "007"}
+        assert (run["config"], run["policy"]) == ({"optimizer": {"lr": 0.001}, "note": "a=b", **typed}, None)
 
         submit.click()
         expect(page.get_by_text("2 queued")).to_be_attached()

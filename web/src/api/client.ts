@@ -42,3 +42,6 @@ export const cursorOf = (page: { next_cursor: string | null }) =>
   page.next_cursor === null ? undefined : Number(page.next_cursor);
 
 export const FIRST_PAGE = undefined as number | undefined;
+
+/** For `Idempotency-Key`. `crypto.randomUUID` is missing from pages that came over plain HTTP. */
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");

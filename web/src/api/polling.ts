@@ -5,6 +5,9 @@ import { hasStatus } from "./client";
 export const LIVE = 1500;
 export const IDLE = 10_000;
 
+/** The interval for what is read once. */
+export const untilAnswered = ({ state }: { state: { error: Error | null } }) => (state.error ? LIVE : false);
+
 export const IDENTITY_KEY = ["identity"];
 
 /** Shows the sign-in page, and drops all that the session has read. */

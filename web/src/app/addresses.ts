@@ -4,6 +4,8 @@ export const ROOT_PATH = new URL(document.baseURI).pathname.replace(/\/$/, "");
 
 export const projectPath = (name: string) => `/projects/${encodeURIComponent(name)}`;
 export const comparePath = (name: string) => `${projectPath(name)}/compare`;
+export const sweepsPath = (name: string) => `${projectPath(name)}/sweeps`;
+export const sweepPath = (id: string) => `/sweeps/${encodeURIComponent(id)}`;
 export const runPath = (id: string) => `/runs/${encodeURIComponent(id)}`;
 
 /** The router decodes parameters only in part, which makes a name that holds `%` or `#` ambiguous. */

@@ -4,6 +4,7 @@ import { formatCount } from "../format/numbers";
 import { Panel } from "../ui/Panel";
 import { matching, Search } from "../ui/Search";
 import { Empty } from "../ui/states";
+import { useStable } from "../ui/useStable";
 import type { Subject } from "./ChartCard";
 import { ChartGrid } from "./ChartGrid";
 import { Controls, ResetZoom } from "./Controls";
@@ -11,12 +12,6 @@ import { Enlarged } from "./Enlarged";
 import { orderNames } from "./order";
 
 const SEARCH_FROM = 6;
-
-/** The same object for as long as its content is the same, so that a poll which changes nothing redraws nothing. */
-export function useStable<T>(value: T): T {
-  const json = useMemo(() => JSON.stringify(value), [value]);
-  return useMemo(() => JSON.parse(json) as T, [json]);
-}
 
 interface Props {
   names: string[];

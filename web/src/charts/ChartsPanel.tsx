@@ -3,7 +3,8 @@ import type { Run } from "../api/types";
 import { useKept } from "../checkpoints/queries";
 import { formatCount } from "../format/numbers";
 import { useAttempts } from "../runs/queries";
-import { Charts, useStable } from "./Charts";
+import { useStable } from "../ui/useStable";
+import { Charts } from "./Charts";
 import type { Mark } from "./scene";
 import { useSettings } from "./view";
 

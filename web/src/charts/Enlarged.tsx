@@ -1,5 +1,5 @@
 import { useEffect, useRef, useState } from "react";
-import { colorVariable } from "../runs/color";
+import { Swatch } from "../runs/labels";
 import { ChartCard, type Subject } from "./ChartCard";
 import { Controls, ResetZoom } from "./Controls";
 import { KEYS } from "./useGestures";
@@ -31,7 +31,7 @@ export function Enlarged({ name, names, subject, onClose }: Props) {
       <ul className="chart-legend" aria-label="Lines" tabIndex={0} onPointerLeave={() => setHighlighted(null)}>
         {subject.lines.map((line) => (
           <li key={line.key} className="label" onPointerEnter={() => setHighlighted(line.key)}>
-            <span className="swatch" style={{ background: `var(${colorVariable(line.color)})` }} />
+            <Swatch color={line.color} />
             {line.label}
           </li>
         ))}

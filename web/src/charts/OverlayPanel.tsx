@@ -1,4 +1,5 @@
-import { Charts, useStable } from "./Charts";
+import { useStable } from "../ui/useStable";
+import { Charts } from "./Charts";
 import type { Line } from "./curves";
 
 export type { Line };

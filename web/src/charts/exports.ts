@@ -1,4 +1,5 @@
 import { colorVariable } from "../runs/color";
+import { saveFile } from "../ui/saveFile";
 import { barScale, barsOf } from "./Bars";
 import type { Line } from "./curves";
 import { themeColor } from "./draw";
@@ -12,13 +13,8 @@ const FORMULA = /^(['\t\r\n\uff1d\uff0b\uff0d\uff20]|\s*[=+\-@])/;
 const MOST_ROWS = 100_000;
 const [WIDTH, PLOT_HEIGHT, HEAD, ROW, MARGIN, LEGEND_COLUMNS] = [1200, 560, 60, 20, 20, 4];
 
-function save(blob: Blob, name: string, suffix: string) {
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(blob);
-  link.download = `${name.replace(/[^\p{L}\p{N}]+/gu, "_").slice(0, 60)}.${suffix}`;
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-}
+const save = (blob: Blob, name: string, suffix: string) =>
+  saveFile(blob, `${name.replace(/[^\p{L}\p{N}]+/gu, "_").slice(0, 60)}.${suffix}`);
 
 /** A spreadsheet would run text that looks like a formula. One apostrophe before it keeps it text. */
 const text = (value: string) => `"${FORMULA.test(value) ? "'" : ""}${value.replaceAll('"', '""')}"`;

@@ -1,5 +1,6 @@
 import { useId, useMemo, useState } from "react";
 import type { Run } from "../api/types";
+import { isSystem } from "../charts/order";
 import { matching } from "../ui/Search";
 
 const MOST_LISTED = 200;
@@ -12,7 +13,7 @@ export interface Metric {
 /** The metric to draw: the one asked for, or else the ranked one or the densest loss, whichever is preferred. */
 export function useMetric({ summary, policy }: Run, asked: string, prefer: "ranked" | "loss"): Metric {
   return useMemo(() => {
-    const names = Object.keys(summary).filter((name) => !name.startsWith("system/"));
+    const names = Object.keys(summary).filter((name) => !isSystem(name));
     const ranked = policy?.best[0]?.metric;
     const [loss] = matching(names, "loss").toSorted((a, b) => (summary[b]?.count ?? 0) - (summary[a]?.count ?? 0));
     const choices = [asked, ...(prefer === "loss" ? [loss, ranked] : [ranked, loss]), names[0]];

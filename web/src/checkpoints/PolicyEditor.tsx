@@ -24,10 +24,10 @@ export interface PolicyOwner {
 const NO_LAYERS: Layers = { inherited: {}, own: {} };
 
 /** A dry run locks what it looks at, so it is repeated only when the server could not answer. */
-const untilAnswered = ({ state: { error } }: { state: { error: Error | null } }) =>
+const duringOutage = ({ state: { error } }: { state: { error: Error | null } }) =>
   error instanceof ApiError && (error.status === 0 || error.status >= 500) ? LIVE : false;
 
-const ONCE = { refetchInterval: untilAnswered, refetchOnWindowFocus: false, gcTime: 0 };
+const ONCE = { refetchInterval: duringOutage, refetchOnWindowFocus: false, gcTime: 0 };
 
 export function PolicyEditor({ owner, onClose }: { owner: PolicyOwner; onClose: () => void }) {
   const stored = useQuery({ queryKey: ["policy", owner.kind, owner.id], queryFn: owner.read, ...ONCE });

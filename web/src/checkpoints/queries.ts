@@ -1,6 +1,6 @@
 import { keepPreviousData, useMutation, useQuery } from "@tanstack/react-query";
 import { api, body, cursorOf, ofRun } from "../api/client";
-import { IDLE, LIVE } from "../api/polling";
+import { IDLE, untilAnswered } from "../api/polling";
 import type { Checkpoint, Run } from "../api/types";
 import { paceOf, partKey, refreshParts } from "../runs/queries";
 
@@ -10,8 +10,6 @@ const ALIAS = "/api/v1/projects/{project}/aliases/{name}";
 const BUCKETS = 400;
 
 export const SAVE_COMMAND = 'run.save({"model": model}, step=step)';
-
-const untilAnswered = ({ state }: { state: { error: Error | null } }) => (state.error ? LIVE : false);
 
 export function useKept(run: Run) {
   return useQuery({

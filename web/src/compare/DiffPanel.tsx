@@ -4,11 +4,11 @@ import type { Fields, TableRow } from "../api/types";
 import { useParam } from "../app/params";
 import { formatCount, plural } from "../format/numbers";
 import type { RunSelection } from "../projects/fields";
+import { own } from "../runs/config";
 import { RunLink } from "../runs/labels";
 import { Panel } from "../ui/Panel";
 import { matching, Search } from "../ui/Search";
 import { Empty, Waiting } from "../ui/states";
-import { own } from "./dimensions";
 import { useLastDefined, useRows } from "./queries";
 
 const MOST_KEYS = 5000;

@@ -117,7 +117,7 @@ function Standings({ project, selection, ranking, active, onActive }: Props) {
             ))}
           </tbody>
         </table>
-        {rows.length < ranked && (
+        {rows.length < Math.min(ranked, MOST) && (
           <button type="button" className="button more" onClick={() => setLimit(Math.min(MOST, limit * 4))}>
             Show more
           </button>

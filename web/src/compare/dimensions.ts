@@ -1,7 +1,9 @@
 /** What an axis can show of a run. Its id, as in the address, is `config:KEY`, `last:METRIC`, `max:METRIC` and so on. */
+
 import type { Fields, TableRow } from "../api/types";
 import { isSystem, orderNames } from "../charts/order";
 import { formatValue } from "../format/numbers";
+import { own } from "../runs/config";
 
 /** A finite number, the label of anything else, or undefined where the run has no value. */
 export type Value = number | string | undefined;
@@ -32,9 +34,6 @@ export function labelOf(id: string): string {
   const { name, kind } = describe(id);
   return kind === "config" ? name : `${name} (${kind})`;
 }
-
-export const own = <T>(values: Record<string, T>, key: string) =>
-  Object.hasOwn(values, key) ? values[key] : undefined;
 
 export function read(run: TableRow, id: string): Value {
   const [kind, name] = split(id);

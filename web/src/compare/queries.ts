@@ -11,7 +11,6 @@ const FEW_CELLS = 5000;
 export function useRows(
   project: string,
   query: RunSelection & { limit: number; config: string[]; metrics?: string[] },
-  enabled = true,
 ) {
   return useQuery({
     queryKey: ["compared", project, query],
@@ -20,7 +19,6 @@ export function useRows(
       // While other keys load, the old rows stay, and must not be taken to lack them.
       config: query.config,
     }),
-    enabled,
     placeholderData: keepPreviousData,
     refetchInterval: ({ state }) =>
       (state.data?.rows.length ?? 0) * (10 + query.config.length) > FEW_CELLS ? IDLE : 2 * LIVE,

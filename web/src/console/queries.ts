@@ -1,6 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import { api, body, ofRun } from "../api/client";
-import { LIVE, queryClient } from "../api/polling";
+import { LIVE, queryClient, untilAnswered } from "../api/polling";
 import type { Run } from "../api/types";
 import { paceOf, partKey } from "../runs/queries";
 import { BLANK, keepLast, type Screen, write } from "./screen";
@@ -68,6 +68,6 @@ export function usePast(run: Run, place: Place | undefined) {
     structuralSharing: false,
     staleTime: Number.POSITIVE_INFINITY,
     gcTime: 0,
-    refetchInterval: ({ state }) => (state.error ? LIVE : false),
+    refetchInterval: untilAnswered,
   });
 }

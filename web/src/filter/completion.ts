@@ -1,4 +1,5 @@
-import type { Fields, Status } from "../api/types";
+import type { Fields } from "../api/types";
+import { STATUSES } from "../runs/status";
 import { configOperand, hasTag, literal, metricOperand } from "./operands";
 
 /** What could replace the text from `start` to the caret. */
@@ -8,7 +9,6 @@ export interface Completion {
 }
 
 const MOST = 12;
-const STATUSES: Status[] = ["running", "queued", "finished", "failed", "lost", "cancelled"];
 const COMPARISONS = ["==", "!=", "<", "<=", ">", ">="];
 const QUOTED = /"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?/g;
 const TERM_START = /(?:^|(?<![\w.])(?:and|or|not)(?=[\s(]))[\s(]*/g;

@@ -1,6 +1,6 @@
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { api, body, ofRun } from "../api/client";
-import { LIVE } from "../api/polling";
+import { untilAnswered } from "../api/polling";
 import type { Media, Run } from "../api/types";
 import { ROOT_URL } from "../app/addresses";
 import { paceOf, partKey } from "../runs/queries";
@@ -21,7 +21,7 @@ const SETTLED = {
   placeholderData: keepPreviousData,
   staleTime: Number.POSITIVE_INFINITY,
   gcTime: 5000,
-  refetchInterval: ({ state }: { state: { error: Error | null } }) => (state.error ? LIVE : false),
+  refetchInterval: untilAnswered,
 } as const;
 
 export const contentUrl = ({ run, id }: Media) => `${ROOT_URL}/api/v1/runs/${run}/media/${id}/content`;

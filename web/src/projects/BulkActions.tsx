@@ -3,6 +3,7 @@ import { useState } from "react";
 import { api, body, ofRun } from "../api/client";
 import type { TableRow } from "../api/types";
 import { formatCount, plural } from "../format/numbers";
+import { isActive } from "../runs/status";
 import { Dialog } from "../ui/Dialog";
 import { Notice } from "../ui/states";
 import { refreshProject } from "./queries";
@@ -14,7 +15,6 @@ interface Action {
   send: (row: TableRow) => Promise<unknown>;
 }
 
-const isActive = (row: TableRow) => row.status === "queued" || row.status === "running";
 const on = (row: TableRow) => ({ params: ofRun(row.id) });
 
 const ACTIONS = {

@@ -4,6 +4,7 @@ import { OverlayPanel } from "../charts/OverlayPanel";
 import { Swatch } from "../runs/labels";
 import { Panel } from "../ui/Panel";
 import { Waiting } from "../ui/states";
+import { useStable } from "../ui/useStable";
 import { useFields } from "./fields";
 import { type Grouping, linesOf } from "./lines";
 
@@ -16,12 +17,6 @@ interface Props {
   pointed: string | null;
   /** Whether the table is there to say which colour is which run. */
   besideTable: boolean;
-}
-
-/** Keeps a value's identity for as long as it is equal, so that a poll that changes nothing draws nothing. */
-function useStable<T>(value: T): T {
-  const json = JSON.stringify(value);
-  return useMemo(() => JSON.parse(json) as T, [json]);
 }
 
 export function ProjectCharts({ project, rows, grouping, keys, pointed, besideTable }: Props) {

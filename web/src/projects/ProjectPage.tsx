@@ -1,7 +1,7 @@
 import { useMemo, useState } from "react";
 import { Link } from "wouter";
 import { hasStatus } from "../api/client";
-import { comparePath } from "../app/addresses";
+import { comparePath, sweepsPath } from "../app/addresses";
 import { useParam, useParamList } from "../app/params";
 import { ProjectBest } from "../checkpoints/ProjectBest";
 import { ProjectPolicyButton } from "../checkpoints/ProjectPolicyButton";
@@ -9,7 +9,6 @@ import { FilterBox } from "../filter/FilterBox";
 import { formatCount } from "../format/numbers";
 import { shellLine } from "../format/shell";
 import { SubmitButton } from "../queue/SubmitButton";
-import { sweepsPath } from "../sweeps/addresses";
 import { Panel } from "../ui/Panel";
 import { Empty, Waiting } from "../ui/states";
 import { useTitle } from "../ui/useTitle";
@@ -81,7 +80,7 @@ export function ProjectPage({ name }: { name: string }) {
               <Link href={sweepsPath(name)} className="button">
                 Sweeps
               </Link>
-              <ProjectPolicyButton project={name} />
+              <ProjectPolicyButton project={name} metrics={everything?.metrics} />
             </>
           )}
           <SubmitButton project={name} />

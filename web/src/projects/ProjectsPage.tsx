@@ -1,15 +1,14 @@
 import { Link } from "wouter";
-import type { Project, Status } from "../api/types";
+import type { Project } from "../api/types";
 import { projectPath } from "../app/addresses";
 import { formatCount } from "../format/numbers";
 import { SubmitButton } from "../queue/SubmitButton";
 import { StatusLabel } from "../runs/labels";
+import { STATUSES } from "../runs/status";
 import { Empty, Waiting } from "../ui/states";
 import { Time } from "../ui/Time";
 import { useTitle } from "../ui/useTitle";
 import { countRuns, useProjects } from "./queries";
-
-const STATUSES: Status[] = ["running", "queued", "finished", "failed", "lost", "cancelled"];
 
 export function ProjectsPage() {
   const query = useProjects();

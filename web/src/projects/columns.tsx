@@ -3,6 +3,7 @@ import type { Fields, TableRow } from "../api/types";
 import { isSystem, orderNames } from "../charts/order";
 import { configOperand, metricOperand, type Statistic } from "../filter/operands";
 import { formatDuration, formatValue } from "../format/numbers";
+import { configText, own } from "../runs/config";
 import { RunStatus } from "../runs/labels";
 import { Time } from "../ui/Time";
 import { Tags } from "./Tags";
@@ -38,12 +39,8 @@ const FIXED: Column[] = [
   },
 ];
 
-export const configText = (value: unknown) => (typeof value === "string" && value ? value : JSON.stringify(value));
-
 /** A number of many digits, rounded. */
 const briefly = (value: unknown) => (typeof value === "number" && `${value}`.length > 11 ? formatValue(value) : null);
-
-const own = <T,>(record: Record<string, T>, key: string) => (Object.hasOwn(record, key) ? record[key] : undefined);
 
 const widthFor = (narrowest: number, characters: number) => Math.min(220, Math.max(narrowest, 36 + 7 * characters));
 

@@ -1,7 +1,7 @@
 import type { TableRow } from "../api/types";
 import type { Line } from "../charts/OverlayPanel";
 import { PALETTE_SIZE } from "../runs/color";
-import { configText } from "./columns";
+import { configText } from "../runs/config";
 
 /** Empty for a line each, `seed`, `group`, or `config:KEY`. */
 export type Grouping = string;

@@ -3,14 +3,14 @@ import { Link } from "wouter";
 import type { Run } from "../api/types";
 import { projectPath } from "../app/addresses";
 import { formatCount, formatDuration } from "../format/numbers";
+import { CancelDialog } from "../runs/CancelDialog";
 import { RunLink, RunStatus } from "../runs/labels";
-import { useCancel, useRuns } from "../runs/queries";
-import { Dialog } from "../ui/Dialog";
+import { useRuns } from "../runs/queries";
+import { withCode } from "../ui/FormField";
 import { MoreButton } from "../ui/MoreButton";
 import { Panel } from "../ui/Panel";
 import { Empty, Waiting } from "../ui/states";
 import { Time } from "../ui/Time";
-import { withCode } from "./FormField";
 
 const VIEWS = {
   running: {
@@ -103,30 +103,7 @@ export function JobsPanel({ status }: { status: keyof typeof VIEWS }) {
         </div>
       )}
       <MoreButton query={query} />
-      {cancelling && <CancelDialog run={cancelling} onDone={query.refetch} onClose={() => setCancelling(undefined)} />}
+      {cancelling && <CancelDialog run={cancelling} onClose={() => setCancelling(undefined)} />}
     </Panel>
-  );
-}
-
-function CancelDialog({ run, onDone, onClose }: { run: Run; onDone: () => unknown; onClose: () => void }) {
-  const cancel = useCancel(run.id);
-  const onSuccess = () => {
-    onDone();
-    onClose();
-  };
-  return (
-    <Dialog
-      title={`Cancel ${run.name}?`}
-      action="Cancel the job"
-      danger
-      request={cancel}
-      onSubmit={() => cancel.mutate(undefined, { onSuccess })}
-      onClose={onClose}
-    >
-      <p>
-        {run.status === "running" ? `It is told to stop, and has ${run.job?.grace} s to save.` : "It leaves the queue."}{" "}
-        You can resume it later.
-      </p>
-    </Dialog>
   );
 }

@@ -1,7 +1,7 @@
 import { useState } from "react";
+import { type Form, FormField, withCode } from "../ui/FormField";
 import { Search } from "../ui/Search";
 import { fieldOf } from "./draft";
-import { type Form, FormField, withCode } from "./FormField";
 import { type Setting, showValue } from "./settings";
 
 interface Props {

@@ -1,11 +1,10 @@
 /** Turns what the submit form holds into a request. Whatever was left empty is not sent. */
+
 import type { components } from "../api/schema";
+import type { ByField } from "../ui/FormField";
 import { readLoosely, readNumber, readSetting, type Setting } from "./settings";
 
 export type Submission = components["schemas"]["SubmitJob"];
-
-/** Texts, or errors, by the name that the server gives the field. */
-export type ByField = ReadonlyMap<string, string>;
 
 export const BEST = "policy.best[0]";
 

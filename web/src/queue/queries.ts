@@ -1,6 +1,6 @@
 import { useMutation, useQuery } from "@tanstack/react-query";
 import { useEffect, useRef } from "react";
-import { api, body } from "../api/client";
+import { api, body, newKey } from "../api/client";
 import { IDLE, LIVE, queryClient } from "../api/polling";
 import { useRuns } from "../runs/queries";
 import type { Submission } from "./draft";
@@ -37,9 +37,6 @@ export function useDrain(id: string) {
     onSuccess: () => refresh("workers", "runs"),
   });
 }
-
-/** `crypto.randomUUID` is missing from pages that came over plain HTTP. */
-const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /** `onRefused` hears which field the server objects to. */
 export function useSubmit(onRefused: (field: string, detail: string) => void) {

@@ -1,4 +1,6 @@
 /** Turns a recipe's JSON schema into the settings of a form, and what is typed there into values. */
+import { parseLiteral, parseNumber } from "../format/typed";
+import { configText } from "../runs/config";
 
 export interface Schema {
   $ref?: string;
@@ -65,7 +67,7 @@ export function settingsOf(root: Schema, parent = resolve(root, root).schema, pr
 export function showValue(value: unknown): string {
   if (value === null) return "none";
   if (Array.isArray(value) && value.length && value.every((item) => typeof item === "number")) return value.join(", ");
-  return typeof value === "string" && value ? value : JSON.stringify(value);
+  return configText(value);
 }
 
 const BOUNDS = [
@@ -77,7 +79,7 @@ const BOUNDS = [
 
 export function readNumber(text: string, schema: Schema): number {
   const digits = text.trim().replace(/(?<=\d)_(?=\d)/g, "");
-  const value = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i.test(digits) ? Number(digits) : Number.NaN;
+  const value = parseNumber(digits) ?? Number.NaN;
   const whole = schema.type === "integer";
   const bounds = BOUNDS.flatMap(([key, words, holds]) => {
     const bound = schema[key];
@@ -88,13 +90,10 @@ export function readNumber(text: string, schema: Schema): number {
   throw new Error(`Give a ${whole ? "whole number" : "number"}${range && ` that is${range}`}.`);
 }
 
-/** JSON where it is that, and otherwise the text itself. */
+/** A literal where it is one, and otherwise the text itself. */
 export function readLoosely(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return text;
-  }
+  const value = parseLiteral(text);
+  return value === undefined ? text : value;
 }
 
 function readAs(text: string, schema: Schema): unknown {

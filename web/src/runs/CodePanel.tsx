@@ -3,6 +3,7 @@ import type { Environment, Run } from "../api/types";
 import { ROOT_URL } from "../app/addresses";
 import { Facts } from "../ui/Facts";
 import { Panel } from "../ui/Panel";
+import { saveFile } from "../ui/saveFile";
 import { Empty, Waiting } from "../ui/states";
 import { Diff } from "./Diff";
 import { useAttempts } from "./queries";
@@ -70,11 +71,7 @@ function NoVersion({ job }: { job: Run["job"] }) {
 }
 
 function PatchButton({ run, diff }: { run: string; diff: string }) {
-  function save() {
-    const href = URL.createObjectURL(new Blob([diff], { type: "application/octet-stream" }));
-    Object.assign(document.createElement("a"), { href, download: `${run}.patch` }).click();
-    URL.revokeObjectURL(href);
-  }
+  const save = () => saveFile(new Blob([diff], { type: "application/octet-stream" }), `${run}.patch`);
   return (
     <button type="button" className="link-button" onClick={save}>
       Download as a patch

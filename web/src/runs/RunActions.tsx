@@ -3,11 +3,12 @@ import { useState } from "react";
 import { api, body, ofRun } from "../api/client";
 import type { Run } from "../api/types";
 import { setParams } from "../app/params";
-import { formatDuration } from "../format/numbers";
 import { Dialog } from "../ui/Dialog";
+import { CancelDialog } from "./CancelDialog";
 import { EditDialog } from "./EditDialog";
-import { isActive, refreshRun, useCancel } from "./queries";
+import { refreshRun } from "./queries";
 import { ResumeDialog } from "./ResumeDialog";
+import { isActive } from "./status";
 
 export interface ActionProps {
   run: Run;
@@ -35,25 +36,6 @@ export function RunActions({ run }: { run: Run }) {
       {!isActive(run) && opener("Delete")}
       {Opened && <Opened run={run} onClose={() => setOpen(undefined)} />}
     </div>
-  );
-}
-
-function CancelDialog({ run, onClose }: ActionProps) {
-  const cancel = useCancel(run.id);
-  const running = run.job
-    ? `The job is told to stop, and has ${formatDuration(run.job.grace)} to save before it is killed.`
-    : "The script is told to stop, through run.should_stop.";
-  return (
-    <Dialog
-      title={`Cancel ${run.name}?`}
-      action="Yes, cancel it"
-      danger
-      request={cancel}
-      onSubmit={() => cancel.mutate(undefined, { onSuccess: onClose })}
-      onClose={onClose}
-    >
-      <p>{run.status === "queued" ? "It will not start." : running} You can resume it later.</p>
-    </Dialog>
   );
 }
 

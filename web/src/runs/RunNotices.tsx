@@ -2,7 +2,7 @@ import { ApiError } from "../api/client";
 import type { Run } from "../api/types";
 import { plural } from "../format/numbers";
 import { Notice } from "../ui/states";
-import { isActive } from "./queries";
+import { isActive } from "./status";
 import { Traceback } from "./Traceback";
 
 /** `error` is why the last poll failed. The banner already speaks for a server that does not answer. */

@@ -1,3 +1,5 @@
+import { parseJson, parseLiteral, parseNumber } from "../format/typed";
+
 /** A change to one config value, as it is typed. Keys are written as `flattenConfig` writes them. */
 export interface Override {
   id: number;
@@ -7,21 +9,7 @@ export interface Override {
 
 type Tree = Record<string, unknown>;
 
-const WORDS = new Map([
-  ["True", true],
-  ["False", false],
-  ["None", null],
-]);
-
 const isTree = (value: unknown): value is Tree => typeof value === "object" && value !== null && !Array.isArray(value);
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}
 
 function pathOf(key: string): string[] {
   const names = key.match(/"(?:[^"\\]|\\.)*"(?=\.|$)|[^.]+/g) ?? [];
@@ -35,9 +23,9 @@ export const valueAt = (config: Tree, key: string) =>
 /** A value that was text stays text, and one that was a number must be one. Otherwise it is JSON if it can be. */
 function read({ key, value }: Override, old: unknown): unknown {
   const text = value.trim();
-  const json = WORDS.has(text) ? WORDS.get(text) : parseJson(text);
+  const json = parseLiteral(text);
   if (typeof old === "string") return typeof json === "string" || text === "null" ? json : value;
-  const number = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(text) ? Number(text) : undefined;
+  const number = parseNumber(text);
   if (number !== undefined && (/^[-+]?\d+$/.test(text) ? !Number.isSafeInteger(number) : !Number.isFinite(number))) {
     throw new RangeError(`${key}: ${text} is too large for a browser. Use \`epochal fork\`.`);
   }

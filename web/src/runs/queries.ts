@@ -4,13 +4,12 @@ import { api, body, hasStatus, ofRun } from "../api/client";
 import { IDLE, LIVE, queryClient } from "../api/polling";
 import type { components } from "../api/schema";
 import type { Run, Status, Trashed } from "../api/types";
+import { isActive } from "./status";
 
 const PAGE_SIZE = 100;
 /** A run with more metric names than this is polled less often, in proportion. */
 const NAMES_A_POLL = 2000;
 const MOST_SLOWED = 20;
-
-export const isActive = (run: Run) => run.status === "queued" || run.status === "running";
 
 /** An ended run still changes: it can be resumed, scored or written to from the side. */
 export const paceOf = (run: Run) => (isActive(run) ? LIVE : IDLE);
@@ -88,7 +87,7 @@ export function useAttempts(run: Run) {
 export function useCancel(id: string) {
   return useMutation({
     mutationFn: () => body(api.POST("/api/v1/runs/{run_id}/cancel", { params: ofRun(id) })),
-    onSuccess: () => refreshRun(id),
+    onSuccess: () => Promise.all([refreshRun(id), queryClient.invalidateQueries({ queryKey: ["runs"] })]),
   });
 }
 

@@ -1,7 +1,5 @@
 import { useState } from "react";
-
-// crypto.randomUUID is missing on plain http.
-const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+import { newKey } from "../api/client";
 
 /** One key for as long as a dialog is open, so that trying again after a lost reply does the thing once. */
 export function useRequestKey() {

@@ -1,13 +1,12 @@
 import { Link } from "wouter";
 import type { SweepSummary } from "../api/types";
-import { projectPath } from "../app/addresses";
+import { projectPath, sweepPath } from "../app/addresses";
 import { formatCount, formatValue } from "../format/numbers";
 import { shellLine } from "../format/shell";
 import { MoreButton } from "../ui/MoreButton";
 import { Empty, Waiting } from "../ui/states";
 import { Time } from "../ui/Time";
 import { useTitle } from "../ui/useTitle";
-import { sweepPath } from "./addresses";
 import { countEnded, METHODS, ProgressBar, SweepStatus } from "./labels";
 import { useSweeps } from "./queries";
 

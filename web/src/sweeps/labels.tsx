@@ -1,5 +1,6 @@
 import type { SweepSummary, Trial } from "../api/types";
 import { formatCount, formatValue } from "../format/numbers";
+import { StatusLabel } from "../runs/labels";
 
 const ENDED = ["finished", "stopped", "failed", "lost", "cancelled", "deleted"] as const;
 const STATUSES = [...ENDED, "running", "queued"] as const;
@@ -18,7 +19,7 @@ export function formatParameter(value: unknown): string {
 
 export function TrialStatus({ status, text = status }: { status: Trial["status"]; text?: string }) {
   const shape = status === "stopped" || status === "deleted" ? "cancelled" : status;
-  return <span className={`status ${shape}`}>{text}</span>;
+  return <StatusLabel status={shape} text={text} />;
 }
 
 export function SweepStatus({ sweep }: { sweep: SweepSummary }) {

@@ -1,7 +1,7 @@
 import { useState } from "react";
 import type { CreateToken, Identity, NewToken } from "../api/types";
-import { type Form, FormField } from "../queue/FormField";
 import { Dialog } from "../ui/Dialog";
+import { type Form, FormField } from "../ui/FormField";
 import { useCreateToken } from "./queries";
 
 type Scope = CreateToken["scopes"][number];

@@ -1,5 +1,7 @@
 import { type ChangeEvent, type ReactNode, useId } from "react";
-import type { ByField } from "./draft";
+
+/** Texts, or errors, by the name that the server gives the field. */
+export type ByField = ReadonlyMap<string, string>;
 
 export interface Form {
   texts: ByField;
