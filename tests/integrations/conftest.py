@@ -1,5 +1,4 @@
 import json
-import re
 import socket
 import subprocess
 import sys
@@ -25,17 +24,6 @@ def curves(client):
         run = client.run(run_id)
         series = {name: run.scalars(name) for name in run.summary}
         return {name: list(zip(s.steps.tolist(), s.values.tolist(), strict=True)) for name, s in series.items()}
-
-    return read
-
-
-@pytest.fixture
-def snippet():
-    """The first code block under a heading of the manual."""
-
-    def read(heading):
-        section = (HERE.parents[1] / "docs/switching.md").read_text().split(f"## {heading}\n")[1]
-        return re.search(r"```python\n(.*?)```", section, re.DOTALL).group(1)
 
     return read
 

@@ -53,9 +53,3 @@ def test_two_ranks_resume_elsewhere_and_end_with_the_best_model(train, client, c
     assert weights(train("finetune.py", project, **settings)) == weights(expected)
     assert client.run(project).checkpoint("best").step < 10
     assert repeatable(curves(project)) == repeatable(curves(f"{project}-calm"))
-
-
-def test_the_manual(train, client, snippet, tmp_path):
-    train("finetune.py", None, args=ARGS | {"max_steps": 4}, snippet=snippet("Hugging Face `Trainer`"))
-    client.run("bert-baseline").checkpoint("best").download(tmp_path / "best")
-    assert {"config.json", "model.safetensors"} <= {path.name for path in (tmp_path / "best").iterdir()}

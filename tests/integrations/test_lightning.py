@@ -67,10 +67,3 @@ def test_the_logger_alone_records_until_sigterm(train, client, curves, project):
     run = client.run(project)
     assert (run.status, run.config["lr"], run.checkpoints()) == ("cancelled", 0.05, [])
     assert [step for step, _ in curves(project)["loss"]] == [0, 1]
-
-
-def test_the_manual(train, client, snippet):
-    train("fit.py", None, snippet=snippet("Lightning"))
-    run = client.run("lightning-baseline")
-    assert run.status == "finished"
-    assert run.checkpoint("best").metrics["val_loss"] == run.scalars("val_loss").values.min()

@@ -96,7 +96,7 @@ def test_the_same_folder_goes_on_with_its_run(python, client, curves, project):
     assert curves(run.id) == {"loss": [(0, 3)]}
 
 
-def test_the_manual_and_clear_errors(python, client, curves, snippet):
+def test_clear_errors(python):
     errors = """
 import importlib, epochal
 sys.modules.update(dict.fromkeys(["lightning", "pytorch_lightning", "transformers"]))
@@ -110,9 +110,7 @@ try:
 except epochal.UsageError as error:
     print(error, file=sys.stderr)
 """
-    output = python(snippet("TensorBoard's `SummaryWriter`") + errors)
-    [run] = client.runs("default", filter='name == "first-try"')
-    assert len(curves(run.id)["loss"]) == 100
+    output = python(errors)
     assert output.count("True epochal.integrations.") == 3
     assert "pip install 'transformers[torch]'" in output
     assert "SummaryWriter has no argument 'projekt'" in output

@@ -23,12 +23,8 @@ args = TrainingArguments(
     "out", use_cpu=True, per_device_train_batch_size=4, learning_rate=0.01, hub_token="hf_secret", **SETTINGS["args"]
 )
 
-if "snippet" in SETTINGS:
-    train_set = eval_set = data
-    exec(SETTINGS["snippet"])
-else:
-    callback = EpochalCallback(**RUN, policy={"last": 1, "best": [{"metric": "eval/loss", "mode": "max"}]})
-    trainer = Trainer(model, args, train_dataset=data, eval_dataset=data, callbacks=[Faults(), callback])
-    trainer.train()
-    if trainer.is_world_process_zero():
-        torch.save(model.state_dict(), "final.pt")
+callback = EpochalCallback(**RUN, policy={"last": 1, "best": [{"metric": "eval/loss", "mode": "max"}]})
+trainer = Trainer(model, args, train_dataset=data, eval_dataset=data, callbacks=[Faults(), callback])
+trainer.train()
+if trainer.is_world_process_zero():
+    torch.save(model.state_dict(), "final.pt")

@@ -47,16 +47,13 @@ data = TensorDataset(inputs, inputs.sum(1, keepdim=True))
 train_loader, val_loader = DataLoader(data, batch_size=4, shuffle=True), DataLoader(data, batch_size=16)
 model = Model()
 
-if "snippet" in SETTINGS:
-    exec(SETTINGS["snippet"])
+if SETTINGS.get("logger_only"):
+    ours = {"logger": integration.EpochalLogger(**RUN)}
 else:
-    if SETTINGS.get("logger_only"):
-        ours = {"logger": integration.EpochalLogger(**RUN)}
-    else:
-        policy = {"last": 1, "best": [{"metric": "val_loss", "mode": "max"}]}
-        ours = {"logger": False, "callbacks": [integration.EpochalCheckpoint(**RUN, policy=policy)]}
-    trainer = L.Trainer(accelerator="cpu", log_every_n_steps=1, **ours, **SETTINGS["trainer"])
-    trainer.fit(model, train_loader, val_loader)
-    trainer.test(model, val_loader)
-    if trainer.is_global_zero:
-        torch.save(model.state_dict(), "final.pt")
+    policy = {"last": 1, "best": [{"metric": "val_loss", "mode": "max"}]}
+    ours = {"logger": False, "callbacks": [integration.EpochalCheckpoint(**RUN, policy=policy)]}
+trainer = L.Trainer(accelerator="cpu", log_every_n_steps=1, **ours, **SETTINGS["trainer"])
+trainer.fit(model, train_loader, val_loader)
+trainer.test(model, val_loader)
+if trainer.is_global_zero:
+    torch.save(model.state_dict(), "final.pt")
