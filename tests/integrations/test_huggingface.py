@@ -53,3 +53,10 @@ def test_two_ranks_resume_elsewhere_and_end_with_the_best_model(train, client, c
     assert weights(train("finetune.py", project, **settings)) == weights(expected)
     assert client.run(project).checkpoint("best").step < 10
     assert repeatable(curves(project)) == repeatable(curves(f"{project}-calm"))
+
+
+def test_a_forks_config_replaces_training_arguments(train, client, curves, project):
+    train("finetune.py", project, args=ARGS | {"max_steps": 4})
+    fork = client.run(project).fork(config={"max_steps": 6, "per_device_train_batch_size": 2})
+    train("finetune.py", fork.id, args=ARGS)
+    assert curves(fork.id)["train/epoch"][-1] == (6, 0.5)  # 6 batches of 2, out of 24 examples.

@@ -29,7 +29,7 @@ def test_train_and_val_writers_share_a_run(python, client, curves, project):
     warnings = python("""
         train, val = SummaryWriter("runs/exp/train"), SummaryWriter("runs/exp/val")
         for step in range(2):
-            train.add_scalar("loss", np.float32(step), step)
+            train.add_scalar("loss", np.float32(step), step, display_name="Loss")
             val.add_scalar("loss", step + 10, global_step=step + 0.5)
             train.add_histogram("weights", np.ones(3), step)
             train.flush()
@@ -39,7 +39,7 @@ def test_train_and_val_writers_share_a_run(python, client, curves, project):
         train.add_images("many", np.arange(10, dtype=np.uint8).reshape(10, 1, 1, 1), 1)
         train.add_image("bad", np.ones((5, 5)))
         train.close()
-        val.add_hparams({"lr": 0.1}, {"hparam/acc": 0.9})
+        val.add_hparams({"lr": 0.1}, {"hparam/acc": 0.9}, name="final")
         val.close()
         train.add_scalar("loss", 2, 2)
         assert "torch" not in sys.modules

@@ -1,4 +1,4 @@
-"""TensorBoard's `add_` methods, on a run."""
+"""TensorBoard's `add_` methods, on a run. They take the arguments of torch's writer and of tensorboardX's."""
 
 import json
 from abc import ABC, abstractmethod
@@ -27,6 +27,9 @@ class Board(ABC):
         walltime: float | None = None,
         new_style: bool = False,
         double_precision: bool = False,
+        *,
+        display_name: str | None = None,
+        summary_description: str | None = None,
     ) -> None:
         if target := self._target():
             target[0].log({f"{target[1]}{tag}": scalar_value}, _whole(global_step))
@@ -85,6 +88,8 @@ class Board(ABC):
         hparam_domain_discrete: object = None,
         run_name: str | None = None,
         global_step: Any = None,
+        *,
+        name: str | None = None,
     ) -> None:
         """The config has the latest values. The text keeps each call's, for a script that makes several."""
         config = fields(hparam_dict)

@@ -12,7 +12,7 @@ import epochal
 from epochal.integrations import _common
 
 with _common.needing("huggingface", "'transformers[torch]'"):
-    from transformers import Trainer, TrainerCallback
+    from transformers import Trainer, TrainerCallback, set_seed
 
 __all__ = ["EpochalCallback"]
 
@@ -81,10 +81,18 @@ class EpochalCallback(TrainerCallback):
             named = {"name": args.run_name} if args.run_name and args.run_name != args.output_dir else {}
             self._run, replaced = _common.open_run(named | self._options, found, args.process_index, args.world_size)
             self._options |= {"id": self._run.id, "resume": "allow"}
-            for key, value in replaced.items():
-                if hasattr(args, key):
-                    setattr(args, key, value)
+            self._replace_arguments({key: value for key, value in replaced.items() if hasattr(args, key)})
         return self._run
+
+    def _replace_arguments(self, replaced: Mapping[str, Any]) -> None:
+        args = self._trainer.args
+        for key, value in replaced.items():
+            setattr(args, key, value)
+        # The trainer's constructor has already used these two, which sweeps often vary.
+        if "per_device_train_batch_size" in replaced:
+            self._trainer._train_batch_size = args.train_batch_size
+        if "seed" in replaced:
+            set_seed(args.seed)
 
     def _restore(self, run: "epochal.Run") -> Path | None:
         folder = _common.scratch_folder(self._trainer.args.output_dir, run)
