@@ -4,12 +4,13 @@ import sys
 import epochal
 
 
-def test_the_export_list():
-    errors = "Api Auth Checkpoint Conflict Epochal NotFound Spool Unreachable Usage WaitTimeout"
-    others = "Checkpoint Client Media Policy Run RunHandle Scalars SweepHandle Writer __version__ attach init trainable"
-    assert set(epochal.__all__) == {*(f"{name}Error" for name in errors.split()), *others.split()}
-    assert all(issubclass(getattr(epochal, f"{name}Error"), epochal.EpochalError) for name in errors.split())
-    beside = {"RELEASE", "cli", "importers", "integrations", "protocol"}
+def test_every_export_loads_and_nothing_else_looks_public():
+    """tests/release pins the list itself, but reads the source, and so never sees a name that fails to load."""
+    exports = {name: getattr(epochal, name) for name in epochal.__all__ if name != "__version__"}
+    assert [export.__name__ for export in exports.values()] == list(exports)
+    errors = [export for export in exports.values() if isinstance(export, type) and issubclass(export, BaseException)]
+    assert errors and all(issubclass(error, epochal.EpochalError) for error in errors)
+    beside = {"cli", "importers", "integrations", "protocol"}
     assert {name for name in vars(epochal) if name[0] != "_"} - set(epochal.__all__) <= beside
 
 

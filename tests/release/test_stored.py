@@ -1,0 +1,183 @@
+"""What each release stored opens whole in this one."""
+
+import io
+import json
+import shutil
+import sqlite3
+import subprocess
+import tarfile
+from contextlib import closing, contextmanager
+
+import psycopg
+import pytest
+from alembic import command
+
+import epochal
+from epochal import _home
+from epochal_server.database import Database
+from epochal_server.migrate import alembic_config
+from tests.release.records import RECORDS, STORED, releases
+from tests.release.stored import archive, checks, training
+from tests.support import rest
+from tests.support.processes import EPOCHAL, Server, clean_environment
+from tests.support.receiver import Receiver
+from tests.support.rest import ok, refused
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.parametrize("release", releases())
+
+# However old the data is, the trash keeps it, no lease ends, and the alerts' history stays.
+TIMELESS = {"EPOCHAL_TRASH_SECONDS": 1e10, "EPOCHAL_LEASE_SECONDS": 3600, "EPOCHAL_ALERT_SECONDS": 3600}
+
+
+class Stored:
+    def __init__(self, release, folder, receiver):
+        archive.unpack(RECORDS / release / STORED, folder)
+        self.folder, self.receiver = folder, receiver
+        self.expected = json.loads((folder / "expected.json").read_text())
+        for name in ("data", "backup"):  # The port that it was recorded with may be anyone's by now.
+            with closing(sqlite3.connect(folder / name / "epochal.db")) as database, database:
+                database.execute("UPDATE webhooks SET url = ?", [receiver.url])
+
+    @contextmanager
+    def served(self, *flags):
+        self.server = Server(
+            self.folder, *flags, **TIMELESS, EPOCHAL_HOME=self.folder / "admin", EPOCHAL_ADMIN_TOKEN=""
+        )
+        self.server.token = self.expected["admin_token"]
+        with self.server, epochal.Client(self.server.url, self.server.token) as self.client:
+            self.api = self.server.api
+            yield
+
+    def command(self, *arguments, **env):
+        env = clean_environment(EPOCHAL_HOME=self.folder / "home", **env)
+        done = subprocess.run([*EPOCHAL, *map(str, arguments)], env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def check_runs(self, entries):
+        for entry in entries.values():
+            checks.run(self.api, self.client, entry, self.expected["ended"], self.folder / "downloads")
+        shutil.rmtree(self.folder / "downloads", ignore_errors=True)
+
+    def check_whole(self):
+        assert sorted(run.id for run in self.client.runs()) == sorted(self.expected["runs"])
+        self.check_runs(self.expected["runs"])
+        for path, reply in self.expected["replies"].items():
+            checks.reply(self.api, self.server.url + path, reply)
+        for token, identity in self.expected["tokens"]["valid"].items():
+            with self.server.http(token) as api:
+                checks.reply(api, "/auth/me", identity)
+        for token in self.expected["tokens"]["refused"]:
+            with self.server.http(token) as api:
+                refused(api.get("/auth/me"), 401)
+        for path in self.expected["undelete"]:
+            ok(self.api.post(path))
+        self.check_runs(self.expected["trash"])
+
+    def check_work_goes_on(self):
+        self._check_queues()
+        self._check_upload()
+        self.command("sync", "--url", self.server.url, EPOCHAL_TOKEN=self.server.token)
+        self.check_runs(self.expected["spooled"])
+        assert not list(self.folder.glob("home/spool/*/*"))
+        webhook = self.expected["webhook"]
+        assert {one["state"] for one in ok(self.api.get(f"/webhooks/{webhook['id']}/deliveries"))["items"]} == {
+            "delivered"
+        }
+        assert ok(self.api.post(f"/webhooks/{webhook['id']}/test"))["error"] is None
+        assert self.receiver.received[-1].is_signed_by(webhook["secret"])
+
+    def _check_queues(self):
+        for queue, jobs in self.expected["queues"].items():
+            worker = rest.Worker(self.api, queue, gpus=1)
+            for job in jobs:  # A sweep makes its next trial from its stored spec.
+                given = wait_for(lambda worker=worker: worker.claim(free_gpus=1), f"a job in {queue}")
+                run = rest.Run(self.api, given["run"])
+                with tarfile.open(fileobj=io.BytesIO(self.api.get(f"{run.path}/code").content)) as packed:
+                    code = {entry.name: packed.extractfile(entry).read().decode() for entry in packed}
+                assert {"config": given["run"]["config"], "secrets": given["secrets"], "code": code} == job
+                run.log("score", [1], [0.5])
+                run.finish()
+
+    def _check_upload(self):
+        half = self.expected["half_uploaded"]
+        run, piece = rest.Run(self.api, ok(self.api.get(f"/runs/{half['run']}"))), half["rest"].encode()
+        rest.upload(self.api, run.project, [rest.sha256(piece)], [piece])
+        ok(run.commit(half["id"]))
+        assert run.download("latest").text == half["whole"]
+
+
+@pytest.fixture
+def stored(release, tmp_path):
+    with Receiver() as receiver:
+        yield Stored(release, tmp_path / "stored", receiver)
+
+
+def check_restores(entry):
+    state, (*_, newest) = training.new_state(), entry["kept"].values()
+    with epochal.init(project=entry["fields"]["project"], id=entry["fields"]["id"], resume="must") as run:
+        assert run.restore(state).step == newest["fields"]["step"]
+        assert training.values(state) == newest["state"]
+
+
+def test_the_data_folder_opens_and_work_goes_on(stored, monkeypatch):
+    with stored.served():
+        stored.check_whole()
+        stored.check_work_goes_on()
+        monkeypatch.setenv("EPOCHAL_URL", stored.server.url)
+        monkeypatch.setenv("EPOCHAL_TOKEN", stored.server.token)
+        for id in stored.expected["restorable"]:
+            check_restores(stored.expected["runs"][id])
+        assert "no problems" in stored.command("fsck", "--data", stored.server.data)
+
+
+def test_the_client_home_opens_with_no_server(stored, monkeypatch):
+    monkeypatch.setenv("EPOCHAL_HOME", str(stored.folder / "home"))
+    url = _home.resolve_url()
+    assert {"url": url, "token": _home.resolve_token(url)} == stored.expected["login"]
+    monkeypatch.setenv("EPOCHAL_MODE", "offline")
+    for id in stored.expected["restorable_offline"]:
+        check_restores(stored.expected["spooled"][id])
+
+
+def test_the_backup_opens_and_moves_to_postgres(stored, postgres):
+    data = stored.folder / "data"
+    shutil.rmtree(data)
+    (stored.folder / "backup").rename(data)
+    with stored.served():
+        stored.check_whole()
+    target = ["--to-db", postgres.new_database(), "--to-store", stored.folder / "moved"]
+    assert "Moved and verified" in stored.command("move", "--data", data, *target)
+
+
+def test_the_same_rows_in_postgres_are_migrated_there(stored, postgres):
+    url = postgres.new_database()
+    load_unmigrated(stored.folder / "data/epochal.db", url)
+    (stored.folder / "data/epochal.db").unlink()
+    with stored.served("--db", url):
+        stored.check_whole()
+        stored.check_work_goes_on()
+
+
+def load_unmigrated(path, url):
+    """As if that release had run on PostgreSQL. `epochal move` takes only rows that SQLite has migrated already."""
+    with closing(sqlite3.connect(path)) as source:
+        database, config = Database(url), alembic_config()
+        with database.write() as session:
+            config.attributes["connection"] = session.connection()
+            command.upgrade(config, source.execute("SELECT version_num FROM alembic_version").fetchone()[0])
+        database.engine.dispose()
+        with psycopg.connect(url) as target:
+            target.execute("SET session_replication_role = replica")  # So that tables can come in any order.
+            tables = "SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename != 'alembic_version'"
+            for (table,) in target.execute(tables).fetchall():
+                rows = source.execute(f'SELECT * FROM "{table}"')
+                columns = ", ".join(f'"{column[0]}"' for column in rows.description)
+                with target.cursor().copy(f'COPY "{table}" ({columns}) FROM STDIN') as copy:
+                    for row in rows:
+                        copy.write_row(row)
+            counted = "SELECT table_name, column_name FROM information_schema.columns WHERE column_default ~ '^nextval'"
+            for table, column in target.execute(counted).fetchall():
+                advance = f'SELECT setval(pg_get_serial_sequence(%s, %s), max("{column}")) FROM "{table}"'
+                target.execute(advance, [table, column])
