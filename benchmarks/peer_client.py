@@ -90,6 +90,34 @@ def mlflow_log(steps: int, _folder: str, url: str) -> dict[str, Any]:
     return measure_logging(steps, log, flush)
 
 
+def mlflow_calls(steps: int, _folder: str, url: str) -> dict[str, Any]:
+    """Seconds for each call of the usual ways of logging, to whichever server is at `url`."""
+    mlflow = importlib.import_module("mlflow")
+    mlflow.set_tracking_uri(url)
+    mlflow.set_experiment("calls")
+    client = mlflow.MlflowClient()
+    rows = [dict(zip(NAMES, row, strict=True)) for row in losses(steps, len(NAMES)).tolist()]
+
+    def log_batch(first: int, run_id: str) -> None:
+        now, some = int(time.time() * 1000), range(100 * first, 100 * first + 100)
+        client.log_batch(run_id, [mlflow.entities.Metric(*p, now, s) for s in some for p in rows[s % steps].items()])
+
+    ways: dict[str, tuple[int, int, Callable[[int, str], object]]] = {
+        "log_metric": (steps, 1, lambda step, _: mlflow.log_metric(NAMES[0], rows[step][NAMES[0]], step)),
+        "log_metrics": (steps, 1, lambda step, _: mlflow.log_metrics(rows[step], step)),
+        "log_batch": (steps // 25, 100, log_batch),
+    }
+    seconds = {}
+    for way, (calls, steps_a_call, log) in ways.items():
+        with mlflow.start_run() as run:
+            start = time.perf_counter()
+            for call in range(calls):
+                log(call, run.info.run_id)
+            seconds[way] = (time.perf_counter() - start) / calls
+        assert len(client.get_metric_history(run.info.run_id, NAMES[0])) == calls * steps_a_call
+    return seconds
+
+
 def tensorboard_log(steps: int, folder: str) -> dict[str, Any]:
     writer = importlib.import_module("tensorboardX").SummaryWriter(folder)
 

@@ -4,7 +4,7 @@ import httpx
 from playwright.sync_api import expect
 
 from tests.support.processes import Server
-from tests.support.rest import Run
+from tests.support.rest import Run, ok
 
 
 def test_a_link_signs_in_and_leaves_the_address(visit, server, run):
@@ -59,3 +59,17 @@ def test_under_a_root_path_it_shows_warnings_and_recovers_from_a_restart(visit, 
         run.log("loss", [2], [1.0])
         expect(page.get_by_role("img", name="2 points by step")).to_be_visible()
         expect(page.get_by_text("reconnecting")).to_be_hidden()
+
+
+def test_the_links_that_mlflows_client_prints_lead_to_the_run_and_the_project(visit, server, project):
+    def call(path, **body):
+        return ok(server.api.post(f"{server.url}/api/2.0/mlflow/{path}", json=body))
+
+    experiment = call("experiments/create", name=f"/team/{project}")["experiment_id"]
+    run_id = call("runs/create", experiment_id=experiment, run_name="from-mlflow")["run"]["info"]["run_id"]
+    page = visit("/queue")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    page.goto(f"{server.url}/#/experiments/{experiment}/runs/{run_id}")
+    expect(page.get_by_role("heading", name="from-mlflow")).to_be_visible()
+    page.goto(f"{server.url}/#/experiments/{experiment}")
+    expect(page).to_have_url(f"{server.url}/projects/team-{project}")

@@ -12,6 +12,7 @@ import { TokensPage } from "../tokens/TokensPage";
 import { Boundary } from "../ui/Boundary";
 import { Empty, Loading, Notice, Waiting } from "../ui/states";
 import { subjectOfPage } from "./addresses";
+import { HomePage } from "./HomePage";
 import { TopBar } from "./TopBar";
 
 const ComparePage = lazy(() => import("../compare/ComparePage"));
@@ -38,7 +39,7 @@ export function App() {
       </div>
       <main className="page">
         <Switch>
-          <Route path="/" component={ProjectsPage} />
+          <Route path="/" component={HomePage} />
           <Route path="/projects" component={ProjectsPage} />
           <Route path="/projects/:name">{({ name }) => <ProjectPage key={name} name={subjectOfPage()} />}</Route>
           <Route path="/projects/:name/compare">
