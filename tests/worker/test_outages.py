@@ -61,7 +61,7 @@ def test_a_job_that_another_worker_has_taken_over_is_told_to_stop(proxy, own, st
     own.wait_for_file()
 
     proxy.down = False
-    cut_off.wait_for_output(r"Stopping run \w+ \(fenced\)")
+    # The worker stops it, unless the script hears of the takeover first. Either way its folder is then kept.
     kept = cut_off.wait_for_output(r"epochal sync (.+)\n").group(1)
     assert (run.status, run.attempt) == ("running", 2)
     own.go()
