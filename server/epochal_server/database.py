@@ -136,6 +136,13 @@ class Database:
             session.commit()
             self._writes += 1
 
+    @contextmanager
+    def write_plainly(self) -> Iterator[Connection]:
+        """Like `write`, without a session. For hot paths."""
+        with self._write_lock, self._writer.begin() as connection:
+            yield connection
+            self._writes += 1
+
     def release_free_pages(self) -> None:
         """Once writing has paused, give back the room that the journal, purged runs and the WAL took. SQLite only."""
         writes, self._writes = self._writes, 0

@@ -4,32 +4,84 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sqlalchemy import bindparam, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol.base import spell
 from epochal.protocol.batch import Group
+from epochal.protocol.scalars import Written
 from epochal_server.auth.access import Principal
-from epochal_server.database import Clock
+from epochal_server.database import Database
 from epochal_server.errors import NotFound
 from epochal_server.mlflow import labels, messages, runs
 from epochal_server.mlflow.limits import bounded
-from epochal_server.mlflow.messages import Metric, Reply, as_dict
+from epochal_server.mlflow.messages import Metric, Pair, Reply, as_dict
 from epochal_server.runs import lookup
-from epochal_server.runs.tables import Attempt, Run
-from epochal_server.scalars import reads
+from epochal_server.runs.tables import Run
+from epochal_server.scalars import reads, shortcut
 from epochal_server.scalars import service as scalars
 
 _HISTORY_PAGE = 100_000
-_SEEN = (
-    update(Attempt)
-    .where(Attempt.run_pk == bindparam("run"), Attempt.ended.is_(None), Attempt.lease_expires.is_(None))
-    .values(last_seen=Clock())
-)
+_SIDE_WRITER = Written()
 
 
-def log_metric(session: Session, who: Principal, request: messages.LogMetric) -> None:
-    _add_metrics(session, lookup.lock(session, who, request.run_id, "annotate"), [request])
+def log_metric(db: Database, who: Principal, request: messages.LogMetric) -> None:
+    _log(db, who, request.run_id, [request])
+
+
+def log_batch(db: Database, who: Principal, request: messages.LogBatch) -> None:
+    _log(db, who, request.run_id, request.metrics, request.params, request.tags)
+
+
+def _log(
+    db: Database,
+    who: Principal,
+    run_id: str,
+    metrics: Sequence[Metric],
+    params: Sequence[Pair] = (),
+    tags: Sequence[Pair] = (),
+) -> None:
+    """Metrics go in as a side writer's, because in MLflow a run that is opened again keeps every earlier point."""
+    is_plain = not (params or tags or any(metric.model_id for metric in metrics))
+    if is_plain and shortcut.write(db, who, run_id, _SIDE_WRITER, _groups(metrics), 0):
+        return
+    with db.write() as session:
+        run = lookup.lock(session, who, run_id, "write" if params or tags else "annotate")
+        if params:
+            labels.add_params(session, run, params)
+        if tags:
+            labels.set_tags(session, run, as_dict(tags))
+        scalars.store(session, run, None, _groups(_without_repeats(session, run, metrics)))
+
+
+def _groups(metrics: Sequence[Metric]) -> list[Group]:
+    """Keys that have the same steps and times share a group, which is cheaper to read."""
+    by_key: dict[str, list[Metric]] = {}
+    for metric in metrics:
+        by_key.setdefault(metric.key, []).append(metric)
+    layouts: dict[tuple[tuple[int, int, int], ...], list[str]] = {}
+    for key, same in by_key.items():
+        layouts.setdefault(tuple((0, m.step, m.timestamp * 1000) for m in same), []).append(key)
+    groups = []
+    for layout, keys in layouts.items():
+        records, steps, times = np.array(layout, np.int64).T
+        values = np.array([[metric.value for metric in by_key[key]] for key in keys], np.float64).T
+        groups.append(Group(tuple(keys), records, steps, times, values))
+    return groups
+
+
+def _without_repeats(session: Session, run: Run, metrics: Sequence[Metric]) -> list[Metric]:
+    """`log_model` sends the points at the model's step once more, naming the model."""
+    steps: dict[str, list[int]] = {}
+    for metric in metrics:
+        if metric.model_id:
+            steps.setdefault(metric.key, []).append(metric.step)
+    known = {
+        (key, step, time // 1000, spell(value))
+        for key in steps
+        for (_, step), points in reads.at_steps(session, run, [key], steps[key]).items()
+        for time, value in zip(points.times.tolist(), points.values.tolist(), strict=True)
+    }
+    return [m for m in metrics if not (m.model_id and (m.key, m.step, m.timestamp, spell(m.value)) in known)]
 
 
 def log_param(session: Session, who: Principal, request: messages.RunPair) -> None:
@@ -42,40 +94,6 @@ def set_tag(session: Session, who: Principal, request: messages.RunPair) -> None
 
 def delete_tag(session: Session, who: Principal, request: messages.RunPair) -> None:
     labels.remove_tag(session, lookup.lock(session, who, request.run_id, "write"), request.key)
-
-
-def log_batch(session: Session, who: Principal, request: messages.LogBatch) -> None:
-    run = lookup.lock(session, who, request.run_id, "write" if request.params or request.tags else "annotate")
-    if request.params:
-        labels.add_params(session, run, request.params)
-    if request.tags:
-        labels.set_tags(session, run, as_dict(request.tags))
-    _add_metrics(session, run, request.metrics)
-
-
-def _add_metrics(session: Session, run: Run, metrics: Sequence[Metric]) -> None:
-    """As a side writer's, because in MLflow a run that is opened again keeps every earlier point."""
-    by_key: dict[str, list[Metric]] = {}
-    for metric in metrics:
-        by_key.setdefault(metric.key, []).append(metric)
-    groups = []
-    for key, same in by_key.items():
-        if new := _without_repeats(session, run, key, same):
-            records, steps, times = np.array([(0, m.step, m.timestamp * 1000) for m in new], np.int64).T
-            groups.append(Group((key,), records, steps, times, np.array([[m.value] for m in new], np.float64)))
-    scalars.store(session, run, None, groups)
-    session.connection().execute(_SEEN, {"run": run.pk})
-
-
-def _without_repeats(session: Session, run: Run, key: str, metrics: Sequence[Metric]) -> Sequence[Metric]:
-    """`log_model` sends the points at the model's step once more, naming the model."""
-    stored = reads.at_steps(session, run, [key], [metric.step for metric in metrics if metric.model_id])
-    known = {
-        (step, time // 1000, spell(value))
-        for (_, step), points in stored.items()
-        for time, value in zip(points.times.tolist(), points.values.tolist(), strict=True)
-    }
-    return [m for m in metrics if not (m.model_id and (m.step, m.timestamp, spell(m.value)) in known)]
 
 
 def get_history(session: Session, who: Principal, request: messages.GetHistory) -> Reply:

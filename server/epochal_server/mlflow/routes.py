@@ -1,6 +1,7 @@
 """The table of MLflow's JSON calls. Each is one transaction around a function of (session, who, message)."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, get_type_hints
 
@@ -12,6 +13,7 @@ from starlette.routing import Route
 
 from epochal.protocol import limits
 from epochal_server.context import Context
+from epochal_server.database import Database
 from epochal_server.errors import Invalid
 from epochal_server.http.arrays import plain_reply
 from epochal_server.http.bodies import bounded, parse_json
@@ -21,9 +23,12 @@ from epochal_server.mlflow.messages import Message, Reply
 
 _Call = Callable[..., Reply | None]
 
-_WRITES: list[tuple[str, str, str, _Call]] = [
+_LOGGING: list[tuple[str, str, str, _Call]] = [
     ("POST", "runs/log-metric", "log_metric", records.log_metric),
     ("POST", "runs/log-batch", "log_batch", records.log_batch),
+]
+"""These take the database instead of a session, and choose their kind of transaction."""
+_WRITES: list[tuple[str, str, str, _Call]] = [
     ("POST", "runs/log-parameter", "log_param", records.log_param),
     ("POST", "runs/set-tag", "set_tag", records.set_tag),
     ("POST", "runs/delete-tag", "delete_tag", records.delete_tag),
@@ -57,19 +62,21 @@ _READS: list[tuple[str, str, str, _Call]] = [
 ]
 
 
-def _route(methods: str, path: str, name: str, call: _Call, *, writes: bool) -> Route:
+def _route(
+    methods: str, path: str, name: str, call: _Call, begin: Callable[[Database], AbstractContextManager[object]]
+) -> Route:
     message_type: type[Message] = get_type_hints(call)["request"]
 
     def answer(request: Request, body: bytes) -> Response:
         ctx: Context = request.app.state.context
         message = _message(message_type, request, body)
-        with ctx.db.write() if writes else ctx.db.read() as session:
+        with begin(ctx.db) as session:
             return plain_reply(call(session, request.state.who, message) or {})
 
     async def endpoint(request: Request) -> Response:
         body = await Request(request.scope, bounded(request.scope, request.receive, limits.BODY_BYTES)).body()
         work = partial(answer, request, body)
-        return await (in_lane(request, work) if writes else run_in_threadpool(work))
+        return await (run_in_threadpool(work) if begin is Database.read else in_lane(request, work))
 
     return Route(f"/api/2.0/mlflow/{path}", endpoint, methods=methods.split(), name=f"mlflow_{name}")
 
@@ -92,7 +99,8 @@ async def _describe_server(_request: Request) -> Response:
 
 
 routes = [
-    *(_route(*entry, writes=True) for entry in _WRITES),
-    *(_route(*entry, writes=False) for entry in _READS),
+    *(_route(*entry, nullcontext) for entry in _LOGGING),
+    *(_route(*entry, Database.write) for entry in _WRITES),
+    *(_route(*entry, Database.read) for entry in _READS),
     Route("/api/3.0/mlflow/server-info", _describe_server, name="mlflow_describe_server"),
 ]

@@ -1,3 +1,4 @@
+import time
 from typing import Any
 
 from sqlalchemy import ForeignKey, Index, Text
@@ -109,11 +110,15 @@ class Attempt(Base):
 
     @property
     def duration(self) -> float:
-        return duration_of(self.reported_duration, self.started, self.last_seen, self.ended)
+        return duration_of(self.reported_duration, self.started, self.last_seen, self.ended, self.lease_expires)
 
 
-def duration_of(reported: float | None, started: float, last_seen: float, ended: float | None) -> float:
-    return max(0.0, (ended or last_seen) - started) if reported is None else reported
+def duration_of(
+    reported: float | None, started: float, last_seen: float, ended: float | None, lease_expires: float | None
+) -> float:
+    """An attempt without a lease is never seen, and counts as going on."""
+    until = ended or (time.time() if lease_expires is None else last_seen)
+    return max(0.0, until - started) if reported is None else reported
 
 
 class Writer(Base):

@@ -57,6 +57,7 @@ _ATTEMPTS = (
             Attempt.started,
             Attempt.last_seen,
             Attempt.ended,
+            Attempt.lease_expires,
         ),
         *(getattr(Attempt, name) for name in _LATEST),
     )
@@ -106,8 +107,8 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
     for pk, dropped, *rest in plain_rows(session, _ATTEMPTS, pks=pks):
         view = views[pk]
         view["dropped"] += dropped
-        view["duration"] += duration_of(*rest[:4])
-        view.update(zip(_LATEST, rest[4:], strict=True))
+        view["duration"] += duration_of(*rest[:5])
+        view.update(zip(_LATEST, rest[5:], strict=True))
 
     jobs = {job.run_pk: job for job in session.scalars(select(Job).where(Job.run_pk.in_(job_pks)))} if job_pks else {}
     for pk, job in jobs.items():

@@ -7,14 +7,17 @@ from epochal.protocol.scalars import Written
 from epochal_server.runs.tables import Run, Writer
 
 
+def key(stream: str, by: Written) -> str:
+    return f"{stream} {by.writer or ''} {by.attempt or 0}"
+
+
 def advance(session: Session, run: Run, stream: str, by: Written) -> int | None:
     """Remember `by.seq`, and return the highest number seen before it, if the writer numbers its records."""
     if by.seq is None:
         return None
-    key = f"{stream} {by.writer or ''} {by.attempt or 0}"
-    writer = session.get(Writer, (run.pk, key))
+    writer = session.get(Writer, (run.pk, key(stream, by)))
     if writer is None:
-        session.add(Writer(run_pk=run.pk, key=key, last_seq=by.seq))
+        session.add(Writer(run_pk=run.pk, key=key(stream, by), last_seq=by.seq))
         return None
     seen = writer.last_seq
     writer.last_seq = max(seen, by.seq)

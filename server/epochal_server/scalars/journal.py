@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, func, insert, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import batch, limits
-from epochal.protocol.batch import Group
+from epochal.protocol.batch import Group, Ints
 from epochal_server.database import plain_rows
 from epochal_server.errors import Invalid
 from epochal_server.runs.tables import Attempt, Run
@@ -29,20 +29,40 @@ _BACKLOG = select(func.count(), func.coalesce(func.sum(JournalRow.points), 0)).w
 )
 
 
-def append(session: Session, run: Run, attempt: Attempt | None, groups: Sequence[Group]) -> list[Group]:
-    """Store the groups at the end of the log. Returns them with their positions as record numbers."""
-    names = {name for group in groups for name in group.names}
-    _check_series_limit(session, run, names)
-    numbers = np.sort(np.concatenate([group.records for group in groups]), kind="stable")
-    numbers = numbers[run_starts(numbers)]
-    first = attempt.position + 1 if attempt else 0
-    placed = [replace(group, records=np.searchsorted(numbers, group.records) + first) for group in groups]
-    if attempt:
-        attempt.position += len(numbers)
+def names_of(groups: Sequence[Group]) -> set[str]:
+    return {name for group in groups for name in group.names}
 
-    number, points = attempt.number if attempt else SIDE, sum(group.values.size for group in groups)
+
+def points_of(groups: Sequence[Group]) -> int:
+    return sum(group.values.size for group in groups)
+
+
+def fills_chunks(groups: Sequence[Group]) -> bool:
+    return points_of(groups) >= DENSE_POINTS * len(names_of(groups))
+
+
+def records_of(groups: Sequence[Group]) -> Ints:
+    """The distinct record numbers, in order."""
+    numbers = np.sort(np.concatenate([group.records for group in groups]), kind="stable")
+    return numbers[run_starts(numbers)]
+
+
+def place(groups: Sequence[Group], records: Ints, first: int) -> list[Group]:
+    """The groups with their positions in the log as record numbers."""
+    return [replace(group, records=np.searchsorted(records, group.records) + first) for group in groups]
+
+
+def append(session: Session, run: Run, attempt: Attempt | None, groups: Sequence[Group]) -> list[Group]:
+    """Store the groups at the end of the log, and return them as placed there."""
+    _check_series_limit(session, run, names_of(groups))
+    records = records_of(groups)
+    placed = place(groups, records, attempt.position + 1 if attempt else 0)
+    if attempt:
+        attempt.position += len(records)
+
+    number, points = attempt.number if attempt else SIDE, points_of(groups)
     rows, backlog = plain_rows(session, _BACKLOG, run=run.pk)[0]
-    if points >= DENSE_POINTS * len(names) or rows >= MAX_ROWS or backlog + points > MAX_POINTS:
+    if fills_chunks(groups) or rows >= MAX_ROWS or backlog + points > MAX_POINTS:
         compactor.fold(session, run, (number, batch.encode(placed)))
     else:
         row = {"run_pk": run.pk, "attempt": number, "points": points, "batch": batch.encode(placed)}

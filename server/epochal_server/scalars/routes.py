@@ -40,8 +40,7 @@ async def write_scalars(ctx: Ctx, who: Who, run_id: Segment, request: Request) -
         except ValidationError as error:
             raise RequestValidationError([{**e, "loc": ("body", *e["loc"])} for e in error.errors()]) from None
         groups = service.groups_of(parsed, time.time())
-        with ctx.db.write() as session:
-            stored = service.write(session, who, run_id, parsed, groups, ctx.settings.lease_seconds)
+        stored = service.write(ctx.db, who, run_id, parsed, groups, ctx.settings.lease_seconds)
         return Stored(stored=stored, send_seconds=ctx.send_seconds)
 
     return await in_lane(request, partial(write, await request.body()))
@@ -66,8 +65,7 @@ async def write_scalar_batch(
             raise Invalid("body", f"{error}.") from None
         seq = max((int(group.records.max()) for group in groups), default=None)
         by = Written(attempt=attempt, writer=writer, seq=seq)
-        with ctx.db.write() as session:
-            stored = service.write(session, who, run_id, by, groups, ctx.settings.lease_seconds)
+        stored = service.write(ctx.db, who, run_id, by, groups, ctx.settings.lease_seconds)
         return Stored(stored=stored, send_seconds=ctx.send_seconds)
 
     return await in_lane(request, partial(write, await request.body()))

@@ -10,9 +10,10 @@ from epochal.protocol.runs import ENDED
 from epochal.protocol.scalars import WriteScalars, Written
 from epochal_server.auth.access import Principal
 from epochal_server.checkpoints import enforcement, places, scores
+from epochal_server.database import Database
 from epochal_server.runs import attempts, writers
 from epochal_server.runs.tables import Attempt, Run
-from epochal_server.scalars import compactor, journal
+from epochal_server.scalars import compactor, journal, shortcut
 
 
 def groups_of(request: WriteScalars, now: float) -> list[Group]:
@@ -31,8 +32,15 @@ def groups_of(request: WriteScalars, now: float) -> list[Group]:
     return groups
 
 
-def write(session: Session, who: Principal, run_id: str, by: Written, groups: Sequence[Group], lease: float) -> int:
+def write(db: Database, who: Principal, run_id: str, by: Written, groups: Sequence[Group], lease: float) -> int:
     """Store the records that are new, and return how many points they hold. `by.seq` is the last record's number."""
+    if shortcut.write(db, who, run_id, by, groups, lease):
+        return journal.points_of(groups)
+    with db.write() as session:
+        return _write(session, who, run_id, by, groups, lease)
+
+
+def _write(session: Session, who: Principal, run_id: str, by: Written, groups: Sequence[Group], lease: float) -> int:
     run, attempt = attempts.admit(session, who, run_id, by.attempt, lease)
     seen = writers.advance(session, run, "scalars", by)
     if seen is not None:
@@ -52,4 +60,4 @@ def store(session: Session, run: Run, attempt: Attempt | None, groups: Sequence[
         enforcement.enforce(session, run)
     if run.status in ENDED:
         compactor.fold(session, run)
-    return sum(group.values.size for group in groups)
+    return journal.points_of(groups)
