@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import tarfile
+import time
 from contextlib import closing, contextmanager
 
 import psycopg
@@ -19,7 +20,7 @@ from epochal_server.migrate import alembic_config
 from tests.release.records import RECORDS, STORED, releases
 from tests.release.stored import archive, checks, training
 from tests.support import rest
-from tests.support.processes import EPOCHAL, Server, clean_environment
+from tests.support.processes import EPOCHAL, Server, Worker, clean_environment
 from tests.support.receiver import Receiver
 from tests.support.rest import ok, refused
 from tests.support.waiting import wait_for
@@ -68,7 +69,8 @@ class Stored:
         for token, identity in self.expected["tokens"]["valid"].items():
             with self.server.http(token) as api:
                 checks.reply(api, "/auth/me", identity)
-        for token in self.expected["tokens"]["refused"]:
+        is_later = time.time() > self.expected["ended"]  # This machine's clock may be behind the one that recorded.
+        for token in self.expected["tokens"]["revoked"] + self.expected["tokens"]["expired"] * is_later:
             with self.server.http(token) as api:
                 refused(api.get("/auth/me"), 401)
         for path in self.expected["undelete"]:
@@ -87,6 +89,13 @@ class Stored:
         }
         assert ok(self.api.post(f"/webhooks/{webhook['id']}/test"))["error"] is None
         assert self.receiver.received[-1].is_signed_by(webhook["secret"])
+
+    def check_worker_reports(self):
+        # A Python that cannot run has no recipes, which spares the worker from loading torch.
+        with Worker(self.server, self.folder / "worker", "--python", "false"):
+            for id in self.expected["unreported"]:
+                self.client.run(id).wait(60)
+        self.check_runs(self.expected["unreported"])
 
     def _check_queues(self):
         for queue, jobs in self.expected["queues"].items():
@@ -124,6 +133,7 @@ def check_restores(entry):
 def test_the_data_folder_opens_and_work_goes_on(stored, monkeypatch):
     with stored.served():
         stored.check_whole()
+        stored.check_worker_reports()
         stored.check_work_goes_on()
         monkeypatch.setenv("EPOCHAL_URL", stored.server.url)
         monkeypatch.setenv("EPOCHAL_TOKEN", stored.server.token)

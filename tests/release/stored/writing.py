@@ -1,6 +1,6 @@
 """Uses today's Epochal as a small team would, and leaves what it stored in a folder.
 
-    data/  backup/  home/  expected.json
+    data/  backup/  home/  worker/  expected.json
 
 To store something new, add a function to `_SECTIONS`. It notes its runs with `team.notes`, and what any other GET must
 give in `team.replies`. Store nothing that depends on the date on which it is read.
@@ -34,24 +34,31 @@ from tests.support.waiting import wait_for
 
 _CENTURIES = 1e10
 _POLICY = {"last": 1, "best": [{"metric": "val/acc", "mode": "max", "keep": 1}]}
-_JOB = """import os, sys
+_JOB = """import os, sys, time
 import epochal
 
 with epochal.init() as run:
     print("x is", run.config["x"])
     run.log({"score": run.config["x"] / 4}, step=1)
+    if run.config.get("wait"):
+        run.flush()
+        sys.stderr = open(os.devnull, "w")  # The warning of an outage names a folder.
+        while not os.path.exists("go"):
+            time.sleep(0.05)
+        run.log({"score": 2}, step=2)
 sys.exit(run.config.get("exit", 0))
 """
 
 
 class Team:
-    def __init__(self, folder, server, receiver, client):
+    def __init__(self, folder, server, worker, receiver, client):
         self.folder, self.server, self.api, self.receiver, self.client = folder, server, server.api, receiver, client
+        self.worker = worker
         self.scratch = folder / "scratch"
         self.code = self.scratch / "code"
         self.code.mkdir(parents=True)
         (self.code / "job.py").write_text(_JOB)
-        self.runs, self.spooled, self.replies = {}, {}, {}
+        self.runs, self.spooled, self.unreported, self.replies = {}, {}, {}, {}
         self.expected = {"release": RELEASE, "admin_token": server.token, "replies": self.replies}
 
     def notes(self, id, project="digits", **fields):
@@ -76,7 +83,7 @@ def tokens(team):
     revoked = ok(team.api.post("/tokens", json={"user": "bob", "scopes": ["read"]}))
     ok(team.api.delete(f"/tokens/{revoked['id']}"))
     identity = {"user": "ada", "scopes": ["log", "read"], "projects": ["digits"]}
-    team.expected["tokens"] = {"valid": {limited: identity}, "refused": [expired, revoked["token"]]}
+    team.expected["tokens"] = {"valid": {limited: identity}, "revoked": [revoked["token"]], "expired": [expired]}
     _command("login", team.server.url, EPOCHAL_TOKEN=limited)
     team.expected["login"] = {"url": team.server.url, "token": limited}
 
@@ -161,10 +168,9 @@ def files_and_odd_values(team):
 def jobs(team):
     command, code = ["python", "job.py"], team.code
     search = {"metric": "score", "mode": "max", "method": "grid", "command": command, "code": code, "project": "jobs"}
-    with Worker(team.server, team.scratch, "--slots", 2):
-        failed = team.client.submit(command=command, code=code, project="jobs", config={"x": 1, "exit": 3})
-        sweep = team.client.submit_sweep(parameters={"x": [1, 3]}, name="done", **search)
-        failed.wait(120), sweep.wait(120)
+    failed = team.client.submit(command=command, code=code, project="jobs", config={"x": 1, "exit": 3})
+    sweep = team.client.submit_sweep(parameters={"x": [1, 3]}, name="done", **search)
+    failed.wait(120), sweep.wait(120)
     ran = [(failed.id, 1, {"status": "failed", "exit_code": 3})]
     ran += [(trial["run"], x, {"status": "finished"}) for trial, x in zip(sweep.trials(), (1, 3), strict=True)]
     for id, x, fields in ran:
@@ -256,7 +262,8 @@ _SECTIONS = [webhook, tokens, resumed_run, fork, files_and_odd_values, jobs, vie
 
 
 def _crash(team):
-    """Kills the server under two live runs: one leaves points in the journal, and the other keeps its spool."""
+    """Kills the server under live runs, which leave points in the journal, a spool, and a job's unreported end."""
+    job = _start_waiting_job(team)
     notes, state = team.notes("cut-off", status="running"), training.new_state()
     notes.run = epochal.init(project="digits", id="cut-off")
     notes.log({"loss": training.train(state)}, 1)
@@ -292,6 +299,24 @@ def _crash(team):
     later.save(state, 2, {"val/acc": 0.5})
     with patch.dict(os.environ, EPOCHAL_EXIT_TIMEOUT="0.2"):
         later.run.finish()
+    _end_unreported(team, job)
+
+
+def _start_waiting_job(team):
+    config, env = {"x": 4, "wait": True}, {"EPOCHAL_EXIT_TIMEOUT": "0.2"}
+    job = team.client.submit(command=["python", "job.py"], code=team.code, project="jobs", config=config, env=env)
+    team.notes(job.id, "jobs", status="running").note_points("score", [1], [1])
+    wait_for(lambda: job.summary, "the job's first point")
+    return job.id
+
+
+def _end_unreported(team, id):
+    notes = team.unreported[id] = team.runs[id].branch(1, id=id, status="finished", attempt=1)
+    notes.note_points("score", [2], [2])
+    [folder] = (team.worker.folder / "jobs").iterdir()
+    (folder / "code/go").touch()
+    wait_for((folder / "outcome.json").exists, "the job to end")
+    team.worker.kill()
 
 
 def _offline(team):
@@ -326,18 +351,20 @@ def write(folder):
     with ExitStack() as stack:
         receiver, server = stack.enter_context(Receiver()), stack.enter_context(Server(folder, **settings))
         os.environ.update(server.client_environment(folder / "home"))
-        team = Team(folder, server, receiver, stack.enter_context(epochal.Client()))
+        worker = stack.enter_context(Worker(server, folder / "worker", "--slots", 2))
+        team = Team(folder, server, worker, receiver, stack.enter_context(epochal.Client()))
         for section in _SECTIONS:
             section(team)
         _crash(team)
     _offline(team)
     _command("backup", folder / "backup", "--data", server.data)
 
-    for key, runs in (("runs", team.runs), ("spooled", team.spooled)):
+    for key, runs in (("runs", team.runs), ("spooled", team.spooled), ("unreported", team.unreported)):
         team.expected[key] = {id: notes.entry for id, notes in runs.items()}
     (folder / "expected.json").write_text(json.dumps(team.expected | {"ended": time.time()}, allow_nan=False))
     shutil.rmtree(team.scratch)
-    server.log.unlink()
+    for path in (server.log, worker.log, worker.folder / "recipes.json"):
+        path.unlink()
 
 
 if __name__ == "__main__":
