@@ -47,6 +47,8 @@ def test_a_script_runs_unchanged(prefixed, tmp_path, project):
     client = epochal.Client(prefixed.url, prefixed.token)
     (run,) = client.runs(f"team-{project}", 'config.lr < 0.1 and "dataset=digits" in tags')
     check_scripts_run(run)
+    (row,) = ok(prefixed.api.post(f"/projects/team-{project}/table", json={"config": ["lr"]}))["rows"]
+    assert row["config"] == {"lr": 0.01} and row["duration"] > 0
     media = ok(prefixed.api.get(f"/runs/{run.id}/media"))["items"]
     assert [(item["name"], item["kind"]) for item in media] == [("model.json", "file"), ("plots/sample.png", "image")]
 

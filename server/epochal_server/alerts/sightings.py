@@ -12,7 +12,7 @@ from epochal.protocol.retention import Candidate, rank
 from epochal_server.alerts.tables import StatusChange, Watch
 from epochal_server.checkpoints.tables import SAVE_ORDER, Checkpoint
 from epochal_server.database import batches
-from epochal_server.runs.tables import Attempt, Run
+from epochal_server.runs.tables import NEWEST_ATTEMPT, Attempt, Run
 from epochal_server.scalars.tables import Series
 
 _MOST_METRICS = 100
@@ -42,7 +42,7 @@ def gather(session: Session) -> dict[int, Sighting]:
     pks = union(select(Run.pk).where(Run.status == "running"), select(Watch.run_pk), select(StatusChange.run_pk))
     query = (
         select(Run, func.coalesce(Attempt.started, Run.created), Watch.folds)
-        .outerjoin(Attempt, (Attempt.run_pk == Run.pk) & (Attempt.number == Run.attempt))
+        .outerjoin(Attempt, NEWEST_ATTEMPT)
         .outerjoin(Watch, Watch.run_pk == Run.pk)
         .where(Run.pk.in_(pks))
         .options(defer(Run.config), defer(Run.overrides), defer(Run.notes))

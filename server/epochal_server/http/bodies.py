@@ -2,10 +2,12 @@
 
 import zlib
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
+from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import Message, Receive, Scope
@@ -13,6 +15,8 @@ from starlette.types import Message, Receive, Scope
 from epochal.protocol import limits
 from epochal_server.errors import ApiError, TooLarge
 from epochal_server.http.queries import refuse_unknown_parameters
+
+M = TypeVar("M", bound=BaseModel)
 
 
 def _too_large(limit: int) -> str:
@@ -60,6 +64,14 @@ def parse_json(body: bytes) -> Any:
         return from_json(body.removeprefix(b"\xef\xbb\xbf"), cache_strings="keys")
     except ValueError as error:
         raise HTTPException(400, f"The body is not valid UTF-8 JSON: {error}.") from None
+
+
+def validated(model: type[M], fields: Any) -> M:
+    """For a body that FastAPI has not parsed, with the errors that it would have given."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise RequestValidationError([{**e, "loc": ("body", *e["loc"])} for e in error.errors()]) from None
 
 
 class _JsonRequest(Request):

@@ -9,10 +9,9 @@ from epochal_server.database import now, plain_rows
 from epochal_server.jobs.placement import Board, Needs, Offer, Queued
 from epochal_server.jobs.tables import Job
 from epochal_server.projects.tables import Project
-from epochal_server.runs.tables import Attempt, Run
+from epochal_server.runs.tables import NEWEST_ATTEMPT, Attempt, Run
 from epochal_server.workers.tables import Worker
 
-NEWEST_ATTEMPT = and_(Attempt.run_pk == Run.pk, Attempt.number == Run.attempt)
 WITH_SLURM = and_(Attempt.revivable, Worker.slurm)
 """Of a queued run: Slurm has its newest attempt, or may still have. No other may start."""
 

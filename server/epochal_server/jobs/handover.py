@@ -9,10 +9,9 @@ from sqlalchemy.orm import Session
 
 from epochal_server.auth.access import Principal
 from epochal_server.database import now
-from epochal_server.jobs.boards import NEWEST_ATTEMPT
 from epochal_server.jobs.tables import Job
 from epochal_server.runs import attempts
-from epochal_server.runs.tables import Attempt, Run
+from epochal_server.runs.tables import NEWEST_ATTEMPT, Attempt, Run
 from epochal_server.workers.tables import Worker
 
 

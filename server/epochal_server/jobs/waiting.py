@@ -9,7 +9,7 @@ from epochal_server.database import is_writing, now
 from epochal_server.jobs import boards, reasons
 from epochal_server.jobs.placement import Board, Queued
 from epochal_server.jobs.tables import Job
-from epochal_server.runs.tables import Attempt, Run
+from epochal_server.runs.tables import NEWEST_ATTEMPT, Attempt, Run
 from epochal_server.workers.tables import Worker
 
 
@@ -39,7 +39,7 @@ def explain(job: Job, queue: Queue) -> str:
 def _in_slurm(session: Session) -> dict[int, str]:
     query = (
         select(Run.pk, Run.id, Attempt.number, Attempt.ended, Attempt.worker_id)
-        .join(Attempt, boards.NEWEST_ATTEMPT)
+        .join(Attempt, NEWEST_ATTEMPT)
         .join(Worker)
         .where(Run.status == "queued", boards.WITH_SLURM)
     )

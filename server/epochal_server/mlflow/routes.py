@@ -6,8 +6,6 @@ from functools import partial
 from typing import Any, get_type_hints
 
 from fastapi import Request, Response
-from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.routing import Route
 
@@ -16,7 +14,7 @@ from epochal_server.context import Context
 from epochal_server.database import Database
 from epochal_server.errors import Invalid
 from epochal_server.http.arrays import plain_reply
-from epochal_server.http.bodies import bounded, parse_json
+from epochal_server.http.bodies import bounded, parse_json, validated
 from epochal_server.http.lanes import in_lane
 from epochal_server.mlflow import artifacts, experiments, models, records, runs, search
 from epochal_server.mlflow.messages import Message, Reply
@@ -87,10 +85,7 @@ def _message(message_type: type[Message], request: Request, body: bytes) -> Mess
         raise Invalid("body", "it must be a JSON object.")
     if not body and "order_by" in fields:
         fields["order_by"] = request.query_params.getlist("order_by")
-    try:
-        return message_type.model_validate(fields | request.path_params)
-    except ValidationError as error:
-        raise RequestValidationError([{**e, "loc": ("body", *e["loc"])} for e in error.errors()]) from None
+    return validated(message_type, fields | request.path_params)
 
 
 async def _describe_server(_request: Request) -> Response:

@@ -19,7 +19,7 @@ from epochal_server.context import Context
 from epochal_server.database import now
 from epochal_server.jobs.tables import Job
 from epochal_server.monitoring.traffic import BOUNDS, Traffic
-from epochal_server.runs.tables import Attempt, Run
+from epochal_server.runs.tables import NEWEST_ATTEMPT, Attempt, Run
 from epochal_server.scalars.tables import JournalRow
 from epochal_server.workers.tables import Worker
 
@@ -78,7 +78,7 @@ def _queues(session: Session) -> Iterator[Metric]:
         select(Job.queue, func.count(), func.min(func.coalesce(Attempt.ended, Run.created)))
         .select_from(Run)
         .join(Job, Job.run_pk == Run.pk)
-        .outerjoin(Attempt, (Attempt.run_pk == Run.pk) & (Attempt.number == Run.attempt))
+        .outerjoin(Attempt, NEWEST_ATTEMPT)
         .where(Run.status == "queued")
         .group_by(Job.queue)
         .order_by(func.count().desc(), Job.queue)

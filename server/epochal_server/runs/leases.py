@@ -8,13 +8,13 @@ from epochal_server.auth.access import Guarded, Principal, require_access
 from epochal_server.database import Clock, Database, lock, now
 from epochal_server.projects.tables import Project
 from epochal_server.runs import attempts, lookup
-from epochal_server.runs.tables import Attempt, Run, Uptime
+from epochal_server.runs.tables import NEWEST_ATTEMPT, Attempt, Run, Uptime
 
 _FRESH = (
     select(Project.name, Run.owner, Run.is_job)
     .select_from(Run)
     .join(Project)
-    .join(Attempt, (Attempt.run_pk == Run.pk) & (Attempt.number == Run.attempt))
+    .join(Attempt, NEWEST_ATTEMPT)
     .where(Run.id == bindparam("id"), Run.attempt == bindparam("number"), Run.status == "running")
     .where(~Run.cancel_requested, Attempt.ended.is_(None), Attempt.last_seen > Clock() - bindparam("within"))
 )

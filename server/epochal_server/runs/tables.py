@@ -113,6 +113,11 @@ class Attempt(Base):
         return duration_of(self.reported_duration, self.started, self.last_seen, self.ended, self.lease_expires)
 
 
+NEWEST_ATTEMPT = (Attempt.run_pk == Run.pk) & (Attempt.number == Run.attempt)
+DURATION_COLUMNS = (Attempt.reported_duration, Attempt.started, Attempt.last_seen, Attempt.ended, Attempt.lease_expires)
+"""The arguments of `duration_of`."""
+
+
 def duration_of(
     reported: float | None, started: float, last_seen: float, ended: float | None, lease_expires: float | None
 ) -> float:

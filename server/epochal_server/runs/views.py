@@ -17,7 +17,7 @@ from epochal_server.database import plain_rows
 from epochal_server.jobs import waiting
 from epochal_server.jobs.tables import Job
 from epochal_server.projects.tables import Project
-from epochal_server.runs.tables import Attempt, Run, duration_of
+from epochal_server.runs.tables import DURATION_COLUMNS, Attempt, Run, duration_of
 from epochal_server.scalars import reads
 from epochal_server.workers.tables import Worker
 
@@ -49,18 +49,7 @@ _RUNS = (
 )
 _LATEST = ("cause", "exit_code", "error", "host", "commit")
 _ATTEMPTS = (
-    select(
-        *(
-            Attempt.run_pk,
-            Attempt.dropped,
-            Attempt.reported_duration,
-            Attempt.started,
-            Attempt.last_seen,
-            Attempt.ended,
-            Attempt.lease_expires,
-        ),
-        *(getattr(Attempt, name) for name in _LATEST),
-    )
+    select(Attempt.run_pk, Attempt.dropped, *(getattr(Attempt, name) for name in _LATEST), *DURATION_COLUMNS)
     .where(Attempt.run_pk.in_(_PKS))
     .order_by(Attempt.run_pk, Attempt.number)
 )
@@ -107,8 +96,8 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
     for pk, dropped, *rest in plain_rows(session, _ATTEMPTS, pks=pks):
         view = views[pk]
         view["dropped"] += dropped
-        view["duration"] += duration_of(*rest[:5])
-        view.update(zip(_LATEST, rest[5:], strict=True))
+        view["duration"] += duration_of(*rest[len(_LATEST) :])
+        view.update(zip(_LATEST, rest, strict=False))
 
     jobs = {job.run_pk: job for job in session.scalars(select(Job).where(Job.run_pk.in_(job_pks)))} if job_pks else {}
     for pk, job in jobs.items():

@@ -3,8 +3,6 @@ from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
-from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
 from pydantic.json_schema import models_json_schema
 
 from epochal.protocol import batch
@@ -12,7 +10,7 @@ from epochal.protocol.base import AttemptNumber, Identifier, MetricName
 from epochal.protocol.scalars import Chart, ChartQuery, Scalars, Stored, WriteScalars, Written
 from epochal_server.errors import Invalid
 from epochal_server.http.arrays import array_reply, numbers
-from epochal_server.http.bodies import parse_json
+from epochal_server.http.bodies import parse_json, validated
 from epochal_server.http.lanes import in_lane
 from epochal_server.http.params import Ctx, Segment, Who, api_router
 from epochal_server.runs import lookup
@@ -35,10 +33,7 @@ async def write_scalars(ctx: Ctx, who: Who, run_id: Segment, request: Request) -
     """Add points. Once this answers they are durable, and visible to the next read."""
 
     def write(body: bytes) -> Stored:
-        try:
-            parsed = WriteScalars.model_validate(parse_json(body))
-        except ValidationError as error:
-            raise RequestValidationError([{**e, "loc": ("body", *e["loc"])} for e in error.errors()]) from None
+        parsed = validated(WriteScalars, parse_json(body))
         groups = service.groups_of(parsed, time.time())
         stored = service.write(ctx.db, who, run_id, parsed, groups, ctx.settings.lease_seconds)
         return Stored(stored=stored, send_seconds=ctx.send_seconds)

@@ -14,7 +14,7 @@ from epochal.protocol.tables import TableQuery
 from epochal_server.auth.access import Principal
 from epochal_server.database import plain_rows
 from epochal_server.projects import service as projects
-from epochal_server.runs.tables import Attempt, Run, duration_of
+from epochal_server.runs.tables import DURATION_COLUMNS, Attempt, Run, duration_of
 from epochal_server.scalars import reads
 from epochal_server.search import facts, service
 
@@ -39,9 +39,7 @@ def table(session: Session, who: Principal, project: str, query: TableQuery) -> 
             "config": {key: flat[key] for key in query.config if key in flat},
             "summary": summaries[pk],
         }
-    times = select(
-        Attempt.run_pk, Attempt.position, Attempt.reported_duration, Attempt.started, Attempt.last_seen, Attempt.ended
-    )
+    times = select(Attempt.run_pk, Attempt.position, *DURATION_COLUMNS)
     for pk, position, *attempt in plain_rows(session, times.where(Attempt.run_pk.in_(pks))):
         rows[pk]["duration"] += duration_of(*attempt)
         rows[pk]["revision"] += position

@@ -16,7 +16,7 @@ from epochal_server.checkpoints import selectors
 from epochal_server.checkpoints import views as checkpoints
 from epochal_server.errors import NotFound
 from epochal_server.runs import views as runs
-from epochal_server.runs.tables import Attempt, Run
+from epochal_server.runs.tables import NEWEST_ATTEMPT, Attempt, Run
 from epochal_server.scalars import tail
 from epochal_server.scalars.tables import Series
 from epochal_server.sweeps import progress, service
@@ -40,7 +40,7 @@ def one(session: Session, sweep: Sweep) -> wire.Sweep:
         .add_columns(Run.attempt.label("run_attempt"))
         .select_from(Trial)
         .outerjoin(Run)
-        .outerjoin(Attempt, (Attempt.run_pk == Run.pk) & (Attempt.number == Run.attempt))
+        .outerjoin(Attempt, NEWEST_ATTEMPT)
     )
     found = session.execute(query.where(Trial.sweep_pk == sweep.pk).order_by(Trial.number)).all()
     rows = [_settled(session, spec, row) for row in found]
