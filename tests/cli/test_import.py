@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -11,9 +12,12 @@ from tensorboardX.summary import hparams
 
 import epochal
 from epochal._transport import Transport
-from epochal.importers import sending, staging
+from epochal.importers import batches, logs, reading, staging
 from tests.support import events
+from tests.support.processes import EPOCHAL, Process
+from tests.support.proxy import Proxy
 from tests.support.rest import Run
+from tests.support.waiting import wait_for
 
 
 def write(path, content):
@@ -27,8 +31,8 @@ def write(path, content):
 def imported(cli, project):
     """Imports a path. Gives the report, in which `by_name` has each run."""
 
-    def run(path, status=0):
-        result = cli("import", path, "--project", project, "--json")
+    def run(path, *flags, status=0):
+        result = cli("import", path, "--project", project, "--json", *flags)
         assert result.status == status, result
         report = json.loads(result.out)
         return report | {"by_name": {run["name"]: run for run in report["runs"]}}
@@ -108,11 +112,79 @@ def test_logs_that_grow_add_and_logs_that_change_replace(imported, client):
     changed = events.value(1, tag="a", simple_value=9)
     assert sync(changed, b) == (3, True, {"a": [1], "b": [1, 2]})
     assert sync(changed * 2, b) == (1, False, {"a": [1, 1], "b": [1, 2]})
+    assert sync(changed * 3, b) == (1, False, {"a": [1, 1, 1], "b": [1, 2]})
+
+
+def test_runs_keep_their_dates_also_as_their_logs_grow(server, imported):
+    def dates(path):
+        run = server.api.get(f"/runs/{imported(path)['runs'][0]['id']}").json()
+        return run["created"], run["ended"], run["duration"]
+
+    rows = "step,timestamp,a\n1,2019-05-01T10:00:00Z,1\n2,,2\n3,2019-05-01T11:00:00Z,3\n"
+    assert dates(write("a.csv", rows)) == ("2019-05-01T10:00:00Z", "2019-05-01T11:00:00Z", 3600)
+    rows += "4,2019-05-01T12:00:00Z,4\n"
+    assert dates(write("a.csv", rows)) == ("2019-05-01T10:00:00Z", "2019-05-01T12:00:00Z", 7200)
+
+    opened = events.framed(events.Event(wall_time=events.TIME - 60.25, file_version="2").SerializeToString())
+    board = write("board/events.out.tfevents.1.host", opened + events.scalars("a", [1]))
+    assert dates(board) == ("2023-11-14T22:12:20Z", "2023-11-14T22:13:20.250000Z", 60.25)
+
+    state = write("trainer_state.json", json.dumps({"log_history": [{"step": 1, "train_runtime": 100}]}))
+    os.utime(state, (0, 1_600_000_000))
+    assert dates(state) == ("2020-09-13T12:25:00Z", "2020-09-13T12:26:40Z", 100)
+
+
+def test_a_log_is_read_again_only_if_it_or_its_run_has_changed(server, imported, monkeypatch, tmp_path):
+    staged, reads = reading.staged, []
+    monkeypatch.setattr(reading, "staged", lambda *arguments: reads.append(1) or staged(*arguments))
+
+    def sync(*flags):
+        reads.clear()
+        report = imported("metrics.csv", *flags)
+        assert "'x' on line 3" in report["notes"][-1]["text"]
+        return len(reads), report["runs"][0]["points"], report["runs"][0]["new"]
+
+    write("metrics.csv", "step,a\n1,1\n2,x\n")
+    monkeypatch.setattr(logs, "_CLOCK_TICK_SECONDS", 3600)
+    assert [sync(), sync()] == [(1, 1, 1), (1, 1, 0)]
+    monkeypatch.setattr(logs, "_CLOCK_TICK_SECONDS", -3600)
+    assert [sync(), sync(), sync("--recheck")] == [(1, 1, 0), (0, 1, 0), (1, 1, 0)]
+    write("metrics.csv", "step,a\n1,1\n2,x\n3,3\n")
+    assert [sync(), sync()] == [(1, 2, 1), (0, 2, 0)]
+    write("hparams.yaml", "lr: 1")
+    assert sync() == (1, 2, 0)
+    [receipt] = (tmp_path / "home/imports").iterdir()
+    receipt.write_text("{")
+    assert sync() == (1, 2, 0)
+    server.api.delete(f"/runs/{imported('metrics.csv')['runs'][0]['id']}?purge=true").raise_for_status()
+    assert [sync(), sync("--number-rows")] == [(1, 2, 2), (1, 5, 5)]
+
+
+def test_sigkill_while_points_are_on_their_way(server, project, imported, client, tmp_path):
+    steps = range(batches._BATCH_POINTS // 10 + 10_000)
+    rows = (f"{step}{f',{step}' * 10}\n" for step in steps)
+    path = write("wide.csv", "step,a,b,c,d,e,f,g,h,i,j\n" + "".join(rows)).absolute()
+
+    def kill(method, route):
+        if route.endswith("/batch"):
+            process.kill()
+
+    with Proxy(server) as proxy:
+        proxy.rule = kill
+        environment = server.client_environment(tmp_path / "home", EPOCHAL_URL=proxy.url)
+        with Process([*EPOCHAL, "import", path, "--project", project], environment, tmp_path / "log") as process:
+            assert process.wait() == -signal.SIGKILL
+        [run] = client.runs(project)
+        held = wait_for(lambda: sum(series["count"] for series in client.run(run.id).summary.values()))
+    [again] = imported(path)["runs"]
+    assert (again["id"], again["replaced"]) == (run.id, False) and 0 < again["new"] == 10 * len(steps) - held
+    run = client.run(run.id)
+    assert run.status == "finished" and points(run, "j") == list(zip(steps, steps, strict=True))
 
 
 def test_an_import_that_dies_at_any_request_is_completed_by_the_next(cli, project, imported, client, monkeypatch):
     monkeypatch.setattr(staging, "BLOCK_POINTS", 4)
-    monkeypatch.setattr(sending, "_BATCH_POINTS", 4)
+    monkeypatch.setattr(batches, "_BATCH_POINTS", 4)
     call = Transport.call
 
     class Killed(BaseException):
@@ -133,19 +205,21 @@ def test_an_import_that_dies_at_any_request_is_completed_by_the_next(cli, projec
             with pytest.raises(Killed):
                 cli("import", path, "--project", project)
 
-    for writes in range(1, 5):
-        for base in (0, 100):  # First a new run, and then a rewritten file.
-            expected = [(step // 2, base + step) for step in range(7)]
+    for writes in range(1, 6):
+        for base, count in ((0, 8), (0, 14), (100, 8)):  # A new run, a log that has grown, and one that is rewritten.
+            expected = [(step // 3, base + step) for step in range(count)]
             rows = ["step,a,b\n", *(f"{step},{value},nan\n" for step, value in expected)]
             die_after(writes, write(f"{writes}.csv", "".join(rows[:-1])))
             run = client.run(imported(write(f"{writes}.csv", "".join(rows)))["runs"][0]["id"])
-            assert (points(run, "a"), run.summary["b"]["count"], run.status) == (expected, 7, "finished")
+            assert (points(run, "a"), run.summary["b"]["count"], run.status) == (expected, count, "finished")
 
 
 def test_a_run_that_a_script_continued_is_left_alone(server, imported, client, project):
     [run] = imported(write("a.csv", "step,a\n1,1\n"))["runs"]
     Run.start(server.api, project, id=run["id"], resume="must")
-    server.api.patch(f"/runs/{run['id']}/attempts/2", json={"environment": {"host": "gpu"}}).raise_for_status()
+    assert "running elsewhere" in imported("a.csv", status=1)["failed"][0]["text"]
+    body = {"attempt": 2, "series": {"b": {"values": [1]}}}
+    server.api.post(f"/runs/{run['id']}/scalars", json=body).raise_for_status()
     assert "A script has continued" in imported("a.csv", status=1)["failed"][0]["text"]
     assert points(client.run(run["id"]), "a") == [(1, 1)]
 
@@ -179,7 +253,10 @@ def test_refusals(cli, monkeypatch):
     assert "no file or folder" in cli("import", "missing", "--project", "p").error
     assert "holds no event file" in cli("import", ".", "--project", "p").error
     assert "project" in cli("import", ".", "--project", "a/b").error
-    for module in ("reading", "events", "records"):
+    assert "with --project" in cli("import", ".").error
+    assert "are for an MLflow server" in cli("import", ".", "--experiment", "e").error
+    assert "mlflow server --backend-store-uri" in cli("import", write("mlruns/meta.yaml", "").parent).error
+    for module in ("logs", "reading", "events", "records"):
         monkeypatch.delitem(sys.modules, f"epochal.importers.{module}", raising=False)
         monkeypatch.delattr(f"epochal.importers.{module}", raising=False)
     monkeypatch.setitem(sys.modules, "google_crc32c", None)
@@ -191,7 +268,8 @@ def test_real_logs(imported, client):
         pytest.skip("EPOCHAL_TEST_SAMPLES names no folder of samples")
     report = imported(folder)
     runs = {name: client.run(run["id"]) for name, run in report["by_name"].items()}
-    notes = {(Path(note["path"]).name, note["text"]) for note in report["notes"]}
+    assert {*runs, "cut-off"} == {path.name for path in Path(folder).iterdir() if path.is_dir()} and len(runs) == 5
+    notes = {(Path(note["source"]).name, note["text"]) for note in report["notes"]}
     for run, name, count, last in [
         ("tf1-2016", "loss", 2, (3000, 0.0005675135762430727)),
         ("tf2-tensors", "loss", 10, (9, 0.05592838302254677)),

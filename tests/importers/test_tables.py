@@ -70,7 +70,9 @@ def test_layouts(read, name, content, expected):
         ('step,a\n1,"2\n2,3\n', "Line 2 has a quote that is not closed", None, None),
         ("", "It is empty", None, None),
         ("1,2\n3,4\n", "no header", None, None),
-        ("step,é\n1,2\n".encode("cp1252"), "not UTF-8", None, None),
+        ("step,потери\n1,2\n".encode("cp1251"), "not UTF-8", None, None),
+        ("step,损失\n1,2\n".encode("gbk"), "not UTF-8", None, None),
+        ("step,é\n1,2\n".encode() + b"2,\xe9\n", "not UTF-8", None, None),
     ],
 )
 def test_a_doubtful_table_names_the_cause_and_an_option_settles_it(read, content, cause, options, expected):
@@ -78,6 +80,11 @@ def test_a_doubtful_table_names_the_cause_and_an_option_settles_it(read, content
         read("a.csv", content)
     if options:
         assert read("a.csv", content, **options)[0] == expected
+
+
+def test_a_table_from_excel_on_windows(read):
+    series, notes = read("a.csv", "step;Größe in µm;Coût €\r\n1;0,5;1\xa0234,5\r\n".encode("cp1252"))
+    assert series == {"Größe in µm": [(1, 0.5)], "Coût €": [(1, 1234.5)]} and "read as Windows-1252" in notes
 
 
 def test_what_is_left_out_is_reported(read):

@@ -1,155 +1,172 @@
 """Bringing other tools' logs in."""
 
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
+from pydantic import ByteSize, TypeAdapter
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from epochal._config import valid_text
-from epochal._errors import ApiError, AuthError, UsageError, checking_arguments
+from epochal._errors import UsageError, checking_arguments
 from epochal._transport import Transport
 from epochal.cli.extras import needs
 from epochal.cli.output import JsonFlag, console, plain, print_json, table
+from epochal.importers.report import Advance, Report
+from epochal.importers.rows import Options
 from epochal.protocol.runs import StartRun
 
-if TYPE_CHECKING:
-    from epochal.importers.rows import Options
-    from epochal.importers.sources import Source
-
-_PATIENCE = 10
-
-
-@dataclass
-class _Report:
-    runs: list[dict[str, Any]] = field(default_factory=list)
-    notes: list[dict[str, str]] = field(default_factory=list)
-    failed: list[dict[str, str]] = field(default_factory=list)
-
-    def note(self, path: Path, text: str, failed: bool = False) -> None:
-        with suppress(ValueError):
-            path = path.relative_to(Path.cwd())
-        (self.failed if failed else self.notes).append({"path": valid_text(str(path)), "text": valid_text(text)})
+_PATIENCE = 30
+_MAX_FILE_SIZE = "100MB"
 
 
 def import_(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A log, or a folder to search for logs.")],
-    project: Annotated[str, typer.Option("--project", "-p", help="Where the runs go.")],
+    path: Annotated[
+        str, typer.Argument(metavar="PATH|URL", help="A log, a folder to search for logs, or an MLflow server.")
+    ],
+    project: Annotated[
+        str | None,
+        typer.Option("--project", "-p", help="Where the runs go. From MLflow, by default one an experiment."),
+    ] = None,
     step: Annotated[str | None, typer.Option(metavar="COLUMN", help="The tables' column of steps.")] = None,
     number_rows: Annotated[bool, typer.Option("--number-rows", help="Use row numbers as the tables' steps.")] = False,
     decimal: Annotated[
         Literal["point", "comma"] | None, typer.Option(help="The decimal mark, if a table leaves it in doubt.")
     ] = None,
+    experiment: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this MLflow experiment. Can be repeated.")
+    ] = None,
+    max_file_size: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Skip larger MLflow artifacts; 0 skips all.", show_default=_MAX_FILE_SIZE),
+    ] = None,
+    recheck: Annotated[bool, typer.Option("--recheck", help="Also compare what looks unchanged.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Import TensorBoard folders and tables of metrics. Importing again adds only what is new."""
-    with needs("import"):
-        import epochal.importers.reading  # noqa: F401
-    from epochal.importers import rows, sources
+    """Import TensorBoard folders, tables of metrics or an MLflow server. Importing again adds only what is new."""
+    if project is not None:
+        with checking_arguments():
+            StartRun(project=project)
+    options = Options(step, number_rows, decimal)
+    if "://" in path:
+        if options != Options():
+            raise UsageError("--step, --number-rows and --decimal are for tables, not for a server. Leave them out.")
+        _from_mlflow(path, project, experiment or [], _size(max_file_size or _MAX_FILE_SIZE), recheck, as_json)
+    elif experiment or max_file_size:
+        raise UsageError("--experiment and --max-file-size are for an MLflow server, whose address starts with http.")
+    else:
+        _from_disk(Path(path), project, options, recheck, as_json)
 
-    with checking_arguments():
-        StartRun(project=project)
-    if step and number_rows:
-        raise UsageError("--step and --number-rows both say what the steps are. Leave one of them out.")
+
+def _from_disk(path: Path, project: str | None, options: Options, recheck: bool, as_json: bool) -> None:
     if not (path.is_dir() or path.is_file()):
-        raise UsageError(f"There is no file or folder {path}.")
+        shown = re.sub(r"(?s):.*@", ":***@", str(path))  # An address that lacks its scheme may have a password.
+        advice = " A server's address starts with http:// or https://." if ":" in shown else ""
+        raise UsageError(f"There is no file or folder {shown}.{advice}")
+    if path.resolve().name in ("mlruns", "mlflow.db"):
+        raise UsageError(
+            f"{path} is MLflow's. Serve it with `mlflow server --backend-store-uri`, and import from that."
+        )
+    with needs("import"):
+        from epochal.importers import logs, sources
+    if project is None:
+        raise UsageError("Say which project the runs go to, with --project.")
+    if options.step and options.number_rows:
+        raise UsageError("--step and --number-rows both say what the steps are. Leave one of them out.")
     found = sources.find(path)
     if not found.sources and not found.skipped:
         raise UsageError(f"{path} holds no event file, trainer_state.json, or .csv, .tsv, .jsonl or .parquet file.")
-    transport = Transport(patience=3)
+    with closing(Transport(patience=3)) as transport, _reporting(transport, as_json) as (report, meter):
+        logs.LogImport(transport, project, options, recheck, report, meter).take(path, found)
+
+
+def _from_mlflow(
+    address: str, project: str | None, names: list[str], max_file_size: int, recheck: bool, as_json: bool
+) -> None:
+    from epochal.importers.mlflow import access, runs, server
+
+    with (
+        closing(Transport(patience=3)) as transport,
+        closing(server.Server(access.resolve(address, transport.url, transport.token))) as theirs,
+        _reporting(transport, as_json) as (report, meter),
+    ):
+        if not max_file_size:
+            report.note(theirs.url, "Skipped all artifacts, since --max-file-size is 0.")
+        runs.MlflowImport(transport, theirs, project, max_file_size, recheck, report, meter).take(names)
+
+
+def _size(text: str) -> int:
+    try:
+        if re.fullmatch(r"[\d.]+ ?[A-Za-z]*", text):  # pydantic would read the start of `1,5GB` and ignore the rest.
+            return int(TypeAdapter(ByteSize).validate_python(text))
+    except ValueError:
+        pass
+    raise UsageError(f"--max-file-size takes a size such as 500MB or 2GiB, not {text!r}.")
+
+
+class _Meter:
+    """Bars on a terminal, and otherwise a line for each source."""
+
+    def __init__(self, bars: Progress) -> None:
+        self._bars, self._name = bars, ""
+        self._whole, self._part = bars.add_task("", visible=False), bars.add_task("", visible=False)
+
+    def next(self, name: str, number: int, total: int) -> None:
+        self._name = name
+        self._bars.update(self._whole, description=f"{number:,} of {total:,}", completed=number - 1, total=total)
+        self._bars.update(self._whole, visible=True)
+        self._bars.update(self._part, visible=False)
+        if self._bars.disable:
+            self._bars.console.print(plain(f"[{number}/{total}] {valid_text(name)}"), soft_wrap=True)
+
+    def phase(self, verb: str, total: int | None) -> Advance:
+        self._bars.remove_task(self._part)
+        self._part = self._bars.add_task(str(plain(valid_text(f"{verb} {self._name[-50:]}"))), total=total)
+        return partial(self._bars.advance, self._part)
+
+
+@contextmanager
+def _reporting(transport: Transport, as_json: bool) -> Iterator[tuple[Report, _Meter]]:
+    """An import that is stopped still says how far it came."""
     transport.call("GET", "/auth/me")  # A wrong address or token shows before the first long read.
     transport.patience = _PATIENCE
-
-    report = _Report()
-    options = rows.Options(step, number_rows, decimal)
+    report, errors = Report(), Console(stderr=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
-    errors = Console(stderr=True)
     try:
         with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bars:
-            whole = bars.add_task("Logs", total=len(found.sources))
-            for number, source in enumerate(found.sources, 1):
-                if not errors.is_terminal:
-                    errors.print(plain(f"[{number}/{len(found.sources)}] {valid_text(source.name)}"), soft_wrap=True)
-                _import(transport, project, source, options, report, bars, asked_for=path.is_file())
-                bars.advance(whole)
-        for skipped, why in found.skipped:
-            report.note(skipped, f"Skipped. {why}")
-        if found.others:
-            kinds = ", ".join(
-                f"{count:,} {suffix or 'with no suffix'}" for suffix, count in found.others.most_common(8)
-            )
-            report.note(path, f"Skipped files that are not logs: {found.others.total():,} ({kinds}).")
-    finally:
-        transport.close()
-        if as_json:
-            print_json(asdict(report))
-        else:
-            _print(report, project)
+            yield report, _Meter(bars)
+    except BaseException:
+        if report.runs or report.failed:
+            _print(report, as_json)
+        raise
+    _print(report, as_json)
     if report.failed:
         raise typer.Exit(1)
 
 
-def _import(
-    transport: Transport,
-    project: str,
-    source: "Source",
-    options: "Options",
-    report: _Report,
-    bars: Progress,
-    *,
-    asked_for: bool,
-) -> None:
-    from epochal.importers import reading, sending
-    from epochal.importers.staging import NoMetricsError, UnreadableError
-
-    where = source.place if source.kind == "events" else source.files[0]
-    label = str(plain(valid_text(source.name[-50:])))
-    task = bars.add_task(f"Reading {label}")
-    try:
-        bars.update(task, total=sum(file.stat().st_size for file in source.files))
-        with reading.staged(source, options, lambda size: bars.advance(task, size)) as stage:
-            keys = [key for key, run in stage.runs.items() if run.count or run.config]
-            bars.reset(task, description=f"Sending {label}", total=sum(run.count for run in stage.runs.values()))
-            for key in keys:
-                try:
-                    sent = sending.send(transport, project, source, stage, key, lambda n: bars.advance(task, n))
-                except (ApiError, UnreadableError) as error:
-                    if isinstance(error, AuthError) and error.status == 401:
-                        raise
-                    trashed = isinstance(error, ApiError) and error.code == "trashed"
-                    report.note(where, f"Skipped. {error}" if trashed else str(error), failed=not trashed)
-                    continue
-                report.runs.append(asdict(sent))
-                if sent.replaced:
-                    report.note(
-                        where,
-                        f"It no longer begins with what was imported, so {sent.id} was imported anew. The earlier"
-                        " points are kept as superseded.",
-                    )
-            for text in stage.notes() + ([] if keys else ["It holds no scalars, so it made no run."]):
-                report.note(where, text)
-    except UnreadableError as error:
-        harmless = isinstance(error, NoMetricsError) and not asked_for
-        report.note(where, f"Skipped. {error}" if harmless else str(error), failed=not harmless)
-    except ConnectionError:
-        raise
-    except (OSError, ValueError) as error:
-        report.note(where, f"It cannot be read: {error}", failed=True)
-    finally:
-        bars.remove_task(task)
-
-
-def _print(report: _Report, project: str) -> None:
+def _print(report: Report, as_json: bool) -> None:
+    if as_json:
+        print_json(asdict(report))
+        return
     out = console()
+    counts = {"Series": "series", "Points": "points", "New": "new"}
+    if with_files := any(run.files for run in report.runs):
+        counts |= {"Files": "files", "New files": "new_files"}
     if report.runs:
-        rows = [[r["id"], r["name"], *(f"{r[key]:,}" for key in ("series", "points", "new"))] for r in report.runs]
-        out.print(table(["Run", "Name", "Series", "Points", "New"], rows, spare=[2, 3]))
-    for prefix, entries in (("", report.notes), ("Not imported: ", report.failed)):
-        for entry in entries:
-            out.print(plain(f"{prefix}{entry['path']}: {entry['text']}"), soft_wrap=True)
-    new = sum(run["new"] for run in report.runs)
+        rows = [[r.id, r.name, r.project, *(f"{getattr(r, key):,}" for key in counts.values())] for r in report.runs]
+        out.print(table(["Run", "Name", "Project", *counts], rows, spare=[3, 2, 4, 6][: 3 + with_files]))
+    for prefix, notes in (("", report.notes), ("Not imported: ", report.failed)):
+        for note in notes:
+            out.print(plain(f"{prefix}{note.source}: {note.text}"), soft_wrap=True)
+    projects = {run.project for run in report.runs}
+    where = f"Project {projects.pop()}" if len(projects) == 1 else f"Projects {len(projects):,}"
+    files = f", new files {sum(run.new_files for run in report.runs):,}" if with_files else ""
     failed = f" Not imported: {len(report.failed):,}." if report.failed else ""
-    out.print(plain(f"Project {project}: runs {len(report.runs):,}, new points {new:,}.{failed}"), soft_wrap=True)
+    totals = f"{where}: runs {len(report.runs):,}, new points {sum(run.new for run in report.runs):,}{files}.{failed}"
+    out.print(plain(totals), soft_wrap=True)

@@ -9,6 +9,7 @@ _MESSAGES = {
     "Event": {
         "wall_time": (1, "double"),
         "step": (2, "int64"),
+        "file_version": (3, "bytes"),
         "graph_def": (4, "bytes"),
         "summary": (5, "Summary"),
         "session_log": (7, "SessionLog"),

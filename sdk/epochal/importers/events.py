@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from epochal.importers import records
 from epochal.importers.event_messages import Event, HParams
-from epochal.importers.staging import Stage
+from epochal.importers.staging import EARLIEST_DATE, Stage
 from epochal.protocol import limits
 
 # An event with one simple value and nothing else: its time, its step as a varint, and its summary up to the value.
@@ -80,6 +80,8 @@ class EventReader:
                 self._stage.purge(self._run, event.step)
             elif event.HasField("graph_def"):
                 self._stage.skip("graphs")
+            elif event.HasField("file_version") and event.wall_time >= EARLIEST_DATE:
+                self._run.opened = min(self._run.opened, event.wall_time)
         for value in values:
             number = value.simple_value if value.HasField("simple_value") else self._other(value)
             if number is not None:

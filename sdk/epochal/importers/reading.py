@@ -2,8 +2,9 @@
 
 import codecs
 import io
+import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,13 @@ from ruamel.yaml.error import YAMLError
 from epochal import _config
 from epochal.importers import delimited, structured
 from epochal.importers.events import EventReader
+from epochal.importers.report import Advance
 from epochal.importers.rows import Options
 from epochal.importers.sources import Source
 from epochal.importers.staging import NoMetricsError, Stage, UnreadableError
 
-Advance = Callable[[int], None]
+# A character of UTF-8, in a file that may be damaged elsewhere, or a word in another script.
+_NOT_WESTERN = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\x80-\xff]{4}")
 _TEXT_READERS = {"delimited": delimited.read, "lines": structured.read_lines, "document": structured.read_document}
 
 
@@ -37,6 +40,11 @@ class _Watched(io.FileIO):
         return count
 
 
+def inputs(source: Source) -> list[Path]:
+    """Every file that reading the source opens."""
+    return source.files + _lightning_config(source)
+
+
 @contextmanager
 def staged(source: Source, options: Options, advance: Advance = lambda _: None) -> Iterator[Stage]:
     """All that the source holds. Raises UnreadableError or OSError."""
@@ -51,16 +59,19 @@ def staged(source: Source, options: Options, advance: Advance = lambda _: None) 
                     structured.read_parquet(file, stage, options)
                 else:
                     _read_text(file, source, stage, options)
-        if source.place.name == "metrics.csv":
-            _read_lightning_config(source.place.with_name("hparams.yaml"), stage)
+        for path in _lightning_config(source):
+            _read_lightning_config(path, stage)
         yield stage
 
 
 def _read_text(file: "io.BufferedReader[_Watched]", source: Source, stage: Stage, options: Options) -> None:
     if not file.peek(1):
         raise NoMetricsError("It is empty.")
-    wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    with io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", newline="") as text:
+    encoding = "utf-16" if file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    if encoding != "utf-16" and source.kind == "delimited" and _is_western(source.files[0]):
+        encoding = "cp1252"
+        stage.note("It is not UTF-8, and was read as Windows-1252. If a name looks wrong, save it as UTF-8.")
+    with io.TextIOWrapper(file, encoding, newline="") as text:
         try:
             _TEXT_READERS[source.kind](text, stage, options)
         except UnicodeError:
@@ -69,9 +80,25 @@ def _read_text(file: "io.BufferedReader[_Watched]", source: Source, stage: Stage
             raise UnreadableError("It is nested too deeply to be a log of metrics.") from None
 
 
+def _is_western(path: Path) -> bool:
+    """Whether it has bytes past ASCII, and all of them look like the odd accent in Excel's plain CSV."""
+    found, before = False, b""
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            if not piece.isascii():
+                if _NOT_WESTERN.search(before + piece):
+                    return False
+                found = True
+            before = piece[-3:]
+    return found
+
+
+def _lightning_config(source: Source) -> list[Path]:
+    path = source.place.parent / "hparams.yaml"
+    return [path] if source.place.name == "metrics.csv" and path.is_file() else []
+
+
 def _read_lightning_config(path: Path, stage: Stage) -> None:
-    if not path.is_file():
-        return
     try:
         config = _config.to_json(YAML(typ="safe", pure=True).load(path))
     except (YAMLError, OSError, ValueError, TypeError, RecursionError):

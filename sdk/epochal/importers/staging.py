@@ -3,6 +3,7 @@
 Nothing is sent before the whole source is read, because its last line can purge points or prove it ambiguous.
 """
 
+import math
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ POINT = np.dtype([("series", "i8"), ("step", "i8"), ("time", "f8"), ("value", "f
 Block = NDArray[np.void]
 BLOCK_POINTS = 65_536
 _MAX_NOTES = 20
+EARLIEST_DATE = 5e8
+"""A time before 1985 counts from a run's start, or from nothing."""
 
 
 class UnreadableError(EpochalError):
@@ -45,6 +48,10 @@ class StagedRun:
     purges: list[tuple[int, int]] = field(default_factory=list)
     """How many points came before each, and its step."""
     count: int = 0
+    opened: float = math.inf
+    """When the log says that it began, which may be well before its first point."""
+    seconds: float = 0
+    """How long a log without times says that it took."""
 
 
 class Stage:
@@ -71,7 +78,7 @@ class Stage:
                 raise UnreadableError("It has over 100,000 series, which is the limit of a run. Split it.")
             series = run.series[name] = len(run.series)
         if time is None or not -limits.TIME_MAGNITUDE <= time <= limits.TIME_MAGNITUDE:
-            time = self._default_time
+            time = math.nan
         run.waiting.fromlist([series, step, time, value])
         run.count += 1
         self._waiting += 1
@@ -85,6 +92,21 @@ class Stage:
 
     def blocks(self, run: StagedRun) -> Iterator[Block]:
         """The run's points, in the order in which they were read."""
+        for block in self._blocks(run):
+            block["time"][np.isnan(block["time"])] = self._default_time
+            yield block
+
+    def span(self, run: StagedRun) -> tuple[float, float]:
+        """When the run started and ended, by the dates in its log, or else by the default time."""
+        first, last = math.inf, -math.inf
+        for block in self._blocks(run):
+            dates = block["time"][block["time"] >= EARLIEST_DATE]
+            first, last = dates.min(initial=first), dates.max(initial=last)
+        if first > last:
+            return self._default_time - run.seconds, self._default_time
+        return float(min(first, run.opened)), float(last)
+
+    def _blocks(self, run: StagedRun) -> Iterator[Block]:
         self._spill()
         ends = np.array([before for before, _ in run.purges], np.int64)
         steps = np.array([*(step for _, step in run.purges), limits.STEP_MAGNITUDE], np.int64)

@@ -49,6 +49,8 @@ def read_document(text: IO[str], stage: Stage, options: Options) -> None:
         if isinstance(document.get("trial_params"), dict):
             config |= document["trial_params"]
         document = document["log_history"]
+        runtimes = [row.get("train_runtime") for row in document if isinstance(row, dict)]
+        stage.run().seconds = sum(each for each in runtimes if isinstance(each, int | float) and 0 < each < 1e9)
     return _take(enumerate(document if isinstance(document, list) else [document], 1), stage, options, "entry")
 
 

@@ -1,0 +1,149 @@
+"""Copies a run's artifacts, and those of the models that it logged, as its files."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from epochal import _blobs
+from epochal._files import format_size
+from epochal._threads import Pool
+from epochal._transport import Transport, route
+from epochal.importers.mlflow import models
+from epochal.importers.mlflow.server import RefusedError, Server
+from epochal.importers.report import Advance, Meter, Report, Sent
+from epochal.importers.staging import UnreadableError
+from epochal.protocol.base import check_metric_name
+from epochal.protocol.files import Declared, FileSpec, check_path
+from epochal.protocol.media import CommitMedia, DeclareMedia, Media
+
+_DEPTH = 64
+_NAMED = 5
+_FAILURES_IN_A_ROW = 5
+
+
+@dataclass(frozen=True)
+class _Artifact:
+    name: str
+    model_id: str | None
+    path: str
+    size: int
+
+
+@dataclass
+class Copied:
+    listed: int | None = None
+    files: int = 0
+    new: int = 0
+    current: bool = False
+    """Whether every file that the run had is now known to equal MLflow's."""
+
+
+@dataclass(frozen=True)
+class Artifacts:
+    transport: Transport
+    server: Server
+    max_size: int
+    report: Report
+    meter: Meter
+
+    def copy(self, theirs: models.Run, ours: Sent, where: str, *, trust_sizes: bool) -> Copied:
+        """A checkpoint that is saved again keeps its name and its size, so only its bytes tell that it is new."""
+        listed = map(Media.model_validate, self.transport.items(route("runs", ours.id, "media")))
+        held = {item.name: item for item in listed if item.kind == "file"}  # The one at the highest step stays.
+        copied = Copied(files=len(held), current=trust_sizes or not held)
+        if not self.max_size:
+            return copied
+        with self.report.containing(f"{where}: its files"):
+            found = list(self._find(theirs))
+            copied.listed = len(found)
+            same = {name: item.file.size for name, item in held.items() if trust_sizes}
+            wanted = [artifact for artifact in found if same.get(artifact.name) != artifact.size]
+            self._note_large(where, [artifact for artifact in wanted if artifact.size > self.max_size])
+            unchecked = {artifact.name for artifact in wanted} & held.keys()
+            wanted = [artifact for artifact in wanted if artifact.size <= self.max_size]
+            advance = self.meter.phase("Copying the files of", sum(artifact.size for artifact in wanted))
+            failures = 0
+            for done, artifact in enumerate(wanted):
+                if failures == _FAILURES_IN_A_ROW:
+                    raise UnreadableError(f"{failures} failed in a row, so {len(wanted) - done:,} more were not tried.")
+                failures += 1
+                with self.report.containing(f"{where}: {artifact.name}"):
+                    copied.new += self._copy(theirs, ours, artifact, held.get(artifact.name), advance)
+                    copied.files += artifact.name not in held
+                    unchecked.discard(artifact.name)
+                    failures = 0
+            copied.current = not unchecked
+        return copied
+
+    def _find(self, run: models.Run) -> Iterator[_Artifact]:
+        yield from self._walk(run, None, "", "")
+        for model_id in sorted({output.model_id for output in run.outputs.model_outputs}):
+            try:
+                model = models.parse(models.LoggedModel, self.server.model(model_id))
+            except RefusedError as error:
+                if error.status == 404:  # It has been deleted.
+                    continue
+                raise
+            yield from self._walk(run, model_id, f"models/{model.info.name}/{model_id}/", "")
+
+    def _walk(self, run: models.Run, model_id: str | None, prefix: str, folder: str) -> Iterator[_Artifact]:
+        if folder.count("/") > _DEPTH:
+            raise UnreadableError(f"Its folders are over {_DEPTH} deep, as with a link to a folder above. Remove it.")
+        for entry in self.server.folder(run.info.run_id, model_id, folder):
+            info = models.parse(models.FileInfo, entry)
+            if not info.is_dir:
+                yield _Artifact(prefix + info.path, model_id, info.path, info.file_size)
+            elif info.path.rstrip("/") != folder.rstrip("/"):
+                yield from self._walk(run, model_id, prefix, info.path)
+
+    def _note_large(self, where: str, large: list[_Artifact]) -> None:
+        if not large:
+            return
+        large.sort(key=lambda artifact: -artifact.size)
+        names = ", ".join(f"{artifact.name} ({format_size(artifact.size)})" for artifact in large[:_NAMED])
+        more = f" and {len(large) - _NAMED:,} more" if len(large) > _NAMED else ""
+        self.report.note(
+            where,
+            f"Skipped files over {format_size(self.max_size)}, {format_size(sum(a.size for a in large))} in all:"
+            f" {names}{more}. Import again with a larger --max-file-size to add them.",
+        )
+
+    def _copy(self, theirs: models.Run, ours: Sent, artifact: _Artifact, held: Media | None, advance: Advance) -> bool:
+        """Whether it was new."""
+        try:
+            check_metric_name(check_path(artifact.name))
+        except ValueError as error:
+            raise UnreadableError(f"No file can have its name: {error}. Rename it.") from None
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "download")  # No name that the server gives reaches this disk.
+            self.server.download(theirs.info.run_id, artifact.model_id, artifact.path, self._writer(path, advance))
+            local = _blobs.describe(path, path.name)
+            if held and held.file.sha256 == local.sha256:
+                return False
+            self._upload(ours, artifact.name, held.step + 1 if held else 0, path.parent, local)
+        return True
+
+    def _writer(self, path: Path, advance: Advance) -> Callable[[Iterator[bytes]], None]:
+        def write(pieces: Iterator[bytes]) -> None:
+            with path.open("wb") as file:
+                for piece in pieces:
+                    advance(file.write(piece))
+                    if file.tell() > self.max_size:
+                        raise UnreadableError(
+                            "It is larger than MLflow listed it, and over --max-file-size. Raise that."
+                        )
+
+        return write
+
+    def _upload(self, run: Sent, name: str, step: int, folder: Path, local: FileSpec) -> None:
+        """As a side writer, so that a run keeps its files when its points are imported anew."""
+        key = hashlib.sha256(f"{name} {step} {local.sha256}".encode()).hexdigest()[:32]
+        file = local.model_copy(update={"path": name})
+        request = DeclareMedia(key=key, name=name, kind="file", step=step, file=file)
+        declared = Declared.model_validate(self.transport.call("POST", route("runs", run.id, "media"), request))
+        with closing(Pool("import", min(_blobs.PARALLEL, len(declared.missing)))) as pool:
+            _blobs.upload(self.transport, pool, run.project, folder, [local], declared.missing)
+        self.transport.call("POST", route("runs", run.id, "media", declared.id, "commit"), CommitMedia())
