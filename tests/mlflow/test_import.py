@@ -117,7 +117,7 @@ def test_experiments_arrive_whole_over_a_bad_link(
     tracking.log(parent, "val/loss é", *curve)
     tracking.log(parent, "odd", (0, "Infinity", 1), (1, "-Infinity", 2), (2, "NaN", 3))
     tracking.end(parent, "FINISHED", 3600)
-    for path, content in {"plots/a b/é.txt": b"text", "empty": b"", "model.pt": bytes(2000)}.items():
+    for path, content in {"plots/a b/é.png": b"image", "empty": b"", "model.pt": bytes(2000)}.items():
         tracking.put(parent, path, content)
     model = tracking.post("logged-models", experiment_id=first, name="net", source_run_id=parent["run_id"])
     model = model["model"]["info"]
@@ -166,7 +166,8 @@ def test_experiments_arrive_whole_over_a_bad_link(
     assert points(run, "val/loss é") == curve
     assert repr(run.scalars("odd").values.tolist()) == repr([math.inf, -math.inf, math.nan])
     weights = f"models/net/{model['model_id']}/data/weights.bin"
-    assert files(server, run.id) == {"plots/a b/é.txt": b"text", "empty": b"", weights: b"weights"}
+    assert files(server, run.id) == {"plots/a b/é.png": b"image", "empty": b"", weights: b"weights"}
+    assert [item.kind for item in run.media("plots/a b/é.png")] == ["image"]
     assert files(server, local["run_id"]) == {"report.txt": b"direct"}
 
     with Proxy(mlflow_server) as proxy:
@@ -212,6 +213,11 @@ def test_a_run_that_goes_on_logging(server, mlflow_server, tracking, run_import,
         tracking.log(run, "loss", (1, 9, 99))  # At an earlier step, which MLflow's list of runs does not show.
         assert [sync(), sync("--recheck")] == [(id_, 0, False, 0), (id_, 1, False, 0)]
         assert points(client.run(id_), "loss") == [(0, 3, 1), (1, 2, 2), (1, 9, 99), (2, 1, 3)]
+
+        address = f"{server.url}/api/2.0/mlflow-artifacts/artifacts/0/{id_}/artifacts/last.pt"
+        server.api.put(address, content=b"logged after the switch").raise_for_status()
+        assert sync("--recheck") == (id_, 0, False, 0)
+        assert server.api.get(address).content == b"logged after the switch"
 
         server.api.delete(f"/runs/{id_}").raise_for_status()
         assert sync() is None

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from epochal import _blobs
 from epochal._files import format_size
@@ -17,8 +17,9 @@ from epochal.importers.report import Advance, Meter, Report, Sent
 from epochal.importers.staging import UnreadableError
 from epochal.protocol.base import check_metric_name
 from epochal.protocol.files import Declared, FileSpec, check_path
-from epochal.protocol.media import CommitMedia, DeclareMedia, Media
+from epochal.protocol.media import IMAGE_TYPES, CommitMedia, DeclareMedia, Media, MediaKind
 
+_KEY_PREFIX = "import-"
 _DEPTH = 64
 _NAMED = 5
 _FAILURES_IN_A_ROW = 5
@@ -51,14 +52,16 @@ class Artifacts:
 
     def copy(self, theirs: models.Run, ours: Sent, where: str, *, trust_sizes: bool) -> Copied:
         """A checkpoint that is saved again keeps its name and its size, so only its bytes tell that it is new."""
-        listed = map(Media.model_validate, self.transport.items(route("runs", ours.id, "media")))
-        held = {item.name: item for item in listed if item.kind == "file"}  # The one at the highest step stays.
+        listed = [Media.model_validate(item) for item in self.transport.items(route("runs", ours.id, "media"))]
+        held = {item.name: item for item in listed if item.id.startswith(_KEY_PREFIX)}  # The highest step comes last.
+        logged_since = {item.name for item in listed if not item.id.startswith(_KEY_PREFIX)}
         copied = Copied(files=len(held), current=trust_sizes or not held)
         if not self.max_size:
             return copied
         with self.report.containing(f"{where}: its files"):
             found = list(self._find(theirs))
             copied.listed = len(found)
+            found = [artifact for artifact in found if artifact.name not in logged_since]
             same = {name: item.file.size for name, item in held.items() if trust_sizes}
             wanted = [artifact for artifact in found if same.get(artifact.name) != artifact.size]
             self._note_large(where, [artifact for artifact in wanted if artifact.size > self.max_size])
@@ -140,9 +143,10 @@ class Artifacts:
 
     def _upload(self, run: Sent, name: str, step: int, folder: Path, local: FileSpec) -> None:
         """As a side writer, so that a run keeps its files when its points are imported anew."""
-        key = hashlib.sha256(f"{name} {step} {local.sha256}".encode()).hexdigest()[:32]
+        key = _KEY_PREFIX + hashlib.sha256(f"{name} {step} {local.sha256}".encode()).hexdigest()[:32]
         file = local.model_copy(update={"path": name})
-        request = DeclareMedia(key=key, name=name, kind="file", step=step, file=file)
+        kind: MediaKind = "image" if PurePosixPath(name).suffix in IMAGE_TYPES else "file"
+        request = DeclareMedia(key=key, name=name, kind=kind, step=step, file=file)
         declared = Declared.model_validate(self.transport.call("POST", route("runs", run.id, "media"), request))
         with closing(Pool("import", min(_blobs.PARALLEL, len(declared.missing)))) as pool:
             _blobs.upload(self.transport, pool, run.project, folder, [local], declared.missing)
