@@ -3,7 +3,7 @@ import struct
 
 import pytest
 
-from epochal.importers import staging
+from epochal.importers import records, staging
 from tests.support import events
 from tests.support.mangling import mangled
 
@@ -12,6 +12,12 @@ NAME = "events.out.tfevents.1.host"
 
 def quarters(steps):
     return [(step, step / 4) for step in steps]
+
+
+@pytest.fixture(autouse=True)
+def small_reads(monkeypatch):
+    """Events skip protobuf once an earlier read has had one like them."""
+    monkeypatch.setattr(records, "_FIRST_BYTES", 50)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +39,7 @@ def test_tensors_that_are_one_number(read, tensor, expected):
 
 
 def test_steps_of_every_size_and_a_graph_that_ends_like_a_value(read):
-    steps = [1, 1, 0, 127, 128, 16_384, 2**40, -5, 2]
+    steps = [1, 1, 0, 127, 128, 16_384, 2**40, 2**52, -5, 2]
     assert read(NAME, events.scalars("a", steps)) == ({"a": quarters(steps)}, "")
     payload = events.value(1, tag="a", simple_value=0.25)[12:-4]
     followed = b"".join(events.framed(payload + b"\x22\x04" + graph) for graph in (b"abcd", b"efgh"))
@@ -55,6 +61,15 @@ def test_what_is_no_scalar_is_counted(read):
     assert series == {"zero": [(0, 0)]}
     for part in ("histograms: 2", "not one number: 1", "images: 1", "control character", "2^53"):
         assert part in notes
+
+
+def test_skipping_protobuf_changes_nothing_even_for_fuzzed_events(read, monkeypatch):
+    payloads = [events.value(step, tag="a", simple_value=step)[12:-4] for step in (1, 300, 2**53 - 1, 2**53, 2**60)]
+    fuzzed = [each for payload in payloads for damaged in mangled(payload, 300) for each in (payload, damaged)]
+    data = b"".join(map(events.framed, fuzzed)) + events.framed(payloads[0][:-4] + b"\x01\0\x80\x7f")
+    quick = read(NAME, data)
+    monkeypatch.setattr("epochal.importers.events._LONGEST_SIMPLE", 0)
+    assert len(quick[0]["a"]) > 900 and repr(quick) == repr(read(NAME, data))
 
 
 def test_purges_drop_only_earlier_points_at_or_past_their_step(read, monkeypatch):

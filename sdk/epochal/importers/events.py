@@ -1,19 +1,19 @@
 """Reads the scalars and hyperparameters of a folder's TensorBoard event files."""
 
-import re
 import struct
 from typing import IO, Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from epochal.importers import records
 from epochal.importers.event_messages import Event, HParams
 from epochal.importers.staging import EARLIEST_DATE, Stage
 from epochal.protocol import limits
+from epochal.protocol.batch import Floats
 
-# An event with one simple value and nothing else: its time, its step as a varint, and its summary up to the value.
-_SIMPLE = re.compile(rb"\x09.{8}\x10([\x80-\xff]{0,7}[\x00-\x7f])(\x2a.*).{4}", re.DOTALL)
-_TIME_AND_VALUE = struct.Struct("<xdf")
+_HEAD_BYTES = 18
+_LONGEST_SIMPLE = 1024
 _SESSION_START = 1
 _BFLOAT16 = 14
 # For each of TensorFlow's data types, its code in `struct` and the list that holds it when it is not raw.
@@ -40,39 +40,62 @@ def _text(raw: bytes) -> str:
     return raw.decode(errors="replace")
 
 
+def _as_simple(some: records.Records) -> tuple[list[bytes], Floats]:
+    """Reads each event as if it were 0x09, its time, 0x10, its step as a varint, a summary, and a float32 to end it.
+
+    Gives the summaries, which are empty where that cannot be so, and a row as in `POINT` for each.
+    """
+    lengths = some.ends - some.starts
+    points = np.zeros((len(lengths), 4))
+    fits = (lengths >= _HEAD_BYTES) & (lengths <= _LONGEST_SIMPLE)
+    if not fits.any():
+        return [b""] * len(lengths), points
+    head = some.gather(np.where(fits, some.starts, 0), _HEAD_BYTES)
+    varint, places = head[:, 10:], np.arange(8)
+    last = (varint < 0x80).argmax(axis=1)
+    steps = ((varint & 0x7F).astype(np.int64) << 7 * places).sum(axis=1, where=places <= last[:, None])
+    fits &= (head[:, 0] == 0x09) & (head[:, 9] == 0x10) & (varint < 0x80).any(axis=1) & (steps < limits.STEP_MAGNITUDE)
+    times = head[:, 1:9].copy().view("<f8")[:, 0]
+    with np.errstate(invalid="ignore"):  # A NaN may be a signalling one.
+        points[:, 1], points[:, 2] = steps, np.where(times == 0, np.nan, times)
+        points[:, 3] = some.gather(some.ends - 4, 4).view("<f4")[:, 0]
+    bounds = zip((some.starts + 11 + last).tolist(), np.where(fits, some.ends - 4, 0).tolist(), strict=True)
+    return [some.data[start:end] for start, end in bounds], points
+
+
 class EventReader:
     """Takes the files of one run, the oldest first."""
 
     def __init__(self, stage: Stage) -> None:
         self._stage, self._run = stage, stage.run()
         self._plugins: dict[bytes, bytes] = {}  # A tag's plugin may be named only on its first value.
+        self._series: dict[bytes, int] = {}  # By the bytes of a summary that is one simple value, up to that value.
 
     def read(self, file: IO[bytes], name: str) -> None:
         """Nearly all events differ from an earlier one only in their numbers. Those skip protobuf, which is slower."""
-        add, run = self._stage.add, self._run
-        tags: dict[bytes, str] = {}
-        varint, step = b"", 0
-        for payload in records.payloads(file, lambda text: self._stage.note(f"{name} {text}")):
-            simple = _SIMPLE.fullmatch(payload)
-            if simple and (tag := tags.get(simple[2])):
-                if simple[1] != varint:
-                    varint, step = simple[1], 0
-                    for byte in reversed(varint):
-                        step = step << 7 | byte & 0x7F
-                time, number = _TIME_AND_VALUE.unpack(payload[:9] + payload[-4:])
-                add(run, tag, step, time or None, number)
-                continue
-            try:
-                event = Event.FromString(payload)
-                self._take(event)
-            except DecodeError:
-                self._stage.skip("records that are not events", f"in {name}")
-                continue
-            if simple and len(tags) < limits.SERIES_PER_RUN and event.summary.value:
-                raw = event.summary.value[0].tag
-                plain = Event(summary={"value": [{"tag": raw, "simple_value": 0}]})
-                if len(raw) <= limits.METRIC_NAME_CHARS and plain.SerializeToString()[:-4] == simple[2]:
-                    tags[simple[2]] = _text(raw)
+        for some in records.read(file, lambda text: self._stage.note(f"{name} {text}")):
+            summaries, points = _as_simple(some)
+            points[:, 0] = [self._series.get(summary, -1) for summary in summaries]
+            starts, ends, done = some.starts.tolist(), some.ends.tolist(), 0
+            for index in np.flatnonzero(points[:, 0] < 0).tolist():
+                if done < index:
+                    self._stage.extend(self._run, points[done:index])
+                done = index + 1
+                try:
+                    event = Event.FromString(some.data[starts[index] : ends[index]])
+                    self._take(event)
+                except DecodeError:
+                    self._stage.skip("records that are not events", f"in {name}")
+                    continue
+                if summaries[index] and event.summary.value and event.summary.value[0].HasField("simple_value"):
+                    self._learn(summaries[index], event.summary.value[0].tag)
+            self._stage.extend(self._run, points[done:])
+
+    def _learn(self, summary: bytes, tag: bytes) -> None:
+        if summary not in self._series and (series := self._run.series.get(_text(tag))) is not None:
+            plain = Event(summary={"value": [{"tag": tag, "simple_value": 0}]})
+            if plain.SerializeToString()[:-4] == summary:
+                self._series[summary] = series
 
     def _take(self, event: Any) -> None:
         if not (values := event.summary.value):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from epochal._errors import EpochalError
 from epochal.protocol import limits
 from epochal.protocol.base import check_metric_name
+from epochal.protocol.batch import Floats
 
 POINT = np.dtype([("series", "i8"), ("step", "i8"), ("time", "f8"), ("value", "f8")])
 Block = NDArray[np.void]
@@ -77,14 +78,20 @@ class Stage:
             if len(run.series) == limits.SERIES_PER_RUN:
                 raise UnreadableError("It has over 100,000 series, which is the limit of a run. Split it.")
             series = run.series[name] = len(run.series)
-        if time is None or not -limits.TIME_MAGNITUDE <= time <= limits.TIME_MAGNITUDE:
-            time = math.nan
-        run.waiting.fromlist([series, step, time, value])
+        run.waiting.fromlist([series, step, math.nan if time is None else time, value])
         run.count += 1
         self._waiting += 1
-        if self._waiting == BLOCK_POINTS:
+        if self._waiting >= BLOCK_POINTS:
             self._spill()
         return None
+
+    def extend(self, run: StagedRun, points: Floats) -> None:
+        """Add rows as in `POINT`, with valid steps, to series that the run has. An unknown time is NaN."""
+        run.waiting.frombytes(points.tobytes())
+        run.count += len(points)
+        self._waiting += len(points)
+        if self._waiting >= BLOCK_POINTS:
+            self._spill()
 
     def purge(self, run: StagedRun, step: int) -> None:
         """Drop the points so far that are at or past `step`."""
@@ -115,6 +122,7 @@ class Stage:
         for offset, size in run.extents:
             self._file.seek(offset)
             block = np.rec.fromarrays(np.frombuffer(self._file.read(size)).reshape(-1, 4).T, POINT).view(np.ndarray)
+            block["time"][~(np.abs(block["time"]) <= limits.TIME_MAGNITUDE)] = np.nan
             next_purge = np.searchsorted(ends, position + np.arange(len(block)), "right")
             position += len(block)
             yield block[block["step"] < ceilings[next_purge]]
