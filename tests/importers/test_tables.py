@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from epochal.importers import numbers
 from epochal.importers.staging import UnreadableError
 from tests.support.mangling import mangled
 
@@ -15,6 +16,7 @@ LINES = '{"step": 1, "loss": 0.5, "val acc": null}\n\n{"Step": 1000, "loss": 123
     "content",
     [
         CLEAN,
+        CLEAN.replace(" ", "\xa0"),
         GERMAN,
         "sep=;\n" + GERMAN.replace("1000", "1.000").replace("1234", "1.234"),
         CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
@@ -85,6 +87,11 @@ def test_a_doubtful_table_names_the_cause_and_an_option_settles_it(read, content
 def test_a_table_from_excel_on_windows(read):
     series, notes = read("a.csv", "step;Größe in µm;Coût €\r\n1;0,5;1\xa0234,5\r\n".encode("cp1252"))
     assert series == {"Größe in µm": [(1, 0.5)], "Coût €": [(1, 1234.5)]} and "read as Windows-1252" in notes
+
+
+@pytest.mark.parametrize("date", ["2021-03-04", "04.03.2021", "4.3.2021", "2021/03/04", "2021/3/4"])
+def test_dates_that_have_one_meaning(date):
+    assert numbers.moment(None, f"{date} 10:00Z") == 1_614_852_000
 
 
 def test_what_is_left_out_is_reported(read):

@@ -18,6 +18,9 @@ def _pattern(mark: str, group: str) -> re.Pattern[str]:
 _PATTERNS: dict[Decimal, re.Pattern[str]] = {"point": _pattern(".", ","), "comma": _pattern(",", ".")}
 _ACCOUNTING_MINUS = re.compile(r"^\((\d*[.,]\d+)\)$|^([\d.,]+)-$")
 _SEPARATORS = re.compile(r"\D")
+# The spellings that have one meaning everywhere, which 01/02/2024 does not.
+_DAY_FIRST = re.compile(r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})")
+_YEAR_FIRST = re.compile(r"(?P<year>\d{4})/(?P<month>\d\d?)/(?P<day>\d\d?)")
 
 
 def parse(text: str, decimal: Decimal) -> float | None:
@@ -45,7 +48,10 @@ def moment(number: float | None, cell: object) -> float | None:
     """Seconds since 1970, if the cell is a date. A small number is a duration, and so a metric."""
     if number is not None:
         return next((number / unit for unit in (1, 1e3, 1e6, 1e9) if 5e8 <= number / unit <= 9e9), None)
+    text = str(cell).strip()
+    if date := _DAY_FIRST.match(text) or _YEAR_FIRST.match(text):
+        text = "{year}-{month:0>2}-{day:0>2}".format(**date.groupdict()) + text[date.end() :]
     try:
-        return datetime.fromisoformat(str(cell).strip()).timestamp()
+        return datetime.fromisoformat(text).timestamp()
     except (ValueError, OverflowError, OSError):
         return None

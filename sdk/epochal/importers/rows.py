@@ -55,7 +55,7 @@ class Layout:
         if value is not None and name is not None:
             metrics = [(value, "value")]
         else:
-            names = (re.sub(r"\s*[\t\r\n]\s*", " ", header.strip()) for header in headers)
+            names = (re.sub(r"\s*[\t\r\n]\s*|\xa0", " ", header.strip()) for header in headers)
             metrics = [(index, text) for index, text in enumerate(names) if index not in (step, run)]
         exported = [key for key in keys if key] == list(POINT_COLUMNS)
         return Layout(headers, step, None if time == step else time, run, name, metrics, exported)
@@ -102,7 +102,7 @@ class RowReader:
 
     def _label(self, cell: object, layout: Layout) -> str:
         text = "" if cell is None else str(cell)
-        return text if layout.exported else text.strip()
+        return text if layout.exported else text.strip().replace("\xa0", " ")
 
     def _step(self, layout: Layout, cells: Sequence[object], key: str, line: int) -> int | None:
         if self._options.number_rows:
