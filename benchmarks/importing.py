@@ -39,19 +39,21 @@ def write_events(folder: Path, points: int) -> Path:
     event = Event()
     value = event.summary.value.add()
     tags = [f"metric/{number}".encode() for number in range(SERIES)]
-    with (folder / "events.out.tfevents.1700000000.host").open("wb") as file:
+    path = folder / "events.out.tfevents.1700000000.host"
+    with path.open("wb") as file:
         for step in range(points // SERIES):
             event.step = step
             for tag, noise in zip(tags, rng.normal(0, 0.05, SERIES).tolist(), strict=True):
                 event.wall_time, value.tag, value.simple_value = time.time(), tag, 1 / (1 + step / 1000) + noise
                 payload = event.SerializeToString()
                 file.write(checked(struct.pack("<Q", len(payload))) + checked(payload))
+    os.utime(path, (time.time() - 60,) * 2)  # A file that was written a moment ago is always read again.
     return folder
 
 
-def run_import(folder: Path, points: int) -> tuple[float, int]:
+def run_import(folder: Path, points: int, *flags: str) -> tuple[float, int]:
     """The whole command's seconds, and its peak memory."""
-    command = [sys.executable, "-m", "epochal", "import", str(folder), "--project", folder.name]
+    command = [sys.executable, "-m", "epochal", "import", str(folder), "--project", folder.name, *flags]
     start, peak = time.perf_counter(), 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -82,6 +84,7 @@ def main() -> None:
         result = f"{seconds:.1f} s, {theirs / seconds:.1f} times faster than EventAccumulator's {theirs:.1f} s"
         report(f"Import {points:,} points", result, "3 times", theirs >= 3 * seconds)
         report("The same again, with nothing new", f"{run_import(small, points)[0]:.1f} s")
+        report("The same with --recheck", f"{run_import(small, points, '--recheck')[0]:.1f} s")
         seconds, large = run_import(write_events(folder / "large", 10 * points), 10 * points)
         result = f"{seconds:.1f} s; peak {large / MB:.0f} MB against {peak / MB:.0f} MB"
         report("Ten times as many", result, "within 20%", large <= 1.2 * peak)

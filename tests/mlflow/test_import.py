@@ -5,6 +5,8 @@ import http.server
 import json
 import math
 import re
+import ssl
+import subprocess
 import sys
 import threading
 from contextlib import contextmanager
@@ -16,6 +18,7 @@ import pytest
 import epochal
 from epochal.cli import main
 from epochal.importers.mlflow import server as theirs
+from tests.support.programs import require_program
 from tests.support.proxy import Fault, Proxy, always, chaos
 
 START = 1_556_704_800_000  # 2019-05-01T10:00:00Z
@@ -233,7 +236,7 @@ def test_a_run_that_goes_on_logging(server, mlflow_server, tracking, run_import,
 
 
 @contextmanager
-def stand_in(answer):
+def stand_in(answer, tls=None):
     """`answer(route, query)` gives a status and a body. Yields the address and the headers seen."""
     seen = []
 
@@ -254,6 +257,8 @@ def stand_in(answer):
             pass
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as listener:
+        if tls:
+            listener.socket = tls.wrap_socket(listener.socket, server_side=True)
         threading.Thread(target=listener.serve_forever, args=(0.01,)).start()
         try:
             yield f"127.0.0.1:{listener.server_port}/under", seen
@@ -317,13 +322,39 @@ def test_each_server_gets_only_its_own_credentials(server, run_import, monkeypat
             "[mlflow]\nmlflow_tracking_username=a\nmlflow_tracking_password=b"
         )
         assert sent() == ("Basic YTpi", False)
+        seen.clear()
         monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "theirs")
-        monkeypatch.setenv("EPOCHAL_URL", f"http://{address}")
+        monkeypatch.setenv("EPOCHAL_URL", f"http://{address}")  # Now the stand-in plays Epochal.
         run_import(f"http://{address}/mlflow")
-        assert seen[-1]["Authorization"] == f"Bearer {server.token}"
+        assert [headers["Authorization"] for headers in seen] == [f"Bearer {server.token}"]
 
 
-def test_refusals_name_the_cause_and_no_password(server, run_import, monkeypatch):
+def test_tls_follows_mlflows_variables(run_import, monkeypatch, tmp_path):
+    pem = tmp_path / "both.pem"
+    made = (
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
+    )
+    pem.write_bytes(subprocess.check_output([require_program("openssl"), *made.split(), "-keyout", "-"]))
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=pem)
+    tls.load_cert_chain(pem)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    with stand_in(lambda *_: (200, {}), tls) as (address, _):
+
+        def said(**variables):
+            with monkeypatch.context() as patch:
+                for name, value in variables.items():
+                    patch.setenv(f"MLFLOW_TRACKING_{name}", str(value))
+                return run_import(f"https://{address}")[2]
+
+        assert "Cannot trust" in said(CLIENT_CERT_PATH=pem)
+        assert "Cannot reach" in said(SERVER_CERT_PATH=pem)
+        assert "no runs to import" in said(SERVER_CERT_PATH=pem, CLIENT_CERT_PATH=pem)
+        assert "no runs to import" in said(INSECURE_TLS="True", CLIENT_CERT_PATH=pem)
+        assert "contradict" in said(INSECURE_TLS=1, SERVER_CERT_PATH=pem)
+        assert "SERVER_CERT_PATH names no PEM file" in said(SERVER_CERT_PATH="missing.pem")
+
+
+def test_refusals_name_the_cause_and_no_password(server, run_import):
     def error(*arguments):
         status, _, text = run_import(*arguments)
         assert status == 1 and re.fullmatch(r"Error: .*\n", text) and "s3cr" not in text, text
@@ -344,5 +375,3 @@ def test_refusals_name_the_cause_and_no_password(server, run_import, monkeypatch
         with stand_in(lambda *_, reply=(status, body): reply) as (address, seen):
             assert cause in error(f"http://ada:s3cret@{address}") and len(seen) == 1
     assert "Check the address" in error(f"http://{address}")
-    monkeypatch.setenv("MLFLOW_TRACKING_SERVER_CERT_PATH", "missing.pem")
-    assert "SERVER_CERT_PATH names no PEM file" in error(f"https://{address}")

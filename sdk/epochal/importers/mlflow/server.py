@@ -1,5 +1,6 @@
 """The parts of MLflow's REST API that an import reads, with paging, retries and errors that say what to do."""
 
+import json
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -114,7 +115,8 @@ class Server:
 
     def _call(self, method: str, path: str, query: dict[str, Any]) -> dict[str, Any]:
         def parse(reply: httpx.Response) -> dict[str, Any]:
-            if (body := _json(reply)) is None:
+            # A reply that has been `read` keeps its body in a reference cycle, long after it is needed.
+            if (body := _json(b"".join(reply.iter_bytes()))) is None:
                 raise RefusedError(f"What answers at {self.url} is not an MLflow tracking server. Check the address.")
             return body
 
@@ -160,7 +162,7 @@ class Server:
             raise _BusyError(cause) from None
 
     def _error(self, reply: httpx.Response) -> Exception:
-        status, body = reply.status_code, _json(reply) or {}
+        status, body = reply.status_code, _json(reply.read()) or {}
         said = body.get("message") or (reply.text if "text/plain" in reply.headers.get("Content-Type", "") else "")
         answer = f"{status} ({' '.join(str(said).split())[:300].rstrip('.') or reply.reason_phrase})"
         if status in (408, 429, 500, 502, 503, 504):
@@ -180,10 +182,9 @@ class Server:
         return RefusedError(f"MLflow answered {answer}.", status)
 
 
-def _json(reply: httpx.Response) -> dict[str, Any] | None:
-    reply.read()
+def _json(content: bytes) -> dict[str, Any] | None:
     try:
-        body = reply.json()
+        body = json.loads(content)
     except ValueError:
         return None
     return body if isinstance(body, dict) else None
