@@ -222,6 +222,12 @@ def test_a_run_that_goes_on_logging(server, mlflow_server, tracking, run_import,
         assert sync("--recheck") == (id_, 0, False, 0)
         assert server.api.get(address).content == b"logged after the switch"
 
+        for status in ("RUNNING", "FAILED"):
+            resumed = {"run_id": id_, "status": status}
+            server.api.post(f"{server.url}/api/2.0/mlflow/runs/update", json=resumed).raise_for_status()
+        assert "A script has continued" in run_import(proxy.url, "--experiment", project)[2]
+        assert shown(server, run, "status") == ["failed"]
+
         server.api.delete(f"/runs/{id_}").raise_for_status()
         assert sync() is None
         copy, *counts = sync("--project", f"{project}-copy")

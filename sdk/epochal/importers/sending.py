@@ -140,7 +140,10 @@ def _continue(
 ) -> tuple[Run, Held | None]:
     """Leaves the run with an open attempt if anything is to change, and rewound if nothing that it holds can stay."""
     attempts = _attempts(transport, run)
-    if any(each.environment and not _imported(each) for each in attempts):
+    # A script's attempt has an environment, or through MLflow's protocol only an end. An import marks its own first.
+    if any(
+        not _imported(each) and (each.environment or each.outcome not in (None, "interrupted")) for each in attempts
+    ):
         raise ContinuedError(run)
     imports = [each.number for each in attempts if _imported(each)]
     held = comparing.held(transport, run, imports, stage, staged)
