@@ -143,6 +143,17 @@ class Database:
             yield connection
             self._writes += 1
 
+    @contextmanager
+    def change_schema(self) -> Iterator[Session]:
+        """Like `write`, without SQLite's foreign keys: rebuilding a table there would delete all that refers to it."""
+        with self._write_lock, self._writer.connect() as connection:
+            if self.is_sqlite:
+                driver: Any = connection.connection.driver_connection
+                driver.execute("PRAGMA foreign_keys = OFF")  # It has no effect inside a transaction.
+            connection.detach()
+            with Session(connection) as session, session.begin():
+                yield session
+
     def release_free_pages(self) -> None:
         """Once writing has paused, give back the room that the journal, purged runs and the WAL took. SQLite only."""
         writes, self._writes = self._writes, 0

@@ -6,8 +6,9 @@ import sys
 import httpx
 import pytest
 from alembic.autogenerate import compare_metadata
+from alembic.operations import Operations
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import select
+from sqlalchemy import select, text
 
 from epochal_server.auth.tables import Token
 from epochal_server.database import Database
@@ -103,6 +104,24 @@ def test_the_migrated_schema_equals_the_declared_one(kind, request, tmp_path):
         migrate(db)
         with db.read() as session:
             assert compare_metadata(MigrationContext.configure(session.connection()), metadata) == []
+    finally:
+        db.engine.dispose()
+
+
+def test_rebuilding_a_table_in_a_migration_deletes_nothing(tmp_path):
+    db = Database(f"sqlite:///{tmp_path}/db")
+    try:
+        migrate(db)
+        with db.write() as session:
+            session.execute(text("INSERT INTO projects (pk, name, created) VALUES (1, 'p', 0)"))
+            session.execute(text("INSERT INTO mlflow_experiments (project_pk, name, tags) VALUES (1, 'e', '{}')"))
+        with db.change_schema() as session:
+            operations = Operations(MigrationContext.configure(session.connection()))
+            with operations.batch_alter_table("projects", recreate="always") as table:
+                table.drop_column("policy")
+        with db.write() as session:
+            assert session.scalar(text("SELECT name FROM mlflow_experiments")) == "e"
+            assert session.scalar(text("PRAGMA foreign_keys")) == 1
     finally:
         db.engine.dispose()
 
