@@ -1,6 +1,8 @@
 """Spools that outlive their process: offline runs, outages at exit, and attempts that were fenced."""
 
 import re
+import time
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -182,3 +184,16 @@ def test_a_full_disk_is_loud_and_loses_nothing_that_can_be_sent(script, curve, m
         assert curve("loss") == [(n, n) for n in range(5000)]
     else:
         assert "SpoolError: Records are lost" in process.output
+
+
+def test_an_offline_run_keeps_its_times_however_late_it_is_sent(start, sync, client, monkeypatch):
+    monkeypatch.setenv("EPOCHAL_MODE", "offline")
+    began = time.time()
+    with start() as run:
+        run.save({"w": np.ones(1)}, 1, metrics={"acc": 0.5})
+    ended = time.time()
+    monkeypatch.delenv("EPOCHAL_MODE")
+    sync(run.id)
+    handle = client.run(run.id)
+    created, finished = (datetime.fromisoformat(handle.details()[key]).timestamp() for key in ("created", "ended"))
+    assert began - 1e-3 <= created <= handle.scalars("acc").times[0] <= finished <= ended + 1e-3

@@ -175,9 +175,9 @@ class RunHandle:
         found = self._transport.items(self._address("media"), {"name": name})
         return [Media(self._transport, media.Media.model_validate(info)) for info in found]
 
-    def delete(self) -> None:
-        """Move it to the trash. `Client.undelete_run` brings it back."""
-        self._transport.call("DELETE", self._address())
+    def delete(self, *, purge: bool = False) -> None:
+        """Move it to the trash, from which `Client.undelete_run` brings it back. `purge` deletes it for good."""
+        self._transport.call("DELETE", self._address(), params={"purge": purge})
 
     def logs(self, *, follow: bool = False) -> Iterator[str]:
         """The console output, in pieces. With `follow`, until the run has ended."""

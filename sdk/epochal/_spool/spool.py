@@ -6,6 +6,7 @@ import secrets
 import shutil
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -118,6 +119,10 @@ class Spool:
             if (folder / "meta.json").exists():
                 raise
             return None
+
+    def last_written(self) -> datetime:
+        files = (path for path in self.folder.iterdir() if path.name != "lock")
+        return datetime.fromtimestamp(max(path.stat().st_mtime for path in files), UTC)
 
     def save_meta(self) -> None:
         write_atomically(self.folder / "meta.json", self.meta.model_dump_json().encode())

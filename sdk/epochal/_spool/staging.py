@@ -9,6 +9,7 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from epochal._files import write_atomically
@@ -25,6 +26,7 @@ class Manifest(Reply):
     kind: Kind
     metrics: Metrics
     files: list[FileSpec]
+    saved: datetime | None = None
 
 
 @dataclass(frozen=True)

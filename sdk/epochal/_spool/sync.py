@@ -38,7 +38,8 @@ def deliver(
     """Send all of it and delete it, or else close it and say why."""
     if spool.meta.ends_attempt:
         # For a process that died. An outcome that it recorded itself comes first, and wins.
-        spool.append(Kind.FINISH, FinishAttempt(outcome="interrupted", cause="process_died"))
+        ended = spool.last_written() if spool.meta.url is None else None
+        spool.append(Kind.FINISH, FinishAttempt(outcome="interrupted", cause="process_died", ended=ended))
     sender = Sender(spool, transport, Notices(silent=True), takeover)
     try:
         with closing(Courier(sender, Notices(silent=True))) as courier:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -319,6 +320,7 @@ class Run(Writer):
         if recorder.spool.meta.ends_attempt:
             report = ending.report(error, self._stop.is_set, of_other_rank)
             report.duration = time.monotonic() - self._started
+            report.ended = datetime.now(UTC) if recorder.spool.meta.url is None else None
             recorder.record(Kind.FINISH, report)
 
     def _let_go(self) -> None:

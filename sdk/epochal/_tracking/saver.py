@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,7 @@ class Saver:
         metrics: dict[str, float],
         write: Callable[[Staged], list[FileSpec]],
     ) -> None:
-        record = Manifest(key=staged.key, step=step, kind=kind, metrics=metrics, files=[])
+        record = Manifest(key=staged.key, step=step, kind=kind, metrics=metrics, files=[], saved=datetime.now(UTC))
 
         def stage() -> None:
             try:

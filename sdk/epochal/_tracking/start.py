@@ -5,6 +5,7 @@ import secrets
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -205,6 +206,7 @@ def _start_offline(request: StartRun, config: object, strict: bool, is_new: bool
         raise ConflictError(f'Run {request.id} already exists in the spool. Pass resume="allow" to continue it.')
     if not known and request.resume == "must":
         raise NotFoundError(f"This machine has nothing spooled of run {request.id}, so it cannot resume it offline.")
+    request.created = datetime.now(UTC)
     opening = Opening(request.id, _effective_config(config, None), _policy(request), is_new, strict=strict)
     return Run(opening, _spool_for(request, None))
 

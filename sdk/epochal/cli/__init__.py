@@ -1,5 +1,6 @@
 """The `epochal` command. Internal: use it from a shell."""
 
+import io
 import keyword
 import sys
 from importlib import import_module
@@ -65,6 +66,8 @@ def _app(word: str) -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the terminal's encoding lacks.
     arguments = sys.argv[1:] or ["--help"]
     try:
         status = _app(arguments[0])(arguments, prog_name="epochal", standalone_mode=False)

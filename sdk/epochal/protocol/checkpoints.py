@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from epochal.protocol.base import AttemptNumber, Identifier, Label, MetricName, Number, Reply, Request, Step
+from epochal.protocol.base import AttemptNumber, Identifier, Label, MetricName, Moment, Number, Reply, Request, Step
 from epochal.protocol.files import Declared, FileInfo, Files
 from epochal.protocol.policy import EffectivePolicy
 
@@ -22,6 +22,7 @@ class DeclareCheckpoint(Request):
     metrics: Metrics = Field(default_factory=dict)
     files: Files = Field(default_factory=list)
     dropped: Label | None = Field(default=None, description="Why the client gave it up. Only a record is kept.")
+    saved: Moment | None = Field(default=None, description="The time at which its metrics are logged. By default, now.")
 
     @model_validator(mode="after")
     def _has_files(self) -> Self:

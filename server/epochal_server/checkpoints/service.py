@@ -29,7 +29,7 @@ def declare(
     checkpoint = session.scalar(select(Checkpoint).where(Checkpoint.run_pk == run.pk, Checkpoint.key == request.key))
     files = [file.model_dump(exclude={"blobs"}) for file in request.files]
     if checkpoint is None:
-        _log_metrics(session, run, attempt, request.step, request.metrics)
+        _log_metrics(session, run, attempt, request)
         checkpoint = Checkpoint(
             id=secrets.token_hex(10),
             run_pk=run.pk,
@@ -65,13 +65,14 @@ def declare(
     return DeclaredCheckpoint(id=checkpoint.id, missing=missing, state=checkpoint.state)
 
 
-def _log_metrics(session: Session, run: Run, attempt: Attempt, step: int, metrics: Mapping[str, float]) -> None:
+def _log_metrics(session: Session, run: Run, attempt: Attempt, request: DeclareCheckpoint) -> None:
     """A checkpoint's metrics are also logged at its step, unless its attempt has done so."""
+    step, metrics = request.step, request.metrics
     there = reads.at_steps(session, run, list(metrics), [step])
     own = [attempt.number, INHERITED] if run.continues_attempt and attempt.number == 1 else [attempt.number]
     logged = {name for (name, _), points in there.items() if np.isin(points.attempts, own).any()}
     if names := tuple(name for name in metrics if name not in logged):
-        time = np.array([round(now(session) * 1e6)])
+        time = np.array([round((request.saved.timestamp() if request.saved else now(session)) * 1e6)])
         group = Group(names, np.zeros(1, np.int64), np.array([step]), time, np.array([[metrics[n] for n in names]]))
         placed = journal.append(session, run, attempt, [group])
         places.follow(session, run, attempt, placed)

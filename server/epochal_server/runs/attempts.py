@@ -17,18 +17,23 @@ from epochal_server.runs.tables import Attempt, Run
 from epochal_server.scalars import compactor
 
 LEASE_EXPIRED = "lease_expired"
+_NEWS_SECONDS = 24 * 3600
+"""An older change sends no alert, or importing a year of runs would send thousands."""
 
 
-def move(session: Session, run: Run, status: Status) -> None:
+def move(session: Session, run: Run, status: Status, at: float | None = None) -> None:
+    """`at` is when it happened, if that was before now."""
     if status == run.status:
         return
     if status not in TRANSITIONS[run.status]:
         raise Conflict(f"Run {run.id} is {run.status}, and cannot become {status}.", field="status")
-    changes.note(session, run, status)
+    moment = now(session) if at is None else at
+    if now(session) - moment < _NEWS_SECONDS:
+        changes.note(session, run, status)
     if run.is_job and status in ENDED:
         tokens.revoke_for_job(session, run)
     run.status = status
-    run.ended = now(session) if status in ENDED else None
+    run.ended = moment if status in ENDED else None
 
 
 def current(session: Session, run: Run) -> Attempt | None:
@@ -126,6 +131,11 @@ def finish(session: Session, who: Principal, run_id: str, number: int, report: F
 def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt) -> None:
     expired = report.cause == LEASE_EXPIRED
     attempt.ended = attempt.last_seen if expired else now(session)
+    stated = report.ended.timestamp() if report.ended else None
+    if stated is not None:
+        attempt.ended = stated
+        if attempt.started > stated:  # It was started after the fact.
+            attempt.started = stated - (report.duration or 0)
     attempt.lease_expires = None
     attempt.revivable = expired
     attempt.outcome, attempt.cause = report.outcome, report.cause
@@ -138,10 +148,7 @@ def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt) -> 
         job.failures += report.outcome == "failed"
         job.interruptions += report.outcome == "interrupted"
         budget = Budget(job.retries, job.failures, job.interruptions)
-    move(session, run, status_after(report.outcome, run.cancel_requested, budget))
-    if report.ended:
-        attempt.ended = report.ended.timestamp()
-        run.ended = run.ended and attempt.ended
+    move(session, run, status_after(report.outcome, run.cancel_requested, budget), stated)
     if job and report.outcome == "interrupted" and run.status == "failed":
         attempt.error = f"The job was interrupted {job.interruptions} times in a row without saving a checkpoint."
     compactor.fold(session, run)

@@ -48,7 +48,7 @@ def _points(found, series, period, what):
     assert [[int(s), float(v).hex()] for s, v in zip(found.steps, found.values, strict=True)] == points, what
     if "times" in series:
         assert found.times.tolist() == series["times"], what
-    elif not series.get("timed_on_arrival"):
+    else:
         assert period[0] <= found.times.min() and found.times.max() <= period[1], what
     return [step for step, _ in points], [float.fromhex(value) for _, value in points]
 

@@ -53,7 +53,6 @@ class RunNotes:
     def _note_checkpoint(self, step, metrics, **content):
         for name, value in metrics.items():
             self.note_points(name, [step], [value])
-            self.entry["series"][name]["timed_on_arrival"] = True
         self.entry["kept"][step] = {"fields": {"step": step, "metrics": metrics}, **content}
 
     def log_media(self, folder, step):

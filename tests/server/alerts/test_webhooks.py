@@ -60,11 +60,14 @@ def test_each_event_arrives_once_and_signed_where_it_was_asked_for(new_server, r
         told = [d["alert"]["details"].get("metrics", []) for d in deliveries(api, everything)]
         assert sorted(name for names in told for name in names) == ["loss", "norm"]
 
+        imported = Run.start(api, "other")
+        imported.finish(ended="2021-03-04T05:00:00Z")
         lost = Run.start(api, "other")
         lost.finish("interrupted")
         assert receiver.wait_for("/all", "run.lost", lost)["run"]["status"] == "lost"
         lost.cancel()
         assert "was cancelled" in receiver.wait_for("/ends", "run.ended", lost)["text"]
+        assert imported.id not in str(deliveries(api, everything))
         worker = Worker(api)
         job = worker.submit("other", retries=1)
         worker.take().finish("failed")
