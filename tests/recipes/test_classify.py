@@ -61,7 +61,7 @@ def train_here(own_server, monkeypatch):
             return init(id=id, resume="allow", config=given["config"], policy=given["policy"] | (policy or {}))
 
         monkeypatch.setattr(epochal, "init", start)
-        train(Config(**config))
+        train(Config(**{"device": "cpu"} | config))
         return id
 
     torch.set_num_threads(1)  # As in the worker's jobs: the number of threads changes the rounding.

@@ -76,11 +76,11 @@ def test_acting_and_learning_can_be_replayed_without_python(preset):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(("preset", "bf16"), [("fast", False), ("fast", True), ("nature", False)])
-def test_graphed_and_eager_updates_agree(preset, bf16):
+@pytest.mark.parametrize(("preset", "precision"), [("fast", "float32"), ("fast", "auto"), ("nature", "float32")])
+def test_graphed_and_eager_updates_agree(preset, precision):
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-        actions, eager = trained(preset, "cuda", cuda_graphs=False, bf16=bf16)
-        graphed_actions, graphed = trained(preset, "cuda", cuda_graphs=True, bf16=bf16)
+        actions, eager = trained(preset, "cuda", cuda_graphs=False, precision=precision)
+        graphed_actions, graphed = trained(preset, "cuda", cuda_graphs=True, precision=precision)
     assert graphed_actions == actions
     torch.testing.assert_close(graphed.model.state_dict(), eager.model.state_dict(), rtol=1e-3, atol=1e-5)
     assert graphed.report() == pytest.approx(eager.report(), rel=1e-3)

@@ -11,7 +11,7 @@ import torch
 
 import epochal
 from epochal_worker.recipes import dqn, ppo
-from epochal_worker.training import DivergedError, tuned
+from epochal_worker.training import DivergedError, tune_torch
 from epochal_worker.training.rl import Task
 from tests.support.processes import Server, Worker
 from tests.support.waiting import wait_for
@@ -35,7 +35,7 @@ def kill(optimizer, *_):
 register_optimizer_step_post_hook(kill)
 recipe.train(recipe.Config(**config))
 """
-BRIEF = {"eval_episodes": 5, "test_episodes": 5}
+BRIEF = {"eval_episodes": 5, "test_episodes": 5, "device": "cpu"}
 
 
 class Aim(gym.Env):
@@ -71,7 +71,7 @@ def client(site, monkeypatch):
 
 
 def train_here(client, recipe, **config):
-    with tuned(torch.device("cpu"), small=True):  # One thread, as the jobs have. The first weights depend on that.
+    with tune_torch(torch.device("cpu"), small=True):  # One thread, as the jobs have. The first weights depend on that.
         recipe.train(recipe.Config(**config))
     return newest(client)
 

@@ -16,21 +16,23 @@ from epochal_worker.training import (
     Batch,
     BinaryConv2d,
     BinaryLinear,
-    Decay,
-    Device,
+    DecayName,
+    DeviceName,
     EarlyStopping,
     Minibatches,
     NonFiniteGuard,
     OptimizerName,
+    PrecisionName,
     Ranks,
     RecipeConfig,
     Schedule,
     clamp_binary_weights,
     clip_gradients,
-    join_ranks,
+    init_ranks,
     keep_settings,
     load_best,
     make_optimizer,
+    uses_bfloat16,
 )
 from epochal_worker.training.datasets import load_dataset
 
@@ -73,7 +75,7 @@ class Config(RecipeConfig):
     nesterov: bool = False
     """Whether the momentum of `sgd` is Nesterov's."""
 
-    schedule: Decay = "constant"
+    schedule: DecayName = "constant"
     """How the learning rate falls."""
     warmup_steps: NonNegativeInt = 0
     """Steps in which the learning rate first rises to `lr`."""
@@ -98,9 +100,9 @@ class Config(RecipeConfig):
     top_k: PositiveInt = 5
     """Also measures how often the right class is among this many best guesses."""
 
-    device: Device = "auto"
+    device: DeviceName = "auto"
     """Where to train. `auto` is CUDA if the job has a GPU."""
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: PrecisionName = "auto"
     """Of the training passes; weights stay float32. `auto` is bfloat16 on a GPU that has it."""
 
     @model_validator(mode="after")
@@ -153,13 +155,6 @@ def build_schedule(config: Config, steps_in_epoch: int) -> Schedule:
     return Schedule(config.schedule, length, config.decay_power, config.decay_rate, warmup=config.warmup_steps)
 
 
-def uses_bfloat16(config: Config, device: torch.device) -> bool:
-    """bfloat16 has the range of float32, so the loss needs no scaling and a non-finite gradient means divergence."""
-    if config.precision == "auto":
-        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return config.precision == "bfloat16"
-
-
 def measure(model: nn.Module, batch: Batch, top_k: int) -> dict[str, torch.Tensor]:
     logits, labels = model(batch["inputs"]), batch["labels"]
     correct = logits.argmax(dim=1) == labels
@@ -171,7 +166,7 @@ def measure(model: nn.Module, batch: Batch, top_k: int) -> dict[str, torch.Tenso
 
 
 def train(config: Config) -> None:
-    with join_ranks(config.device) as ranks:
+    with init_ranks(config.device) as ranks:
         train_rank(config, ranks)
 
 
@@ -191,7 +186,7 @@ def train_rank(config: Config, ranks: Ranks) -> None:
     batches = Minibatches(data.train, config.batch_size, epochs=config.epochs, seed=config.seed)
     stopper = EarlyStopping(config.patience or config.epochs + 1, "max", config.min_change)
     guard = NonFiniteGuard(model, "fail")
-    mixed = uses_bfloat16(config, device)
+    mixed = uses_bfloat16(config.precision, device)
     score = partial(ranks.evaluate, model, measure=partial(measure, top_k=config.top_k), batch_size=config.batch_size)
     state = {"model": model, "optimizer": optimizer, "batches": batches, "early_stopping": stopper}
     state["dataset"] = data.describe()

@@ -1,4 +1,7 @@
-"""Deep Q-learning on any Gymnasium environment with discrete actions, from CartPole to Atari."""
+"""Deep Q-learning on any Gymnasium environment with discrete actions, from CartPole to Atari.
+
+In order: the presets and `Config`; `Learner`, which has all the arithmetic; and `train`, the loop around it.
+"""
 
 import copy
 import math
@@ -16,25 +19,26 @@ from torch.nn import functional
 import epochal
 from epochal_worker.training import (
     DeepMindRMSProp,
-    Device,
+    DeviceName,
     Graphed,
     NonFiniteGuard,
     Pace,
+    PrecisionName,
     RecipeConfig,
     Replay,
     Transitions,
     clip_gradients,
     keep_settings,
     pick_device,
-    refuse_several_ranks,
-    tuned,
+    require_one_rank,
+    tune_torch,
 )
 from epochal_worker.training.rl import Environments, Network, Outcome, Task, play, report_best
 
 POLICY = {"last": 1, "best": [{"metric": "eval/reward", "mode": "max"}]}
-PROBES = 500
-LARGEST_SAVED_REPLAY = 256 * 2**20
-LARGEST_DRAW = 2**25  # Elements of observations.
+PROBES = 500  # Transitions on which each evaluation measures the values.
+LARGEST_SAVED_REPLAY = 256 * 2**20  # Bytes.
+LARGEST_DRAW = 2**25  # Elements of the observations that a round samples at once.
 
 # Each key's default in the presets `nature` and `fast`.
 ATARI: dict[str, tuple[Any, Any]] = {
@@ -51,7 +55,7 @@ ATARI: dict[str, tuple[Any, Any]] = {
     "optimizer": ("deepmind_rmsprop", "adam"),
     "lr": (0.00025, 0.0003),
     "eps": (0.01, 0.005 / 256),
-    "clip_norm": (0, 10),
+    "clip_global_norm": (0, 10),
     "reduction": ("sum", "mean"),
     "replay_size": (1_000_000, 500_000),
     "learning_starts": (50_000, 20_000),
@@ -66,7 +70,7 @@ ATARI: dict[str, tuple[Any, Any]] = {
     "save_every": (125_000, 125_000),
     "log_every": (2_500, 6_400),
     "cuda_graphs": (False, True),
-    "bf16": (False, True),
+    "precision": ("float32", "auto"),
 }
 PRESETS = {name: {key: both[i] for key, both in ATARI.items()} for i, name in enumerate(("nature", "fast"))}
 
@@ -110,7 +114,7 @@ class Config(RecipeConfig):
     """The learning rate."""
     eps: PositiveFloat = 1e-8
     """The optimizer's epsilon."""
-    clip_norm: NonNegativeFloat = 10
+    clip_global_norm: NonNegativeFloat = 10
     """The bound on the gradient's global norm, or 0 for none."""
     reduction: Literal["mean", "sum"] = "mean"
     """Of the Huber loss over a batch."""
@@ -138,12 +142,12 @@ class Config(RecipeConfig):
     """Steps between further checkpoints."""
     log_every: PositiveInt = 500
     """Steps between the points of `train/`."""
-    device: Device = "auto"
+    device: DeviceName = "auto"
     """Where to train and to keep the replay. `auto` is CUDA if the job has a GPU."""
     cuda_graphs: bool = False
     """On CUDA, act and update by replaying captured graphs."""
-    bf16: bool = False
-    """On CUDA, run all but the last layer in bfloat16."""
+    precision: PrecisionName = "float32"
+    """Of all but the last layer; weights stay float32. `auto` is bfloat16 on a GPU that has it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -163,7 +167,7 @@ class Config(RecipeConfig):
 
 def build_model(config: Config, task: Task) -> Network:
     """Gives the value of each action."""
-    return Network(task.observation_shape, config.hidden, task.count_actions(), bf16=config.bf16)
+    return Network(task.observation_shape, config.hidden, task.count_actions(), precision=config.precision)
 
 
 def epsilon_at(config: Config, step: int) -> float:
@@ -247,7 +251,7 @@ class Learner:
         for weight in self.weights:
             weight.grad = None
         torch.autograd.backward(loss)
-        norm = clip_gradients(self.weights, global_norm=self.config.clip_norm)
+        norm = clip_gradients(self.weights, global_norm=self.config.clip_global_norm)
         self.optimizer.step()
         return torch.stack([loss.detach(), values.detach().mean(), norm])
 
@@ -292,7 +296,7 @@ class Learner:
 
 
 def train(config: Config) -> None:
-    refuse_several_ranks("dqn")
+    require_one_rank("dqn")
     device = pick_device(config.device)
     task = Task(config.env, config.env_options)
     torch.manual_seed(config.seed)
@@ -334,7 +338,7 @@ def train(config: Config) -> None:
     with (
         closing(envs),
         epochal.init(config=config.model_dump(), policy=POLICY) as run,
-        tuned(device, small=not task.has_pixels),
+        tune_torch(device, small=not task.has_pixels),
     ):
         with pace.paused():
             if run.restore(state):

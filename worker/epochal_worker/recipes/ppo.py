@@ -14,15 +14,15 @@ from torch.nn import functional
 
 import epochal
 from epochal_worker.training import (
-    Device,
+    DeviceName,
     NonFiniteGuard,
     Pace,
     RecipeConfig,
     clip_gradients,
     keep_settings,
     pick_device,
-    refuse_several_ranks,
-    tuned,
+    require_one_rank,
+    tune_torch,
 )
 from epochal_worker.training.rl import Environments, Network, Task, advantages, play, report_best
 
@@ -58,15 +58,15 @@ class Config(RecipeConfig):
     """From advantages of one step (0) to whole returns (1)."""
     lr: PositiveFloat = 0.001
     """Adam's learning rate."""
-    clip: PositiveFloat = 0.2
+    clip_range: PositiveFloat = 0.2
     """How far from 1 the ratio of new to old probabilities still counts."""
     decay: bool = True
-    """Lower `lr` and `clip` linearly to 0 over the run."""
+    """Lower `lr` and `clip_range` linearly to 0 over the run."""
     entropy_weight: NonNegativeFloat = 0
     """The bonus for a policy that stays random."""
     value_weight: NonNegativeFloat = 0.5
     """The weight of the critic's squared error in the loss."""
-    clip_norm: NonNegativeFloat = 0.5
+    clip_global_norm: NonNegativeFloat = 0.5
     """The bound on the gradient's global norm, or 0 for none."""
     eval_every: PositiveInt = 2_500
     """Steps between evaluations. Each is followed by a checkpoint."""
@@ -74,7 +74,7 @@ class Config(RecipeConfig):
     """Episodes that an evaluation plays, with the most likely actions."""
     test_episodes: PositiveInt = 100
     """Episodes that the best checkpoint plays at the end."""
-    device: Device = "auto"
+    device: DeviceName = "auto"
     """Where to train. `auto` is CUDA if the job has a GPU."""
 
 
@@ -182,7 +182,7 @@ def learn(
             for weight in weights:
                 weight.grad = None
             torch.autograd.backward(loss)
-            norm = clip_gradients(weights, global_norm=config.clip_norm)
+            norm = clip_gradients(weights, global_norm=config.clip_global_norm)
             optimizer.step()
             if epoch == config.epochs:
                 with torch.no_grad():
@@ -193,7 +193,7 @@ def learn(
 
 
 def train(config: Config) -> None:
-    refuse_several_ranks("ppo")
+    require_one_rank("ppo")
     device = pick_device(config.device)
     task = Task(config.env, config.env_options)
     torch.manual_seed(config.seed)
@@ -212,7 +212,7 @@ def train(config: Config) -> None:
     with (
         closing(envs),
         epochal.init(config=config.model_dump(), policy=POLICY) as run,
-        tuned(device, small=not task.has_pixels),
+        tune_torch(device, small=not task.has_pixels),
     ):
         with pace.paused():
             if run.restore(state):
@@ -234,7 +234,7 @@ def train(config: Config) -> None:
 
             left = 1 - pace.step / config.steps if config.decay else 1
             optimizer.param_groups[0]["lr"] = config.lr * left
-            means = learn(config, model, optimizer, collect(config, model, envs, device), config.clip * left)
+            means = learn(config, model, optimizer, collect(config, model, envs, device), config.clip_range * left)
             pace.step += config.envs * config.rollout
             figures = dict(zip(FIGURES, means.tolist(), strict=True)) | envs.metrics()
             figures |= {"lr": config.lr * left, "steps_per_second": pace.speed(), "seconds": pace.seconds}

@@ -5,32 +5,34 @@ from epochal_worker.training.best import load_best
 from epochal_worker.training.binary import BinaryConv2d, BinaryLinear, binarize, clamp_binary_weights
 from epochal_worker.training.clipping import clip_gradients, step_with_clipped_update
 from epochal_worker.training.config import RecipeConfig
-from epochal_worker.training.devices import Device, pick_device, tuned
-from epochal_worker.training.evaluation import evaluate
+from epochal_worker.training.devices import DeviceName, PrecisionName, pick_device, tune_torch, uses_bfloat16
+from epochal_worker.training.evaluation import Measure, evaluate
 from epochal_worker.training.gradients import DivergedError, NonFiniteGuard, flat_gradients
 from epochal_worker.training.graphs import Graphed
 from epochal_worker.training.optimizers import OptimizerName, keep_settings, make_optimizer
 from epochal_worker.training.progress import EarlyStopping, Pace, RollingMean
-from epochal_worker.training.ranks import Ranks, join_ranks, refuse_several_ranks
+from epochal_worker.training.ranks import Ranks, init_ranks, require_one_rank
 from epochal_worker.training.replay import Replay, Sequences, Transitions
 from epochal_worker.training.rmsprop import DeepMindRMSProp
 from epochal_worker.training.rounds import Rounds
-from epochal_worker.training.schedules import Decay, Schedule
+from epochal_worker.training.schedules import DecayName, Schedule
 
 __all__ = [
     "Batch",
     "BinaryConv2d",
     "BinaryLinear",
-    "Decay",
+    "DecayName",
     "DeepMindRMSProp",
-    "Device",
+    "DeviceName",
     "DivergedError",
     "EarlyStopping",
     "Graphed",
+    "Measure",
     "Minibatches",
     "NonFiniteGuard",
     "OptimizerName",
     "Pace",
+    "PrecisionName",
     "Ranks",
     "RecipeConfig",
     "Replay",
@@ -44,12 +46,13 @@ __all__ = [
     "clip_gradients",
     "evaluate",
     "flat_gradients",
-    "join_ranks",
+    "init_ranks",
     "keep_settings",
     "load_best",
     "make_optimizer",
     "pick_device",
-    "refuse_several_ranks",
+    "require_one_rank",
     "step_with_clipped_update",
-    "tuned",
+    "tune_torch",
+    "uses_bfloat16",
 ]

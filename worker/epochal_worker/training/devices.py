@@ -1,4 +1,4 @@
-"""Chooses where to train."""
+"""Chooses where to train, and in which precision."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,10 +8,11 @@ import torch
 
 import epochal
 
-Device = Literal["auto", "cpu", "cuda"]
+DeviceName = Literal["auto", "cpu", "cuda"]
+PrecisionName = Literal["auto", "float32", "bfloat16"]
 
 
-def pick_device(wanted: Device) -> torch.device:
+def pick_device(wanted: DeviceName) -> torch.device:
     """`auto` is CUDA if this process can see a GPU. A job sees only the GPUs that it asked for."""
     if wanted != "cpu" and torch.cuda.is_available():
         return torch.device("cuda")
@@ -20,8 +21,15 @@ def pick_device(wanted: Device) -> torch.device:
     return torch.device("cpu")
 
 
+def uses_bfloat16(wanted: PrecisionName, device: torch.device) -> bool:
+    """`auto` does on a GPU that has it. It has the range of float32, so the loss needs no scaling."""
+    if wanted == "auto":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return wanted == "bfloat16"
+
+
 @contextmanager
-def tuned(device: torch.device, *, small: bool) -> Iterator[None]:
+def tune_torch(device: torch.device, *, small: bool) -> Iterator[None]:
     """torch's fastest settings for batches of one shape, and for a `small` network, for the length of the block."""
     threads, searches = torch.get_num_threads(), torch.backends.cudnn.benchmark
     # Waking threads takes longer than a small layer, and beside a GPU they would only take cores from environments.

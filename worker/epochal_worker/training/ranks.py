@@ -11,7 +11,7 @@ from torch import distributed, nn
 
 import epochal
 from epochal_worker.training.batches import Batch, count_rows
-from epochal_worker.training.devices import Device, pick_device
+from epochal_worker.training.devices import DeviceName, pick_device
 from epochal_worker.training.evaluation import Measure, evaluate
 
 
@@ -19,11 +19,11 @@ from epochal_worker.training.evaluation import Measure, evaluate
 class Ranks:
     device: torch.device
     rank: int = 0
-    count: int = 1
+    world_size: int = 1
 
     def wrap(self, model: nn.Module) -> nn.Module:
         """The module to train through. Save and evaluate `model` itself."""
-        return nn.parallel.DistributedDataParallel(model) if self.count > 1 else model
+        return nn.parallel.DistributedDataParallel(model) if self.world_size > 1 else model
 
     def share(self, batch: Batch) -> tuple[Batch, float]:
         """This rank's rows of a batch that all have, and the weight for their mean loss.
@@ -31,24 +31,24 @@ class Ranks:
         With the weights, DDP's average is the gradient of the whole batch, however unevenly it divides. A rank that
         would get no row gets one of weight 0, because the others wait for its backward pass.
         """
-        if self.count == 1:
+        if self.world_size == 1:
             return batch, 1.0
         rows = count_rows(batch)
-        own = len(range(self.rank, rows, self.count))
-        chosen = slice(self.rank, None, self.count) if own else slice(1)
-        return {name: column[chosen] for name, column in batch.items()}, own * self.count / rows
+        own = len(range(self.rank, rows, self.world_size))
+        chosen = slice(self.rank, None, self.world_size) if own else slice(1)
+        return {name: column[chosen] for name, column in batch.items()}, own * self.world_size / rows
 
     def mean(self, value: torch.Tensor) -> torch.Tensor:
         """Over all ranks, without gradients."""
-        if self.count == 1:
+        if self.world_size == 1:
             return value.detach()
-        part = value.detach() / self.count
+        part = value.detach() / self.world_size
         distributed.all_reduce(part)
         return part
 
     def evaluate(self, model: nn.Module, data: Batch, measure: Measure, batch_size: int = 1024) -> dict[str, float]:
         """Like `evaluate`, with the rows divided. All ranks get the same result, and so decide alike."""
-        if self.count == 1:
+        if self.world_size == 1:
             return evaluate(model, data, measure, batch_size)
         for buffer in model.buffers():  # Batch normalisation's averages differ, and it is rank 0's that are saved.
             distributed.broadcast(buffer, 0)
@@ -59,7 +59,7 @@ class Ranks:
 
 
 @contextmanager
-def join_ranks(wanted: Device) -> Iterator[Ranks]:
+def init_ranks(wanted: DeviceName) -> Iterator[Ranks]:
     """Under torchrun, takes this rank's GPU and makes the process group. In the block, only rank 0 prints."""
     device = pick_device(wanted)
     if _world_size() == 1:
@@ -81,7 +81,7 @@ def join_ranks(wanted: Device) -> Iterator[Ranks]:
     distributed.destroy_process_group()
 
 
-def refuse_several_ranks(recipe: str) -> None:
+def require_one_rank(recipe: str) -> None:
     if _world_size() > 1:
         raise epochal.UsageError(
             f"The recipe {recipe} trains on one GPU, but was started with {_world_size()} ranks. Submit it with"

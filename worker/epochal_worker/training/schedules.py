@@ -7,14 +7,14 @@ from typing import Literal
 import torch
 from torch.optim.lr_scheduler import LambdaLR
 
-Decay = Literal["constant", "linear", "polynomial", "cosine", "exponential", "staircase"]
+DecayName = Literal["constant", "linear", "polynomial", "cosine", "exponential", "staircase"]
 
 
 @dataclass(frozen=True)
 class Schedule:
     """A function of the step alone, so a resumed run and a fork get the same factor at the same step."""
 
-    decay: Decay = "constant"
+    decay: DecayName = "constant"
     length: int = 1
     """The steps over which it falls to `floor`, or for `exponential` and `staircase`, by `rate`."""
     power: float = 1.0

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from epochal_worker.training.devices import PrecisionName, uses_bfloat16
+
 
 class Network(nn.Module):
     """A multilayer perceptron. Pictures, as bytes with channels first, first pass the convolutions of Nature's DQN.
 
-    With `bf16`, on CUDA all but the last layer run in bfloat16. The weights and the outputs stay float32.
+    `precision` is that of all but the last layer. The weights and the outputs stay float32.
     """
 
     def __init__(
@@ -19,10 +21,10 @@ class Network(nn.Module):
         outputs: int,
         *,
         activation: type[nn.Module] = nn.ReLU,
-        bf16: bool = False,
+        precision: PrecisionName = "float32",
     ) -> None:
         super().__init__()
-        self._has_pixels, self._bf16 = len(observation_shape) == 3, bf16
+        self._has_pixels, self._precision = len(observation_shape) == 3, precision
         features = observation_shape[0]
         self.body = nn.Sequential()
         if self._has_pixels:
@@ -37,9 +39,9 @@ class Network(nn.Module):
         self.head = nn.Linear(features, outputs)
 
     def forward(self, observations: Tensor) -> Tensor:
-        if self._bf16 and observations.is_cuda:
+        if uses_bfloat16(self._precision, observations.device):
             # Autocast's cache of converted weights would go stale inside a CUDA graph.
-            with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
+            with torch.autocast(observations.device.type, torch.bfloat16, cache_enabled=False):
                 features = self.body(self._scale(observations, torch.bfloat16)).float()
         else:
             features = self.body(self._scale(observations, torch.float32))
@@ -49,6 +51,5 @@ class Network(nn.Module):
     def _scale(self, observations: Tensor, dtype: torch.dtype) -> Tensor:
         if not self._has_pixels:
             return observations
-        # Only the input is channels-last, which is enough to choose those kernels. A fused optimizer needs weights
-        # laid out as its own state, and a checkpoint gives that back contiguous.
+        # A channels-last input is enough to choose those kernels.
         return observations.to(dtype, memory_format=torch.channels_last).div_(255)
