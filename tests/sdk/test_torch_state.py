@@ -119,6 +119,24 @@ def test_sharded_state_is_refused_by_name(start, one_rank):
         run.save({"model": {"weight": sharded}}, 1)
 
 
+def test_a_fused_optimizer_of_a_channels_last_model_resumes_exactly(round_trip):
+    def build():
+        model = nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+        return {"model": model, "optimizer": torch.optim.Adam(model.parameters(), fused=True)}
+
+    def step(model, optimizer):
+        optimizer.zero_grad()
+        model(torch.arange(75.0).view(1, 3, 5, 5)).square().sum().backward()
+        optimizer.step()
+
+    saved, restored = build(), build()
+    step(**saved)
+    round_trip(saved, restored)
+    step(**saved)
+    step(**restored)
+    assert_same(saved["model"], restored["model"])
+
+
 def test_trainable_holds_only_what_needs_gradients(round_trip, tmp_path):
     saved, restored = network(0), network(1)
     for model in (saved, restored):

@@ -1,4 +1,4 @@
-"""What is special about torch modules. Nothing in this package imports torch before the script has."""
+"""What is special about torch's modules and optimizers. Nothing in this package imports torch before the script has."""
 
 import sys
 from collections import OrderedDict
@@ -60,6 +60,19 @@ def load_module(module: Any, state: Mapping[str, Any]) -> None:
     renamed: Any = OrderedDict((actual.get(name, name), value) for name, value in state.items())
     renamed._metadata = getattr(own, "_metadata", None)
     module.load_state_dict(renamed)
+
+
+def load_optimizer(optimizer: Any, state: Mapping[str, Any]) -> None:
+    """Saved tensors are contiguous. A fused step needs them laid out as their parameter: channels last, say."""
+    optimizer.load_state_dict(state)
+    for parameter, own in getattr(optimizer, "state", {}).items():
+        for name, value in own.items() if _is_dense(parameter) and isinstance(own, dict) else ():
+            if _is_dense(value) and value.shape == parameter.shape and value.stride() != parameter.stride():
+                own[name] = loaded_torch().empty_like(parameter, dtype=value.dtype, device=value.device).copy_(value)
+
+
+def _is_dense(value: Any) -> bool:
+    return is_tensor(value) and value.layout == loaded_torch().strided
 
 
 class Trainable:

@@ -26,6 +26,7 @@ def put(state: dict[str, Any]) -> None:
         torch = modules.loaded_torch()
         torch.set_rng_state(torch.as_tensor(state["torch"], device="cpu"))
         if "cuda" in state and torch.cuda.is_available():
+            torch.cuda.init()  # Or else, when CUDA starts, an earlier `manual_seed` is applied after this state.
             states = state["cuda"][: torch.cuda.device_count()]
             torch.cuda.set_rng_state_all([torch.as_tensor(one, device="cpu") for one in states])
 

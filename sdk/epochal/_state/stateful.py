@@ -21,6 +21,8 @@ def access(value: Any) -> Access | None:
     torch = modules.loaded_torch()
     if modules.is_module(value):
         return Access(lambda: modules.module_state(value), lambda state: modules.load_module(value, state))
+    if torch and isinstance(value, torch.optim.Optimizer):
+        return Access(value.state_dict, lambda state: modules.load_optimizer(value, state))
     if callable(getattr(value, "state_dict", None)) and not isinstance(value, type):
         return Access(value.state_dict, lambda state: value.load_state_dict(state))
     if isinstance(value, random.Random):
