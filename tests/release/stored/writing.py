@@ -1,6 +1,6 @@
 """Uses today's Epochal as a small team would, and leaves what it stored in a folder.
 
-    data/  backup/  home/  worker/  expected.json
+    data/  backup/  home/  worker/  trainers/  expected.json
 
 To store something new, add a function to `_SECTIONS`. It notes its runs with `team.notes`, and what any other GET must
 give in `team.replies`. Store nothing that depends on the date on which it is read.
@@ -24,7 +24,7 @@ import torch
 
 import epochal
 from epochal.protocol import RELEASE
-from tests.release.stored import training
+from tests.release.stored import trainers, training
 from tests.release.stored.notes import RunNotes
 from tests.support import rest
 from tests.support.processes import EPOCHAL, Server, Worker
@@ -358,6 +358,7 @@ def write(folder):
         _crash(team)
     _offline(team)
     _command("backup", folder / "backup", "--data", server.data)
+    trainers.write(folder / "trainers")
 
     for key, runs in (("runs", team.runs), ("spooled", team.spooled), ("unreported", team.unreported)):
         team.expected[key] = {id: notes.entry for id, notes in runs.items()}
