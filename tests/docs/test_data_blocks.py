@@ -1,4 +1,7 @@
-"""The blocks that are not programs, each read by the code that would read or write it."""
+"""The blocks that are not programs, each read by the code that would read or write it.
+
+Prometheus's settings are only parsed, and a `text` block, such as the one that needs a certificate, is not checked.
+"""
 
 import json
 import logging
