@@ -23,15 +23,21 @@ def state():
     return {"model": model, "optimizer": torch.optim.SGD(model.parameters(), lr=0.001)}
 
 
+def record(run_id, state):
+    """Its best checkpoint is at step 2, and its latest at 3."""
+    config, policy = {"lr": 0.001, "width": 64}, {"best": [{"metric": "val/acc", "mode": "max"}]}
+    with epochal.init("digits", id=run_id, config=config, tags=["baseline"], policy=policy) as run:
+        for step, accuracy in [(1, 0.5), (2, 0.875), (3, 0.75)]:
+            run.log({"loss": 1 / step, "epoch": 5 * step}, step=step)
+            run.save(state, step=step, metrics={"val/acc": accuracy})
+    return run_id
+
+
 @pytest.fixture
 def baseline(reader, client, state):
-    """The run that several pages speak of. Its best checkpoint is at step 2."""
+    """The run that several pages speak of."""
     if not list(client.runs(filter='id == "baseline"')):
-        config, policy = {"lr": 0.001, "width": 64}, {"best": [{"metric": "val/acc", "mode": "max"}]}
-        with epochal.init("digits", id="baseline", config=config, tags=["baseline"], policy=policy) as run:
-            for step, accuracy in [(1, 0.5), (2, 0.875), (3, 0.75)]:
-                run.log({"loss": 1 / step, "epoch": 5 * step}, step=step)
-                run.save(state, step=step, metrics={"val/acc": accuracy})
+        record("baseline", state)
     reader.placeholders["RUN"] = lambda: "baseline"
     return client.run("baseline")
 
@@ -146,14 +152,16 @@ def test_operations(reader, baseline):
     assert "no problems" in reader.shell("epochal fsck --data epochal")
 
 
-def test_policies(reader, baseline, monkeypatch):
-    monkeypatch.setenv("RUN", baseline.id)
+def test_policies(reader, client, state, monkeypatch):
+    run = client.run(record(unique(), state))  # Another page's fork keeps the best of `baseline`.
+    reader.placeholders["RUN"] = lambda: run.id
+    monkeypatch.setenv("RUN", run.id)
     reader.follow("policies.md")
 
     dry_run = json.loads(reader.printed[1])
     assert load_file("production/model.safetensors")["weight"].shape == (1, 4)
     assert [checkpoint["step"] for checkpoint in dry_run["pruned"]] == [2]
-    assert [checkpoint.step for checkpoint in baseline.checkpoints()] == [2, 3]
+    assert [checkpoint.step for checkpoint in run.checkpoints()] == [2, 3]
 
 
 def test_recipes(reader, client):
@@ -216,8 +224,13 @@ def test_search(reader, baseline):
 
 
 def test_sweeps(reader):
-    reader.follow("sweeps.md", {"trials=40": "trials=1, config={'epochs': 1}"})
-    assert load_file("best/model.safetensors")["0.weight"].shape == (256, 64)
+    """The server checks it as it stands. Then it runs with a script for the recipe, which spares loading torch."""
+    waiting = 'sweep.wait().checkpoint().download("best/")'
+    reader.follow("sweeps.md", {"trials=40": "trials=40, queue='unserved'", waiting: "sweep.cancel()"})
+
+    script = "import epochal, numpy; epochal.init().save({'w': numpy.ones(2)}, 1, {'val/accuracy': 1})"
+    reader.follow("sweeps.md", {'"classify"': f"command={['python', '-c', script]}", "trials=40": "trials=1"})
+    assert (reader.folder / "best/w.safetensors").exists()
 
 
 def test_training(reader, state):
