@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import epochal
@@ -123,6 +124,37 @@ def test_an_artifact_that_is_replaced_or_purged_frees_its_bytes(mlflow, server, 
     ok(server.api.delete(f"/projects/{project}", params={"purge": True}))
     assert mlflow.get_experiment_by_name(project) is None
     wait_for(lambda: not on_disk(server, second.encode()), "the purged bytes to go")
+
+
+def test_images_with_a_key_share_a_name_and_keep_their_paths(mlflow, server, project, tmp_path):
+    mlflow.set_experiment(project)
+    with mlflow.start_run() as run:
+        for step in (5, 10, 10):
+            mlflow.log_image(np.full((2, 2, 3), step, np.uint8), key="val/sample", step=step, synchronous=True)
+        mlflow.log_text("not a folder", "images/val")
+    run_id, client = run.info.run_id, mlflow.MlflowClient()
+    names = ok(server.api.get(f"/runs/{run_id}/media-names"))["items"]
+    assert [(name["name"], name["kind"], name["count"], name["last_step"]) for name in names] == [
+        ("images/val", "file", 1, 0),
+        ("images/val/sample", "image", 3, 10),
+        ("images/val/sample (thumbnail)", "file", 3, 10),
+    ]
+    folder = Path(client.download_artifacts(run_id, "images", str(tmp_path)))
+    assert (len(list(folder.iterdir())), len(list(folder.glob("val~sample+step+10+*")))) == (7, 4)
+    (fifth,) = folder.glob("*+step+5+*.png")
+    assert mlflow.artifacts.load_image(f"{run.info.artifact_uri}/images/{fifth.name}").getpixel((0, 0)) == (5, 5, 5)
+
+
+def test_an_artifact_comes_after_what_the_sdk_logged_at_its_path(mlflow, server, project, monkeypatch):
+    monkeypatch.setenv("EPOCHAL_URL", server.url)
+    monkeypatch.setenv("EPOCHAL_TOKEN", server.token)
+    with epochal.init(project) as run:
+        run.log_text("notes.txt", "first", step=7)
+    for text in ("second", "third"):
+        mlflow.MlflowClient().log_text(run.id, text, "notes.txt")
+    media = ok(server.api.get(f"/runs/{run.id}/media"))["items"]
+    contents = [server.api.get(f"/runs/{run.id}/media/{item['id']}/content").text for item in media]
+    assert contents == ["first", "third"]
 
 
 def test_what_is_not_supported_says_so(mlflow, project):

@@ -105,8 +105,10 @@ def test_the_life_of_a_run(mlflow, client, experiment):
 
     client.update_run(run_id, name="renamed")
     client.set_terminated(run_id, "KILLED", end_time=1_700_000_000_123)
+    assert client.get_run(run_id).info.end_time == 1_700_000_000_123
+    client.set_terminated(run_id, "KILLED", end_time=1_700_000_005_000)
     now = client.get_run(run_id)
-    assert (now.info.status, now.info.end_time) == ("KILLED", 1_700_000_000_123)
+    assert (now.info.status, now.info.end_time) == ("KILLED", 1_700_000_005_000)
     assert now.info.run_name == now.data.tags["mlflow.runName"] == "renamed"
 
     client.delete_run(run_id)
@@ -279,6 +281,7 @@ def test_artifacts(mlflow, client, experiment, tmp_path):
 
     assert listed()[:3] == [("Out", None), ("notes.txt", 6), ("out", None)]
     assert listed("out") == [("out/deep", None), ("out/empty", None), ("out/weights.bin", 17 * 2**20)]
+    assert listed(".") == [(f"./{path}", size) for path, size in listed()]
     assert listed("notes.txt") == listed("nowhere") == []
     folder = Path(mlflow.artifacts.download_artifacts(f"runs:/{run_id}/out", dst_path=str(tmp_path / "back")))
     assert {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()} == files
@@ -291,6 +294,25 @@ def test_artifacts(mlflow, client, experiment, tmp_path):
         "out"
     )
     assert [path for path, _ in listed()] == ["Out", "notes.txt", "table.json"]
+
+
+def test_a_runs_whole_folder_is_also_a_dot(mlflow, client, experiment, tmp_path):
+    with mlflow.start_run() as run:
+        mlflow.log_text("text", "deep/notes.txt")
+    for number, path in enumerate((".", "./", "./deep")):
+        (target := tmp_path / str(number)).mkdir()
+        client.download_artifacts(run.info.run_id, path, str(target))
+        assert (target / "deep/notes.txt").read_text() == "text"
+
+
+def test_a_model_may_have_any_name_that_the_client_allows(mlflow, client, experiment, tmp_path):
+    (file := tmp_path / "weights").write_text("1")
+    name = "which? #1 " + "δ" * 200
+    with mlflow.start_run():
+        model_id = mlflow.initialize_logged_model(name).model_id
+        client.log_model_artifact(model_id, str(file))
+    assert mlflow.get_logged_model(model_id).name == name
+    assert [(file.path, file.file_size) for file in client.list_logged_model_artifacts(model_id)] == [("weights", 1)]
 
 
 def test_a_logged_model_loads_again_and_repeats_no_point(mlflow, client, experiment, recwarn):

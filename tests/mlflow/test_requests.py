@@ -1,5 +1,6 @@
 """MLflow's routes by plain HTTP: who may call them, and what bad input gets."""
 
+import json
 import socket
 
 import httpx
@@ -44,6 +45,7 @@ def fields(http, project):
         "model_id": model["info"]["model_id"],
         "value": "1",
         "timestamp": 1,
+        "model_json": "{}",
         "status": "FINISHED",
         "address": f"{experiment_id}/{run_id}/artifacts/a",
     }
@@ -108,6 +110,16 @@ def test_a_batch_is_stored_whole_or_not_at_all(http, fields):
     ok(http.post("mlflow/runs/log-batch", json=batch))
     history = ok(http.get("mlflow/metrics/get-history", params={"run_id": fields["run_id"], "metric_key": "loss"}))
     assert history == {"metrics": [point | {"timestamp": 5, "step": 7}]}
+
+
+def test_the_models_of_mlflow_2_are_listed_in_a_tag(http, fields):
+    run, tag = {"run_id": fields["run_id"]}, "mlflow.log-model.history"
+    ok(http.post("mlflow/runs/set-tag", json=run | {"key": tag, "value": "no list"}))
+    models = [{"artifact_path": path, "flavors": {"sklearn": {}}} for path in ("first", "second")]
+    for model in models:
+        ok(http.post("mlflow/runs/log-model", json=run | {"model_json": json.dumps(model)}))
+    tags = ok(http.get("mlflow/runs/get", params=run))["run"]["data"]["tags"]
+    assert [json.loads(pair["value"]) for pair in tags if pair["key"] == tag] == [models]
 
 
 def test_an_artifacts_path_stays_inside_its_run(http, fields):

@@ -14,14 +14,14 @@ from epochal_server.errors import TooLarge
 from epochal_server.http.arrays import plain_reply
 from epochal_server.http.lanes import in_storing_thread
 from epochal_server.http.streams import file_reply
-from epochal_server.mlflow import artifacts
+from epochal_server.mlflow import artifacts, paths
 
 ROOT = "/api/2.0/mlflow-artifacts/artifacts"
 
 
 async def upload(request: Request) -> Response:
     ctx: Context = request.app.state.context
-    run_id, path = artifacts.locate(request.path_params["address"])
+    run_id, path = paths.locate(request.path_params["address"])
     too_large = TooLarge("An artifact is at most 1 TiB. Split it.")
     if int(request.headers.get("content-length", 0)) > limits.CHECKPOINT_BYTES:
         raise too_large
@@ -46,7 +46,7 @@ async def upload(request: Request) -> Response:
 def download(request: Request) -> Response:
     ctx: Context = request.app.state.context
     with ctx.db.read() as session:
-        item = artifacts.find(session, request.state.who, *artifacts.locate(request.path_params["address"]))
+        item = artifacts.find(session, request.state.who, *paths.locate(request.path_params["address"]))
     reader = Reader.open(ctx.db, ctx.store, ctx.holds, item.fileset_id)
     return file_reply(request, reader, reader.files[0])
 
@@ -54,14 +54,14 @@ def download(request: Request) -> Response:
 def list_folder(request: Request) -> Response:
     ctx: Context = request.app.state.context
     with ctx.db.read() as session:
-        files = artifacts.listing(session, request.state.who, *artifacts.locate(request.query_params.get("path", "")))
+        files = artifacts.listing(session, request.state.who, *paths.locate(request.query_params.get("path", "")))
     return plain_reply({"files": files})
 
 
 def delete(request: Request) -> Response:
     ctx: Context = request.app.state.context
     with ctx.db.write() as session:
-        artifacts.delete(session, request.state.who, *artifacts.locate(request.path_params["address"]))
+        artifacts.delete(session, request.state.who, *paths.locate(request.path_params["address"]))
     return plain_reply({})
 
 

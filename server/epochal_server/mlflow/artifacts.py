@@ -1,4 +1,4 @@
-"""A run's artifacts are its media, and an artifact's path is the name under which it was logged."""
+"""A run's artifacts are its media. An artifact's path is the item's name, except as `paths.shown_as` says."""
 
 import hashlib
 import secrets
@@ -6,22 +6,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, or_, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import limits
-from epochal.protocol.base import check_metric_name
 from epochal.protocol.files import BlobRef, FileSpec, check_path
-from epochal.protocol.media import IMAGE_TYPES, DeclareMedia
+from epochal.protocol.media import DeclareMedia
 from epochal_server.auth.access import Principal, require_run
 from epochal_server.blobs import service as blobs
 from epochal_server.blobs.store import Incoming
 from epochal_server.context import Context
 from epochal_server.database import now
-from epochal_server.errors import Conflict, Invalid, NotFound
+from epochal_server.errors import Conflict, NotFound
 from epochal_server.media import service as media
 from epochal_server.media.tables import Media
-from epochal_server.mlflow import experiments, messages, runs, views
+from epochal_server.mlflow import experiments, messages, paths, runs, views
 from epochal_server.mlflow.messages import Reply
 from epochal_server.runs import lookup
 from epochal_server.runs.tables import Run
@@ -29,31 +28,27 @@ from epochal_server.runs.tables import Run
 _KEY_PREFIX = "mlflow-"
 
 
-def locate(address: str) -> tuple[str, str]:
-    """The run's id and the path in `EXPERIMENT/RUN/artifacts/PATH`. The path of the run's whole folder is empty."""
-    match address.strip("/").split("/", 3):
-        case [_, run_id, "artifacts", *rest] if run_id.isprintable():
-            return run_id, _checked("".join(rest))
-    raise Invalid("path", "every artifact belongs to a run. Use an address below a run's artifact_uri.")
+def _path_of(item: Media) -> str:
+    path: str = item.file["path"]
+    return path if paths.shown_as(path).name == item.name else item.name
 
 
-def _checked(path: str) -> str:
-    try:
-        return path and check_path(check_metric_name(path))
-    except ValueError as error:
-        raise Invalid("path", f"{str(error).replace('a metric name', 'it')}.") from None
-
-
-def _under(session: Session, run: Run, folder: str) -> Sequence[Media]:
-    """The oldest first, so that the newest of a name comes last."""
-    query = select(Media).where(Media.run_pk == run.pk, Media.committed, media.is_live()).order_by(Media.pk)
-    prefix = folder and f"{folder}/"
-    return session.scalars(query.where(func.substr(Media.name, 1, len(prefix)) == prefix)).all()
-
-
-def _at(session: Session, run: Run, *paths: str) -> Sequence[Media]:
-    query = select(Media).where(Media.run_pk == run.pk, Media.name.in_(paths), Media.committed, media.is_live())
+def _live(session: Session, run: Run, which: ColumnElement[bool]) -> Sequence[Media]:
+    """The oldest first, so that the newest at a path comes last."""
+    query = select(Media).where(Media.run_pk == run.pk, Media.committed, media.is_live(), which)
     return session.scalars(query.order_by(Media.pk)).all()
+
+
+def _under(session: Session, run: Run, folder: str) -> list[Media]:
+    prefix = folder and f"{folder}/"
+    found = _live(session, run, func.substr(Media.name, 1, len(prefix)) == prefix)
+    return [item for item in found if _path_of(item).startswith(prefix)]
+
+
+def _at(session: Session, run: Run, *wanted: str) -> list[Media]:
+    moved = [shown for path in wanted if (shown := paths.shown_as(path)).name != path]
+    places = ((Media.name == shown.name) & (Media.step == shown.step) for shown in moved)
+    return [item for item in _live(session, run, or_(Media.name.in_(wanted), *places)) if _path_of(item) in wanted]
 
 
 def listing(session: Session, who: Principal, run_id: str, folder: str) -> list[Reply]:
@@ -61,7 +56,7 @@ def listing(session: Session, who: Principal, run_id: str, folder: str) -> list[
     entries: dict[str, Reply] = {}
     for item in _under(session, runs.find(session, who, run_id), folder):
         with suppress(ValueError):  # The SDK may have logged it under a name that is no path.
-            name, is_folder, _ = check_path(item.name).removeprefix(folder).lstrip("/").partition("/")
+            name, is_folder, _ = check_path(_path_of(item)).removeprefix(folder).lstrip("/").partition("/")
             if is_folder:
                 entries[name] = {"path": name, "is_dir": True}
             elif not entries.get(name, {}).get("is_dir"):
@@ -70,7 +65,7 @@ def listing(session: Session, who: Principal, run_id: str, folder: str) -> list[
 
 
 def list_by_run(session: Session, who: Principal, request: messages.ListArtifacts) -> Reply:
-    run, folder = runs.find(session, who, request.run_id), _checked(request.path.strip("/"))
+    run, folder = runs.find(session, who, request.run_id), paths.checked(request.path)
     files = [e | {"path": f"{folder}/{e['path']}".lstrip("/")} for e in listing(session, who, run.id, folder)]
     return {"root_uri": views.artifact_uri(experiments.id_of(run.project), run.id), "files": files}
 
@@ -98,7 +93,7 @@ class Upload:
         self._incoming: Incoming | None = None
         with ctx.db.read() as session:  # So that a refusal comes before the bytes.
             run = lookup.get(session, who, run_id, "annotate")
-            self._replaced(session, run)
+            self._earlier(session, run)
             self._project_pk, self._project = run.project_pk, run.project.name
 
     def write(self, data: bytes | bytearray) -> None:
@@ -113,20 +108,20 @@ class Upload:
 
     def commit(self) -> None:
         self._store_blob()
-        name, size = PurePosixPath(self._path), sum(blob.size for blob in self._blobs)
-        declaration = DeclareMedia(
-            key=_KEY_PREFIX + secrets.token_hex(8),
-            name=self._path,
-            kind="image" if name.suffix in IMAGE_TYPES else "file",
-            step=0,
-            file=FileSpec(path=self._path, size=size, sha256=self._hash.hexdigest(), blobs=self._blobs),
-        )
+        size, shown = sum(blob.size for blob in self._blobs), paths.shown_as(self._path)
+        file = FileSpec(path=self._path, size=size, sha256=self._hash.hexdigest(), blobs=self._blobs)
         with self._ctx.db.write() as session:
             run = lookup.lock(session, self._who, self._run_id, "annotate")
-            replaced = self._replaced(session, run)
+            earlier = self._earlier(session, run)
+            # What the SDK or an import put at this path stays, as history, and this becomes the last of it.
+            replaced = [item for item in earlier if item.key.startswith(_KEY_PREFIX)]
+            step = max([shown.step, *(item.step for item in earlier if item not in replaced)])
+            key = _KEY_PREFIX + secrets.token_hex(8)
+            declaration = DeclareMedia(key=key, name=shown.name, kind=shown.kind, step=step, file=file)
             media.declare(session, run, None, declaration, self._ctx.settings.declaration_seconds)
-            media.commit(session, run, declaration.key)
-            media.remove(session, run, replaced)
+            media.commit(session, run, key)
+            if replaced:
+                media.remove(session, run, replaced)
             self._release(session)
         self._holders.clear()
 
@@ -138,14 +133,14 @@ class Upload:
             with self._ctx.db.write() as session:
                 self._release(session)
 
-    def _replaced(self, session: Session, run: Run) -> list[Media]:
-        """What logging to this path again overwrites. What the SDK logged under that name stays, as history."""
+    def _earlier(self, session: Session, run: Run) -> list[Media]:
+        """What is at the path already, which only the run's owner may log over."""
         parents = [str(parent) for parent in PurePosixPath(self._path).parents]
         if not self._path or _at(session, run, *parents) or _under(session, run, self._path):
             raise Conflict(f"{self._path!r} would be both a file and a folder in run {run.id}. Choose another path.")
         if earlier := _at(session, run, self._path):
             require_run(self._who, run, "write")
-        return [item for item in earlier if item.key.startswith(_KEY_PREFIX)]
+        return earlier
 
     def _store_blob(self) -> None:
         if (incoming := self._incoming) is None:

@@ -12,6 +12,10 @@ class NameTaken(ApiError):
     status, code = 409, "name_taken"
 
 
+_NO_TOKEN = (
+    "The token is missing, wrong, expired or revoked. Set MLFLOW_TRACKING_TOKEN to an Epochal token, and remove any"
+    " password from MLFLOW_TRACKING_PASSWORD and ~/.mlflow/credentials, which the client would send instead."
+)
 _BAD_VALUE = (400, "INVALID_PARAMETER_VALUE")
 _BY_CODE = {
     "trashed": _BAD_VALUE,
@@ -38,5 +42,5 @@ def translate(problem: Problem) -> tuple[int, dict[str, str]]:
     status, code = _BY_CODE.get(problem.code) or _BY_STATUS.get(problem.status, _BAD_VALUE)
     message = problem.detail
     if status == 401:
-        message = "The token is missing, wrong, expired or revoked. Set MLFLOW_TRACKING_TOKEN to an Epochal token."
+        message = _NO_TOKEN
     return status, {"error_code": code, "message": message}

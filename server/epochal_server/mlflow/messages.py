@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, AliasChoices, BaseModel, Field
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, Json
 
 from epochal.protocol import limits
 from epochal.protocol.base import Identifier, MetricName, Text, check_text
@@ -115,6 +115,10 @@ class Links(OfRun):
     models: list[dict[str, Any]] = []
 
 
+class LogModel(OfRun):
+    model_json: Json[dict[str, Any]]
+
+
 class GetHistory(OfRun):
     metric_key: MetricName
     max_results: int = Field(default=1_000_000, ge=1)
@@ -133,7 +137,7 @@ class ListArtifacts(OfRun):
 
 class CreateModel(Message):
     source_run_id: Identifier | None = None
-    name: str = Field(default="model", pattern=r"""^[^/\\:.%"'?#\x00-\x1f\x7f-\x9f]{1,60}$""")
+    name: Key = "model"
     model_type: Key | None = None
     params: list[Pair] = []
     tags: list[Pair] = []

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from epochal_server.auth.access import Principal, require, require_run
 from epochal_server.database import now
 from epochal_server.errors import Forbidden, NotFound
-from epochal_server.mlflow import experiments, filters, messages, views
+from epochal_server.mlflow import experiments, filters, messages, paths, views
 from epochal_server.mlflow.errors import Unsupported
 from epochal_server.mlflow.limits import bounded
 from epochal_server.mlflow.messages import Reply, as_dict, as_pairs, milliseconds
@@ -33,7 +33,7 @@ def _view(model: LoggedModel, run: Run) -> Reply:
         "status": model.status,
         "creation_timestamp_ms": milliseconds(model.created),
         "last_updated_timestamp_ms": milliseconds(model.updated),
-        "artifact_uri": f"{views.artifact_uri(experiment_id, run.id)}/models/{model.name}/{model.id}",
+        "artifact_uri": f"{views.artifact_uri(experiment_id, run.id)}/{paths.of_model(model.name, model.id)}",
         "tags": as_pairs(model.tags),
     }
     return {"info": info, "data": {"params": as_pairs(model.params)}}

@@ -1,9 +1,12 @@
 """What is logged to a run: metrics, params, tags, and the data sets and models that it used."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from pydantic_core import from_json
 from sqlalchemy.orm import Session
 
 from epochal.protocol.base import spell
@@ -22,6 +25,8 @@ from epochal_server.scalars import service as scalars
 
 _HISTORY_PAGE = 100_000
 _SIDE_WRITER = Written()
+_MODELS_TAG = "mlflow.log-model.history"
+_MODELS_LISTED = 100
 
 
 def log_metric(db: Database, who: Principal, request: messages.LogMetric) -> None:
@@ -114,6 +119,15 @@ def log_inputs(session: Session, who: Principal, request: messages.Links) -> Non
 
 def log_outputs(session: Session, who: Principal, request: messages.Links) -> None:
     _link(session, who, request.run_id, model_outputs=request.models)
+
+
+def log_model(session: Session, who: Principal, request: messages.LogModel) -> None:
+    """MLflow 2 has no records of models, but lists a run's in a tag."""
+    run = lookup.lock(session, who, request.run_id, "write")
+    earlier = []
+    with suppress(ValueError, TypeError):  # Anyone may have set the tag to anything.
+        earlier = list(from_json(labels.extras_of(session, run).tags.get(_MODELS_TAG, "[]")))
+    labels.set_tags(session, run, {_MODELS_TAG: json.dumps([*earlier, request.model_json][-_MODELS_LISTED:])})
 
 
 def _link(session: Session, who: Principal, run_id: str, **added: list[dict[str, Any]]) -> None:

@@ -32,6 +32,7 @@ _WRITES: list[tuple[str, str, str, _Call]] = [
     ("POST", "runs/delete-tag", "delete_tag", records.delete_tag),
     ("POST", "runs/log-inputs", "log_inputs", records.log_inputs),
     ("POST", "runs/outputs", "log_outputs", records.log_outputs),
+    ("POST", "runs/log-model", "log_model", records.log_model),
     ("POST", "runs/create", "create_run", runs.create),
     ("POST", "runs/update", "update_run", runs.update),
     ("POST", "runs/delete", "delete_run", runs.delete),

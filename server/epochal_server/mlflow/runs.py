@@ -84,9 +84,11 @@ def _is_epochals(session: Session, run: Run) -> bool:
 def _set_status(session: Session, run: Run, status: str, end_time: int) -> None:
     if status == "SCHEDULED":
         raise Unsupported("Epochal does not support the status SCHEDULED for a run that has begun. Submit a job.")
-    if status == views.STATUSES[run.status]:
-        return
     attempt = attempts.current(session, run)
+    if status == views.STATUSES[run.status]:
+        if attempt and attempt.ended is not None and end_time:  # Lightning ends its run after `fit` and after `test`.
+            run.ended = attempt.ended = end_time / 1000
+        return
     if attempt is None or not attempt.is_unleased:
         attempt = attempts.start(session, run, None)
     if outcome := _OUTCOMES.get(status):
