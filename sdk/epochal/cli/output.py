@@ -2,8 +2,10 @@
 
 import json
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from itertools import islice
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -55,14 +57,22 @@ def print_json(value: Any) -> None:
 
 
 def print_list(
-    items: Iterable[Any], model: type[_Model], tabulate: Callable[[list[_Model]], Table], as_json: bool, empty: str
+    items: Iterable[Any],
+    model: type[_Model],
+    tabulate: Callable[[list[_Model]], Table],
+    as_json: bool,
+    empty: str,
+    limit: int = 0,
 ) -> None:
     """How every command that lists ends: with the API's JSON, a table, or a line that says what would fill it."""
-    found = list(items)
+    rest = iter(items)
+    found = list(islice(rest, limit or None))
     if as_json:
         print_json(found)
     elif found:
         console().print(tabulate([model.model_validate(item) for item in found]))
+        if next(rest, None):
+            print(f"These are the first {limit}. --limit 0 lists all.", file=sys.stderr)
     else:
         print(empty)
 

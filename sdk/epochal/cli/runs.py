@@ -6,7 +6,6 @@ import shlex
 import sys
 from collections.abc import Sequence
 from functools import partial
-from itertools import islice
 from typing import Annotated
 
 import typer
@@ -34,9 +33,7 @@ def runs(
     where = f" in the project {project!r}" if project else ""
     empty = f"No run{where} matches." if filter else f"No runs{where}. Start one with: epochal submit classify"
     tabulate = partial(_run_table, f"{sort or ''} {filter or ''}")
-    output.print_list(islice(found, limit or None), Run, tabulate, as_json, empty)
-    if not as_json and next(found, None):
-        print(f"These are the first {limit}. --limit 0 lists all.", file=sys.stderr)
+    output.print_list(found, Run, tabulate, as_json, empty, limit)
 
 
 def _run_table(query: str, found: Sequence[Run]) -> Table:

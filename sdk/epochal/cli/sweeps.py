@@ -4,7 +4,6 @@ import json
 import shlex
 import sys
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,9 +43,8 @@ def sweep(
     if (what in ("show", "cancel")) != (id is not None):
         raise typer.BadParameter("give a file, `list`, `show SWEEP` or `cancel SWEEP`.")
     if what == "list":
-        sweeps = islice(listed("/sweeps", project=project), limit or None)
         empty = "No sweeps yet. Start one with: epochal sweep FILE"
-        output.print_list(sweeps, SweepSummary, _sweep_table, as_json, empty)
+        output.print_list(listed("/sweeps", project=project), SweepSummary, _sweep_table, as_json, empty, limit)
         return
     handle = _start(Path(what), project) if id is None else connect().sweep(id)
     if what == "cancel":
