@@ -19,7 +19,7 @@ from sqlalchemy import (
     Executable,
     Integer,
     MetaData,
-    Row,
+    ClauseElement,
     Text,
     create_engine,
     event,
@@ -31,6 +31,8 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import DeclarativeBase, Session
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
+
+from epochal_server import plain
 
 T = TypeVar("T")
 
@@ -102,7 +104,6 @@ class Database:
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
             self._reader: Engine = self.engine
-            self._single: Engine = self.engine.execution_options(begin=None)
             self._writer: Engine = self.engine.execution_options(begin="BEGIN IMMEDIATE")
             # SQLite has one writer at a time. Queueing here is fairer and quicker than its polling for the lock.
             self._write_lock = threading.Lock()
@@ -115,7 +116,6 @@ class Database:
             event.listen(self.engine, "connect", _configure_postgres)
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
             self._writer = self.engine
-            self._single = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -123,10 +123,10 @@ class Database:
         with Session(self._reader, autoflush=False) as session:
             yield session
 
-    def first_row(self, query: Executable, **parameters: object) -> Row[Any] | None:
-        """One statement outside any transaction, which takes a third of the time of a session. For hot paths."""
-        with self._single.connect() as connection:
-            return connection.execute(query, parameters).first()
+    def first_row(self, query: ClauseElement, **parameters: object) -> tuple[Any, ...] | None:
+        """One statement outside any transaction, within the limits of `plain`. For hot paths."""
+        with plain.autocommit(self.engine) as connection:
+            return connection.first_row(query, **parameters)
 
     @contextmanager
     def write(self) -> Iterator[Session]:
@@ -137,9 +137,9 @@ class Database:
             self._writes += 1
 
     @contextmanager
-    def write_plainly(self) -> Iterator[Connection]:
-        """Like `write`, without a session. For hot paths."""
-        with self._write_lock, self._writer.begin() as connection:
+    def write_plainly(self) -> Iterator[plain.Driver]:
+        """Like `write`, within the limits of `plain`. For hot paths."""
+        with self._write_lock, plain.transaction(self.engine) as connection:
             yield connection
             self._writes += 1
 
@@ -189,10 +189,10 @@ def _configure_postgres(connection: Any, _record: object) -> None:
 
 
 def _begin_sqlite(connection: Connection) -> None:
-    if begin := connection.get_execution_options().get("begin", "BEGIN"):
-        driver: Any = connection.connection.driver_connection
-        # A plain BEGIN cannot fail. The other can, and SQLAlchemy then has to see it.
-        (driver.execute if begin == "BEGIN" else connection.exec_driver_sql)(begin)
+    begin = connection.get_execution_options().get("begin", "BEGIN")
+    driver: Any = connection.connection.driver_connection
+    # A plain BEGIN cannot fail. The other can, and SQLAlchemy then has to see it.
+    (driver.execute if begin == "BEGIN" else connection.exec_driver_sql)(begin)
 
 
 def now(session: Session) -> float:

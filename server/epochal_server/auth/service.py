@@ -5,7 +5,8 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Row, bindparam, delete, select
+from pydantic_core import from_json
+from sqlalchemy import Text, bindparam, cast, delete, func, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import auth as wire
@@ -21,6 +22,10 @@ SESSION_SECONDS = 30 * 24 * 3600
 _WORKING = frozenset({"work", "admin"})
 
 _VALID = select(Token).where(Token.digest == bindparam("digest"), Token.expires.is_(None) | (Token.expires >= Clock()))
+_IDENTITY = _VALID.with_only_columns(
+    *(Token.kind, func.coalesce(Token.parent_id, Token.id), Token.user),
+    *(cast(Token.scopes, Text), cast(Token.projects, Text), Token.run_id, Token.attempt),
+)
 
 
 def _digest(secret: str) -> str:
@@ -45,23 +50,22 @@ def find(session: Session, secret: str, kinds: Sequence[str]) -> Token | None:
 
 
 def authenticate(session: Session, secret: str, kinds: Sequence[str]) -> Principal:
-    return _principal(session.connection().execute(_VALID, {"digest": _digest(secret)}).first(), kinds)
+    return _principal(session.connection().execute(_IDENTITY, {"digest": _digest(secret)}).first(), kinds)
 
 
 def authenticate_request(db: Database, secret: str, kinds: Sequence[str]) -> Principal:
-    return _principal(db.first_row(_VALID, digest=_digest(secret)), kinds)
+    return _principal(db.first_row(_IDENTITY, digest=_digest(secret)), kinds)
 
 
-def _principal(token: Row[Any] | None, kinds: Sequence[str]) -> Principal:
-    if token is None or token.kind not in kinds:
+def _principal(identity: Sequence[Any] | None, kinds: Sequence[str]) -> Principal:
+    if identity is None or identity[0] not in kinds:
         raise Unauthorized(
             "The token is wrong, expired or revoked. Set EPOCHAL_TOKEN to a valid one, or sign in again.",
             field="Authorization",
         )
-    projects = None if token.projects is None else frozenset(token.projects)
-    return Principal(
-        token.parent_id or token.id, token.user, frozenset(token.scopes), projects, token.run_id, token.attempt
-    )
+    _, token_id, user, scopes, projects, run_id, attempt = identity
+    seen = None if projects is None else frozenset(from_json(projects))
+    return Principal(token_id, user, frozenset(from_json(scopes)), seen, run_id, attempt)
 
 
 def has_tokens(session: Session) -> bool:

@@ -24,7 +24,8 @@ def is_fresh(db: Database, who: Principal, run_id: str, number: int, seconds: fl
     """Whether a write has renewed the lease within `seconds`, and nothing asks the attempt to stop."""
     found = who.attempt in (None, number) and db.first_row(_FRESH, id=run_id, number=number, within=seconds)
     if found:
-        require_access(who, Guarded(run_id, found.name, found.owner, found.is_job), "write")
+        project, owner, is_job = found
+        require_access(who, Guarded(run_id, project, owner, bool(is_job)), "write")
     return bool(found)
 
 

@@ -8,7 +8,7 @@ nothing has been written, and the caller takes the full way, which also has the 
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, LargeBinary, bindparam, exists, func, insert, select, update
+from sqlalchemy import LargeBinary, bindparam, exists, func, insert, select, update
 
 from epochal.protocol import batch, limits
 from epochal.protocol.batch import NO_STEP, Group
@@ -16,6 +16,7 @@ from epochal.protocol.scalars import Written
 from epochal_server.auth.access import Guarded, Principal, require_access
 from epochal_server.checkpoints.tables import Checkpoint
 from epochal_server.database import Clock, Database, Int64
+from epochal_server.plain import Driver
 from epochal_server.projects.tables import Project
 from epochal_server.runs import writers
 from epochal_server.runs.tables import Attempt, Run, Writer
@@ -85,15 +86,15 @@ def write(db: Database, who: Principal, run_id: str, by: Written, groups: Sequen
 
 
 def _write(
-    connection: Connection, who: Principal, run_id: str, by: Written, groups: Sequence[Group], lease: float
+    connection: Driver, who: Principal, run_id: str, by: Written, groups: Sequence[Group], lease: float
 ) -> None:
     def require_row(statement: Any, **parameters: object) -> Any:
-        if (row := connection.execute(statement, parameters).first()) is None:
+        if (row := connection.first_row(statement, **parameters)) is None:
             raise _Unusual
         return row
 
     run_pk, newest, owner, is_job, project = require_row(_LOCK_RUN, run_id=run_id, names=len(journal.names_of(groups)))
-    require_access(who, Guarded(run_id, project, owner, is_job), "write" if by.attempt else "annotate")
+    require_access(who, Guarded(run_id, project, owner, bool(is_job)), "write" if by.attempt else "annotate")
     if by.attempt not in (None, newest):
         raise _Unusual
     records = journal.records_of(groups)
