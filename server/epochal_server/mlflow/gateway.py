@@ -1,4 +1,4 @@
-"""Takes every request under MLflow's paths: checks the token before the body is read, and gives errors its shape."""
+"""Takes each request under MLflow's paths: checks the token before a large body is read, and gives errors its shape."""
 
 from inspect import iscoroutinefunction
 
@@ -29,7 +29,8 @@ class Gateway:
             return
         request = Request(scope, receive)
         try:
-            request.state.who = await run_in_threadpool(authenticate, request, self._context)
+            if not routes.checks_own_token(request):
+                request.state.who = await run_in_threadpool(authenticate, request, self._context)
             endpoint = _route_of(scope).endpoint
             if iscoroutinefunction(endpoint):
                 response = await endpoint(request)

@@ -15,6 +15,7 @@ from epochal_server.database import Database
 from epochal_server.errors import Invalid
 from epochal_server.http.arrays import plain_reply
 from epochal_server.http.bodies import bounded, parse_json, validated
+from epochal_server.http.guard import authenticate, path_below_root
 from epochal_server.http.lanes import in_lane
 from epochal_server.mlflow import artifacts, experiments, models, records, runs, search
 from epochal_server.mlflow.messages import Message, Reply
@@ -60,6 +61,16 @@ _READS: list[tuple[str, str, str, _Call]] = [
     ("GET", "logged-models/{model_id}", "get_model", models.get),
 ]
 
+_LOGGING_PATHS = {f"/api/2.0/mlflow/{path}" for _, path, _, _ in _LOGGING}
+_BRIEF_BYTES = 16 * limits.KIB
+
+
+def checks_own_token(request: Request) -> bool:
+    """A script waits for each of its few values, so their token is checked in the thread that stores them."""
+    headers = request.headers
+    is_brief = "content-encoding" not in headers and 0 < int(headers.get("content-length", 0)) <= _BRIEF_BYTES
+    return is_brief and request.method == "POST" and path_below_root(request.scope) in _LOGGING_PATHS
+
 
 def _route(
     methods: str, path: str, name: str, call: _Call, begin: Callable[[Database], AbstractContextManager[object]]
@@ -68,12 +79,15 @@ def _route(
 
     def answer(request: Request, body: bytes) -> Response:
         ctx: Context = request.app.state.context
+        if not hasattr(request.state, "who"):
+            request.state.who = authenticate(request, ctx)
         message = _message(message_type, request, body)
         with begin(ctx.db) as session:
             return plain_reply(call(session, request.state.who, message) or {})
 
     async def endpoint(request: Request) -> Response:
-        body = await Request(request.scope, bounded(request.scope, request.receive, limits.BODY_BYTES)).body()
+        limit = limits.BODY_BYTES if hasattr(request.state, "who") else _BRIEF_BYTES
+        body = await Request(request.scope, bounded(request.scope, request.receive, limit)).body()
         work = partial(answer, request, body)
         return await (run_in_threadpool(work) if begin is Database.read else in_lane(request, work))
 
