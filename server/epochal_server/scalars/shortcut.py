@@ -85,9 +85,7 @@ def write(db: Database, who: Principal, run_id: str, by: Written, groups: Sequen
     return True
 
 
-def _write(
-    connection: Driver, who: Principal, run_id: str, by: Written, groups: Sequence[Group], lease: float
-) -> None:
+def _write(connection: Driver, who: Principal, run_id: str, by: Written, groups: Sequence[Group], lease: float) -> None:
     def require_row(statement: Any, **parameters: object) -> Any:
         if (row := connection.first_row(statement, **parameters)) is None:
             raise _Unusual
