@@ -13,7 +13,8 @@ from tests.support.programs import require_program
 from tests.support.rest import Run, ok
 
 # Chromium logs every failed request, also those that the page asks for knowingly and then explains.
-_HANDLED = re.compile(r"Failed to load resource: (.* status of 4\d\d|net::ERR_(CONNECTION|EMPTY))")
+# Which network error a killed server causes depends on how far the request had got.
+_HANDLED = re.compile(r"Failed to load resource: (.* status of 4\d\d|net::ERR_)")
 
 
 @pytest.fixture(scope="module")
