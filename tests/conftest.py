@@ -15,14 +15,25 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def _group(item):
+    folder = item.path.relative_to(Path(__file__).parent).parts[0]
+    database = getattr(item, "callspec", None) and item.callspec.params.get("new_server")
+    return database or (item.path.stem if folder in ("promises", "recipes") else folder)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share servers, workers or a browser go to one process, so that each of those starts once."""
     for item in items:
-        folder = item.path.relative_to(Path(__file__).parent).parts[0]
-        database = getattr(item, "callspec", None) and item.callspec.params.get("new_server")
-        group = database or (item.path.stem if folder in ("promises", "recipes") else folder)
-        item.add_marker(pytest.mark.xdist_group(group))
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    """Session fixtures end with their group. Left idle, a dozen servers would take a fifth of the processor."""
+    if nextitem and _group(nextitem) != _group(item):
+        return item.config.pluginmanager.get_plugin("runner").pytest_runtest_protocol(item, nextitem=None)
+    return None
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +48,7 @@ def isolated_client(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """Shared by all tests, which keep out of each other's way by using their own project."""
+    """Shared by a group's tests, which keep out of each other's way by using their own project."""
     with Server(tmp_path_factory.mktemp("server")) as server:
         yield server
 
