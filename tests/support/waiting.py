@@ -3,8 +3,10 @@ import time
 
 def wait_for(condition, what=None, timeout=60):
     """Poll until `condition()` is truthy, and return it. The timeout only bounds a failure."""
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
-        time.sleep(0.05)
+        waited = time.monotonic() - started
+        assert waited < timeout, f"gave up waiting for {what or condition}"
+        # A long wait asks less often, and so leaves the processor to what it waits for.
+        time.sleep(min(0.05 + waited / 20, 0.3))
     return result
