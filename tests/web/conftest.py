@@ -12,9 +12,10 @@ from scripts.screenshot import CHROMIUM_FLAGS
 from tests.support.programs import require_program
 from tests.support.rest import Run, ok
 
+# Which of these a killed server causes depends on how far the request had got.
+_CUT = "CONNECTION|SOCKET_NOT_CONNECTED|EMPTY|CONTENT_LENGTH_MISMATCH|INCOMPLETE_CHUNKED_ENCODING"
 # Chromium logs every failed request, also those that the page asks for knowingly and then explains.
-# Which network error a killed server causes depends on how far the request had got.
-_HANDLED = re.compile(r"Failed to load resource: (.* status of 4\d\d|net::ERR_)")
+_HANDLED = re.compile(rf"Failed to load resource: (.* status of 4\d\d|net::ERR_({_CUT}))")
 
 
 @pytest.fixture(scope="module")
