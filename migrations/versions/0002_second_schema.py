@@ -28,6 +28,7 @@ def upgrade() -> None:
     _add_states()
     _add_allocations()
     _add_events()
+    _extend_jobs()
     _index_queue()
     _spell_facts()
     _let_summaries_run_ahead()
@@ -152,9 +153,10 @@ def _add_allocations() -> None:
     op.execute("UPDATE workers SET scheduler = 'Slurm' WHERE slurm")
     op.create_table(
         "allocations",
-        *_required(run_pk=_Int, attempt=_Int, node=_Int, gpus=_Int),
+        *_required(run_pk=_Int, attempt=_Int, node=_Int, gpus=_Float),
         *(sa.Column(name, _Text) for name in ("worker_id", "scheduler", "claim_key", "host")),
-        sa.Column("lease_expires", _Float),
+        *(sa.Column(name, _Float) for name in ("lease_expires", "ended")),
+        *(sa.Column(name, _Json) for name in ("contact", "ending")),
         sa.PrimaryKeyConstraint("run_pk", "attempt", "node"),
         sa.ForeignKeyConstraint(["worker_id"], ["workers.id"]),
         sa.ForeignKeyConstraint(["run_pk", "attempt"], ["attempts.run_pk", "attempts.number"], ondelete="CASCADE"),
@@ -207,11 +209,22 @@ def _add_events() -> None:
         _set("runs", "best", _Json, {"checkpoint": best}, pk=run_pk)
 
 
+def _extend_jobs() -> None:
+    _add("jobs", "worker", environment=_Text)  # Those that were submitted before keep the packages that they had.
+    _add("jobs", "1", nodes=_Int)
+    _add("workers", sa.false(), splits_slots=_Bool)
+    _add("console", "0", node=_Int)
+    with op.batch_alter_table("jobs") as jobs:
+        jobs.alter_column("gpus", type_=_Float)
+
+
 def _index_queue() -> None:
     _add("jobs", kind=_Text)
     held = "SELECT a.run_pk FROM attempts a JOIN workers w ON w.id = a.worker_id WHERE a.state <> 'ended' AND w.slurm"
-    queued = "SELECT pk, project_pk, queue, recipe, gpus FROM jobs JOIN runs ON pk = run_pk WHERE status = 'queued'"
-    for pk, *needs in _rows(f"{queued} AND pk NOT IN ({held})"):
+    queued = (
+        "SELECT pk, project_pk, queue, recipe, gpus, nodes FROM jobs JOIN runs ON pk = run_pk WHERE status = 'queued'"
+    )
+    for pk, *needs in _rows(f"{queued} WHERE status = 'queued' AND pk NOT IN ({held})"):
         _set("jobs", "kind", _Text, repr(tuple(needs)), run_pk=pk)
     op.create_index("ix_jobs_queue_order", "jobs", ["kind", sa.text("priority DESC"), "run_pk"])
 

@@ -58,6 +58,10 @@ class SpoolClient:
     def needs_start(self) -> bool:
         return self.spool.meta.start is not None and self.spool.meta.attempt is None
 
+    @property
+    def _node(self) -> dict[str, int]:
+        return {"node": self.spool.meta.node} if self.spool.meta.node else {}
+
     def _run(self, *rest: object) -> str:
         return route("runs", self.spool.meta.run, *rest)
 
@@ -76,7 +80,7 @@ class SpoolClient:
             self.spool.save_meta()
 
     def heartbeat(self, timeout: float) -> Lease:
-        reply = self.transport.call("POST", self._attempt("heartbeat"), timeout=timeout)
+        reply = self.transport.call("POST", self._attempt("heartbeat"), params=self._node, timeout=timeout)
         self._heed(reply)
         return Lease.model_validate(reply)
 
@@ -126,7 +130,7 @@ class SpoolClient:
         match kind:
             case Kind.SCALARS:
                 merged = batch.encode(batch.combine(group for data in payloads for group in batch.decode(data)))
-                params = {"writer": meta.writer, "attempt": meta.attempt}
+                params = {"writer": meta.writer, "attempt": meta.attempt, **self._node}
                 self._heed(call("POST", self._run("scalars", "batch"), content=merged, params=params))
             case Kind.CONSOLE:
                 self._send_console([json.loads(payload) for payload in payloads])
@@ -148,7 +152,7 @@ class SpoolClient:
         for index, (seq, piece) in enumerate(pieces, 1):
             text += piece
             if len(text) >= _CONSOLE_CHARS or index == len(pieces):
-                request = WriteConsole(attempt=meta.attempt, writer=meta.writer, seq=seq, text=text)
+                request = WriteConsole(attempt=meta.attempt, writer=meta.writer, seq=seq, text=text, **self._node)
                 self._heed(self.transport.call("POST", self._run("console"), request))
                 text = ""
 

@@ -32,6 +32,8 @@ class Meta(Reply):
     project: str | None = None
     writer: str = Field(default_factory=lambda: secrets.token_hex(8))
     attempt: int | None = None
+    node: int = 0
+    """Which of the attempt's hosts writes."""
     start: str | None = None
     """The request that starts the attempt, as JSON. With neither this nor `attempt`, it is a side writer's."""
     parent: str | None = None

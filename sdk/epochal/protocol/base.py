@@ -220,6 +220,7 @@ Step = Annotated[
 Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
 Positive = Annotated[int, Field(strict=True, ge=1, lt=2**53)]
 AttemptNumber = Annotated[int, Field(ge=1, lt=2**31)]
+NodeRank = Annotated[int, Field(ge=0, lt=limits.NODES)]
 Seconds = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
 Moment = Annotated[pydantic.AwareDatetime, AfterValidator(_check_moment)]
 MetricName = Annotated[str, AfterValidator(check_metric_name)]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, computed_field, model_validator
 from typing_extensions import Self
 
-from epochal.protocol import base
+from epochal.protocol import base, limits
 from epochal.protocol.base import Count, Identifier, Label, Reply, Request, Seconds
 from epochal.protocol.files import FileInfo
 from epochal.protocol.runs import Job, Run, Settings, Source, Spellings, StartedRun
@@ -15,6 +15,25 @@ from epochal.protocol.settings import fill_command
 _Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=256)]
 _Argument = Annotated[base.Text, Field(max_length=100_000)]
 _Small = Annotated[int, Field(strict=True, ge=0, le=10_000)]
+
+
+def whole_if_so(gpus: float) -> int | float:
+    """Scripts compare a job's GPUs with whole numbers, and print them."""
+    return int(gpus) if gpus == int(gpus) else gpus
+
+
+def _check_gpus(gpus: float) -> int | float:
+    if gpus != int(gpus) and not 0.01 <= gpus < 1:
+        raise ValueError(f"{gpus} is neither a whole number of GPUs nor a share of one, from 0.01 to 0.99")
+    return whole_if_so(gpus)
+
+
+Gpus = Annotated[
+    float,
+    Field(strict=True, ge=0, le=10_000, description="On each node: a whole number, or a share of one, such as 0.25."),
+    AfterValidator(_check_gpus),
+]
+Nodes = Annotated[int, Field(strict=True, ge=1, le=limits.NODES, description="How many hosts it runs on at once.")]
 
 
 def _read_globs(given: object) -> object:
@@ -44,7 +63,12 @@ class SubmitJob(Settings):
     git: Source | None = Field(default=None, description="The version that the snapshot was taken from.")
     env: dict[_Variable, _Argument] = Field(default_factory=dict)
     secrets: dict[_Variable, _Argument] = Field(default_factory=dict, description="Like env, but write-only.")
-    gpus: _Small = 0
+    environment: Label = Field(
+        default="auto",
+        description="Its packages: `auto` for those that its code declares, `worker`, or a file in the snapshot.",
+    )
+    gpus: Gpus = 0
+    nodes: Nodes = 1
     queue: Label = "default"
     priority: Annotated[int, Field(strict=True, ge=-1_000_000, le=1_000_000)] = 0
     retries: _Small = 0
@@ -59,6 +83,8 @@ class SubmitJob(Settings):
         if (self.recipe is None) == (self.command is None):
             raise ValueError("give either recipe or command, and not both")
         fill_command(self.command or (), self.config)
+        if self.nodes > 1 and 0 < self.gpus < 1:
+            raise ValueError("a share of a GPU is for a job on one host. Ask for whole GPUs, or for one node")
         return self
 
 
@@ -83,6 +109,7 @@ class Holding(Request):
     run: Identifier
     attempt: base.AttemptNumber
     gpus: list[_Small] = Field(default_factory=list, description="The indexes of the GPUs that it has.")
+    share: Annotated[float, Field(gt=0, le=1)] = Field(default=1, description="How much of each it has.")
     waiting: Label | None = Field(default=None, description="Why Slurm has not started it.")
     storing: bool = Field(default=False, description="Its processes have ended, so it takes up no GPU and no slot.")
 
@@ -92,6 +119,7 @@ class RegisterWorker(Request):
     host: Label
     queues: Annotated[list[Label], Field(min_length=1, max_length=100)]
     slots: _Small
+    splits_slots: bool = Field(default=False, description="A job with a share of a GPU takes that share of a slot.")
     slurm: bool = Field(default=False, description="It hands jobs to Slurm, whatever their number of GPUs.")
     gpus: list[Gpu] = Field(default_factory=list)
     recipes: dict[Label, RecipeInfo] = Field(default_factory=dict)
@@ -118,7 +146,8 @@ class DrainWorker(Request):
 
 class WorkerJob(Reply):
     run: str | None = Field(description="Null if it is in a project that the token does not reach.")
-    gpu_count: int
+    node: int = 0
+    gpu_count: int | float
     gpus: list[int] = Field(description="Their indexes, once the worker has reported them. Empty under Slurm.")
 
 
@@ -160,17 +189,20 @@ class Recipe(Reply):
 class Claim(Request):
     key: Identifier = Field(description="Made by the worker. Claiming with it again gives the same job.")
     free_gpus: _Small = 0
+    free_share: Annotated[float, Field(ge=0, le=1)] = Field(default=0, description="The most left of a shared GPU.")
     wait: Annotated[float, Field(ge=0, le=60)] = 0
     revision: Count = Field(default=0, description="Of the state that `free_gpus` comes from, as in a heartbeat.")
 
 
 class BeginAttempt(Request):
     host: Label
+    node: base.NodeRank = 0
 
 
 class Assignment(Reply):
     run: StartedRun
     job: Job
+    node: int = Field(default=0, description="Which of the job's nodes this worker runs. A scheduler runs them all.")
     code: FileInfo | None
     secrets: dict[str, str]
     token: str = Field(description="Limited to this run.")

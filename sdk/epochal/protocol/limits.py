@@ -30,6 +30,7 @@ FILTER_CHARS = 4096
 FILTER_DEPTH = 32
 FILTER_COMPARISONS = 500
 DIFF_CHARS = MIB
+NODES = 1024
 ERROR_CHARS = 64 * KIB
 
 # Seconds since 1970 whose microseconds a float64 still holds exactly, until the year 2255.

@@ -18,6 +18,7 @@ EventKind = Literal[
     "queued",
     "assigned",
     "started",
+    "node_stopped",
     "restored",
     "best",
     "diverged",
@@ -116,6 +117,9 @@ class FinishAttempt(Request):
     error: Annotated[Text, Field(max_length=limits.ERROR_CHARS)] | None = None
     duration: Seconds | None = Field(default=None, description="By default, the time between start and finish.")
     ended: Moment | None = Field(default=None, description="When it ended, if that was before now.")
+    node: base.NodeRank | None = Field(
+        default=None, description="Ends only that host's part. The attempt ends with its last. By default, all end."
+    )
 
 
 def shorten_error(text: str) -> str:
@@ -144,6 +148,17 @@ class Lease(Paced):
     stop: str | None = Field(description="Why the attempt should stop, if it should.")
 
 
+class Node(Reply):
+    """One of an attempt's hosts."""
+
+    node: int
+    host: str | None
+    worker: str | None
+    outcome: str | None = Field(description="How its own processes ended, if the attempt has several nodes.")
+    cause: str | None
+    exit_code: int | None
+
+
 class Attempt(Reply):
     number: int
     state: str = Field(default="ended", description="`pending` in a scheduler, `running`, `expired` or `ended`.")
@@ -156,6 +171,7 @@ class Attempt(Reply):
     error: str | None
     host: str | None
     worker: str | None
+    nodes: list[Node] = Field(default_factory=list, description="`host` and `worker` are those of the first.")
     restored_step: int | None
     dropped: int
     environment: dict[str, Any] | None
@@ -175,7 +191,9 @@ class Job(Reply):
     code: str | None
     env: dict[str, str]
     secrets: list[str] = Field(description="Their names. The values are never given back.")
-    gpus: int
+    gpus: int | float = Field(description="On each node. Below 1, it is a share of one GPU.")
+    nodes: int = 1
+    environment: str = "auto"
     queue: str
     priority: int
     retries: int

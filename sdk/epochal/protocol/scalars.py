@@ -38,6 +38,7 @@ class Written(Request):
     """Who writes, and how a repeated request is recognised."""
 
     attempt: base.AttemptNumber | None = Field(default=None, description="Leave it out to write as a side writer.")
+    node: base.NodeRank = Field(default=0, description="Which of the attempt's hosts writes. Its lease is renewed.")
     writer: Identifier | None = Field(default=None, description="A name that the client makes up for its stream.")
     seq: Count | None = Field(default=None, description="Grows with each request. One not above the last is ignored.")
 
@@ -134,5 +135,6 @@ class WriteConsole(Written):
 class ConsoleText(Reply):
     number: int = Field(description="Pass the last one seen as `cursor` to follow the output.")
     attempt: int | None
+    node: int = 0
     time: datetime
     text: str

@@ -42,7 +42,7 @@ def _offer(session: Session, run: Run) -> None:
     if run.is_job and (job := session.get(Job, run.pk)):
         attempt = current(session, run)
         is_held = attempt and attempt.state != "ended" and attempt.allocations[0].scheduler
-        needs = repr((run.project_pk, job.queue, job.recipe, job.gpus))
+        needs = repr((run.project_pk, job.queue, job.recipe, float(job.gpus), job.nodes))
         job.kind = needs if run.status == "queued" and not is_held else None
         notify(session)  # Even a job that ends may let another start.
 

@@ -18,6 +18,7 @@ APPEND = RawStatement(
     ),
     run_pk=int,
     attempt=int,
+    node=int,
     text=bytes,
 )
 

@@ -224,7 +224,7 @@ def _take(session: Session, write: Write, run: _Run, state: _State, lease: float
             changes.to_follow_up.append((arrival, scores.Side(by.writer or "", is_guest)))
     elif isinstance(by, WriteConsole) and by.text and not is_repeat:
         stored = len(by.text)
-        changes.rows[console.APPEND].append((run.pk, by.attempt, by.text.encode()))
+        changes.rows[console.APPEND].append((run.pk, by.attempt, by.node, by.text.encode()))
     if by.seq is not None and not is_repeat:
         statement = _ADD_WRITER if state.last_seq is None else _ADVANCE_WRITER
         changes.rows[statement].append((run.pk, _writer_key(write, run), by.seq))

@@ -12,6 +12,7 @@ from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session, selectinload, undefer
 
 from epochal.protocol import runs as wire
+from epochal.protocol.jobs import whole_if_so
 from epochal.protocol.policy import merge_policies
 from epochal.protocol.secrets import mask_command, mask_config
 from epochal_server.db import raw_rows
@@ -104,11 +105,18 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
 
 
 def job_spec(job: Job) -> wire.Job:
-    return job.as_reply(wire.Job, code=job.code_id, secrets=sorted(job.secrets))
+    return job.as_reply(wire.Job, code=job.code_id, gpus=whole_if_so(job.gpus), secrets=sorted(job.secrets))
 
 
 def attempts_of(session: Session, run: Run) -> list[wire.Attempt]:
-    query = select(Attempt, Worker.name).join(Attempt.allocations.and_(Allocation.node == 0)).outerjoin(Worker)
-    query = query.where(Attempt.run_pk == run.pk).order_by(Attempt.number)
-    query = query.options(undefer(Attempt.environment), selectinload(Attempt.allocations))
-    return [attempt.as_reply(wire.Attempt, worker=worker) for attempt, worker in session.execute(query)]
+    workers = select(Worker.id, Worker.name).join(Allocation).where(Allocation.run_pk == run.pk).distinct()
+    names: dict[str | None, str] = {row.id: row.name for row in session.execute(workers)}
+
+    def node(allocation: Allocation) -> wire.Node:
+        ending = {key: (allocation.ending or {}).get(key) for key in ("outcome", "cause", "exit_code")}
+        return allocation.as_reply(wire.Node, worker=names.get(allocation.worker_id), **ending)
+
+    query = select(Attempt).where(Attempt.run_pk == run.pk).order_by(Attempt.number)
+    found = session.scalars(query.options(undefer(Attempt.environment), selectinload(Attempt.allocations)))
+    described = ((attempt, list(map(node, attempt.allocations))) for attempt in found)
+    return [attempt.as_reply(wire.Attempt, worker=nodes[0].worker, nodes=nodes) for attempt, nodes in described]

@@ -92,10 +92,16 @@ class Allocation(Base):
     scheduler: Mapped[str | None]
     """The label of the scheduler that its worker hands it to, if any."""
     claim_key: Mapped[str | None] = mapped_column(index=True)
+    """Null on a worker that has yet to pick it up, since another's claim started the attempt."""
     host: Mapped[str | None]
-    gpus: Mapped[int] = mapped_column(default=0)
+    gpus: Mapped[float] = mapped_column(default=0)
     lease_expires: Mapped[float | None] = mapped_column(index=True)
-    """Set while the attempt is running and leased."""
+    """Set while the attempt is running and leased, until this node has reported its end or is lost."""
+    contact: Mapped[dict[str, Any] | None]
+    """Where the other nodes reach it, once it is ready."""
+    ending: Mapped[dict[str, Any] | None]
+    """How it ended, if it is one of several."""
+    ended: Mapped[float | None]
 
 
 NEWEST_ATTEMPT = (Attempt.run_pk == Run.pk) & (Attempt.number == Run.attempt)

@@ -15,7 +15,9 @@ class Job(Base):
         "command",
         "env",
         "secrets",
+        "environment",
         "gpus",
+        "nodes",
         "queue",
         "priority",
         "retries",
@@ -31,7 +33,10 @@ class Job(Base):
     code_id: Mapped[str | None] = mapped_column(ForeignKey("filesets.id"), index=True)
     env: Mapped[dict[str, Any]]
     secrets: Mapped[dict[str, Any]]
-    gpus: Mapped[int]
+    environment: Mapped[str] = mapped_column(default="auto")
+    gpus: Mapped[float]
+    """On each node. Below 1, it is a share of one GPU."""
+    nodes: Mapped[int] = mapped_column(default=1)
     queue: Mapped[str]
     priority: Mapped[int]
     retries: Mapped[int]
@@ -63,6 +68,8 @@ class Worker(Base):
     """The label of the scheduler that it hands jobs to, if it does not run them itself."""
     queues: Mapped[list[Any]]
     slots: Mapped[int]
+    splits_slots: Mapped[bool] = mapped_column(default=False)
+    """Whether a job with a share of a GPU takes only that share of a slot."""
     gpus: Mapped[list[Any]]
     occupied: Mapped[list[Any]] = mapped_column(default=list)
     """The indexes of the GPUs that processes outside Epochal hold."""

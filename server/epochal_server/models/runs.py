@@ -132,6 +132,7 @@ class ConsoleText(Base):
     run_pk: Mapped[int] = mapped_column(run_key(), primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)
     attempt: Mapped[int | None]
+    node: Mapped[int] = mapped_column(default=0)
     time: Mapped[float]
     text: Mapped[bytes]
     """UTF-8. PostgreSQL's text type cannot hold NUL, which programs do print."""

@@ -143,7 +143,9 @@ def describe(session: Session, who: Principal, workers: list[Worker], lease: flo
     )
     for worker_id, run_id, number, project, count in sorted(session.execute(query)):
         shown = run_id if who.sees(project) else None
-        jobs[worker_id].append(wire.WorkerJob(run=shown, gpu_count=count, gpus=indexes.get((run_id, number), [])))
+        jobs[worker_id].append(
+            wire.WorkerJob(run=shown, gpu_count=wire.whole_if_so(count), gpus=indexes.get((run_id, number), []))
+        )
     return [
         worker.as_reply(
             wire.Worker,

@@ -35,7 +35,7 @@ def test_a_heartbeat_is_written_only_if_it_has_news_and_ends_the_claims_that_it_
         assert poll.result(50) is None
     assert worker.take(free_gpus=1, revision=1).id == job.id
     listed = worker.beat(revision=2, holding=[{"run": job.id, "attempt": 1, "gpus": [0]}])
-    assert listed["jobs"] == [{"run": job.id, "gpu_count": 1, "gpus": [0]}]
+    assert listed["jobs"] == [{"run": job.id, "node": 0, "gpu_count": 1, "gpus": [0]}]
 
 
 def test_a_job_in_slurm_is_queued_with_slurms_reason_and_goes_to_nobody_else(api, project):

@@ -1,6 +1,7 @@
 """The worker's main loop: register, claim whatever fits, and stop in good order."""
 
 import logging
+import math
 import secrets
 import signal
 import socket
@@ -223,7 +224,7 @@ class Agent:
         with self._lock:
             if assignment is None or self._host.stopping.is_set():
                 return False
-            run, needed = assignment.run, assignment.job.gpus
+            run, needed = assignment.run, math.ceil(assignment.job.gpus)
             log.info("Starting run %s (%s), attempt %d.", run.id, run.name, run.attempt)
             fitting = [gpu for gpu in unassigned if needed == 1 or not is_slice(gpu.uuid)]
             execution = self._execution(run, sorted(fitting, key=lambda gpu: gpu not in free)[:needed])

@@ -1,6 +1,7 @@
 """What a job's process starts with: its folder, its command and its environment."""
 
 import json
+import math
 import os
 import shlex
 import shutil
@@ -57,7 +58,7 @@ def environment(assignment: Assignment, host: Host, folder: Path) -> dict[str, s
         **assignment.job.env,
         **assignment.secrets,
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # As NVML numbers them.
-        "EPOCHAL_GPUS": str(assignment.job.gpus),
+        "EPOCHAL_GPUS": str(math.ceil(assignment.job.gpus)),
         "EPOCHAL_URL": host.transport.url,
         "EPOCHAL_HOME": str(folder),
         "EPOCHAL_RUN_ID": assignment.run.id,

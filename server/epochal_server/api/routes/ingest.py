@@ -12,7 +12,7 @@ from pydantic.json_schema import models_json_schema
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from epochal.protocol import API_PREFIX, batch
-from epochal.protocol.base import AttemptNumber, Identifier
+from epochal.protocol.base import AttemptNumber, Identifier, NodeRank
 from epochal.protocol.runs import Lease
 from epochal.protocol.scalars import Stored, WriteConsole, WriteScalars, Written
 from epochal_server.api import permits, problems
@@ -124,6 +124,7 @@ async def write_scalar_batch(
     run_id: Segment,
     writer: Annotated[Identifier, Query()],
     attempt: Annotated[AttemptNumber | None, Query()] = None,
+    node: Annotated[NodeRank, Query()] = 0,
 ) -> Stored:
     """Add points in the SDK's binary format, in which each row has its own record number."""
 
@@ -134,17 +135,24 @@ async def write_scalar_batch(
         except ValueError as error:
             raise Invalid("body", f"{error}.") from None
         seq = max((int(group.records.max()) for group in groups), default=None)
-        return Write(who, run_id, Written(attempt=attempt, writer=writer, seq=seq), groups)
+        return Write(who, run_id, Written(attempt=attempt, node=node, writer=writer, seq=seq), groups)
 
     return await _stored(ctx, request, parse)
 
 
 @router.post("/runs/{run_id}/attempts/{attempt}/heartbeat", tags=["attempts"])
-async def renew_lease(ctx: Ctx, who: Who, request: Request, run_id: Segment, attempt: AttemptSegment) -> Lease:
+async def renew_lease(
+    ctx: Ctx,
+    who: Who,
+    request: Request,
+    run_id: Segment,
+    attempt: AttemptSegment,
+    node: Annotated[NodeRank, Query()] = 0,
+) -> Lease:
     """Send this several times a lease. A 409 with the code `fenced` means that a newer attempt has the run."""
     lease, interval = ctx.settings.lease_seconds, ctx.send_seconds
     # Longer than the send interval, so that a heartbeat which comes just before a write is due changes no row.
-    write = Write(who, run_id, Written(attempt=attempt), renews_after=min(1.5 * interval, lease / 5))
+    write = Write(who, run_id, Written(attempt=attempt, node=node), renews_after=min(1.5 * interval, lease / 5))
     return Lease(lease_seconds=lease, stop=(await _commit(ctx, request, lambda _: write)).stop, send_seconds=interval)
 
 

@@ -1,5 +1,6 @@
 """The cluster as a worker sees it. All its jobs share one listing, to spare the controller."""
 
+import math
 import shutil
 import sys
 import threading
@@ -59,7 +60,7 @@ class Cluster:
         files.script.write_text(_SCRIPT)
         output = commands.run(
             "sbatch",
-            *options.for_job(self._options, job.gpus, job.grace),
+            *options.for_job(self._options, math.ceil(job.gpus), job.grace),
             *("--parsable", f"--job-name={name}", f"--chdir={files.folder}", "--open-mode=append"),
             *(f"--output={files.log}", f"--error={files.log}", str(files.script)),
             *(sys.executable, "-m", "epochal_worker.agent.slurm.node", str(files.folder.parent)),

@@ -1,0 +1,68 @@
+"""How the nodes of one attempt meet before they start, and which of their endings is the attempt's."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field
+
+from epochal.protocol.base import Label, Reply, Request
+from epochal.protocol.runs import FinishAttempt, shorten_error
+
+_Port = Annotated[int, Field(ge=1, le=65_535)]
+
+PEER_STOPPED = "peer_stopped"
+"""The reason to stop, and then the cause, of a node whose attempt has failed or been lost on another."""
+PEER_FAILED = "peer_failed"
+"""The cause of a node that died of an error in a collective, which another node's end usually brings about."""
+UNREACHABLE = "unreachable"
+
+
+class Contact(Request):
+    """Where the other nodes reach one that is ready to start."""
+
+    address: Label
+    port: _Port
+
+
+class ReportNode(Request):
+    """What is left out stays as it was."""
+
+    contact: Contact | None = None
+    ending: FinishAttempt | None = Field(
+        default=None, description="Its processes have ended. Unless they finished, the other nodes are told to stop."
+    )
+
+
+class Peer(Reply):
+    node: int
+    host: str | None
+    contact: Contact | None
+    has_ended: bool
+
+
+class Peers(Reply):
+    items: list[Peer]
+    stop: str | None = Field(description="Why this node should stop, if it should.")
+
+
+def first_cause(endings: Sequence[FinishAttempt], hosts: Sequence[str | None]) -> FinishAttempt:
+    """How an attempt ended, from its nodes' endings in the order of their arrival. `hosts` is by node.
+
+    A collective's error often arrives before the failure that caused it, so it counts only if no node has another.
+    """
+
+    def lateness(ending: FinishAttempt) -> int:
+        if ending.outcome == "finished":
+            return 4
+        if ending.cause == UNREACHABLE and ending.outcome == "interrupted":  # A host that is lost is also unreachable.
+            return 1
+        return {PEER_FAILED: 2, PEER_STOPPED: 3}.get(ending.cause or "", 0)
+
+    first = min(endings, key=lateness)
+    if first.outcome == "finished":
+        return FinishAttempt(exit_code=first.exit_code)
+    node = first.node or 0
+    where = f"On node {node} ({hosts[node]})" if hosts[node] else f"On node {node}"
+    cause = "exit_code" if first.cause == PEER_FAILED else first.cause
+    error = shorten_error(f"{where}:\n{first.error}" if first.error else f"{where}.")
+    return FinishAttempt(outcome=first.outcome, cause=cause, exit_code=first.exit_code, error=error)
