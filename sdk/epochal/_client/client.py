@@ -71,7 +71,9 @@ class Client:
         policy: PolicyLike | None = None,
         env: Mapping[str, str] | None = None,
         secrets: Mapping[str, str] | None = None,
-        gpus: int = 0,
+        gpus: float = 0,
+        nodes: int = 1,
+        environment: str | os.PathLike[str] = "auto",
         queue: str = "default",
         priority: int = 0,
         retries: int = 0,
@@ -93,7 +95,9 @@ class Client:
             policy: Which checkpoints to keep.
             env: Variables for the job, which are visible on the run.
             secrets: Variables whose values only the worker is given.
-            gpus: How many GPUs it needs, on one host.
+            gpus: How many GPUs it needs on each node, or a share of one, such as 0.25.
+            nodes: How many hosts it runs on at once.
+            environment: Its packages: `auto` for those that its code declares, `worker`, or a file in `code`.
             queue: A queue, or a worker's name to reach that host.
             priority: Higher goes first, then older. It stops no job that is running.
             retries: Further attempts after a failure of its own code.
@@ -109,7 +113,7 @@ class Client:
             "recipe": recipe, "command": command, "project": project, "name": name, "config": _config.to_json(config),
             "tags": tags, "group": group, "policy": policy, "env": env, "secrets": secrets, "gpus": gpus,
             "queue": queue, "priority": priority, "retries": retries, "timeout": timeout, "grace": grace,
-            "outputs": outputs,
+            "outputs": outputs, "nodes": nodes, "environment": os.fspath(environment),
         }  # fmt: skip
         with checking_arguments():
             fields["spellings"] = config.spellings if isinstance(config, _config.Typed) else None

@@ -31,7 +31,11 @@ def submit(
     name: _Name = None,
     tag: Annotated[list[str] | None, option("--tag TEXT", "A tag for the run. Repeatable.")] = None,
     group: Annotated[str | None, option("--group TEXT", "A label for runs that belong together.")] = None,
-    gpus: Annotated[int, option("--gpus N", "How many GPUs it needs, on one host.")] = 0,
+    gpus: Annotated[float, option("--gpus N", "How many GPUs it needs on each node, or a share of one: 0.25.")] = 0,
+    nodes: Annotated[int, option("--nodes N", "How many hosts it runs on at once.")] = 1,
+    environment: Annotated[
+        str, option("--environment auto|worker|PATH", "Packages: as the code declares, the worker's, or from a file.")
+    ] = "auto",
     queue: Annotated[str, option("--queue NAME", "The queue to wait in, or a worker's name.")] = "default",
     priority: Annotated[int, option("--priority N", "Higher goes first. It stops no running job.")] = 0,
     retries: Annotated[int, option("--retries N", "How often to try again when its own code fails.")] = 0,
@@ -76,6 +80,8 @@ def submit(
         env=arguments.variables(env or []),
         secrets=arguments.secrets(secret or []),
         gpus=gpus,
+        nodes=nodes,
+        environment=environment,
         queue=queue,
         priority=priority,
         retries=retries,

@@ -22,6 +22,7 @@ _TAG = "tag:yaml.org,2002:"
 _TIMES = ("timeout", "grace")
 # Under these keys, `1.10` or `true` is meant as it is written.
 _TEXT = {"project", "name", "group", "tags", "queue", "recipe", "command", "env", "metric", "outputs", *_TIMES}
+_TEXT |= {"environment", "after", "input", "inputs"}
 _MOST_TOKENS = 1_000_000
 
 
