@@ -8,6 +8,7 @@ from typing_extensions import Self
 
 from epochal.protocol import base, limits
 from epochal.protocol.base import Count, Identifier, Label, Reply, Request, Seconds
+from epochal.protocol.chains import After, Inputs
 from epochal.protocol.files import FileInfo
 from epochal.protocol.runs import Job, Run, Settings, Source, Spellings, StartedRun
 from epochal.protocol.settings import fill_command
@@ -77,6 +78,18 @@ class SubmitJob(Settings):
     outputs: _Globs | None = Field(
         default=None, description='Which of the files that it writes are kept: globs, or "none". By default all.'
     )
+    after: After = Field(default_factory=list)
+    inputs: Inputs = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_the_flags_name(cls, data: Any) -> Any:
+        """Each flag is also a key, and the flag is `--input`."""
+        if not isinstance(data, dict) or "input" not in data:
+            return data
+        if "inputs" in data:
+            base.refuse("give either input or inputs, and not both", "input")
+        return {"inputs" if key == "input" else key: value for key, value in data.items()}
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:

@@ -31,6 +31,8 @@ FILTER_DEPTH = 32
 FILTER_COMPARISONS = 500
 DIFF_CHARS = MIB
 NODES = 1024
+AFTER = 1000
+INPUTS = 100
 ERROR_CHARS = 64 * KIB
 
 # Seconds since 1970 whose microseconds a float64 still holds exactly, until the year 2255.

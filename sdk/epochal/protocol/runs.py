@@ -200,6 +200,18 @@ class Job(Reply):
     timeout: float | None
     grace: float
     outputs: list[str] | None = Field(default=None, description="Null keeps all that it writes.")
+    after: list[str] = Field(default_factory=list, description="The ids of the runs that must finish first.")
+    inputs: dict[str, str] = Field(default_factory=dict, description="By folder, as asked for, with runs by id.")
+
+
+class Input(Reply):
+    """A checkpoint that a job reads. It is chosen when the job first starts, and is the same in later attempts."""
+
+    path: str
+    ref: str
+    run: str | None = Field(description="Null for an alias that is not resolved yet.")
+    checkpoint: str | None = Field(description="Null until it is resolved.")
+    step: int | None
 
 
 class ForkedFrom(Reply):
@@ -236,6 +248,7 @@ class Run(Reply):
     waiting: str | None = Field(description="Why a queued run has not started.")
     job: Job | None
     forked_from: ForkedFrom | None
+    inputs: list[Input] = Field(default_factory=list)
 
 
 class StartedRun(Run):
