@@ -60,6 +60,8 @@ def _extend_runs() -> None:
         " WHERE status = 'running'"
     )
     op.create_index("ix_runs_unsettled_since", "runs", ["unsettled_since"])
+    op.create_index("ix_runs_name", "runs", ["name"])
+    op.create_index("ix_runs_id_prefix", "runs", ["id"], postgresql_ops={"id": "text_pattern_ops"})
     op.alter_column("runs", "matched", new_column_name="scoring")
     for pk, metrics in _json_values("runs", "pk", "scoring"):
         _set("runs", "scoring", _Json, {metric: {"matched": True} for metric in metrics}, pk=pk)

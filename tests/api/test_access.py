@@ -37,6 +37,7 @@ def rules(world):
         **dict.fromkeys(["list_media", "list_media_names", "download_media"], Rule(READ_JOB)),
         **dict.fromkeys(["list_checkpoints", "get_checkpoint", "get_checkpoint_storage"], Rule(READ_JOB)),
         **dict.fromkeys(["list_restore_points", "get_run_policy", "download_file", "download_archive"], Rule(READ_JOB)),
+        "resolve_run": Rule(READ_JOB, {"params": {"run": run.id}}),
         "read_scalars": Rule(READ_JOB, {"params": {"name": "x"}}),
         "query_chart": Rule(READ_JOB, body(runs=[run.id], names=["x"])),
         **dict.fromkeys(

@@ -80,6 +80,9 @@ class Client:
         timeout: float | None = None,
         grace: float = 60,
         outputs: str | Sequence[str] | None = None,
+        after: str | RunHandle | Sequence[str | RunHandle] | None = None,
+        inputs: Mapping[str, str] | str | Sequence[str] | None = None,
+        input: Mapping[str, str] | str | Sequence[str] | None = None,
     ) -> RunHandle:
         """Queue a job, which is a recipe or a command.
 
@@ -104,6 +107,9 @@ class Client:
             timeout: The seconds that each attempt may take.
             grace: The seconds between being told to stop and being killed.
             outputs: Globs for the files that are kept of those that it writes, or `"none"`. By default all are kept.
+            after: Runs that must finish before it starts. It is cancelled if one does not.
+            inputs: By path in its folder, the checkpoints to put there: `{"model": "RUN:best"}`, or `"model=@alias"`.
+            input: The same as `inputs`, under the name of the flag.
 
         Returns:
             The `RunHandle` of the job's run.
@@ -114,6 +120,7 @@ class Client:
             "tags": tags, "group": group, "policy": policy, "env": env, "secrets": secrets, "gpus": gpus,
             "queue": queue, "priority": priority, "retries": retries, "timeout": timeout, "grace": grace,
             "outputs": outputs, "nodes": nodes, "environment": os.fspath(environment),
+            "after": _ids(after), "inputs": inputs, "input": input,
         }  # fmt: skip
         with checking_arguments():
             fields["spellings"] = config.spellings if isinstance(config, _config.Typed) else None
@@ -259,3 +266,10 @@ def _arguments(command: Sequence[str | os.PathLike[str]] | None) -> Sequence[str
     if command is None or isinstance(command, str):
         return command
     return [os.fspath(part) if isinstance(part, os.PathLike) else part for part in command]
+
+
+def _ids(runs: str | RunHandle | Sequence[str | RunHandle] | None) -> list[str] | None:
+    if runs is None:
+        return None
+    each = [runs] if isinstance(runs, str | RunHandle) else runs
+    return [run.id if isinstance(run, RunHandle) else run for run in each]

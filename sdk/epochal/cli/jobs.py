@@ -53,6 +53,10 @@ def submit(
     outputs: Annotated[
         list[str] | None, option("--outputs GLOB", "The written files to keep, or `none`. Repeatable.", "all")
     ] = None,
+    after: Annotated[list[str] | None, option("--after RUN", "Start once that run has finished. Repeatable.")] = None,
+    inputs: Annotated[
+        list[str] | None, option("--input PATH=REF", "Put a checkpoint there: `RUN:SELECTOR` or `@alias`. Repeatable.")
+    ] = None,
     follow: _Follow = False,
 ) -> None:
     """Queue a recipe, or a command that runs in a snapshot of this folder, and print the run's id.
@@ -88,6 +92,8 @@ def submit(
         timeout=arguments.seconds(timeout, "--timeout"),
         grace=arguments.seconds(grace, "--grace") or 0,
         outputs=outputs or None,
+        after=after or None,
+        inputs=inputs or None,
     )
     _announce(handle, follow)
 

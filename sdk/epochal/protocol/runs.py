@@ -257,6 +257,12 @@ class StartedRun(Run):
     spellings: dict[str, str] = Field(default_factory=dict)
 
 
+class Resolved(Reply):
+    id: str
+    project: str
+    name: str
+
+
 class Trashed(Reply):
     project: str
     run: str | None = Field(description="Null for a whole project.")

@@ -27,6 +27,8 @@ Clock = _function(
 """The database's clock, in seconds since 1970."""
 by_code_point = _function("by_code_point", Text, "{0}", '(({0}) COLLATE "C")')
 """Text that compares and sorts the same whatever the database's locale."""
+in_byte_range = _function("in_byte_range", Boolean, "({0} >= {1} AND {0} < {2})", "({0} ~>=~ {1} AND {0} ~<~ {2})")
+"""From the second text up to the third. PostgreSQL reads it from an index with `text_pattern_ops`."""
 position = _function("position", Integer, "instr({0}, {1})", "strpos({0}, {1})")
 like = _function("like", Boolean, f"({{0}} GLOB {_AS_GLOB})", "({0} LIKE {1} ESCAPE '')")
 """It minds the case of letters, and has no escape character."""

@@ -17,7 +17,7 @@ class Run(Base):
     pk: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
     project_pk: Mapped[int] = mapped_column(ForeignKey("projects.pk"))
-    name: Mapped[str]
+    name: Mapped[str] = mapped_column(index=True)
     color: Mapped[int]
     owner: Mapped[str]
     group: Mapped[str | None]
@@ -94,6 +94,7 @@ class Run(Base):
 
 _in_trash = Run.deleted.is_not(None)
 Index("ix_runs_deleted", Run.deleted, sqlite_where=_in_trash, postgresql_where=_in_trash)
+Index("ix_runs_id_prefix", Run.id, postgresql_ops={"id": "text_pattern_ops"})
 
 
 class Event(Base):

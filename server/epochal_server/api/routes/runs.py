@@ -3,8 +3,8 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from epochal.protocol.base import ProjectName
-from epochal.protocol.runs import EditRun, ForkRun, Run, RunPage, StartedRun, StartRun, Status
+from epochal.protocol.base import Label, ProjectName
+from epochal.protocol.runs import EditRun, ForkRun, Resolved, Run, RunPage, StartedRun, StartRun, Status
 from epochal.protocol.tables import Fields, GroupQuery, Groups, RunSelection, Table, TableQuery
 from epochal_server.api import permits
 from epochal_server.api.arrays import json_reply
@@ -12,7 +12,7 @@ from epochal_server.api.params import Filter, IdempotencyKey, ProjectSegment, Se
 from epochal_server.api.routing import Ctx, ManagedRun, Reading, ReadRun, Who, Writing, api_router
 from epochal_server.auth.access import require
 from epochal_server.lifecycle import forks, idempotency, run_replies, runs
-from epochal_server.projects import lookup
+from epochal_server.projects import lookup, naming
 from epochal_server.scalars import summaries
 from epochal_server.search import search, table
 
@@ -46,6 +46,20 @@ def list_runs(
     pks, next_cursor = search.page(session, who, search.Search(project, filter, sort, status or ()), cursor, limit)
     items = run_replies.many(session, pks)
     return json_reply({"items": items, "next_cursor": next_cursor, "summary_lag": summaries.lag(session)})
+
+
+@router.get("/resolve")
+def resolve_run(
+    session: Reading,
+    who: Who,
+    run: Annotated[Label, Query(description="An id, a name, or the start of an id.")],
+    project: Annotated[ProjectName | None, Query(description="Where a name or a start counts.")] = None,
+    trash: Annotated[naming.Trash, Query(description="Whether one counts in the trash.")] = "exclude",
+    strict: Annotated[bool, Query(description="A start must be 4 or more characters of a random id.")] = False,
+) -> Resolved:
+    """Find the run that is meant. A whole id wins. If several fit, the error `ambiguous` lists them."""
+    found = naming.resolve(session, who, run, project=project, trash=trash, strict=strict)
+    return found.as_reply(Resolved, project=found.project.name)
 
 
 @router.get("/runs/{run_id}", response_model=Run)
