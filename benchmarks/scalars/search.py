@@ -13,7 +13,7 @@ from benchmarks.peer_client import searched_runs
 from epochal.protocol.runs import FinishAttempt, StartRun
 from epochal.protocol.scalars import WriteScalars
 from epochal_server.auth.access import Principal
-from epochal_server.lifecycle import attempts, ingest, runs
+from epochal_server.lifecycle import ingest, nodes, runs
 from epochal_server.operations.installation import open_existing
 from epochal_server.settings import Settings
 
@@ -32,7 +32,7 @@ def fill(server: Server, count: int) -> None:
                 series = {name: {"steps": [0], "values": [value]} for name, value in metrics.items()}
                 request = WriteScalars.model_validate({"attempt": 1, "series": series})
                 ingest.store(session, ingest.Write(who, run.id, request, ingest.groups_of(request, 0)), 60)
-                attempts.finish(session, who, run.id, 1, FinishAttempt())
+                nodes.finish(session, who, run.id, 1, FinishAttempt(), 60)
     db.engine.dispose()
 
 

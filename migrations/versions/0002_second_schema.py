@@ -151,7 +151,7 @@ def _add_states() -> None:
 
 
 def _add_allocations() -> None:
-    _add("workers", scheduler=_Text, forgotten=_Float)
+    _add("workers", scheduler=_Text, release=_Text, forgotten=_Float)
     op.execute("UPDATE workers SET scheduler = 'Slurm' WHERE slurm")
     op.create_table(
         "allocations",

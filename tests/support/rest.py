@@ -187,7 +187,8 @@ class Worker:
         self.api, self.id, self.queue = api, unique("w"), queue or unique("q")
         self.path = f"/workers/{self.id}"
         cards = [{"index": i, "uuid": f"GPU-{i}", "name": "Card", "memory": 2**30} for i in range(gpus)]
-        self._body = {"name": self.id, "host": "host", "queues": [self.queue], "slots": 1, "gpus": cards, **body}
+        self._body = {"name": self.id, "host": "host", "queues": [self.queue], "slots": 1, "gpus": cards}
+        self._body |= {"release": "1", **body}
         self.register()
 
     def register(self, **body):

@@ -96,7 +96,7 @@ def test_a_job_waits_for_a_gpu_that_another_process_holds(own, start_gpu_worker)
     start_gpu_worker("--devices", "1")
     run = own.shell(SHOW, gpus=1)
 
-    wait_for_reason(run, "Other processes hold GPU 1")
+    wait_for_reason(run, "other processes on GPU 1")
     assert run.attempt == 0
     (own.shared / "busy-1").unlink()
     assert output(run) == "GPU-1-ab\n"

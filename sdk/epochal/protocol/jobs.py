@@ -1,5 +1,6 @@
 """Wire models for jobs and the workers that run them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -113,6 +114,19 @@ def is_slice(uuid: str) -> bool:
     return uuid.startswith("MIG-")
 
 
+def share_left(used: float) -> float:
+    """Of one GPU. Rounded, so that ten tenths fit."""
+    return max(0.0, round(1 - used, 6))
+
+
+def free_slots(slots: int, running: Sequence[float], storing: int) -> float:
+    """A worker claims while this is above 0. `running` has how much of a slot each job takes.
+
+    As many jobs again may store at once and no more, or short jobs with large outputs would fill the disk.
+    """
+    return round(slots - sum(running) - max(0, storing - slots), 6)
+
+
 class RecipeInfo(Request):
     description: str = ""
     config_schema: dict[str, Any]
@@ -130,6 +144,7 @@ class Holding(Request):
 class RegisterWorker(Request):
     name: Label
     host: Label
+    release: Label | None = Field(default=None, description="Of its Epochal. Workers of 0.1.0 give none.")
     queues: Annotated[list[Label], Field(min_length=1, max_length=100)]
     slots: _Small
     splits_slots: bool = Field(default=False, description="A job with a share of a GPU takes that share of a slot.")

@@ -1,7 +1,10 @@
 """The life of an attempt, and the status that it gives its run. Nothing else changes either."""
 
+from collections.abc import Sequence
+
 from sqlalchemy.orm import Session
 
+from epochal.protocol.nodes import PEER_STOPPED
 from epochal.protocol.runs import ENDED, FinishAttempt, Status
 from epochal_server.auth import tokens
 from epochal_server.auth.access import Principal, require
@@ -10,7 +13,7 @@ from epochal_server.db import notify, now
 from epochal_server.errors import Conflict, Forbidden
 from epochal_server.lifecycle import overrides
 from epochal_server.lifecycle.status import ATTEMPT_TRANSITIONS, TRANSITIONS, status_after
-from epochal_server.models import Allocation, Attempt, AttemptState, Job, Run, Worker
+from epochal_server.models import UNCLAIMED, Allocation, Attempt, AttemptState, Job, Run, Worker
 from epochal_server.projects import events, lookup
 from epochal_server.scalars import compactor
 
@@ -69,7 +72,7 @@ def current(session: Session, run: Run) -> Attempt | None:
 
 
 def start(
-    session: Session, run: Run, lease: float | None, started: float | None = None, on: Allocation | None = None
+    session: Session, run: Run, lease: float | None, started: float | None = None, on: Sequence[Allocation] = ()
 ) -> Attempt:
     """Begin the next attempt, which fences all earlier ones. One without a lease needs no heartbeats."""
     if previous := retire(session, run):
@@ -83,9 +86,9 @@ def start(
         leased=lease is not None,
         started=moment if started is None else started,
         last_seen=moment,
-        allocations=[on or Allocation()],
+        allocations=[*on] or [Allocation()],
     )
-    state: AttemptState = "pending" if on and on.scheduler else "running"
+    state: AttemptState = "pending" if on and on[0].scheduler else "running"
     session.add(attempt)
     _change(session, run, attempt, state, started)
     if state == "running":
@@ -105,8 +108,12 @@ def retire(session: Session, run: Run) -> Attempt | None:
     return attempt
 
 
-def revive(session: Session, run: Run, attempt: Attempt) -> None:
-    """A pending or expired attempt has been heard from."""
+def revive(session: Session, run: Run, attempt: Attempt, lease: float | None = None) -> None:
+    """A pending or expired attempt has been heard from. Each of its nodes that may be alive gets a lease to show it."""
+    for allocation in attempt.allocations:
+        if allocation.ending is None or allocation.ending["cause"] == LEASE_EXPIRED:
+            allocation.ending = allocation.ended = None
+            allocation.lease_expires = None if lease is None else now(session) + lease
     if attempt.state == "pending":
         attempt.started = now(session)
     elif job := _job_of(session, run, attempt):
@@ -118,28 +125,46 @@ def revive(session: Session, run: Run, attempt: Attempt) -> None:
 
 
 def admit(
-    session: Session, who: Principal, run_id: str, number: int | None, lease: float
+    session: Session, who: Principal, run_id: str, number: int | None, lease: float, node: int | None = None
 ) -> tuple[Run, Attempt | None]:
     """Lock a run for a write by attempt `number`, or by a side writer."""
     if number is None:
         return lookup.lock(session, who, run_id, "annotate"), None
-    return hold(session, who, run_id, number, lease)
+    return hold(session, who, run_id, number, lease, node)
 
 
 def hold(
-    session: Session, who: Principal, run_id: str, number: int, lease: float, host: str | None = None
+    session: Session,
+    who: Principal,
+    run_id: str,
+    number: int,
+    lease: float,
+    node: int | None = None,
+    host: str | None = None,
 ) -> tuple[Run, Attempt]:
-    """Lock a run for a write by one of its attempts, renewing the lease and reviving it if it had expired."""
+    """Lock a run for a write by one of its attempts, renewing the lease and reviving it if it had expired.
+
+    Of several nodes, only the one that is named has its lease renewed, unless it has reported its end or is lost.
+    """
     run = lookup.lock(session, who, run_id, "write")
     attempt = _newest(session, who, run, number)
-    if host and attempt.state != "ended" and not attempt.host:
-        attempt.allocations[0].host = host
+    own = allocation_of(run, attempt, node or 0)
+    if host and attempt.state != "ended" and not own.host:
+        own.host = host
     if attempt.state in ("pending", "expired"):
-        revive(session, run, attempt)
+        revive(session, run, attempt, lease)
     if attempt.state == "running":
         attempt.last_seen, attempt.leased = now(session), True
-        _lease(attempt, now(session) + lease)
+        if len(attempt.allocations) == 1 or (node is not None and (own.lease_expires or own.scheduler)):
+            own.lease_expires = now(session) + lease
     return run, attempt
+
+
+def allocation_of(run: Run, attempt: Attempt, node: int) -> Allocation:
+    if node < len(attempt.allocations):
+        return attempt.allocations[node]
+    message = f"Attempt {attempt.number} of run {run.id} has no node {node}. Use the number that claiming it gave."
+    raise Conflict(message, field="node", code="unknown_node")
 
 
 def _newest(session: Session, who: Principal, run: Run, number: int) -> Attempt:
@@ -161,26 +186,32 @@ def get(session: Session, run: Run, number: int) -> Attempt:
 def stop_reason(run: Run, attempt: Attempt) -> str | None:
     if run.cancel_requested:
         return "cancelled"
-    return None if attempt.state == "running" else "ended"
+    if attempt.state == "ended":
+        return "ended"
+    has_lost_a_node = attempt.state == "running" and any(own.has_failed for own in attempt.allocations)
+    return PEER_STOPPED if has_lost_a_node else None
 
 
-def finish(session: Session, who: Principal, run_id: str, number: int, report: FinishAttempt) -> Run:
+def open_to_finish(
+    session: Session, who: Principal, run_id: str, number: int, lease: float
+) -> tuple[Run, Attempt | None]:
+    """Lock a run for a report of an attempt's end. There is no attempt if the report comes too late to count."""
     if who.run_id is not None:
         require(who, "work")
     run = lookup.lock(session, who, run_id, "write")
     attempt = get(session, run, number)
-    if attempt.state == "ended" and attempt.cause not in (LEASE_EXPIRED, "replaced"):
-        return run  # This is a repeat, even if a newer attempt has begun since.
+    if attempt.state == "ended" and (len(attempt.allocations) > 1 or attempt.cause not in (LEASE_EXPIRED, "replaced")):
+        return run, None  # This is a repeat, even if a newer attempt has begun since.
     if _newest(session, who, run, number).state == "expired":
-        revive(session, run, attempt)
-    if attempt.state != "ended":
-        attempt.last_seen = now(session)
-        end(session, run, attempt, report)
-        tokens.revoke_for_job(session, run)
-    return run
+        revive(session, run, attempt, lease)
+    if attempt.state == "ended":
+        return run, None
+    attempt.last_seen = now(session)
+    return run, attempt
 
 
-def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt) -> None:
+def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt, is_final: bool = False) -> None:
+    """An attempt that has only fallen silent may yet be revived, unless this `is_final`."""
     expired = report.cause == LEASE_EXPIRED
     attempt.ended = attempt.last_seen if expired else now(session)
     if attempt.state == "pending":
@@ -197,15 +228,16 @@ def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt) -> 
 
     if job := _job_of(session, run, attempt):
         job.failures += report.outcome == "failed"
-        job.interruptions += report.outcome == "interrupted"
+        has_begun = all(allocation.claim_key != UNCLAIMED for allocation in attempt.allocations)
+        job.interruptions += report.outcome == "interrupted" and has_begun
     status = status_after(report.outcome, run.cancel_requested, job)
     may_return = report.cause in (LEASE_EXPIRED, SILENT) and status in ("lost", "queued") and attempt.state == "running"
-    _change(session, run, attempt, "expired" if may_return else "ended", stated)
+    _change(session, run, attempt, "expired" if may_return and not is_final else "ended", stated)
     move(session, run, status, stated, attempt)
     if job and report.outcome == "interrupted" and run.status == "failed":
         attempt.error = f"The job was interrupted {job.interruptions} times in a row without saving a checkpoint."
     compactor.fold(session, run)
-    if not expired:
+    if is_final or not expired:
         settling.end(session, run, attempt)
         enforcement.enforce(session, run)
     if report.outcome == "finished":

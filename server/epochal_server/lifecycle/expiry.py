@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol.runs import FinishAttempt
 from epochal_server.db import Clock, Database, lock, now
-from epochal_server.lifecycle import attempts
+from epochal_server.lifecycle import attempts, nodes
 from epochal_server.models import NEWEST_ATTEMPT, Allocation, Attempt, Run, Uptime
 from epochal_server.projects import lookup
 
@@ -31,8 +31,7 @@ def expire_leases(db: Database, lease: float) -> None:
         uptime.seen = moment
 
     def end(session: Session, run: Run) -> None:
-        report = FinishAttempt(outcome="interrupted", cause=attempts.LEASE_EXPIRED, error="Its heartbeats stopped.")
-        attempts.end(session, run, attempts.get(session, run, run.attempt), report)
+        nodes.expire(session, run, attempts.get(session, run, run.attempt), moment)
 
     lookup.for_each(db, Run.pk.in_(select(Allocation.run_pk).where(Allocation.lease_expires < moment)), end)
 

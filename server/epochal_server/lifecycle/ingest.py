@@ -62,7 +62,7 @@ class _Run(NamedTuple):
 
 class _State(NamedTuple):
     attempt_is_going: bool
-    silent_for: float
+    lease_left: float | None
     position: int
     open_step: int | None
     last_seq: int | None
@@ -87,11 +87,17 @@ def _locking(skip_locked: bool) -> RawStatement:
 
 
 _LOCK, _LOCK_IF_FREE = _locking(skip_locked=False), _locking(skip_locked=True)
+_SOME_NODE_HAS_ENDED = exists().where(
+    Allocation.run_pk == Run.pk, Allocation.attempt == Run.attempt, Allocation.ended.is_not(None)
+)
 # A statement that has waited for a lock reads other tables as they were before, so this is a second one.
 _STATE = RawStatement(
     lambda given: (
         select(
-            *(Run.pk, (Attempt.state == "running") & Attempt.leased, Clock() - Attempt.last_seen),
+            *(Run.pk, (Attempt.state == "running") & ~_SOME_NODE_HAS_ENDED),
+            select(Allocation.lease_expires - Clock())
+            .where(Allocation.run_pk == Run.pk, Allocation.attempt == Run.attempt, Allocation.node == given.node)
+            .scalar_subquery(),
             *(Attempt.position, Attempt.open_step),
             select(Writer.last_seq).where(Writer.run_pk == Run.pk, Writer.key == given.writer).scalar_subquery(),
             exists().where(Checkpoint.run_pk == Run.pk, Checkpoint.step.between(given.low, given.high)),
@@ -100,6 +106,7 @@ _STATE = RawStatement(
         .where(Run.pk == given.run)
     ),
     run=int,
+    node=int,
     writer=str,
     low=int,
     high=int,
@@ -120,13 +127,13 @@ _ADVANCE_ATTEMPT = RawStatement(
 _RENEW_LEASE = RawStatement(
     lambda given: (
         update(Allocation)
-        .where(
-            Allocation.run_pk == given.run, Allocation.attempt == given.number, Allocation.lease_expires.is_not(None)
-        )
+        .where(Allocation.run_pk == given.run, Allocation.attempt == given.number, Allocation.node == given.node)
+        .where(Allocation.lease_expires.is_not(None))
         .values(lease_expires=Clock() + given.lease)
     ),
     run=int,
     number=int,
+    node=int,
     lease=float,
 )
 _WRITER = {"run_pk": int, "key": str, "last_seq": int}
@@ -180,7 +187,9 @@ def _store(session: Session, writes: Sequence[Write], lease: float, lock: RawSta
     connection = session.connection()
     locked = {row[0]: _Run(*row) for row in lock.run(connection, list({(write.run_id,) for write in writes}))}
     taken = [(write, locked.pop(write.run_id, None)) for write in writes]
-    asked = [(run.pk, _writer_key(write, run), *_step_range(write.groups)) for write, run in taken if run]
+    asked = [
+        (run.pk, write.by.node, _writer_key(write, run), *_step_range(write.groups)) for write, run in taken if run
+    ]
     states = {pk: _State(*state) for pk, *state in _STATE.run(connection, asked)}
 
     changes, results = _Changes(), list[Result]()
@@ -204,7 +213,8 @@ def _take(session: Session, write: Write, run: _Run, state: _State, lease: float
     """Add a write to `changes`, or refuse it and add nothing."""
     who, by, groups, guarded = write.who, write.by, write.groups, Guarded(*run[:4])
     require_access(who, guarded, "write" if by.attempt else "annotate")
-    holds_run = state.attempt_is_going and by.attempt == run.attempt and who.attempt in (None, by.attempt)
+    is_leased = state.attempt_is_going and state.lease_left is not None
+    holds_run = is_leased and by.attempt == run.attempt and who.attempt in (None, by.attempt)
     is_usual = run.is_going and (holds_run or not by.attempt)
     stop = None if is_usual else _admit(session, write, lease)
     is_guest = not may_manage(who, guarded)
@@ -228,9 +238,9 @@ def _take(session: Session, write: Write, run: _Run, state: _State, lease: float
     if by.seq is not None and not is_repeat:
         statement = _ADD_WRITER if state.last_seq is None else _ADVANCE_WRITER
         changes.rows[statement].append((run.pk, _writer_key(write, run), by.seq))
-    if by.attempt and not 0 <= state.silent_for < write.renews_after:
+    if by.attempt and not 0 <= lease - (state.lease_left or 0) < write.renews_after:
         changes.rows[_ADVANCE_ATTEMPT].append((run.pk, by.attempt, records))
-        changes.rows[_RENEW_LEASE].append((run.pk, by.attempt, float(lease)))
+        changes.rows[_RENEW_LEASE].append((run.pk, by.attempt, by.node, float(lease)))
     return Outcome(stored, stop)
 
 
@@ -254,7 +264,7 @@ def _after(groups: Sequence[Group], seen: int) -> list[Group]:
 
 def _admit(session: Session, write: Write, lease: float) -> str | None:
     """For a run or an attempt that is not simply going: refuse the write, or revive them, or take it late."""
-    run, attempt = attempts.admit(session, write.who, write.run_id, write.by.attempt, lease)
+    run, attempt = attempts.admit(session, write.who, write.run_id, write.by.attempt, lease, write.by.node)
     if write.revives:
         expiry.revive_silent(session, run)
     return attempts.stop_reason(run, attempt) if attempt else None

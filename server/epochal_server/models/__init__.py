@@ -4,6 +4,7 @@ from epochal_server.models.alerts import Delivery, Webhook
 from epochal_server.models.attempts import (
     DURATION_COLUMNS,
     NEWEST_ATTEMPT,
+    UNCLAIMED,
     Allocation,
     Attempt,
     AttemptState,

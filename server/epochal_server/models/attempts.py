@@ -8,6 +8,7 @@ from epochal_server.db import Clock
 from epochal_server.models.base import Base, run_key
 from epochal_server.models.runs import Run
 
+UNCLAIMED = ""
 AttemptState = Literal["pending", "running", "expired", "ended"]
 
 
@@ -92,7 +93,7 @@ class Allocation(Base):
     scheduler: Mapped[str | None]
     """The label of the scheduler that its worker hands it to, if any."""
     claim_key: Mapped[str | None] = mapped_column(index=True)
-    """Null on a worker that has yet to pick it up, since another's claim started the attempt."""
+    """`UNCLAIMED` until its worker picks it up, if another worker's claim started the attempt."""
     host: Mapped[str | None]
     gpus: Mapped[float] = mapped_column(default=0)
     lease_expires: Mapped[float | None] = mapped_column(index=True)
@@ -102,6 +103,11 @@ class Allocation(Base):
     ending: Mapped[dict[str, Any] | None]
     """How it ended, if it is one of several."""
     ended: Mapped[float | None]
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it has ended in a way that leaves the other nodes nothing to do but stop."""
+        return self.ending is not None and self.ending["outcome"] != "finished"
 
 
 NEWEST_ATTEMPT = (Attempt.run_pk == Run.pk) & (Attempt.number == Run.attempt)

@@ -61,6 +61,7 @@ class Worker(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
     host: Mapped[str]
+    release: Mapped[str | None]
     user: Mapped[str]
     projects: Mapped[list[Any] | None]
     """Those that its token is limited to."""

@@ -1,20 +1,24 @@
 """Reads the queue and the workers for placement."""
 
+import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
-from epochal.protocol.jobs import is_slice
+from epochal.protocol.jobs import free_slots, is_slice, share_left
 from epochal_server.db import now, raw_rows
-from epochal_server.models import NEWEST_ATTEMPT, Allocation, Attempt, Job, Project, Run, Worker
-from epochal_server.placement.rules import Cluster, Needs, Offer, Queued
+from epochal_server.models import NEWEST_ATTEMPT, UNCLAIMED, Allocation, Attempt, Job, Project, Run, Worker
+from epochal_server.placement.offers import Needs, Offer, Queued, Running
+from epochal_server.placement.rules import Cluster
 
 _HEAD_JOBS = 64
+_LONGEST = Job.timeout + Job.grace
 _QUEUED = (
     select(Job.kind, Job.priority, Run.pk, func.coalesce(Attempt.ended, Run.created), Run.attempt)
-    .add_columns(Job.queue, Project.name, Job.recipe, Job.gpus)
+    .add_columns(_LONGEST, Job.queue, Project.name, Job.recipe, Job.gpus, Job.nodes)
     .select_from(Job)
     .join(Run)
     .join(Project)
@@ -23,14 +27,19 @@ _QUEUED = (
 )
 _HEAD = _QUEUED.order_by(Job.kind, Job.priority.desc(), Job.run_pk).limit(_HEAD_JOBS)
 _IN_USE = (
-    select(Allocation.worker_id, Run.id, Allocation.gpus)
-    .join(Run, Run.pk == Allocation.run_pk)
+    select(Allocation.worker_id, Run.id, Allocation.attempt, Allocation.gpus, Attempt.started + _LONGEST)
+    .select_from(Allocation)
+    .join(Attempt)
+    .join(Run)
+    .join(Job)
     .where(Allocation.lease_expires > 0, Allocation.worker_id.is_not(None))
 )
+_ASSIGNED = select(Allocation.worker_id).where(Allocation.claim_key == UNCLAIMED, Allocation.lease_expires.is_not(None))
 _COPIED = ("id", "name", "queues", "occupied", "projects", "scheduler", "draining", "paused", "revision")
 _WORKERS = select(
     *(getattr(Worker, name) for name in _COPIED),
-    *(Worker.gpus, Worker.slots, Worker.recipe_names, Worker.online_until, Worker.holding),
+    *(Worker.gpus, Worker.slots, Worker.splits_slots, Worker.recipe_names, Worker.online_until, Worker.holding),
+    Worker.release,
 ).where(Worker.forgotten.is_(None))
 
 
@@ -51,27 +60,48 @@ def load_heads(session: Session) -> Cluster:
 
 def _cluster(session: Session, rows: Sequence[Any]) -> Cluster:
     """While nothing is queued, the workers are not read."""
-    jobs = [Queued(-priority, pk, Needs(*needs), since, attempt) for _, priority, pk, since, attempt, *needs in rows]
-    return Cluster(jobs, _offers(session), now(session)) if jobs else Cluster([], [], 0)
+    jobs = [
+        Queued(-priority, pk, Needs(*needs), since, attempt, longest or math.inf)
+        for _, priority, pk, since, attempt, longest, *needs in rows
+    ]
+    assigned = {worker_id for (worker_id,) in raw_rows(session, _ASSIGNED)}
+    return Cluster(jobs, _offers(session), now(session), assigned) if jobs else Cluster([], [], 0, assigned)
 
 
 def _offers(session: Session) -> list[Offer]:
-    in_use: dict[str, dict[str, int]] = {}
-    for worker_id, run_id, gpus in raw_rows(session, _IN_USE):
-        in_use.setdefault(worker_id, {})[run_id] = gpus
-    offers = []
-    for row in session.connection().execute(_WORKERS):
-        storing = {held["run"] for held in row.holding if held.get("storing")}
-        counts = [gpus for run_id, gpus in in_use.get(row.id, {}).items() if run_id not in storing]
-        offers.append(
-            Offer(
-                **dict(zip(_COPIED, row, strict=False)),
-                gpus=len(row.gpus),
-                slices=[gpu["index"] for gpu in row.gpus if is_slice(gpu["uuid"])],
-                free_gpus=max(0, len(row.gpus) - len(row.occupied) - sum(counts)),
-                free_slots=row.slots - max(len(counts), len(row.holding) if row.scheduler else 0),
-                recipes=row.recipe_names,
-                online=row.online_until > now(session),
-            )
-        )
-    return offers
+    given: dict[str, dict[tuple[str, int], tuple[float, float]]] = defaultdict(dict)
+    for worker_id, run_id, attempt, gpus, until in raw_rows(session, _IN_USE):
+        given[worker_id][run_id, attempt] = gpus, until or math.inf
+    return [_offer(row, given[row.id], now(session)) for row in session.connection().execute(_WORKERS)]
+
+
+def _offer(row: Any, given: dict[tuple[str, int], tuple[float, float]], moment: float) -> Offer:
+    """`given` has the GPUs and the deadline of each attempt that the worker has a lease for.
+
+    It may not have reported the newest of them yet, and may still hold others that it has lost.
+    """
+    holding = {(held["run"], held["attempt"]): held for held in row.holding}
+    load: Counter[int] = Counter()
+    running, unreported = [], 0
+    for key in given.keys() | holding.keys():
+        held = holding.get(key, {})
+        if held.get("storing"):
+            continue
+        share, indexes = held.get("share", 1), held.get("gpus", ())
+        gpus, until = given.get(key, (share * len(indexes), moment))
+        load.update(dict.fromkeys(indexes, share))
+        unreported += 0 if indexes else math.ceil(gpus)
+        running.append(Running(until, gpus, gpus if row.splits_slots and 0 < gpus < 1 else 1))
+    storing = sum(bool(held.get("storing")) for held in row.holding)
+    return Offer(
+        **dict(zip(_COPIED, row, strict=False)),
+        gpus=len(row.gpus),
+        slices=[gpu["index"] for gpu in row.gpus if is_slice(gpu["uuid"])],
+        free_gpus=max(0, len(row.gpus) - len({*row.occupied, *load}) - unreported),
+        free_share=max(map(share_left, load.values()), default=0),
+        free_slots=free_slots(row.slots, [job.slots for job in running], storing),
+        running=running,
+        is_outdated=row.release is None,
+        recipes=row.recipe_names,
+        online=row.online_until > moment,
+    )

@@ -1,72 +1,30 @@
-"""Which queued job a worker gets, and which workers keep their GPUs for a large one. Pure."""
+"""Which queued job a worker gets, with which others, and which workers keep room for a large one. Pure."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from epochal_server.placement.offers import Needs, Offer, Queued
+
 RESERVE_AFTER_SECONDS = 600
-"""For how long smaller jobs may pass a job of several GPUs."""
+"""For how long smaller jobs may pass a large one."""
 
 
-class Needs(NamedTuple):
-    queue: str
-    project: str
-    recipe: str | None
-    gpus: int
-
-
-class Queued(NamedTuple):
-    """Sorts in the queue's order."""
-
-    rank: int
-    """The priority, negated."""
-    pk: int
-    needs: Needs
-    since: float
-    attempt: int = 0
-
-
-@dataclass(frozen=True)
-class Offer:
-    """A worker, as placement sees it."""
-
-    id: str
-    name: str
-    queues: Collection[str]
-    gpus: int
-    free_gpus: int
-    free_slots: int
-    occupied: Sequence[int] = ()
-    slices: Collection[int] = ()
-    """Those of its GPUs that serve only jobs of one."""
-    recipes: Collection[str] = ()
-    projects: Collection[str] | None = None
-    scheduler: str | None = None
-    """With one, it takes jobs of any size, and the scheduler finds their GPUs."""
-    online: bool = True
-    draining: bool = False
-    paused: str | None = None
-    revision: int = 0
-
-    def sees(self, needs: Needs) -> bool:
-        return self.projects is None or needs.project in self.projects
-
-    def has_free(self, needs: Needs) -> bool:
-        return bool(self.scheduler) or needs.gpus <= self.free_gpus
-
-    def could_free(self, needs: Needs) -> bool:
-        """Whether the job fits once the worker's own jobs have ended. Other processes may never end."""
-        return bool(self.scheduler) or needs.gpus <= self.most_for_one_job(self.occupied)
-
-    def most_for_one_job(self, without: Collection[int] = ()) -> int:
-        return max(self.gpus - len({*without, *self.slices}), min(1, self.gpus - len(without)))
+class Reservation(NamedTuple):
+    job: Queued
+    gap: float
+    """A job that is sure to end within this many seconds may still use the worker."""
 
 
 class Cluster:
     """The queue and the workers at one moment."""
 
-    def __init__(self, jobs: Iterable[Queued], workers: Iterable[Offer], now: float) -> None:
+    def __init__(
+        self, jobs: Iterable[Queued], workers: Iterable[Offer], now: float, assigned: Collection[str] = ()
+    ) -> None:
         self.workers = {worker.id: worker for worker in workers}
+        self.assigned = assigned
+        """The workers that have yet to pick up their node of a job."""
         self.online = [worker for worker in self.workers.values() if worker.online]
         self._recipes = {name for worker in self.workers.values() for name in worker.recipes}
         self.jobs = sorted(jobs)
@@ -78,41 +36,78 @@ class Cluster:
             needs: [worker for worker in self.online if self._accepts(worker, needs) and worker.could_free(needs)]
             for needs in self.alike
         }
-        overdue = (job for job in self.jobs if job.needs.gpus > 1 and now - job.since >= RESERVE_AFTER_SECONDS)
-        self.reserved = self._reserve(overdue)
-        """By worker, the job that it keeps its GPUs for."""
+        self.reserved = self._reserve(now)
+        """By worker."""
+        self._ready: dict[int, list[Offer]] = {}
 
     def has_recipe(self, worker: Offer, needs: Needs) -> bool:
         # A recipe that no worker has was queued unchecked. Any worker may take it, to fail it with the reason.
         return needs.recipe in worker.recipes or needs.recipe not in self._recipes
 
     def _accepts(self, worker: Offer, needs: Needs) -> bool:
-        takes_jobs = not worker.draining and not worker.paused
+        takes_jobs = not worker.draining and not worker.paused and worker.understands(needs)
         return takes_jobs and needs.queue in worker.queues and worker.sees(needs) and self.has_recipe(worker, needs)
 
-    def _reserve(self, overdue: Iterable[Queued]) -> dict[str, Queued]:
-        """Each job takes the worker with the most free GPUs. Those only grow, so a job moves only to start sooner."""
-        reserved: dict[str, Queued] = {}
-        exhausted = set()
-        for job in overdue:
-            if job.needs in exhausted:
+    def _reserve(self, now: float) -> dict[str, Reservation]:
+        """A job keeps all the workers that it needs or none, in the queue's order, so no two wait for each other.
+
+        It takes those with the most room. That only grows, so it moves only to start sooner.
+        """
+        smallest = min((needs.gpus for needs in self.alike if needs.gpus), default=1)
+        passable = {needs for needs in self.alike if needs.nodes > 1 or needs.gpus > min(1, smallest)}
+        reserved: dict[str, Reservation] = {}
+        for job in self.jobs:
+            needs, waited = job.needs, now - job.since
+            if needs not in passable or waited < RESERVE_AFTER_SECONDS:
                 continue
-            if left := [w for w in self.able[job.needs] if w.id not in reserved and not w.scheduler]:
-                reserved[min(left, key=lambda worker: (-worker.free_gpus, worker.id)).id] = job
-            else:
-                exhausted.add(job.needs)
+            left = [worker for worker in self.able[needs] if worker.id not in reserved and not worker.scheduler]
+            if len(left) < needs.nodes:
+                passable.remove(needs)
+                continue
+            kept = sorted(left, key=lambda w: (not w.has_room(needs), -w.free_gpus, w.id))[: needs.nodes]
+            # Jobs may end long before their timeouts, so one that fills the gap may at most double the wait.
+            gap = min(waited, max(worker.room_by(needs) for worker in kept) - now)
+            reserved |= dict.fromkeys((worker.id for worker in kept), Reservation(job, gap))
         return reserved
 
     def holds_back(self, worker: Offer, job: Queued) -> bool:
-        """Whether the worker's GPUs are kept for a job that is ahead of this one."""
-        first = self.reserved.get(worker.id)
-        return first is not None and job.needs.gpus > 0 and first < job
+        """Whether the job would take room that the worker keeps for one that is ahead of it."""
+        first, gap = self.reserved.get(worker.id, (job, math.inf))
+        if job <= first or job.longest <= gap:
+            return False
+        if job.needs.gpus == 0 and (first.needs.nodes == 1 or not worker.has_free(first.needs)):
+            # The slot that frees the GPUs goes to the large job, or is kept for it from then on.
+            return False
+        return not worker.after_starting(job.needs).has_room(first.needs)
 
     def choose(self, worker: Offer, taken: Collection[int] = ()) -> Queued | None:
         """The job for a worker that has a free slot, passing over those whose `pk` is in `taken`."""
+        return self._first(worker, taken, self.alike)
+
+    def _first(self, worker: Offer, taken: Collection[int], kinds: Iterable[Needs]) -> Queued | None:
         firsts = (
-            next((job for job in jobs if job.pk not in taken), None)
-            for needs, jobs in self.alike.items()
+            next((job for job in self.alike[needs] if job.pk not in taken and not self.holds_back(worker, job)), None)
+            for needs in kinds
             if self._accepts(worker, needs) and worker.has_free(needs)
         )
-        return min((job for job in firsts if job and not self.holds_back(worker, job)), default=None)
+        return min((job for job in firsts if job and self.nodes_for(worker, job)), default=None)
+
+    def nodes_for(self, worker: Offer, job: Queued) -> list[Offer]:
+        """The workers that would run the job, this one first, or none if too few have room."""
+        if job.needs.nodes == 1 or worker.scheduler:
+            return [worker]
+        others = [other for other in self.ready_for(job) if other.id != worker.id][: job.needs.nodes - 1]
+        return [worker, *others] if len(others) == job.needs.nodes - 1 and worker.could_free(job.needs) else []
+
+    def ready_for(self, job: Queued) -> list[Offer]:
+        """The workers that could start a node of the job now: those kept for it, and then those that it fills best."""
+        if job.pk not in self._ready:
+            alone = [needs for needs in self.alike if needs.nodes == 1]
+            roomy = (w for w in self.able[job.needs] if not w.scheduler and w.has_room(job.needs))
+            free = (w for w in roomy if not self.holds_back(w, job) and (self._first(w, (), alone) or job) >= job)
+            kept = self.kept_for(job)
+            self._ready[job.pk] = sorted(free, key=lambda worker: (worker not in kept, worker.free_gpus, worker.id))
+        return self._ready[job.pk]
+
+    def kept_for(self, job: Queued) -> list[Offer]:
+        return [self.workers[key] for key, reservation in self.reserved.items() if reservation.job.pk == job.pk]

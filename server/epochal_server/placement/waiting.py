@@ -8,7 +8,8 @@ from sqlalchemy.orm import Session
 from epochal_server.db import is_writing, now
 from epochal_server.models import Allocation, Attempt, Run, Worker
 from epochal_server.placement import queues
-from epochal_server.placement.rules import Cluster, Needs, Queued
+from epochal_server.placement.offers import Needs, Offer, Queued
+from epochal_server.placement.rules import Cluster
 
 
 def by_hand(project: str, run_id: str) -> str:
@@ -47,24 +48,75 @@ def explain(cluster: Cluster, job: Queued) -> str:
     able = cluster.able[needs]
     if not able:
         return _why_none_is_able(cluster, needs)
-    if kept := [cluster.workers[key] for key, first in cluster.reserved.items() if first.pk == job.pk]:
-        worker = kept[0]
-        if not worker.has_free(needs):
-            return f"Worker {worker.name} keeps its GPUs for it as they come free: {worker.free_gpus} of {needs.gpus}."
+    schedulers = [worker for worker in able if worker.scheduler]
+    if len(able) < needs.nodes and not schedulers:
+        return _why_too_few_are_able(cluster, needs)
+    kept = cluster.kept_for(job)
+    if needs.nodes > 1 and (busy := [worker for worker in kept if not worker.has_room(needs)]):
+        return f"It is reserved on workers {_names(kept)}, and waits for jobs on {_names(busy)} to end."
+    if kept and not (worker := kept[0]).has_free(needs):
+        return f"Worker {worker.name} keeps its GPUs for it as they come free: {worker.free_gpus} of {needs.gpus:g}."
     rivals = {worker.id for worker in able}  # A worker may serve several queues.
     ahead = sum(
         bisect_left(jobs, job) for n, jobs in cluster.alike.items() if any(w.id in rivals for w in cluster.able[n])
     )
     place = f" {ahead:,} {'job is' if ahead == 1 else 'jobs are'} ahead of it in the queue." if ahead else ""
-    roomy = [worker for worker in able if worker.has_free(needs)]
+    if needs.nodes > 1 and not schedulers:
+        roomy = [worker for worker in able if worker.has_room(needs)]
+        if len(roomy) < needs.nodes:
+            return f"Waiting for {needs.nodes} workers to have room at once. Now {_count(roomy, 'has', 'have')}.{place}"
+    else:
+        roomy = schedulers if needs.nodes > 1 else [worker for worker in able if worker.has_free(needs)]
     if not roomy:
         return f"Waiting for a worker with enough free GPUs.{place}"
-    allowed = [worker for worker in roomy if not cluster.holds_back(worker, job)]
-    if not allowed:
-        return f"The free GPUs of worker {roomy[0].name} are reserved for a larger job that is ahead in the queue."
+    held_back = [worker for worker in roomy if cluster.holds_back(worker, job)]
+    allowed = [worker for worker in roomy if worker not in held_back]
+    if len(allowed) < (1 if schedulers else needs.nodes):
+        return _why_held_back(cluster, held_back)
     if not any(worker.free_slots > 0 for worker in allowed):
         return f"Waiting for a worker with a free slot.{place}"
     return f"Waiting for a worker with room to pick it up.{place}"
+
+
+def _names(workers: list[Offer]) -> str:
+    return ", ".join(sorted(worker.name for worker in workers)[:8]) + " and more" * (len(workers) > 8)
+
+
+def _count(workers: list[Offer], one: str, several: str) -> str:
+    return f"{len(workers) or 'none'} {several if len(workers) > 1 else one}"
+
+
+def _why_held_back(cluster: Cluster, workers: list[Offer]) -> str:
+    worker = max(workers, key=lambda worker: cluster.reserved[worker.id].gap)
+    reason = f"The room on worker {worker.name} is reserved for a larger job that is ahead in the queue."
+    if (minutes := cluster.reserved[worker.id].gap // 60) >= 5:
+        reason += f" A job whose timeout and grace come to at most {minutes:.0f} minutes may use it meanwhile."
+    return reason
+
+
+def _why_too_few_are_able(cluster: Cluster, needs: Needs) -> str:
+    able = cluster.able[needs]
+    each = f" with {needs.gpus:g} GPU{'s' * (needs.gpus > 1)} each" * (needs.gpus > 0)
+    reason = f"It needs {needs.nodes} nodes{each}, and only {_count(able, 'worker', 'workers')} can run it."
+    others = [worker for worker in cluster.workers.values() if needs.queue in worker.queues and worker not in able]
+    why = [f"Worker {w.name} {_obstacle(cluster, w, needs)}." for w in sorted(others, key=lambda w: not w.online)[:3]]
+    return " ".join([reason, *why])
+
+
+def _obstacle(cluster: Cluster, worker: Offer, needs: Needs) -> str:
+    if not worker.online:
+        return "is offline"
+    if not worker.sees(needs):
+        return "has no token for its project"
+    if not worker.understands(needs):
+        return "needs a newer Epochal"
+    if not cluster.has_recipe(worker, needs):
+        return "lacks its recipe"
+    if worker.paused or worker.draining:
+        return f"is paused: {worker.paused}" if worker.paused else "is draining"
+    if worker.most_for(needs) < needs.gpus:
+        return "has MIG slices" if worker.slices else "has too few GPUs"
+    return f"has other processes on GPU {', '.join(map(str, worker.occupied))}"
 
 
 def _why_none_is_able(cluster: Cluster, needs: Needs) -> str:
@@ -77,16 +129,8 @@ def _why_none_is_able(cluster: Cluster, needs: Needs) -> str:
     if not (left := [worker for worker in left if cluster.has_recipe(worker, needs)]):
         return f"No online worker of its queue has the recipe {needs.recipe!r}."
     has_slices = any(worker.slices for worker in left)
-    most = max(worker.most_for_one_job() for worker in left)
-    if not (left := [worker for worker in left if worker.scheduler or worker.most_for_one_job() >= needs.gpus]):
-        short = f"It needs {needs.gpus} GPU{'s' * (needs.gpus > 1)}, and no worker of its queue has more than {most}."
+    most = max(worker.most_for(needs) for worker in left)
+    if not (left := [worker for worker in left if worker.scheduler or worker.most_for(needs) >= needs.gpus]):
+        short = f"It needs {needs.gpus:g} GPU{'s' * (needs.gpus > 1)}, and no worker of its queue has more than {most}."
         return short + " A job cannot have several MIG slices." * has_slices
-    sentences = []
-    for worker in left[:3]:
-        if worker.paused or worker.draining:
-            state = f"paused: {worker.paused}" if worker.paused else "draining"
-            sentences.append(f"Worker {worker.name} is {state}.")
-        else:
-            held = ", ".join(map(str, worker.occupied))
-            sentences.append(f"Other processes hold GPU {held} of worker {worker.name}.")
-    return " ".join(sentences)
+    return " ".join(f"Worker {worker.name} {_obstacle(cluster, worker, needs)}." for worker in left[:3])

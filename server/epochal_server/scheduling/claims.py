@@ -1,4 +1,4 @@
-"""Handing queued jobs to workers, each job to exactly one."""
+"""Handing queued jobs to workers, each job to exactly one, or to as many at once as it has nodes."""
 
 from typing import Literal
 
@@ -9,10 +9,12 @@ from epochal.protocol.jobs import Assignment, Claim
 from epochal_server.auth import tokens
 from epochal_server.auth.access import Principal
 from epochal_server.db import Database, lock
-from epochal_server.lifecycle import attempts, run_replies
-from epochal_server.models import Allocation, Attempt, Job, Run, Worker
+from epochal_server.lifecycle import attempts, nodes, run_replies
+from epochal_server.models import UNCLAIMED, Allocation, Attempt, Job, Run, Worker
 from epochal_server.placement import queues
+from epochal_server.placement.offers import Offer, Queued
 from epochal_server.placement.rules import Cluster
+from epochal_server.projects import lookup
 from epochal_server.scheduling import snapshots, workers
 from epochal_server.scheduling.wakeups import Poll
 
@@ -21,7 +23,7 @@ Nothing = Literal["nothing", "stale"]
 
 
 def poll(who: Principal, worker_id: str, request: Claim) -> Poll:
-    return Poll(worker_id, request.revision, request.free_gpus, who.projects)
+    return Poll(worker_id, request.revision, request.free_gpus, who.projects, request.free_share)
 
 
 def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: float) -> Assignment | Nothing:
@@ -30,52 +32,99 @@ def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: f
     with db.read() as session:
         worker = workers.get(session, who, worker_id)
         cluster = queues.load_heads(session)
-        if not _claimed(session, worker, request):
+        first = asking.choose(cluster)
+        if not _claimed(session, worker, request.key):
             if worker.revision > request.revision:
                 return "stale"
-            if not asking.choose(cluster):
+            if not first and worker_id not in cluster.assigned:
                 return "nothing"
 
     with db.write() as session:
-        lock(session, f"claim {worker_id}")
+        locked = _lock_workers(session, worker_id, cluster.nodes_for(asking.offer(cluster), first) if first else [])
         worker = workers.get(session, who, worker_id)
-        run = _claimed(session, worker, request)
-        if run is None:
-            run = None if worker.draining else _lock_next(session, cluster, asking)
-            if run is None:
-                return "nothing"
-            _assign(session, worker, run, request.key, lease)
+        allocation = _claimed(session, worker, request.key) or _pick_up(session, worker, request.key, lease)
+        if allocation is None and not worker.draining:
+            if len(locked) > 1:  # The others may have taken jobs before they were locked.
+                cluster = queues.load_heads(session)
+            allocation = _start_next(session, cluster, asking, locked, request.key, lease)
+        if allocation is None:
+            return "nothing"
+        run = session.get_one(Run, allocation.run_pk)
         job = session.get_one(Job, run.pk)
         return Assignment(
             run=run_replies.started(session, run, run.attempt, lease),
             job=run_replies.job_spec(job),
+            node=allocation.node,
             code=snapshots.of_job(session, job),
             secrets=job.secrets,
             token=tokens.issue_for_job(session, who, run),
         )
 
 
-def _assign(session: Session, worker: Worker, run: Run, key: str, lease: float) -> None:
-    job = session.get_one(Job, run.pk)
-    host = None if worker.scheduler else worker.host
-    allocation = Allocation(worker_id=worker.id, scheduler=worker.scheduler, claim_key=key, host=host, gpus=job.gpus)
-    attempt = attempts.start(session, run, lease, on=allocation)
+def _lock_workers(session: Session, own: str, team: list[Offer]) -> set[str]:
+    """A claim for several workers first keeps out others of its kind, so that no two wait for each other."""
+    wanted = {own, *(worker.id for worker in team)}
+    if len(wanted) > 1:
+        lock(session, "claim for several")
+    for worker_id in wanted:
+        lock(session, f"claim {worker_id}")
+    return wanted
+
+
+def _claimed(session: Session, worker: Worker, key: str) -> Allocation | None:
+    """What this claim got before, if its reply was lost."""
+    mine = (Allocation.claim_key == key, Allocation.worker_id == worker.id, Attempt.ended.is_(None))
+    return session.scalar(select(Allocation).join(Attempt).where(*mine).order_by(Allocation.node))
+
+
+def _pick_up(session: Session, worker: Worker, key: str, lease: float) -> Allocation | None:
+    """A node that another worker's claim gave to this one."""
+    mine = (Allocation.claim_key == UNCLAIMED, Allocation.worker_id == worker.id, Allocation.lease_expires.is_not(None))
+    for run_pk in session.scalars(select(Allocation.run_pk).where(*mine)).all():
+        lookup.find_locked(session, Run.pk == run_pk)
+        if allocation := session.scalar(select(Allocation).where(*mine, Allocation.run_pk == run_pk)):
+            nodes.pick_up(session, allocation, key, lease)
+            return allocation
+    return None
+
+
+def _start_next(
+    session: Session, cluster: Cluster, asking: Poll, locked: set[str], key: str, lease: float
+) -> Allocation | None:
+    """The cluster was read before this transaction, so others may have taken or changed some of its jobs."""
+    taken: set[int] = set()
+    while queued := asking.choose(cluster, taken):
+        team = [worker.id for worker in cluster.nodes_for(asking.offer(cluster), queued)]
+        if not locked.issuperset(team):
+            return None
+        query = select(Run).where(Run.pk == queued.pk, Run.status == "queued", Run.attempt == queued.attempt)
+        run = session.scalar(query.with_for_update(of=Run, key_share=True, skip_locked=True))
+        if run and _is_as_read(job := session.get_one(Job, run.pk), queued):
+            return _assign(session, [session.get_one(Worker, worker_id) for worker_id in team], run, job, key, lease)
+        taken.add(queued.pk)
+    return None
+
+
+def _is_as_read(job: Job, queued: Queued) -> bool:
+    needs = queued.needs
+    return job.kind is not None and (job.queue, job.gpus, job.nodes) == (needs.queue, needs.gpus, needs.nodes)
+
+
+def _assign(session: Session, team: list[Worker], run: Run, job: Job, key: str, lease: float) -> Allocation:
+    """The first worker is the one that claims. If it has a scheduler, it answers for all the nodes."""
+    allocations = [
+        Allocation(
+            node=node,
+            worker_id=worker.id,
+            scheduler=worker.scheduler,
+            claim_key=key if worker is team[0] else UNCLAIMED,
+            host=None if worker.scheduler else worker.host,
+            gpus=job.gpus,
+        )
+        for node, worker in enumerate(team * job.nodes if team[0].scheduler else team)
+    ]
+    attempt = attempts.start(session, run, lease, on=allocations)
+    nodes.await_pick_up(session, attempt, lease)
     if job.git:
         attempt.environment, attempt.commit = {"git": job.git}, job.git["commit"]
-
-
-def _claimed(session: Session, worker: Worker, request: Claim) -> Run | None:
-    """The job that this claim got before, if its reply was lost."""
-    mine = (Allocation.claim_key == request.key, Allocation.worker_id == worker.id, Attempt.ended.is_(None))
-    return session.scalar(select(Run).join(Attempt).join(Allocation).where(*mine))
-
-
-def _lock_next(session: Session, cluster: Cluster, asking: Poll) -> Run | None:
-    """The cluster was read before this transaction, so others may have taken some of its jobs."""
-    taken: set[int] = set()
-    while job := asking.choose(cluster, taken):
-        query = select(Run).where(Run.pk == job.pk, Run.status == "queued", Run.attempt == job.attempt)
-        if run := session.scalar(query.with_for_update(of=Run, key_share=True, skip_locked=True)):
-            return run
-        taken.add(job.pk)
-    return None
+    return allocations[0]

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 
 from epochal_server.db import Database
 from epochal_server.placement import queues
-from epochal_server.placement.rules import Cluster, Queued
+from epochal_server.placement.offers import Offer, Queued
+from epochal_server.placement.rules import Cluster
 
 _LOOK_AGAIN_SECONDS = 0.5
 
@@ -22,26 +23,30 @@ class Poll:
     revision: int
     free_gpus: int
     projects: Collection[str] | None
+    free_share: float = 0
 
     def is_stale(self, cluster: Cluster) -> bool:
         worker = cluster.workers.get(self.worker_id)
         return worker is not None and worker.revision > self.revision
 
     def choose(self, cluster: Cluster, taken: Collection[int] = ()) -> Queued | None:
-        if (worker := cluster.workers.get(self.worker_id)) is None:
-            return None
-        return cluster.choose(replace(worker, free_gpus=self.free_gpus, projects=self.projects), taken)
+        return cluster.choose(self.offer(cluster), taken) if self.worker_id in cluster.workers else None
+
+    def offer(self, cluster: Cluster) -> Offer:
+        """The worker knows best what it has free."""
+        worker = cluster.workers[self.worker_id]
+        return replace(worker, free_gpus=self.free_gpus, free_share=self.free_share, projects=self.projects)
 
 
 def to_wake(cluster: Cluster, polls: list[Poll]) -> list[bool]:
-    """One poll for each job that can start, and those whose workers have more to say."""
+    """One poll for each job that can start, and those whose workers have more to say or a node to pick up."""
     taken: set[int] = set()
     answers = []
     for poll in polls:
-        stale = poll.is_stale(cluster)
-        if job := None if stale else poll.choose(cluster, taken):
+        is_due = poll.is_stale(cluster) or poll.worker_id in cluster.assigned
+        if job := None if is_due else poll.choose(cluster, taken):
             taken.add(job.pk)
-        answers.append(stale or job is not None)
+        answers.append(is_due or job is not None)
     return answers
 
 

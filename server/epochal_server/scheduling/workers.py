@@ -11,7 +11,7 @@ from epochal_server.auth import tokens
 from epochal_server.auth.access import Principal, require
 from epochal_server.db import lock, notify, now
 from epochal_server.errors import Conflict, Forbidden, NotFound, Unavailable
-from epochal_server.lifecycle import attempts
+from epochal_server.lifecycle import attempts, nodes
 from epochal_server.models import Allocation, Attempt, Project, Run, Worker
 from epochal_server.placement import recipes
 from epochal_server.projects import lookup
@@ -44,7 +44,7 @@ def _adopt(session: Session, who: Principal, worker: Worker) -> None:
 
 def forget(session: Session, who: Principal, worker_id: str) -> None:
     worker = get(session, who, worker_id)
-    if worker.online_until > now(session) or "running" in _open(session, worker).values():
+    if worker.online_until > now(session) or _open(session, worker, Allocation.lease_expires.is_not(None)):
         raise Conflict(f"Worker {worker.name} is online, or its jobs still are. Stop it first.", field="worker_id")
     _release(session, worker, [])
     notify(session)
@@ -58,12 +58,13 @@ def register(session: Session, who: Principal, worker_id: str, request: wire.Reg
         _adopt(session, who, known)
     worker = get(session, who, worker_id) if known else Worker(id=worker_id, user=who.user)
     worker.name, worker.host, worker.slots = request.name, request.host, request.slots
+    worker.release = request.release
     worker.scheduler, worker.projects = request.scheduler, None if who.projects is None else sorted(who.projects)
     worker.queues = list(dict.fromkeys([*request.queues, request.name]))
     worker.gpus = [gpu.model_dump() for gpu in request.gpus]
     worker.recipes = {name: recipe.model_dump() for name, recipe in request.recipes.items()}
     worker.recipe_names = sorted(request.recipes)
-    worker.draining = False
+    worker.splits_slots, worker.draining = request.splits_slots, False
     beat(session, worker, wire.WorkerBeat(holding=request.holding), lease)
     session.add(worker)
     session.flush()
@@ -120,7 +121,8 @@ def _release(session: Session, worker: Worker, holding: list[wire.Holding]) -> N
             if attempt.state == "expired":
                 attempts.retire(session, run)
             elif attempt.state != "ended":
-                attempts.end(session, run, attempt, report)
+                own = next(own for own in attempt.allocations if own.worker_id == worker.id)
+                nodes.end(session, run, attempt, own, report)
 
 
 def orders(session: Session, who: Principal, worker: Worker, lease: float) -> wire.WorkerOrders:
@@ -136,22 +138,24 @@ def describe(session: Session, who: Principal, workers: list[Worker], lease: flo
     indexes = {(held["run"], held["attempt"]): held["gpus"] for worker in workers for held in worker.holding}
     jobs: dict[str | None, list[wire.WorkerJob]] = {worker.id: [] for worker in workers}
     query = (
-        select(Allocation.worker_id, Run.id, Allocation.attempt, Project.name, Allocation.gpus)
+        select(Allocation.worker_id, Run.id, Allocation.attempt, Allocation.node, Project.name, Allocation.gpus)
         .join(Run, Run.pk == Allocation.run_pk)
         .join(Project)
         .where(Allocation.lease_expires > 0, Allocation.worker_id.in_(list(jobs)))
     )
-    for worker_id, run_id, number, project, count in sorted(session.execute(query)):
+    for worker_id, run_id, number, node, project, count in sorted(session.execute(query)):
         shown = run_id if who.sees(project) else None
         jobs[worker_id].append(
-            wire.WorkerJob(run=shown, gpu_count=wire.whole_if_so(count), gpus=indexes.get((run_id, number), []))
+            wire.WorkerJob(
+                run=shown, node=node, gpu_count=wire.whole_if_so(count), gpus=indexes.get((run_id, number), [])
+            )
         )
     return [
         worker.as_reply(
             wire.Worker,
             recipes=worker.recipe_names,
             online=worker.online_until > now(session),
-            running=[job.run for job in jobs[worker.id] if job.run],
+            running=list(dict.fromkeys(job.run for job in jobs[worker.id] if job.run)),
             jobs=jobs[worker.id],
             pending=sum(held["waiting"] is not None for held in worker.holding),
             lease_seconds=lease,

@@ -74,7 +74,7 @@ def test_a_queued_job_says_why_it_waits(api, project):
     job = worker.submit(project, gpus=1)
     assert "pick it up" in job.view()["waiting"]
     worker.beat(occupied=[0])
-    assert "Other processes hold GPU 0" in job.view()["waiting"]
+    assert "other processes on GPU 0" in job.view()["waiting"]
     worker.beat(paused="its disk is full")
     assert "its disk is full" in job.view()["waiting"]
 

@@ -1,20 +1,26 @@
+import math
 import random
 
 import pytest
 
-from epochal_server.placement.rules import RESERVE_AFTER_SECONDS, Cluster, Needs, Offer, Queued
+from epochal_server.placement.offers import Needs, Offer, Queued, Running
+from epochal_server.placement.rules import RESERVE_AFTER_SECONDS, Cluster
 from epochal_server.placement.waiting import explain
 from epochal_server.scheduling.wakeups import Poll, to_wake
 
 LATE = RESERVE_AFTER_SECONDS
 
 
-def job(pk, gpus, priority=0, since=0, queue="q"):
-    return Queued(-priority, pk, Needs(queue, "p", None, gpus), since)
+def job(pk, gpus, priority=0, since=0, queue="q", nodes=1, longest=math.inf):
+    return Queued(-priority, pk, Needs(queue, "p", None, gpus, nodes), since, 0, longest)
 
 
 def worker(name, free, gpus=4, **rest):
     return Offer(**{"id": name, "name": name, "queues": ["q"], "gpus": gpus, "free_gpus": free, "free_slots": 1} | rest)
+
+
+def busy(name, until=math.inf):
+    return worker(name, 0, free_slots=0, running=[Running(until, 4, 1)])
 
 
 @pytest.mark.parametrize(
@@ -35,6 +41,43 @@ def worker(name, free, gpus=4, **rest):
         pytest.param(
             [job(1, 64), job(2, 1)], [worker("a", 0, gpus=0, scheduler="Slurm")], LATE, [1], id="Slurm takes any"
         ),
+        pytest.param([job(1, 1, nodes=2)], [worker("a", 1), worker("b", 1)], 0, [1, 1], id="either starts both"),
+        pytest.param([job(1, 1, nodes=2), job(2, 1)], [worker("a", 1), worker("b", 0)], 0, [2, None], id="or none"),
+        pytest.param(
+            [job(1, 1, nodes=2), job(2, 1)], [worker("a", 1), busy("b")], LATE, [None] * 2, id="hosts are kept"
+        ),
+        pytest.param([job(1, 1, nodes=3), job(2, 1)], [worker("a", 1), busy("b")], LATE, [2, None], id="too few hosts"),
+        pytest.param(
+            [job(1, 2, nodes=2), job(2, 2)], [worker("a", 4, free_slots=2), busy("b")], LATE, [2, None], id="spare GPUs"
+        ),
+        pytest.param(
+            [job(1, 0, nodes=2), job(2, 0)], [worker("a", 0), busy("b")], LATE, [None] * 2, id="a slot is kept"
+        ),
+        pytest.param(
+            [job(1, 4, nodes=2), job(2, 1, longest=LATE + 1), job(3, 1, longest=LATE)],
+            [worker("a", 4), busy("b")],
+            LATE,
+            [3, None],
+            id="a short job fills the gap",
+        ),
+        pytest.param(
+            [job(1, 4, nodes=2), job(2, 1, longest=100)],
+            [worker("a", 4), busy("b", until=LATE + 99)],
+            LATE,
+            [None, None],
+            id="but only if it ends first",
+        ),
+        pytest.param(
+            [job(1, 1, nodes=2), job(2, 1, priority=1, queue="b")],
+            [worker("a", 1), worker("b", 1, queues=["q", "b"])],
+            0,
+            [None, 2],
+            id="a host that has a more urgent job is not taken",
+        ),
+        pytest.param([job(1, 8, nodes=9)], [worker("a", 0, scheduler="Slurm")], 0, [1], id="Slurm finds the nodes"),
+        pytest.param([job(1, 1, nodes=2)], [worker("a", 1), worker("b", 1, is_outdated=True)], 0, [None] * 2, id="old"),
+        pytest.param([job(1, 0.5), job(2, 0.25)], [worker("a", 0, free_share=0.25)], 0, [2], id="a share that fits"),
+        pytest.param([job(1, 1), job(2, 0.25)], [worker("a", 0, free_share=0.5)], LATE, [None], id="shares give way"),
     ],
 )
 def test_what_each_worker_would_get(jobs, workers, now, chosen):
@@ -67,6 +110,52 @@ def test_a_large_job_starts_in_bounded_time_under_an_endless_stream_of_small_one
             break
     assert LATE <= now <= LATE + length
     assert max(small) > LATE
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_jobs_of_several_nodes_all_start_under_an_endless_stream_and_no_host_is_overfilled(seed):
+    pick = random.Random(seed).choice
+    large = [job(pk, pick([0, 1, 2, 4]), nodes=pick([2, 3, 4])) for pk in range(4)]
+    queue, held = large.copy(), {name: [Running(pick([50, 150, 250]), 3, 1)] for name in "abcd"}
+    longest = 300
+
+    def cluster_at(now):
+        offers = [
+            worker(name, 4 - sum(job.gpus for job in jobs), free_slots=4 - len(jobs), running=jobs)
+            for name, jobs in held.items()
+        ]
+        assert all(offer.free_gpus >= 0 <= offer.free_slots for offer in offers)
+        return Cluster(queue, offers, now)
+
+    for now in range(0, LATE + (len(large) + 1) * longest, 20):
+        if len(queue) < 12:
+            queue += [job(100 + now + k, pick([0, 1, 2]), since=now, longest=pick([longest, math.inf])) for k in (0, 1)]
+        held = {name: [job for job in jobs if job.until > now] for name, jobs in held.items()}
+        for name in held:
+            cluster = cluster_at(now)
+            if cluster.workers[name].free_slots > 0 and (found := cluster.choose(cluster.workers[name])):
+                queue.remove(found)
+                team = cluster.nodes_for(cluster.workers[name], found)
+                assert len({offer.id for offer in team}) == found.needs.nodes
+                until = now + pick([100, 200, longest])
+                for offer in team:
+                    held[offer.id].append(Running(until, found.needs.gpus, 1))
+    assert not set(large) & set(queue)
+
+
+@pytest.mark.parametrize(
+    ("workers", "now", "words"),
+    [
+        ([worker("a", 4)], 0, "only 1 worker"),
+        ([worker("a", 4), worker("b", 4, online=False)], 0, "b is offline"),
+        ([worker("a", 4), worker("b", 2, gpus=2)], 0, "b has too few GPUs"),
+        ([worker("a", 4), busy("b")], 0, "Now 1 has"),
+        ([worker("a", 4), busy("b")], LATE, "waits for jobs on b"),
+        ([worker("a", 4), worker("b", 4)], 0, "pick it up"),
+    ],
+)
+def test_a_job_of_several_nodes_has_its_true_reason(workers, now, words):
+    assert words in explain(Cluster([job(1, 4, nodes=2)], workers, now), job(1, 4, nodes=2))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """The worker's main loop: register, claim whatever fits, and stop in good order."""
 
 import logging
-import math
 import secrets
 import signal
 import socket
@@ -11,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from epochal import AuthError, EpochalError, NotFoundError, UnreachableError
+from epochal import AuthError, EpochalError, NotFoundError, UnreachableError, __version__
 from epochal.internal import (
     Transport,
     check_connection,
@@ -29,10 +28,10 @@ from epochal.protocol.jobs import (
     Worker,
     WorkerBeat,
     WorkerOrders,
-    is_slice,
+    free_slots,
 )
 from epochal.protocol.runs import StartedRun
-from epochal_worker.agent import catalog
+from epochal_worker.agent import catalog, gpus
 from epochal_worker.agent.execution import Execution
 from epochal_worker.agent.launcher import Allocation, Backend
 from epochal_worker.agent.workspace import Workspace
@@ -54,7 +53,9 @@ class Agent:
         self._address = route("workers", self._workspace.worker_id)
         with checking_arguments():
             host, queues = socket.gethostname(), list(queues) or ["default"]
-            self._offer = RegisterWorker(name=name or host, host=host, queues=queues, slots=slots or 0)
+            self._offer = RegisterWorker(
+                name=name or host, host=host, release=__version__, queues=queues, slots=slots or 0
+            )
         self._lock = threading.Lock()
         self._executions: list[Execution] = []
         self._observing = threading.Lock()
@@ -96,8 +97,8 @@ class Agent:
         for execution in self._running():
             execution.done.wait()
 
-    def _execution(self, run: StartedRun, gpus: Sequence[Gpu] = ()) -> Execution:
-        return Execution(self._backend, Allocation(self._host, self._workspace, run, gpus))
+    def _execution(self, run: StartedRun, given: Sequence[Gpu] = (), share: float = 1) -> Execution:
+        return Execution(self._backend, Allocation(self._host, self._workspace, run, given, share=share))
 
     def _pause_between_beats(self, answered: bool) -> None:
         """A job that starts or ends cuts it short."""
@@ -134,8 +135,9 @@ class Agent:
     def _holding(self) -> list[Holding]:
         return [execution.holding for execution in self._running()]
 
-    def _unassigned_gpus(self, holding: list[Holding]) -> list[Gpu]:
-        return [gpu for gpu in self._offer.gpus if not any(gpu.index in held.gpus for held in holding)]
+    def _has_free_slot(self, holding: list[Holding]) -> bool:
+        taken = [held.share if self._offer.splits_slots else 1 for held in holding if not held.storing]
+        return free_slots(self._offer.slots, taken, len(holding) - len(taken)) > 0
 
     def _pause_reason(self) -> str | None:
         return self._workspace.trouble() or self._backend.trouble()
@@ -153,20 +155,20 @@ class Agent:
             ", ".join(worker.recipes) or "none",
         )
 
-    def _observe(self) -> tuple[WorkerBeat, list[Gpu]]:
-        """Its state now, whose revision grows with each change, and the GPUs that are free in it."""
+    def _observe(self) -> WorkerBeat:
+        """Its state now, whose revision grows with each change."""
         with self._observing:
             last, holding = self._state, self._holding()
-            unassigned = self._unassigned_gpus(holding)
+            unassigned = gpus.unassigned(self._offer.gpus, holding)
             occupied, paused = occupied_gpus(unassigned), self._pause_reason()
             if paused != last.paused:
                 log.warning(f"Taking no jobs, because {paused}." if paused else "Taking jobs again.")
             if (paused, occupied, holding) != (last.paused, last.occupied, last.holding):
                 self._state = WorkerBeat(paused=paused, occupied=occupied, holding=holding, revision=last.revision + 1)
-            return self._state, [gpu for gpu in unassigned if gpu.index not in occupied]
+            return self._state
 
     def _beat(self, leaving: bool = False) -> None:
-        state, _ = self._observe()
+        state = self._observe()
         is_idle = state == self._reported and not state.holding and not leaving
         if is_idle and time.monotonic() - self._reported_at < self._lease / 3:
             return
@@ -190,10 +192,7 @@ class Agent:
                 execution.done.wait()
         key = secrets.token_hex(16)
         while not self._host.stopping.is_set():
-            running = self._running()
-            # So many may store at once and no more, or short jobs with large outputs would fill the disk.
-            busy = max(sum(not execution.is_storing for execution in running), len(running) - self._offer.slots)
-            if busy >= self._offer.slots or not all(execution.holds_lease for execution in running):
+            if not self._has_free_slot(self._holding()) or not all(own.holds_lease for own in self._running()):
                 time.sleep(0.05)
             elif self._pause_reason():
                 time.sleep(1)
@@ -210,24 +209,25 @@ class Agent:
                     time.sleep(5)
 
     def _claim(self, key: str) -> bool:
-        state, free = self._observe()
+        state = self._observe()
         # GPUs and disk space come and go while it waits. The heartbeat that says so ends the poll.
         request = Claim(
             key=key,
-            free_gpus=max(sum(not is_slice(gpu.uuid) for gpu in free), min(1, len(free))),
+            free_gpus=gpus.most_for_one_job(self._offer.gpus, state),
+            free_share=max(gpus.shares_left(state.holding).values(), default=0),
             wait=_POLL_SECONDS,
             revision=state.revision,
         )
         reply = self._transport.call("POST", f"{self._address}/claim", request, timeout=request.wait + 10)
         assignment = Claimed.model_validate(reply).assignment
-        unassigned = self._unassigned_gpus(self._holding())
+        holding = self._holding()
         with self._lock:
             if assignment is None or self._host.stopping.is_set():
                 return False
-            run, needed = assignment.run, math.ceil(assignment.job.gpus)
+            run, needed = assignment.run, assignment.job.gpus
             log.info("Starting run %s (%s), attempt %d.", run.id, run.name, run.attempt)
-            fitting = [gpu for gpu in unassigned if needed == 1 or not is_slice(gpu.uuid)]
-            execution = self._execution(run, sorted(fitting, key=lambda gpu: gpu not in free)[:needed])
+            given = gpus.choose(self._offer.gpus, holding, self._state.occupied, needed)
+            execution = self._execution(run, given, needed if 0 < needed < 1 else 1)
             execution.begin(assignment)  # First, because one whose thread cannot start would never be over.
             self._executions.append(execution)
         return True

@@ -35,7 +35,14 @@ class Execution:
     def holding(self) -> Holding:
         own = self.allocation
         gpus = [gpu.index for gpu in own.gpus]
-        return Holding(run=own.run.id, attempt=own.run.attempt, gpus=gpus, waiting=own.waiting, storing=self.is_storing)
+        return Holding(
+            run=own.run.id,
+            attempt=own.run.attempt,
+            gpus=gpus,
+            share=own.share,
+            waiting=own.waiting,
+            storing=self.is_storing,
+        )
 
     def begin(self, assignment: Assignment | None = None) -> None:
         """With no assignment, it takes over the folder that an earlier life of this worker left."""

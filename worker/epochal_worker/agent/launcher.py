@@ -24,6 +24,8 @@ class Allocation:
     """Why its job has not begun, for the run's page."""
     console: Console | None = None
     """While it is open, the worker keeps the lease."""
+    share: float = 1
+    """How much of each of its GPUs it has."""
 
     def __post_init__(self) -> None:
         self.job = JobFolder(self.workspace.jobs / f"{self.run.id}-{self.run.attempt}")

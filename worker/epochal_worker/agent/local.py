@@ -32,6 +32,7 @@ class Local:
     def open(self, host: Host, offer: RegisterWorker) -> None:
         gpus = discover_gpus(self._devices)
         offer.gpus = _usable(host.python, gpus) if self._check_gpus else gpus
+        offer.splits_slots = not offer.slots
         offer.slots = offer.slots or max(1, len(offer.gpus))
 
     def trouble(self) -> str | None:

@@ -1,21 +1,23 @@
 from functools import partial
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Path, Query
 
-from epochal.protocol.base import Page
+from epochal.protocol.base import NodeRank, Page
 from epochal.protocol.checkpoints import Rewind
+from epochal.protocol.nodes import Peers, ReportNode
 from epochal.protocol.runs import Attempt, FinishAttempt, ReportAttempt, Run, RunEvent
 from epochal.protocol.scalars import ConsoleText
 from epochal_server.api import permits
 from epochal_server.api.params import AttemptSegment, IdempotencyKey, NumberCursor, Segment
-from epochal_server.api.routing import Hold, Reading, ReadRun, Who, Writing, api_router
-from epochal_server.lifecycle import attempts, console, forks, idempotency, rewinds, run_replies, runs
-from epochal_server.projects import events
+from epochal_server.api.routing import Ctx, Hold, Reading, ReadRun, Who, Writing, api_router
+from epochal_server.lifecycle import attempts, console, forks, idempotency, nodes, rewinds, run_replies, runs
+from epochal_server.projects import events, lookup
 
 router = api_router("attempts")
 
 _ATTEMPT = "/runs/{run_id}/attempts/{attempt}"
+_Node = Annotated[NodeRank, Path()]
 
 
 @router.get("/runs/{run_id}/attempts")
@@ -36,6 +38,26 @@ def report_attempt(session: Writing, hold: Hold, attempt: AttemptSegment, body: 
     runs.report(session, *hold(session, attempt), body)
 
 
+@router.put(f"{_ATTEMPT}/nodes/{{node}}", tags=["internal"])
+@permits.on_run("write")
+def report_node(
+    ctx: Ctx, session: Writing, who: Who, run_id: Segment, attempt: AttemptSegment, node: _Node, body: ReportNode
+) -> Peers:
+    """Say where the other nodes reach this one, or how its processes have ended."""
+    held = attempts.hold(session, who, run_id, attempt, ctx.settings.lease_seconds, node)
+    nodes.report(session, *held, node, body)
+    return nodes.peers(*held)
+
+
+@router.get(f"{_ATTEMPT}/nodes/{{node}}", tags=["internal"])
+def list_peers(session: Reading, who: Who, run_id: Segment, attempt: AttemptSegment, node: _Node) -> Peers:
+    """For a node that waits for the others. Only those who run the attempt learn their addresses."""
+    run = lookup.get(session, who, run_id, "write")
+    found = attempts.get(session, run, attempt)
+    attempts.allocation_of(run, found, node)
+    return nodes.peers(run, found)
+
+
 @router.post(f"{_ATTEMPT}/rewind", status_code=204)
 @permits.on_run("write")
 def rewind_run(session: Writing, hold: Hold, attempt: AttemptSegment, body: Rewind) -> None:
@@ -46,10 +68,10 @@ def rewind_run(session: Writing, hold: Hold, attempt: AttemptSegment, body: Rewi
 @router.post(f"{_ATTEMPT}/finish")
 @permits.on_run("write")
 def finish_attempt(
-    session: Writing, who: Who, run_id: Segment, attempt: AttemptSegment, body: FinishAttempt | None = None
+    ctx: Ctx, session: Writing, who: Who, run_id: Segment, attempt: AttemptSegment, body: FinishAttempt | None = None
 ) -> Run:
     """End the attempt. Repeating this changes nothing."""
-    run = attempts.finish(session, who, run_id, attempt, body or FinishAttempt())
+    run = nodes.finish(session, who, run_id, attempt, body or FinishAttempt(), ctx.settings.lease_seconds)
     return run_replies.one(session, run)
 
 

@@ -73,5 +73,5 @@ def begin_attempt(
 ) -> Lease:
     """Say that a scheduler has started the attempt. It must not run if the reply says to stop."""
     lease = ctx.settings.lease_seconds
-    held = attempts.hold(session, who, run_id, attempt, lease, body.host)
+    held = attempts.hold(session, who, run_id, attempt, lease, body.node, body.host)
     return Lease(lease_seconds=lease, stop=attempts.stop_reason(*held))
