@@ -223,9 +223,7 @@ def _extend_jobs() -> None:
 def _index_queue() -> None:
     _add("jobs", kind=_Text)
     held = "SELECT a.run_pk FROM attempts a JOIN workers w ON w.id = a.worker_id WHERE a.state <> 'ended' AND w.slurm"
-    queued = (
-        "SELECT pk, project_pk, queue, recipe, gpus, nodes FROM jobs JOIN runs ON pk = run_pk WHERE status = 'queued'"
-    )
+    queued = "SELECT pk, project_pk, queue, recipe, gpus, nodes FROM jobs JOIN runs ON pk = run_pk"
     for pk, *needs in _rows(f"{queued} WHERE status = 'queued' AND pk NOT IN ({held})"):
         _set("jobs", "kind", _Text, repr(tuple(needs)), run_pk=pk)
     op.create_index("ix_jobs_queue_order", "jobs", ["kind", sa.text("priority DESC"), "run_pk"])

@@ -77,7 +77,7 @@ def test_jobs_get_gpus_of_their_own_and_one_that_cannot_fit_blocks_nobody(own, s
     assert output(own.shell(SHOW, gpus=1)) == "GPU-2-ab\n"
     assert output(own.shell(SHOW)) == "\n"
     assert (pair.status, second_pair.status) == ("running", "queued")
-    assigned = [{"run": pair.id, "gpu_count": 2, "gpus": [0, 1]}]
+    assigned = [{"run": pair.id, "node": 0, "gpu_count": 2, "gpus": [0, 1]}]
     wait_for(lambda: assigned in [listed["jobs"] for listed in ok(server.api.get("/workers"))["items"]])
     own.go()
     assert output(pair) == output(second_pair) == "GPU-0-ab,GPU-1-ab\n"
@@ -89,6 +89,15 @@ def test_jobs_get_gpus_of_their_own_and_one_that_cannot_fit_blocks_nobody(own, s
         3,
         {"index": 1, "uuid": "GPU-1-ab", "name": "Card", "memory": 2**34},
     )
+
+
+def test_small_jobs_fill_one_gpu_before_the_next_and_leave_the_others_whole(own, start_gpu_worker):
+    start_gpu_worker("--devices", "0,1")
+    small = [own.shell(f'{SHOW} > "$SHARED/$EPOCHAL_RUN_ID"; {SHOW}; {WAIT_FOR_GO}', gpus=0.25) for _ in range(4)]
+    wait_for(lambda: all((own.shared / run.id).exists() for run in small))
+    assert output(own.shell(f"{SHOW}; echo $EPOCHAL_GPUS", gpus=1)) == "GPU-1-ab\n1\n"
+    own.go()
+    assert {output(run) for run in small} == {"GPU-0-ab\n"}
 
 
 def test_a_job_waits_for_a_gpu_that_another_process_holds(own, start_gpu_worker):

@@ -82,7 +82,7 @@ def busy(name, until=math.inf):
 )
 def test_what_each_worker_would_get(jobs, workers, now, chosen):
     cluster = Cluster(jobs, workers, now)
-    assert [found and found.pk for found in map(cluster.choose, workers)] == chosen
+    assert [(found := cluster.choose(one)) and found.pk if one.free_slots else None for one in workers] == chosen
 
 
 def test_a_job_that_is_chosen_from_the_head_of_the_queue_is_what_the_whole_queue_gives():
