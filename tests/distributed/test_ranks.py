@@ -92,6 +92,36 @@ def test_offline_ranks_restore_states_and_files(launch):
     assert ranks.said == [[[1, {"count": 7}, 2], [["of 0", "of 1"]]]] * 2
 
 
+def test_a_folder_is_gathered_from_hosts_that_share_none(launch, client, project, tmp_path):
+    ranks = launch.script(
+        """
+        os.environ["LOCAL_WORLD_SIZE"] = "1"
+        folder = Path(f"host{rank}")
+        with epochal.init(id=ID) as run:
+            for step in (1, 2):
+                run.restore_files(folder)  # Each host then has an old copy of the other's shard.
+                (folder / "empty").mkdir(parents=True, exist_ok=True)
+                (folder / "empty" / str(rank)).touch()
+                (folder / f"shard{rank}").write_text(f"{rank} at {step}" * 20_000)
+                (folder / "index").write_text(f"{rank} at {step}")
+                run.save_files(folder, step)
+            if rank:
+                (folder / "broken").symlink_to("nowhere")
+            say(caught(lambda: run.save_files(folder, 3)), run.should_stop)
+        """
+    ).wait()
+
+    newest = client.run(project).checkpoint("latest").download(tmp_path / "got")
+    assert {str(path.relative_to(newest)): path.read_text() for path in newest.rglob("*") if path.is_file()} == {
+        **{f"shard{rank}": f"{rank} at 2" * 20_000 for rank in (0, 1)},
+        "index": "0 at 2",
+        "empty/0": "",
+        "empty/1": "",
+    }
+    for ((error, stops),) in ranks.said:
+        assert (bool(re.match("CheckpointError: .*rank 1.*broken", error)), stops) == (True, False)
+
+
 def test_an_error_on_one_rank_is_raised_on_all(launch, client, project):
     ranks = launch.script(
         """

@@ -48,6 +48,8 @@ def test_describe_prints_only_json_and_skips_what_does_not_import(launch_with_pl
         (line,) = [line for line in done.stderr.splitlines() if skipped in line]
         assert why in line
 
+    assert [name for name, recipe in described.items() if recipe["several_nodes"]] == ["classify"]
+
     schema = described["classify"]["config_schema"]
     assert schema["additionalProperties"] is False
     assert all(field["description"] and "default" in field for field in schema["properties"].values())
@@ -82,3 +84,8 @@ def test_bad_input_gets_one_line(name, config, expected, tmp_path, capsys):
     assert launch.main([name, str(file)]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert expected in line
+
+
+def test_a_recipe_that_does_not_say_that_it_spans_nodes_never_runs_on_several(capsys):
+    assert launch.main(["--ranks", "1", "--several-nodes", "ppo", "config.json"]) == 1
+    assert "--nodes" in capsys.readouterr().err

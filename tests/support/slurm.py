@@ -1,4 +1,4 @@
-"""A throw-away Slurm cluster on loopback: one node with two stand-in GPUs."""
+"""A throw-away Slurm cluster on loopback: two nodes, each with its own slurmd and two stand-in GPUs."""
 
 import getpass
 import os
@@ -17,15 +17,14 @@ _CONFIG = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
 SlurmUser={user}
 SlurmdUser={user}
 AuthType=auth/munge
 AuthInfo=socket={folder}/munge.sock
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool/%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
@@ -38,9 +37,11 @@ MailProg=/bin/true
 MessageTimeout=5
 KillWait=30
 GresTypes=gpu
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=4000 Gres=gpu:2
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=8 RealMemory=4000 Gres=gpu:2
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=8 RealMemory=4000 Gres=gpu:2
 PartitionName=main Nodes=n1 Default=YES State=UP
 PartitionName=other Nodes=n1 State=UP
+PartitionName=pair Nodes=n[1-2] State=UP
 """
 
 
@@ -49,8 +50,8 @@ def _program(name):
 
 
 def _free_ports():
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        return first.getsockname()[1], second.getsockname()[1]
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)]
 
 
 class Slurm:
@@ -68,15 +69,18 @@ class Slurm:
             self._env = clean_environment(SLURM_CONF=self.config)
             self._configure()
 
-            def start(*command):
-                return stack.enter_context(Process(command, self._env, folder / f"{Path(command[0]).name}.log"))
+            def start(*command, log=None):
+                log = folder / f"{log or Path(command[0]).name}.log"
+                return stack.enter_context(Process(command, self._env, log))
 
             files = {"key-file": "munge.key", "socket": "munge.sock", "pid-file": "munge.pid", "seed-file": "seed"}
             start(munged, "-F", "-f", *(f"--{flag}={folder / name}" for flag, name in files.items()))
             wait_for((folder / "munge.sock").exists, "munged to start")
             self.controller = start(slurmctld, "-D")
-            start(slurmd, "-D", "-N", "n1")
-            wait_for(lambda: self.run("sinfo", "-hN", "-p", "main", "-o", "%T", check=False) == "idle", "the node")
+            for node in ("n1", "n2"):
+                start(slurmd, "-D", "-N", node, log=node)
+            states = ("sinfo", "-hN", "-p", "pair", "-o", "%T")
+            wait_for(lambda: self.run(*states, check=False).split() == ["idle"] * 2, "the nodes")
             stack.callback(self._clear)
             self._stack = stack.pop_all()
         return self
@@ -85,7 +89,7 @@ class Slurm:
         self._stack.close()
 
     def _configure(self):
-        for name in ("state", "spool"):
+        for name in ("state", "spool", "spool/n1", "spool/n2"):
             (self.folder / name).mkdir()
         for index, device in enumerate(("/dev/null", "/dev/zero")):
             (self.folder / f"g{index}").symlink_to(device)

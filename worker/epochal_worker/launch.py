@@ -1,7 +1,7 @@
 """Describes and runs recipes. Internal: the agent runs this with the job's Python, which may not be its own.
 
 python -m epochal_worker.launch --describe
-python -m epochal_worker.launch [--ranks N] NAME CONFIG_JSON_FILE
+python -m epochal_worker.launch [--ranks N [--several-nodes]] NAME CONFIG_JSON_FILE
 """
 
 import importlib
@@ -27,7 +27,7 @@ ARGUMENTS = (
     " from epochal_worker.launch import main; sys.exit(main(sys.argv[1:]))",
 )
 """As `-m`, less the working directory, whose files could hide a library. Python 3.10 has no `-P`."""
-USAGE = "Usage: python -m epochal_worker.launch --describe | [--ranks N] NAME CONFIG_JSON_FILE"
+USAGE = "Usage: python -m epochal_worker.launch --describe | [--ranks N [--several-nodes]] NAME CONFIG_JSON_FILE"
 
 
 def describe() -> dict[str, dict[str, Any]]:
@@ -40,16 +40,14 @@ def describe() -> dict[str, dict[str, Any]]:
         except Exception as error:
             print(f"Skipping the recipe {name}: {_one_line(error)}", file=sys.stderr)
         else:
-            described[name] = {"description": inspect.getdoc(recipe) or "", "config_schema": schema}
+            text = inspect.getdoc(recipe) or ""
+            described[name] = {"description": text, "config_schema": schema, "several_nodes": _spans_nodes(recipe)}
     return described
 
 
 def launch(name: str, config_file: Path) -> None:
-    installed = _installed()
-    if name not in installed:
-        raise UsageError(f"There is no recipe {name!r} in {sys.executable}. {suggest(name, installed)}")
-    values = _read_config(config_file)
-    recipe = _load(installed[name])
+    entry, values = _find(name), _read_config(config_file)
+    recipe = _load(entry)
     try:
         config = recipe.Config.model_validate(values)
     except ValidationError as error:
@@ -57,21 +55,25 @@ def launch(name: str, config_file: Path) -> None:
     recipe.train(config)
 
 
-def launch_ranks(count: int, name: str, config_file: str) -> int:
+def launch_ranks(count: int, name: str, config_file: str, several_nodes: bool = False) -> int:
     """Run the recipe under torchrun, and return the exit code that one process would have given.
 
     torchrun's own is 1 whatever happened, and its report would push the recipe's error out of the run's last lines.
     """
+    if several_nodes and not _spans_nodes(_load(_find(name))):
+        raise UsageError(f"The recipe {name} trains on one node. Submit it without --nodes.")
     try:
         torchrun = importlib.import_module("torch.distributed.run")
         from torch.distributed.elastic.multiprocessing.api import SignalException
         from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     except ImportError as error:
         raise UsageError(f"Several GPUs need torchrun, which {sys.executable} lacks ({error}). Use --gpus 1.") from None
-    if sys.platform == "linux":
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    # Port 0 is a free one, so that such jobs can share a host.
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    meeting = []  # Several nodes meet by the job's variables.
+    if not several_nodes:
+        if sys.platform == "linux":
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        # Port 0 is a free one, so that such jobs can share a host.
+        meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     rank = [sys.executable, *ARGUMENTS, name, config_file]
     try:
         torchrun.run(torchrun.parse_args([*meeting, f"--nproc-per-node={count}", "--no-python", *rank]))
@@ -92,6 +94,18 @@ def exit_code(failures: Sequence[tuple[float, int]]) -> int:
 
 def _installed() -> dict[str, EntryPoint]:
     return {entry.name: entry for entry in entry_points(group="epochal.recipes")}
+
+
+def _find(name: str) -> EntryPoint:
+    installed = _installed()
+    if name not in installed:
+        raise UsageError(f"There is no recipe {name!r} in {sys.executable}. {suggest(name, installed)}")
+    return installed[name]
+
+
+def _spans_nodes(recipe: ModuleType) -> bool:
+    """A recipe has to say so, or each node could train a copy of its own."""
+    return getattr(recipe, "SEVERAL_NODES", False) is True
 
 
 def _load(entry: EntryPoint) -> ModuleType:
@@ -134,6 +148,8 @@ def main(arguments: Sequence[str]) -> int:
                     print(json.dumps(describe()), file=stdout)
             case ["--ranks", count, name, config_file] if count.isdecimal() and int(count):
                 return launch_ranks(int(count), name, config_file)
+            case ["--ranks", count, "--several-nodes", name, config_file] if count.isdecimal() and int(count):
+                return launch_ranks(int(count), name, config_file, several_nodes=True)
             case [name, config_file]:
                 launch(name, Path(config_file))
             case _:

@@ -17,6 +17,7 @@ from epochal._tracking import restoring
 from epochal._tracking.attempt import AttemptOutput
 from epochal._tracking.configuring import Configuration
 from epochal._tracking.points import Points, read_step
+from epochal._tracking.ranks.folders import Freshness
 from epochal._tracking.ranks.member import Member
 from epochal.protocol.checkpoints import Kind
 from epochal.protocol.files import check_path
@@ -33,6 +34,7 @@ class OwnCheckpoints:
     def __init__(self, output: AttemptOutput, is_new: bool) -> None:
         self._output, self._saver = output, output.saver
         self._is_new = is_new
+        self._freshness = Freshness()
 
     def save(self, state: Mapping[str, Any], step: int, metrics: Metrics) -> None:
         with self._output.ranks.meet("save") as meeting:
@@ -44,7 +46,9 @@ class OwnCheckpoints:
     ) -> None:
         with self._output.ranks.meet("save_files"):
             _check_files(export, stage)
-            self._save(step, metrics, partial(self._saver.save_files, Path(path), export=export, stage=stage))
+            source = Path(path)
+            gather = partial(self._output.ranks.gather_files, freshness=self._freshness, is_folder=source.is_dir())
+            self._save(step, metrics, partial(self._saver.save_files, source, gather, export=export, stage=stage))
 
     def _save(self, step: int, metrics: Metrics, save: Callable[[int, dict[str, float]], None]) -> None:
         checked = _read(self._output.points, step, metrics)
@@ -109,6 +113,7 @@ class OwnCheckpoints:
                 path.unlink(missing_ok=True)
             raise
         self._output.ranks.share(chosen, directory, {file.path for file in chosen._info.files}, parts)
+        self._freshness.note_restored(directory, chosen)
 
 
 class SharedCheckpoints:
@@ -116,12 +121,15 @@ class SharedCheckpoints:
 
     def __init__(self, member: Member, config: Configuration) -> None:
         self._member, self._config = member, config
+        self._freshness = Freshness()
 
     def save(self, *_: object) -> None:
         self._member.ask("save", randomness.pack())
 
-    def save_files(self, *_: object) -> None:
-        self._member.ask("save_files")
+    def save_files(self, path: object, *_: object) -> None:
+        files = self._member.offer(Path(path) if isinstance(path, str | PathLike) else None, self._freshness)
+        if files and (job := JobFolder.of_this_process()):
+            job.note_checkpointed(files)
 
     def restore(self, state: State, timeout: float | None) -> Checkpoint | None:
         def load(checkpoint: Checkpoint, folder: Path, parts: Parts) -> None:
@@ -130,7 +138,14 @@ class SharedCheckpoints:
         return self._member.accept("restore", load)
 
     def restore_files(self, directory: Path, timeout: float | None, stage: int) -> Checkpoint | None:
-        return self._member.accept("restore_files", lambda chosen, folder, _: restoring.copy(chosen, folder, directory))
+        if job := JobFolder.of_this_process():
+            note(job.restores)
+        found = self._member.accept(
+            "restore_files", lambda chosen, folder, _: restoring.copy(chosen, folder, directory)
+        )
+        if found:
+            self._freshness.note_restored(directory, found)
+        return found
 
     def load(self, state: State, checkpoint: object) -> Checkpoint:
         loaded = self._member.accept("load", lambda _, folder, __: loading.load(state, lambda _: folder))

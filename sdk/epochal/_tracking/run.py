@@ -163,7 +163,7 @@ class Run(Writer):
         """Save files as a checkpoint, under the same policy. They have been copied when this returns.
 
         Args:
-            path: A file, or a folder of files.
+            path: A file, or a folder of files. What the ranks of other hosts have put in theirs is added.
             step: As in `save`.
             metrics: As in `save`.
             export: Whether this is a finished model, which training cannot resume from. By default the files tell.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from epochal import _blobs
 from epochal._errors import CheckpointError
@@ -28,6 +28,18 @@ Scores = dict[str, float]
 _WEIGHT_SUFFIXES = (".safetensors", ".safetensors.index.json", ".onnx", ".gguf")
 _MODEL_CONFIGS = ("config.json", "adapter_config.json", "generation_config.json")
 """`from_pretrained` needs them beside the weights."""
+_TOO_MANY = "a checkpoint has at most 10,000 files"
+
+
+class Remote(NamedTuple):
+    """A file on another rank's host."""
+
+    size: int
+    copy_to: Callable[[Path], None]
+
+
+Gather = Callable[[dict[str, Path]], tuple[dict[str, Path], dict[str, Remote]]]
+"""From this process's files, gives those of them that count, and the other hosts'."""
 
 
 class Saver:
@@ -67,14 +79,24 @@ class Saver:
         parts = [without_controls(name)[:200] for name in state][: limits.CHECKPOINT_FILES]
         self._enqueue(self._staging.reserve(), write, kind="state", step=step, metrics=metrics, parts=parts)
 
-    def save_files(self, source: Path, step: int, metrics: Scores, export: bool | None, stage: int) -> None:
+    def save_files(
+        self, source: Path, gather: Gather, step: int, metrics: Scores, export: bool | None, stage: int
+    ) -> None:
         staged = self._staging.reserve()
         try:
-            files = _list_files(source)
-            self.room.make(sum(path.stat().st_size for path in files.values()))
-            for name, path in files.items():
-                (staged.files / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, staged.files / name)
+            files, remote = gather(list_files(source))
+            names = sorted([*files, *remote])
+            if not names:
+                raise ValueError("the folder has no files")
+            if len(names) > limits.CHECKPOINT_FILES:
+                raise ValueError(_TOO_MANY)
+            self.room.make(sum(path.stat().st_size for path in files.values()) + sum(f.size for f in remote.values()))
+            for name in names:
+                (target := staged.files / name).parent.mkdir(parents=True, exist_ok=True)
+                if name in files:
+                    shutil.copyfile(files[name], target)
+                else:
+                    remote[name].copy_to(target)
         except BaseException as error:
             staged.remove()
             self._staging.writing.discard(staged.key)
@@ -85,7 +107,7 @@ class Saver:
             self._job.note_checkpointed(files.values())
 
         def describe(staged: Staged) -> list[FileSpec]:
-            return [_blobs.describe(staged.files / name, name, weights=_looks_like_weights(name)) for name in files]
+            return [_blobs.describe(staged.files / name, name, weights=_looks_like_weights(name)) for name in names]
 
         self._enqueue(staged, describe, kind="files", step=step, metrics=metrics, export=export, stage=stage)
 
@@ -144,7 +166,7 @@ class Saver:
         self._buffers = snapshot.Buffers()  # This frees their memory.
 
 
-def _list_files(source: Path) -> dict[str, Path]:
+def list_files(source: Path) -> dict[str, Path]:
     if not source.is_dir():
         if not source.is_file():
             raise ValueError("there is no such file or folder")
@@ -158,9 +180,7 @@ def _list_files(source: Path) -> dict[str, Path]:
         for path in (Path(folder, name) for name in names):
             files[check_path(path.relative_to(source).as_posix())] = path
         if len(files) > limits.CHECKPOINT_FILES:
-            raise ValueError("a checkpoint has at most 10,000 files")
-    if not files:
-        raise ValueError("the folder has no files")
+            raise ValueError(_TOO_MANY)
     return dict(sorted(files.items()))
 
 

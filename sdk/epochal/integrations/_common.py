@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import logging
+import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -92,6 +93,17 @@ def _item(config: Mapping[str, Any], key: str) -> Any:
 def new_id() -> str:
     """Longer than the ids of forks, for whose settings `init` would wait out an outage."""
     return secrets.token_hex(8)
+
+
+def is_first_node() -> bool:
+    """Also true outside a job."""
+    return not epochal.Settings().job or os.environ.get("NODE_RANK", "0") == "0"
+
+
+def require_one_training(is_distributed: bool, remedy: str) -> None:
+    """The first node may train alone, after the others have finished."""
+    if not is_distributed and not is_first_node():
+        raise epochal.UsageError(f"The job has several nodes, but each would train a copy of its own. {remedy}")
 
 
 def open_run(options: Mapping[str, Any], rank: int = 0, size: int = 1) -> "epochal.Run":

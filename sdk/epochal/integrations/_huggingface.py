@@ -3,12 +3,15 @@
 import copy
 import enum
 import json
+import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import broadcast_object_list
 from transformers import EarlyStoppingCallback, set_seed
 
 import epochal
@@ -89,6 +92,35 @@ def hide_tokens(args: Any, folder: Path) -> None:
         torch.save(shareable, path)
 
 
+def copy_to_other_hosts(trainer: Any, path: Path) -> None:
+    """Rank 0's text of a small file. Ranks whose trainers' states differ would wait for each other in a barrier."""
+    args = trainer.args
+    (text,) = broadcast_object_list([path.read_text() if args.process_index == 0 else None])
+    if args.local_process_index == 0 and path.read_text() != text:
+        path.write_text(text)
+    trainer.accelerator.wait_for_everyone()
+
+
+@contextmanager
+def _best_model_from_rank_0(trainer: Any) -> Iterator[None]:
+    """Only its host has the best checkpoint. The other hosts' ranks would go on to evaluate the last weights."""
+    is_replicated = isinstance(trainer.model_wrapped, torch.nn.parallel.DistributedDataParallel)
+    is_one_host = os.environ.get("LOCAL_WORLD_SIZE") == str(trainer.args.world_size)
+    if is_one_host or not (is_replicated and trainer.args.load_best_model_at_end):
+        yield
+        return
+    trained = {name for name, parameter in trainer.model.named_parameters() if parameter.requires_grad}
+    if trainer.args.process_index:
+        trainer._load_best_model = lambda: None
+    yield
+    weights = [parameter for name, parameter in trainer.model.named_parameters() if name in trained]
+    for tensor in (*weights, *trainer.model.buffers()):
+        received = tensor.detach().to(trainer.args.device).contiguous()
+        torch.distributed.broadcast(received, 0)
+        if received.data_ptr() != tensor.data_ptr() and not torch.equal(received.to(tensor.device), tensor):
+            tensor.detach().copy_(received)
+
+
 class Progress:
     """What the trainer's own checkpoint forgets, which goes beside it as `epochal-RANK.json`.
 
@@ -103,7 +135,12 @@ class Progress:
         self._began = time.time()
         self._built: dict[str, Any] = {}
         finalize = trainer._finalize_training
-        trainer._finalize_training = lambda trial, samples, start: finalize(trial, samples, start - self._earlier)
+
+        def finalize_whole(trial: Any, samples: int, start: float) -> Any:
+            with _best_model_from_rank_0(trainer):
+                return finalize(trial, samples, start - self._earlier)
+
+        trainer._finalize_training = finalize_whole
         load = trainer._load_optimizer_and_scheduler
 
         def load_with_own_settings(checkpoint: str | None) -> None:
@@ -148,10 +185,11 @@ class Progress:
             "seconds": self._earlier + time.time() - self._began,
             "waited": [stopper.early_stopping_patience_counter for stopper in self._stoppers()],
         }
+        folder.mkdir(parents=True, exist_ok=True)  # With save_only_model, no other host has it yet.
         (folder / f"epochal-{trainer.args.process_index}.json").write_text(json.dumps(progress))
 
     def remove(self) -> None:
-        for name in ("_run_epoch", "_finalize_training", "_load_optimizer_and_scheduler"):
+        for name in ("_run_epoch", "_finalize_training", "_load_best_model", "_load_optimizer_and_scheduler"):
             vars(self._trainer).pop(name, None)
 
     def _stoppers(self) -> list[EarlyStoppingCallback]:

@@ -105,6 +105,8 @@ class EpochalCallback(TrainerCallback):
         if run and self._is_configured:
             return run
         args, found = trainer.args, _huggingface.config_of(trainer)
+        remedy = "Start the script with torchrun. Without a GPU, also set use_cpu=True."
+        _common.require_one_training(args.world_size > 1, remedy)
         named = {"name": args.run_name} if args.run_name and args.run_name != args.output_dir else {}
         run = run or _common.open_run(named | self._options, args.process_index, args.world_size)
         self._options |= {"id": run.id, "resume": "allow"}
@@ -133,7 +135,7 @@ class EpochalCallback(TrainerCallback):
         if self._trainer.args.load_best_model_at_end:
             if run.rank == 0 and state.get("best_global_step"):
                 self._fetch_best(run, restored, folder, state)
-            self._trainer.accelerator.wait_for_everyone()
+            _huggingface.copy_to_other_hosts(self._trainer, folder / _STATE)
 
     def _fetch_best(
         self, run: "epochal.Run", newest: "epochal.Checkpoint", restored: Path, state: dict[str, Any]
@@ -203,7 +205,7 @@ class EpochalCallback(TrainerCallback):
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         run, folder = self._open(), Path(args.output_dir, f"checkpoint-{state.global_step}")
         stage, self._saved_at = self._stage or _stages.begin(run), state.global_step
-        if self._progress and folder.is_dir():
+        if self._progress and (folder.is_dir() or args.process_index):
             self._progress.write(folder)
             _huggingface.hide_tokens(args, folder)
         run.save_files(folder, stage.offset + state.global_step, export=False, stage=stage.number)

@@ -130,6 +130,7 @@ def free_slots(slots: int, running: Sequence[float], storing: int) -> float:
 class RecipeInfo(Request):
     description: str = ""
     config_schema: dict[str, Any]
+    several_nodes: bool = False
 
 
 class Holding(Request):
@@ -212,6 +213,7 @@ class Recipe(Reply):
     name: str
     description: str
     config_schema: dict[str, Any]
+    several_nodes: bool = Field(default=False, description="Whether it can train on more than one node.")
 
 
 class Claim(Request):

@@ -23,7 +23,7 @@ def offered(session: Session) -> list[Recipe]:
     ]
 
 
-def check(session: Session, name: str, config: Mapping[str, Any]) -> None:
+def check(session: Session, name: str, config: Mapping[str, Any], nodes: int = 1) -> None:
     """Accept what any worker would. Until a first worker has connected, accept everything."""
     if session.scalar(select(Worker.id).where(Worker.forgotten.is_(None)).limit(1)) is None:
         return
@@ -32,6 +32,8 @@ def check(session: Session, name: str, config: Mapping[str, Any]) -> None:
     if not schemas:
         hint = suggest(name, {r.name for r in recipes}) if recipes else "Install the recipes extra on a worker."
         raise Invalid("recipe", f"no worker has a recipe named {name!r}. {hint}")
+    if nodes > 1 and not any(recipe.several_nodes for recipe in recipes if recipe.name == name):
+        raise Invalid("nodes", f"the recipe {name} trains on one node. Use the other nodes for other seeds.")
     faults = [_fault(name, schema, config) for schema in schemas]
     if faults[0] and all(faults):
         raise faults[0]

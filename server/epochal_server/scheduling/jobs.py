@@ -17,7 +17,7 @@ from epochal_server.search import search
 def submit(session: Session, who: Principal, request: SubmitJob) -> Run:
     require(who, "submit", project=request.project)
     if request.recipe:
-        recipes.check(session, request.recipe, request.config)
+        recipes.check(session, request.recipe, request.config, request.nodes)
     described = request.model_copy(update={"config": settings.as_config(request.config)})
     run = runs.create(session, who, request.project, described)
     run.is_job, run.overrides, run.spellings = True, request.config, request.spellings

@@ -13,7 +13,10 @@ def test_recipes_are_checked_once_a_worker_has_reported_them(new_server, project
         early = ok(submit("clasify", epoch=1))
         assert "epochal worker" in early["waiting"]
         worker = Worker(api, "default", recipes={"classify": {"config_schema": SCHEMA}})
-        assert ok(api.get("/recipes"))["items"] == [{"name": "classify", "description": "", "config_schema": SCHEMA}]
+        assert ok(api.get("/recipes"))["items"] == [
+            {"name": "classify", "description": "", "config_schema": SCHEMA, "several_nodes": False}
+        ]
+        refused(api.post("/jobs", json={"project": project, "recipe": "classify", "nodes": 2}), 422, field="nodes")
         refused(submit("clasify"), 422, "Did you mean 'classify'?", field="recipe")
         refused(submit("classify", epoch=1), 422, "Did you mean 'epochs'?", field="config.epoch")
         refused(submit("classify", epochs=0), 422, "minimum of 1", field="config.epochs")

@@ -38,7 +38,8 @@ def command(assignment: Assignment, python: Path, folder: Path) -> list[str]:
         return fill_command(assignment.job.command, assignment.run.overrides, assignment.run.spellings)
     config = folder / "config.json"
     config.write_text(json.dumps(assignment.run.overrides))
-    ranks = ["--ranks", str(assignment.job.gpus)] if assignment.job.gpus > 1 else []
+    count, nodes = max(1, math.ceil(assignment.job.gpus)), ["--several-nodes"] * (assignment.job.nodes > 1)
+    ranks = ["--ranks", str(count), *nodes] if count > 1 or nodes else []
     return [str(python), *launch.ARGUMENTS, *ranks, str(assignment.job.recipe), str(config)]
 
 

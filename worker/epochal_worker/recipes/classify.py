@@ -2,6 +2,7 @@
 
 import math
 import time
+import zlib
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal
@@ -17,6 +18,7 @@ from epochal_worker import training
 from epochal_worker.training.datasets import load_dataset
 
 POLICY = {"last": 1, "best": [{"metric": "val/accuracy", "mode": "max"}]}
+SEVERAL_NODES = True
 
 
 class Config(training.RecipeConfig):
@@ -149,6 +151,9 @@ def train_rank(config: Config, ranks: training.Ranks) -> None:
     data = load_dataset(config.dataset, device, image_size=config.image_size)
     sizes = [len(split["labels"]) for split in (data.train, data.val, data.test)]
     print(f"{data.classes} classes, images of {data.shape}, split {' / '.join(map(str, sizes))}", flush=True)
+    # Each host reads its own copy, and every rank must cut the same batches from it.
+    labels = [zlib.crc32(split["labels"].cpu().numpy().tobytes()) for split in (data.train, data.val, data.test)]
+    ranks.require_same((data.shape, data.class_names, labels), f"The data set {config.dataset}")
 
     torch.manual_seed(config.seed)
     model = build_model(config, data.shape, data.classes).to(device)

@@ -45,6 +45,14 @@ class Ranks:
         distributed.all_reduce(part)
         return part
 
+    def require_same(self, value: object, what: str) -> None:
+        """Raises on every rank unless all give an equal value, which pickle must take."""
+        values = [value] * self.world_size
+        if self.world_size > 1:
+            distributed.all_gather_object(values, value)
+        if others := [rank for rank, theirs in enumerate(values) if theirs != values[0]]:
+            raise epochal.UsageError(f"{what} differs between ranks 0 and {others[0]}. Give every host the same.")
+
     def evaluate(self, model: nn.Module, data: Batch, measure: Measure, batch_size: int = 1024) -> dict[str, float]:
         """Like `evaluate`, with the rows divided. All ranks get the same result, and so decide alike."""
         if self.world_size == 1:

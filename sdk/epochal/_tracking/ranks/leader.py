@@ -9,6 +9,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,12 @@ from epochal._errors import RankError
 from epochal._notices import Notices
 from epochal._settings import Settings
 from epochal._threads import start_thread
+from epochal._tracking.ranks import folders
 from epochal._tracking.ranks.link import Link, Message, pack_error, unpack_error
 from epochal._tracking.ranks.rendezvous import Rendezvous
 from epochal._tracking.ranks.world import World
+from epochal._tracking.saver import Remote
+from epochal.protocol.files import check_path
 
 _HELLO_SECONDS = 5
 _GOODBYE_SECONDS = 5
@@ -52,6 +56,9 @@ class Alone:
 
     def share(self, *_: object) -> None:
         pass
+
+    def gather_files(self, own: dict[str, Path], **_: object) -> tuple[dict[str, Path], dict[str, Remote]]:
+        return own, {}
 
     def close(self, is_clean: bool) -> str | None:
         return None
@@ -178,6 +185,37 @@ class Leader:
         for failure in self.gather("loaded").values():
             if failure:
                 raise unpack_error(failure)
+
+    def gather_files(
+        self, own: dict[str, Path], freshness: folders.Freshness, is_folder: bool
+    ) -> tuple[dict[str, Path], dict[str, Remote]]:
+        """Inside a meeting, find what the ranks of other hosts have put in their folders. So none need be shared."""
+        if self._world.is_one_host or not is_folder:
+            return own, {}
+        self.tell({"value": {"list": True}})
+        listings = self.gather("listed")
+        for rank, listed in listings.items():
+            if "error" in listed:
+                raise ValueError(f"on rank {rank}, {listed['error']}")
+        found = {0: freshness.listing(own)} | {rank: listed["files"] for rank, listed in listings.items()}
+        owners = folders.owners(found)
+        return {name: path for name, path in own.items() if not owners[name]}, {
+            check_path(name): Remote(found[rank][name][0], partial(self._fetch, rank, name, found[rank][name][0]))
+            for name, rank in owners.items()
+            if rank
+        }
+
+    def _fetch(self, rank: int, name: str, size: int, target: Path) -> None:
+        link = self.links[rank]
+        with target.open("wb") as out:
+            link.send({"value": {"send": name}})
+            try:
+                link.receive_file(size, out)
+            except OSError as error:  # The rest of the bytes may still be on their way, so nothing more can be said.
+                self.links.pop(rank).close()
+                raise RankError(f"Cannot copy {name} from rank {rank} to {target}: {error}.") from None
+        if (message := self._receive(rank)) is None or message["call"] != "sent":
+            raise RankError(f"Rank {rank} has not sent {name} whole.")
 
     def tell(self, message: Message) -> None:
         for link in self.links.values():

@@ -51,7 +51,7 @@ class Link:
     def receive_file(self, size: int, out: BinaryIO) -> None:
         while size:
             if not self._buffer and not self._fill():
-                raise ConnectionError("rank 0 has gone")
+                raise ConnectionError("the other rank has gone")
             piece = self._buffer[:size]
             del self._buffer[:size]
             out.write(piece)

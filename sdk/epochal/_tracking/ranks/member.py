@@ -4,7 +4,7 @@ import os
 import socket
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,11 @@ from epochal._client.checkpoint import Checkpoint
 from epochal._errors import CheckpointError, EpochalError, RankError
 from epochal._notices import Notices
 from epochal._settings import Settings
+from epochal._tracking.ranks.folders import Freshness, Listing
 from epochal._tracking.ranks.link import Link, Message, pack_error, unpack_error
 from epochal._tracking.ranks.rendezvous import Rendezvous
 from epochal._tracking.ranks.world import World
+from epochal._tracking.saver import list_files
 from epochal._transport import Transport
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.files import check_path
@@ -61,6 +63,39 @@ class Member:
 
     def agree_to_stop(self, wanted: bool) -> bool:
         return bool(self.ask("should_stop", wanted))
+
+    def offer(self, source: Path | None, freshness: Freshness) -> Collection[Path]:
+        """Wait in `save_files`, and send the files that rank 0 asks for. Returns those that this rank has listed."""
+        files: dict[str, Path] = {}
+        listing: Listing = {}
+        request = self.ask("save_files")
+        while request:
+            if "list" in request:
+                try:
+                    files = list_files(source) if source and source.is_dir() else {}
+                    listing = freshness.listing(files)
+                    answer: Message = {"files": listing}
+                except (OSError, ValueError) as error:
+                    answer = {"error": str(error)}
+                request = self.ask("listed", answer)
+            else:
+                self._send(files[request["send"]], listing[request["send"]][0])
+                request = self.ask("sent")
+        return files.values()
+
+    def _send(self, path: Path, size: int) -> None:
+        link, sent = self.link, None
+        try:
+            with path.open("rb") as file:
+                sent = link.socket.sendfile(file, count=size) if size else 0
+            if sent != size:
+                raise OSError("it shrank while it was saved")
+        except OSError as error:
+            raise CheckpointError(f"Cannot send {path} to rank 0: {error}.") from None
+        finally:
+            if sent != size:  # Rank 0 counts bytes, and would take a message for some of them.
+                self.disown()
+                self._broken = f"This rank could not send {path}, and is out of step with the others."
 
     def accept(self, call: str, load: Callable[[Checkpoint, Path, list[str] | None], None]) -> Checkpoint | None:
         """Load what rank 0 shares in `call`, if anything."""

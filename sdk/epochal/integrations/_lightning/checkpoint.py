@@ -13,7 +13,7 @@ from typing_extensions import Unpack
 import epochal
 from epochal.integrations import _common, _stages
 from epochal.integrations._lightning import loops
-from epochal.integrations._lightning.logger import Logger
+from epochal.integrations._lightning.logger import SPAN_NODES, Logger
 
 _CHECKPOINT = "model.ckpt"
 
@@ -72,6 +72,7 @@ class Checkpoint:
         if trainer.fast_dev_run:
             return
         loops.check(trainer)
+        _common.require_one_training(trainer.world_size > 1, SPAN_NODES)
         self._logger = logger = self._find_logger(trainer)
         owners = [owner for owner in (trainer.datamodule, pl_module) if owner is not None and owner._log_hyperparams]
         run = logger._open(trainer.global_rank, trainer.world_size, owners)
@@ -182,11 +183,11 @@ class Checkpoint:
         position = {"offset": self._logger._offset, "built": self._built, "stopped_early": stopped_early}
         torch.save(self._seams.position() | position, folder / f"position-{trainer.global_rank}.pt")
         trainer.save_checkpoint(folder / _CHECKPOINT, weights_only=False)
-        step = self._logger._offset + loops.logged_step(trainer)
-        self._run.save_files(folder, step, export=False, stage=self._stage.number)
         if self._checks_types and trainer.is_global_zero:
             self._checks_types = False
             _warn_if_unloadable(folder / _CHECKPOINT)
+        step = self._logger._offset + loops.logged_step(trainer)
+        self._run.save_files(folder, step, export=False, stage=self._stage.number)
         self._validated, self._saved_at = False, trainer.global_step
         self._clean(trainer)
 
@@ -196,7 +197,7 @@ class Checkpoint:
                 checkpoint[key] = epochal.without_secrets(checkpoint[key])
 
     def _clean(self, trainer: Any) -> None:
-        if self._run and trainer.is_global_zero:
+        if self._run and trainer.local_rank == 0:
             shutil.rmtree(_common.scratch_folder(trainer.default_root_dir, self._run), ignore_errors=True)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:

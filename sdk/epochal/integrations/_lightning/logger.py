@@ -12,6 +12,8 @@ from epochal.integrations import _common
 from epochal.integrations._lightning import hyperparameters
 from epochal.integrations._summaries import SummaryMethods, Write
 
+SPAN_NODES = "Give the Trainer the job's number of nodes as num_nodes, or leave that out, and a strategy such as ddp."
+
 
 class Logger:
     _rank_zero_only: Any
@@ -50,7 +52,7 @@ class Logger:
     @property
     def run(self) -> "epochal.Run | None":
         """Opened on first use. None on a rank that takes no part in it."""
-        if self._run is None and self._rank_zero_only.rank == 0:
+        if self._run is None and self._rank_zero_only.rank == 0 and _common.is_first_node():
             self._open(rank=0, size=1)
         return self._run
 
@@ -94,6 +96,11 @@ class Logger:
         """Log `metrics` at the trainer's `step`."""
         if run := self.run:
             run.log(metrics, step + self._offset if self._offset and step is not None else step)
+
+    def log_graph(self, model: Any, input_array: Any = None) -> None:
+        """Records nothing. It is the one call in which a logger sees the trainer that starts."""
+        if trainer := getattr(model, "_trainer", None):
+            _common.require_one_training(trainer.world_size > 1, SPAN_NODES)
 
     def save(self) -> None:
         """Lightning calls this once it has given the hyperparameters, so that the run can open with them."""

@@ -67,7 +67,7 @@ def _check(session: Session, request: StartSweep) -> None:
         return
     for name, value in request.probes():
         try:
-            recipes.check(session, request.recipe, request.probe_config(name, value))
+            recipes.check(session, request.recipe, request.probe_config(name, value), request.nodes)
         except Invalid as error:
             at = error.field or ""
             for blamed in request.parameters:
