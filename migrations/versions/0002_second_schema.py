@@ -29,6 +29,7 @@ def upgrade() -> None:
     _add_allocations()
     _add_events()
     _extend_jobs()
+    _add_chains()
     _index_queue()
     _spell_facts()
     _let_summaries_run_ahead()
@@ -218,6 +219,32 @@ def _extend_jobs() -> None:
     _add("console", "0", node=_Int)
     with op.batch_alter_table("jobs") as jobs:
         jobs.alter_column("gpus", type_=_Float)
+
+
+def _add_chains() -> None:
+    _add("jobs", "[]", after=_Json)
+    _add("jobs", "{}", inputs=_Json)
+    _add("jobs", waits_for=_Text, freed=_Float, refusal=_Json)
+    for table in ("jobs", "sweeps"):
+        _add(table, sa.false(), reads_project=_Bool)
+    op.create_index("ix_jobs_waits_for", "jobs", ["waits_for"])
+    op.create_table(
+        "predecessors",
+        *_required(run_pk=_Int, after_pk=_Int, after_id=_Text),
+        sa.PrimaryKeyConstraint("run_pk", "after_pk"),
+        sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], ondelete="CASCADE"),
+    )
+    op.create_index("ix_predecessors_after_pk", "predecessors", ["after_pk"])
+    op.create_table(
+        "inputs",
+        *_required(run_pk=_Int, number=_Int, path=_Text, ref=_Text, resolved=_Bool, held=_Bool, privileged=_Bool),
+        *(sa.Column(name, _Int) for name in ("source_pk", "step")),
+        *(sa.Column(name, _Text) for name in ("source_id", "checkpoint_id")),
+        sa.PrimaryKeyConstraint("run_pk", "number"),
+        sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], ondelete="CASCADE"),
+    )
+    op.create_index("ix_inputs_held_source_pk", "inputs", ["held", "source_pk"])
+    op.create_index("ix_inputs_checkpoint_id", "inputs", ["checkpoint_id"])
 
 
 def _index_queue() -> None:

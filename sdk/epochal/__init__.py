@@ -9,6 +9,7 @@ if _typing.TYPE_CHECKING:
     from epochal._client.checkpoint import Checkpoint
     from epochal._client.client import Client
     from epochal._client.files import Media
+    from epochal._client.inputs import Input
     from epochal._client.replies import (
         AttemptDetails,
         CheckpointFile,
@@ -61,6 +62,7 @@ __all__ = [
     "ConflictError",
     "DamagedError",
     "EpochalError",
+    "Input",
     "Media",
     "MetricSummary",
     "MissingLibraryError",
@@ -96,6 +98,7 @@ _HOMES = {
     "_client.checkpoint": "Checkpoint",
     "_client.client": "Client",
     "_client.files": "Media",
+    "_client.inputs": "Input",
     "_client.replies": "AttemptDetails CheckpointFile MetricSummary RunDetails RunFile SweepDetails TrialDetails",
     "_client.run_handle": "RunHandle",
     "_client.series": "Scalars",

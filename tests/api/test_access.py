@@ -13,6 +13,11 @@ OWN = "log submit"
 ADMIN = ""
 OPEN = {"check_health", "sign_in"}
 FOR_ANY_JOB = {"get_identity", "sign_out", "upload_blob"}
+FOR_THE_PROJECTS_JOBS = {
+    *("get_run", "list_checkpoints", "get_checkpoint", "download_file", "download_archive"),
+    *("list_aliases", "get_project_checkpoint", "download_project_file", "download_project_archive"),
+    *("list_files", "download_run_file", "list_media", "list_media_names", "download_media"),
+}
 
 
 class Rule(NamedTuple):
@@ -118,6 +123,8 @@ def test_every_route_refuses_whoever_may_not_use_it(server, document, world):
     api, neighbour = server.api, Worker(server.api)
     neighbour.submit(world.project)
     other_job = neighbour.claim()["token"]
+    neighbour.submit(unique())
+    foreign_job = neighbour.claim()["token"]
     stranger = new_token(api, "eve", "admin", projects=["elsewhere"])
     owner_with = cache(lambda *scopes: new_token(api, "ann", *scopes))
     with server.http(None) as client:
@@ -133,7 +140,10 @@ def test_every_route_refuses_whoever_may_not_use_it(server, document, world):
             refused(ask(name, "wrong"), 401, "EPOCHAL_TOKEN", field="Authorization")
             if too_narrow := sorted(SCOPES.difference(rule.scopes.split())):
                 refused(ask(name, owner_with(*too_narrow)), 403, "scope")
-            if name not in FOR_ANY_JOB:
+            if name in FOR_THE_PROJECTS_JOBS:
+                assert (reply := ask(name, other_job)).is_success or "has no file" in reply.text, (name, reply.text)
+                refused(ask(name, foreign_job), 403, "limited to the projects")
+            elif name not in FOR_ANY_JOB:
                 refused(ask(name, other_job), 403, "job's token")
             reply = ask(name, stranger)
             assert reply.status_code == rule.stranger, (name, reply.text)
@@ -143,7 +153,7 @@ def test_every_route_refuses_whoever_may_not_use_it(server, document, world):
             assert reply.is_success or reply.status_code == 409 or "has no file" in reply.text, (name, reply.text)
 
 
-def test_a_forks_token_reaches_the_checkpoint_it_starts_from_and_no_other(server, project):
+def test_a_forks_token_reads_the_checkpoint_it_starts_from_and_cannot_change_it(server, project):
     worker = Worker(server.api)
     worker.submit(project)
     source = worker.take()
@@ -158,7 +168,7 @@ def test_a_forks_token_reaches_the_checkpoint_it_starts_from_and_no_other(server
         assert fork.download(start["id"]).content == source.weights(1)
         for selector in (other["id"], "@other", "step:2"):
             refused(fork.download(selector), 404)
-        refused(script.get(f"{source.path}/checkpoints/{start['id']}/files/model.bin"), 403)
+        refused(script.patch(f"{source.path}/checkpoints/{start['id']}", json={"metrics": {"x": 1}}), 403)
         refused(script.put(f"{fork.path}/checkpoints/{start['id']}/pin"), 409)
         refused(script.patch(f"{fork.path}/checkpoints/{start['id']}", json={"metrics": {"x": 1}}), 409)
 

@@ -11,6 +11,7 @@ from typing_extensions import Self
 from epochal import _config, _git, _globs
 from epochal._client import code as snapshots
 from epochal._client.checkpoint import Checkpoint
+from epochal._client.inputs import Input, of_this_job
 from epochal._client.run_handle import RunHandle
 from epochal._client.sweep_handle import SweepHandle
 from epochal._errors import checking_arguments
@@ -46,6 +47,11 @@ class Client:
     def url(self) -> str:
         """The server's address."""
         return self._transport.url
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """The same as `Run.inputs`, for a job that does not call `epochal.init`."""
+        return of_this_job(self.url, self._transport.token)
 
     def close(self) -> None:
         """Close the connections."""

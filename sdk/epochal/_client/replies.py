@@ -47,6 +47,7 @@ class RunDetails(TypedDict):
     waiting: str | None
     job: dict[str, Any] | None
     forked_from: dict[str, Any] | None
+    inputs: list[dict[str, Any]]
 
 
 class AttemptDetails(TypedDict):

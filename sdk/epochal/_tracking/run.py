@@ -18,6 +18,7 @@ from typing import Any
 from typing_extensions import Self
 
 from epochal._client.checkpoint import Checkpoint
+from epochal._client.inputs import Input, of_this_job
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
 from epochal._tracking import ending, process
@@ -103,6 +104,11 @@ class Run(Writer):
     def rank(self) -> int:
         """This process's rank under a launcher such as `torchrun`, and otherwise 0. Only rank 0 records."""
         return self._ranks.rank
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """The checkpoints that `--input` gave the job, by path. Outside a job there are none."""
+        return of_this_job()
 
     @property
     def should_stop(self) -> bool:

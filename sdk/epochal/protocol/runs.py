@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 
 from epochal.protocol import base, limits
 from epochal.protocol.base import Config, Label, Moment, Number, Reply, Request, Seconds, Tags, Text
+from epochal.protocol.checkpoints import Checkpoint
 from epochal.protocol.policy import EffectivePolicy, Policy
 
 Status = Literal["queued", "running", "finished", "failed", "cancelled", "lost"]
@@ -255,6 +256,7 @@ class StartedRun(Run):
     lease_seconds: float
     overrides: dict[str, Any] = Field(description="Config from a job or a fork, which wins over the script's.")
     spellings: dict[str, str] = Field(default_factory=dict)
+    input_checkpoints: dict[str, Checkpoint] = Field(default_factory=dict, description="The inputs, by path.")
 
 
 class Resolved(Reply):

@@ -14,7 +14,7 @@ from epochal.protocol.base import suggest
 from epochal_server.api import permits
 from epochal_server.api.bodies import parse_json
 from epochal_server.api.params import Segment
-from epochal_server.auth.access import Action, Principal
+from epochal_server.auth.access import Action, Principal, as_fetcher
 from epochal_server.errors import Invalid
 from epochal_server.lifecycle import attempts
 from epochal_server.models import Attempt, Run
@@ -78,8 +78,14 @@ async def _principal(request: Request) -> Principal:
     return who
 
 
+async def _fetcher(request: Request) -> Principal:
+    return as_fetcher(request.state.who)
+
+
 Ctx = Annotated[Context, Depends(_context)]
 Who = Annotated[Principal, Depends(_principal)]
+Fetcher = Annotated[Principal, Depends(_fetcher)]
+"""In place of `Who`, for the reads that a job's token may make all over its project."""
 
 # A request is one transaction, committed before it answers. A route asks for it by a parameter `session`, and for its
 # run by `run`. These dependencies only say what to do: `JsonRoute` does it, in the thread that runs the route.
@@ -100,6 +106,10 @@ def _run(find: Callable[..., Run], action: Action) -> Any:
     return Depends(deferred)
 
 
+async def _fetched_run(who: Fetcher, run_id: Segment) -> object:
+    return partial(lookup.get, who=who, run_id=run_id)
+
+
 async def _hold(ctx: Ctx, who: Who, run_id: Segment) -> object:
     return lambda session, number: attempts.hold(session, who, run_id, number, ctx.settings.lease_seconds)
 
@@ -107,6 +117,8 @@ async def _hold(ctx: Ctx, who: Who, run_id: Segment) -> object:
 Reading = Annotated[Session, Depends(_read)]
 Writing = Annotated[Session, Depends(_write)]
 ReadRun = Annotated[Run, _run(lookup.get, "read")]
+FetchedRun = Annotated[Run, Depends(_fetched_run)]
+ScoredRun = Annotated[Run, _run(lookup.lock, "score")]
 AnnotatedRun = Annotated[Run, _run(lookup.lock, "annotate")]
 ManagedRun = Annotated[Run, _run(lookup.lock, "manage")]
 Hold = Annotated[Callable[[Session, int], tuple[Run, Attempt]], Depends(_hold)]

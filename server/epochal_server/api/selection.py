@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol.base import MetricName, check_text
 from epochal.protocol.policy import Mode
 from epochal_server.api.params import Filter, ProjectSegment, Segment
-from epochal_server.api.routing import Who
+from epochal_server.api.routing import Fetcher
 from epochal_server.checkpoints import selectors
 from epochal_server.projects import lookup, projects
 from epochal_server.search import search
@@ -27,13 +27,13 @@ Select = Callable[[Session], selectors.Selected]
 
 
 async def _in_run(
-    who: Who, run_id: Segment, selector: Selector, metric: _Metric = None, mode: Mode | None = None
+    who: Fetcher, run_id: Segment, selector: Selector, metric: _Metric = None, mode: Mode | None = None
 ) -> Select:
     return lambda session: selectors.select_in_run(session, lookup.get(session, who, run_id), selector, metric, mode)
 
 
 async def _in_project(
-    who: Who,
+    who: Fetcher,
     project: ProjectSegment,
     selector: Selector,
     metric: _Metric = None,

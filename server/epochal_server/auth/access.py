@@ -8,9 +8,9 @@ from epochal.protocol.auth import Scope
 from epochal_server.errors import Forbidden
 from epochal_server.models import Run
 
-Action = Literal["read", "write", "annotate", "add", "manage"]
+Action = Literal["read", "write", "annotate", "add", "score", "manage"]
 """`write` is as one of the run's attempts. `annotate` adds to anyone's run: side points, scores, pins and aliases.
-`add` is either of the two."""
+`add` is either of the two. `score` is `annotate`, except that a job may ask it for its inputs."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,17 @@ class Principal:
         return self.projects is None or (projects is not None and self.projects.issuperset(projects))
 
 
+def as_fetcher(who: Principal) -> Principal:
+    """For a project's checkpoints and files, and what finds them, a job's token reads as its submitter's did."""
+    return who if who.run_id is None else Principal(who.token_id, who.user, who.scopes, who.projects)
+
+
 def require(who: Principal, *any_of: Scope, project: str | None = None) -> None:
     if who.run_id is not None:
-        raise Forbidden(f"A job's token reaches only its own run, {who.run_id}. Pass another token as a secret.")
+        raise Forbidden(
+            f"A job's token reaches only its own run, {who.run_id}, and its project's checkpoints and files."
+            " Pass another token as a secret."
+        )
     if not who.has(*any_of):
         raise Forbidden(f"This needs a token with the scope {' or '.join(any_of)}. Ask an admin for one.")
     if project is not None:
@@ -77,14 +85,14 @@ def require_run(who: Principal, run: Run, action: Action) -> None:
 
 def require_access(who: Principal, run: Guarded, action: Action) -> None:
     require_project(who, run.project)
-    if who.run_id == run.id and action != "manage":
+    if (who.run_id == run.id and action != "manage") or (who.run_id and action == "score"):
         return
     owns = who.user == run.owner or who.has("admin")
     works_on = run.is_job and who.has("work")
     if action == "read":
         if not works_on and not (owns and who.has("log", "submit")):
             require(who, "read")
-    elif action == "annotate" or (action == "add" and not works_on):
+    elif action in ("annotate", "score") or (action == "add" and not works_on):
         require(who, "log", "submit")
     elif action == "manage" or not works_on:
         require(who, "log") if action == "write" else require(who, "log", "submit")

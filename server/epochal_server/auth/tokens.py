@@ -13,7 +13,7 @@ from epochal.protocol import auth as wire
 from epochal_server.auth.access import Principal, require, require_project
 from epochal_server.db import Clock, Database, RawStatement, lock, now
 from epochal_server.errors import Conflict, Forbidden, NotFound, Unauthorized
-from epochal_server.models import Run, Token
+from epochal_server.models import Job, Run, Token
 
 LINK_SECONDS = 24 * 3600
 SESSION_SECONDS = 30 * 24 * 3600
@@ -86,8 +86,10 @@ def issue_given(session: Session, secret: str, user: str, scope: wire.Scope, nam
 
 
 def issue_for_job(session: Session, worker: Principal, run: Run) -> str:
+    """Its scopes count only for `as_fetcher`."""
+    scopes = ["log", "read"] if session.get_one(Job, run.pk).reads_project else ["log"]
     token = Token(
-        kind="job", user=run.owner, scopes=["log"], projects=[run.project.name], run_id=run.id, attempt=run.attempt
+        kind="job", user=run.owner, scopes=scopes, projects=[run.project.name], run_id=run.id, attempt=run.attempt
     )
     token.parent_id = worker.token_id
     return _issue(session, token)

@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol.contents import series_of
 from epochal.protocol.retention import Candidate, Decision, Evidence, decide, rank
-from epochal_server.checkpoints import evidence, resting, scores, selectors, settling, undo, warnings
-from epochal_server.db import Clock, Database, batches, now
-from epochal_server.models import SAVE_ORDER, Alias, Checkpoint, Run
+from epochal_server.checkpoints import evidence, holds, resting, scores, selectors, settling, undo, warnings
+from epochal_server.db import Clock, Database, now
+from epochal_server.models import SAVE_ORDER, Checkpoint, Run
 from epochal_server.projects import events, lookup
 
 
@@ -42,7 +42,7 @@ def enforce_routinely(session: Session, run: Run) -> None:
         rest, policy = resting.without(rest, checkpoints, sizes), run.policy
         if policy and policy.max_bytes is not None:
             policy = policy.model_copy(update={"max_bytes": policy.max_bytes - rest.bytes})
-        candidates = _candidates(session, checkpoints, sizes, set(), {rest.anchor: rest.last})
+        candidates = _candidates(session, run, checkpoints, sizes, set(), {rest.anchor: rest.last})
         learnt = run.scoring
         decision = decide(policy, candidates, _evidence(session, run, checkpoints))
         if run.scoring == learnt and resting.is_enough(rest, edges, decision):
@@ -114,33 +114,21 @@ def _record_best(session: Session, run: Run, decided: Sequence[Checkpoint]) -> N
             events.record(session, run, "best", None, **run.best)
 
 
-def _holds(session: Session, checkpoints: Sequence[Checkpoint]) -> dict[str, list[str]]:
-    """What keeps each whatever the policy says: a pin, an alias, a fork, or an attempt that may restore it."""
-    holds = {c.id: ["pinned"] * c.pinned + ["resume"] * c.awaits_restore for c in checkpoints}
-    for own in batches(list(holds)):
-        aliases = select(Alias.checkpoint_id, Alias.name).where(Alias.checkpoint_id.in_(own)).order_by(Alias.name)
-        for checkpoint_id, name in session.execute(aliases):
-            holds[checkpoint_id].append(f"alias:{name}")
-        forks = select(Run.needs_checkpoint, Run.id).where(Run.needs_checkpoint.in_(own)).order_by(Run.pk)
-        for needed, fork_id in session.execute(forks):
-            holds[needed or ""].append(f"fork:{fork_id}")
-    return holds
-
-
 def _all_candidates(session: Session, run: Run, checkpoints: Sequence[Checkpoint]) -> list[Candidate]:
     """For a decision that leaves no checkpoint out."""
     sizes = resting.sizes(session, run, checkpoints, are_all=True)
-    return _candidates(session, checkpoints, sizes, selectors.damaged(session, [run.pk]), {})
+    return _candidates(session, run, checkpoints, sizes, selectors.damaged(session, [run.pk]), {})
 
 
 def _candidates(
     session: Session,
+    run: Run,
     checkpoints: Sequence[Checkpoint],
     sizes: resting.Sizes,
     damaged: set[str],
     stands_for: Mapping[str | None, int],
 ) -> list[Candidate]:
-    held = _holds(session, checkpoints)
+    held = holds.of(session, run, checkpoints)
     candidates = []
     for c, series in zip(checkpoints, series_of(checkpoints), strict=True):
         found, verified = c.scores, c.verified
@@ -151,8 +139,8 @@ def _candidates(
                 {name: value for name, value in found.items() if name in verified},
                 sizes.get(c.id, {}),
                 c.superseded,
-                held[c.id],
-                held_by_guest=c.held_by_guest and not c.awaits_restore,
+                held[c.id].reasons,
+                held_by_guest=held[c.id].by_guests,
                 unsettled=c.unsettled,
                 unverified={name: value for name, value in found.items() if name not in verified},
                 flaw="damaged" if c.id in damaged else "diverged" if c.diverged else None,

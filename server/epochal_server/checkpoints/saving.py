@@ -156,12 +156,12 @@ def pin(session: Session, run: Run, checkpoint: Checkpoint, pinned: bool) -> Non
 
 
 def set_scores(
-    session: Session, who: Principal, run: Run, checkpoint: Checkpoint, metrics: Mapping[str, float]
+    session: Session, run: Run, checkpoint: Checkpoint, metrics: Mapping[str, float], as_owner: bool
 ) -> None:
     _check_own(run, checkpoint)
     given = {name: spell(value) for name, value in metrics.items()}
     is_correction = not checkpoint.verified.isdisjoint(given)
-    if may_manage(who, run):
+    if as_owner:
         checkpoint.given_scores = checkpoint.given_scores | given
         settling.settle(checkpoint, given)
         for metric in () if is_correction else set(run.ranked_metrics).intersection(given):
@@ -181,7 +181,7 @@ def _enforce_for(session: Session, run: Run, changed: Checkpoint, may_prune: boo
 
 def _check_own(run: Run, checkpoint: Checkpoint) -> None:
     if checkpoint.run_pk != run.pk:
-        raise Conflict(f"That checkpoint belongs to run {run.forked_run}. Change it there.")
+        raise Conflict(f"That checkpoint belongs to another run than {run.id}. Change it there.")
 
 
 def page(session: Session, run: Run, state: str, offset: int) -> tuple[list[Checkpoint], bool]:

@@ -15,7 +15,7 @@ from epochal.protocol.retention import Candidate, rank
 from epochal_server.checkpoints import evidence, scores
 from epochal_server.db import batches
 from epochal_server.errors import Gone, Invalid, NotFound
-from epochal_server.models import SAVE_ORDER, WITH_FILES, Alias, Blob, Checkpoint, FilesetBlob, Project, Run
+from epochal_server.models import SAVE_ORDER, WITH_FILES, Alias, Blob, Checkpoint, FilesetBlob, Input, Project, Run
 
 _TRIES = 20
 
@@ -105,17 +105,23 @@ def select_in_run(
         newest = _kept(run).where(~Checkpoint.superseded).order_by(*(column.desc() for column in SAVE_ORDER))
         if (checkpoint := session.scalar(newest.limit(1))) is None:
             raise NotFound(f"Run {run.id} has no checkpoint yet.", field="selector", code="no_checkpoint")
-    elif selector.startswith("step:"):
-        checkpoint = _at_step(session, run, selector.removeprefix("step:"))
+    elif (step := step_of(selector)) is not None:
+        checkpoint = _at_step(session, run, step)
     else:
         checkpoint = session.get(Checkpoint, selector)
         is_own = checkpoint and (checkpoint.run_pk == run.pk or checkpoint.id == run.forked_checkpoint)
-        if not checkpoint or checkpoint.state == "pending" or not (is_own or checkpoint in _inherited(session, run)):
+        if not checkpoint or checkpoint.state == "pending" or not (is_own or _is_lent(session, run, checkpoint)):
             raise NotFound(
                 f"Run {run.id} has no checkpoint {selector!r}. Use best, latest, step:N, @alias or a checkpoint's id.",
                 field="selector",
             )
     return Selected(checkpoint, {})
+
+
+def _is_lent(session: Session, run: Run, checkpoint: Checkpoint) -> bool:
+    """Whether it is another run's checkpoint that this one starts from, or reads."""
+    reads = exists().where(Input.run_pk == run.pk, Input.checkpoint_id == checkpoint.id, Input.held)
+    return checkpoint in _inherited(session, run) or bool(session.scalar(select(reads)))
 
 
 def select_in_project(
@@ -144,10 +150,16 @@ def by_alias(session: Session, project: Project, name: str) -> Checkpoint:
     raise NotFound(f"Project {project.name!r} has no alias {name!r}. {suggest(name, known)}", field="alias")
 
 
-def _at_step(session: Session, run: Run, step: str) -> Checkpoint:
-    if not re.fullmatch(r"-?[0-9]{1,16}", step):
+def step_of(selector: str) -> int | None:
+    if not selector.startswith("step:"):
+        return None
+    if not re.fullmatch(r"-?[0-9]{1,16}", step := selector.removeprefix("step:")):
         raise Invalid("selector", "write the step as an integer, as in step:500.")
-    if there := session.scalars(_kept(run).where(Checkpoint.step == int(step)).order_by(*SAVE_ORDER)).all():
+    return int(step)
+
+
+def _at_step(session: Session, run: Run, step: int) -> Checkpoint:
+    if there := session.scalars(_kept(run).where(Checkpoint.step == step).order_by(*SAVE_ORDER)).all():
         return sorted(there, key=lambda c: not c.superseded)[-1]
     kept_steps = session.scalars(_kept(run).with_only_columns(Checkpoint.step).order_by(*SAVE_ORDER)).all()
     steps = ", ".join(map(str, kept_steps[-20:])) or "none"

@@ -11,7 +11,7 @@ from epochal_server.auth.access import Principal, require
 from epochal_server.checkpoints import enforcement, saving, settling
 from epochal_server.db import notify, now
 from epochal_server.errors import Conflict, Forbidden
-from epochal_server.lifecycle import overrides
+from epochal_server.lifecycle import chains, overrides, predecessors
 from epochal_server.lifecycle.status import ATTEMPT_TRANSITIONS, TRANSITIONS, status_after
 from epochal_server.models import UNCLAIMED, Allocation, Attempt, AttemptState, Job, Run, Worker
 from epochal_server.projects import events, lookup
@@ -20,17 +20,43 @@ from epochal_server.scalars import compactor
 LEASE_EXPIRED = "lease_expired"
 SILENT = "silent"
 """The cause of an attempt without a lease that has logged nothing for long."""
+_REVIEWED_AT_ONCE = 200
+"""It bounds one transaction. A background task reviews the jobs that are left."""
 
 
 def move(session: Session, run: Run, status: Status, at: float | None = None, by: Attempt | None = None) -> None:
     """`at` is when it happened, if that was before now. `by` is the attempt whose end brought it about."""
     if status == run.status != "queued":
         return
+    had_finished = run.status == "finished"
+    _set_status(session, run, status, at, {"cause": by and by.cause, "exit_code": by and by.exit_code})
+    if status in ENDED or had_finished:
+        review(session, *predecessors.lock_dependents(session, run, _REVIEWED_AT_ONCE))
+    if status == "queued":
+        review(session, run)
+
+
+def review(session: Session, *locked: Run) -> None:
+    """Offer each queued job, have it wait, or end it if it can never start, and then those that come after it."""
+    due = list(locked)
+    for run in due:
+        if run.status != "queued" or not run.is_job:
+            continue
+        job = session.get_one(Job, run.pk)
+        if refusal := chains.assess(session, run, job):
+            retire(session, run)
+            _set_status(session, run, refusal.status, None, {"cause": refusal.cause, "exit_code": None})
+            job.refusal = {"cause": refusal.cause, "exit_code": None, "error": refusal.error}
+            due += predecessors.lock_dependents(session, run, max(0, _REVIEWED_AT_ONCE - len(due)))
+        else:
+            _offer(session, run)
+
+
+def _set_status(session: Session, run: Run, status: Status, at: float | None, why: dict[str, object]) -> None:
     if status != run.status and status not in TRANSITIONS[run.status]:
         raise Conflict(f"Run {run.id} is {run.status}, and cannot become {status}.", field="status")
     run.status = status
     run.ended = (now(session) if at is None else at) if status in ENDED else None
-    why = {"cause": by and by.cause, "exit_code": by and by.exit_code}
     if status == "queued":
         events.record(session, run, "queued", at, **why)
     elif status in ENDED:
@@ -41,12 +67,16 @@ def move(session: Session, run: Run, status: Status, at: float | None = None, by
 
 
 def _offer(session: Session, run: Run) -> None:
-    """Let workers claim a queued job, unless a scheduler has its attempt or may still have."""
+    """Let workers claim a queued job, unless it waits for other runs, or a scheduler has or may have its attempt."""
     if run.is_job and (job := session.get(Job, run.pk)):
+        if run.status not in ENDED:
+            job.refusal = None
+        if run.status != "queued":
+            job.waits_for = job.freed = None
         attempt = current(session, run)
         is_held = attempt and attempt.state != "ended" and attempt.allocations[0].scheduler
         needs = repr((run.project_pk, job.queue, job.recipe, float(job.gpus), job.nodes))
-        job.kind = needs if run.status == "queued" and not is_held else None
+        job.kind = needs if run.status == "queued" and not is_held and not job.waits_for else None
         notify(session)  # Even a job that ends may let another start.
 
 

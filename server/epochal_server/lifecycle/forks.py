@@ -13,7 +13,7 @@ from epochal.protocol.secrets import MASK
 from epochal_server.auth.access import Principal, may_manage, require
 from epochal_server.checkpoints import enforcement, saving, selectors
 from epochal_server.errors import Conflict, Forbidden
-from epochal_server.lifecycle import attempts, ingest, rewinds, runs
+from epochal_server.lifecycle import attempts, chains, ingest, rewinds, runs
 from epochal_server.media import media
 from epochal_server.models import Job, Place, Rewind, Run
 from epochal_server.placement import recipes
@@ -28,7 +28,7 @@ def from_checkpoint(session: Session, who: Principal, run_id: str, request: Fork
     if request.checkpoint == "latest":
         checkpoint = next((c for c in selectors.restorable(session, source) if c.run_pk == source.pk), checkpoint)
     if checkpoint.run_pk != source.pk:
-        raise Conflict("That checkpoint belongs to the run that this one was forked from. Fork that run instead.")
+        raise Conflict("That checkpoint belongs to a run that this one starts from or reads. Fork that run instead.")
 
     changes = _without(settings.typed(source.config, request.config, request.spellings), lambda _, value: value == MASK)
     config = runs.merged_config(source.config, changes)
@@ -43,6 +43,8 @@ def from_checkpoint(session: Session, who: Principal, run_id: str, request: Fork
     fork.forked_step, fork.forked_parts = checkpoint.step, request.parts
     if job:
         _copy_job(session, who, source, job, fork)
+    if fork.is_job:
+        chains.link(session, who, fork, *chains.as_started(session, source))
     attempts.move(session, fork, "queued")
     applied = rewinds.recorded(session, source, Place(checkpoint.attempt, checkpoint.position))
     place = places.place_of(session, checkpoint)

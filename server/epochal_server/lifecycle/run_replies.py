@@ -15,8 +15,21 @@ from epochal.protocol import runs as wire
 from epochal.protocol.jobs import whole_if_so
 from epochal.protocol.policy import merge_policies
 from epochal.protocol.secrets import mask_command, mask_config
+from epochal_server.checkpoints import checkpoint_replies
 from epochal_server.db import raw_rows
-from epochal_server.models import DURATION_COLUMNS, Allocation, Attempt, Job, Project, Run, Worker, duration_of
+from epochal_server.lifecycle import chains
+from epochal_server.models import (
+    DURATION_COLUMNS,
+    Allocation,
+    Attempt,
+    Checkpoint,
+    Input,
+    Job,
+    Project,
+    Run,
+    Worker,
+    duration_of,
+)
 from epochal_server.placement import waiting
 from epochal_server.scalars import reads
 
@@ -44,7 +57,7 @@ _ATTEMPTS = (
     .where(Attempt.run_pk.in_(_PKS))
     .order_by(Attempt.run_pk, Attempt.number)
 )
-_BEFORE_ANY_ATTEMPT = {"duration": 0.0, "dropped": 0, "job": None, **dict.fromkeys(_LATEST)}
+_BEFORE_ANY_ATTEMPT = {"duration": 0.0, "dropped": 0, "job": None, "inputs": [], **dict.fromkeys(_LATEST)}
 
 
 def exact(session: Session, run: Run) -> View:
@@ -58,7 +71,10 @@ def one(session: Session, run: Run) -> wire.Run:
 
 def started(session: Session, run: Run, attempt: int, lease: float) -> wire.StartedRun:
     extra = {"attempt": attempt, "lease_seconds": lease, "overrides": run.overrides, "spellings": run.spellings}
-    return wire.StartedRun.model_validate(many(session, [run.pk])[0] | extra)
+    view = many(session, [run.pk])[0]
+    found = {i["path"]: session.get(Checkpoint, i["checkpoint"]) for i in view["inputs"] if i["checkpoint"]}
+    described = {path: checkpoint_replies.one(session, c) for path, c in found.items() if c}
+    return wire.StartedRun.model_validate(view | extra | {"input_checkpoints": described})
 
 
 def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Shown] | None = None) -> list[View]:
@@ -98,10 +114,21 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
             "command": job.command and mask_command(job.command),
             "env": mask_config(job.env),
         }
-    queued = [pk for pk in jobs if views[pk]["status"] == "queued"]
+        views[pk].update(job.refusal or {})
+        if job.waits_for:
+            views[pk]["waiting"] = chains.why_waiting(session, session.get_one(Run, pk), job)
+    if reading := [pk for pk, job in jobs.items() if job.inputs]:
+        for used in session.scalars(select(Input).where(Input.run_pk.in_(reading)).order_by(Input.number)):
+            views[used.run_pk]["inputs"] = [*views[used.run_pk]["inputs"], _input(used)]
+    queued = [pk for pk, job in jobs.items() if views[pk]["status"] == "queued" and not job.waits_for]
     for pk, reason in waiting.of_jobs(session, queued).items() if queued else ():
         views[pk]["waiting"] = reason
     return [views[pk] for pk in pks]
+
+
+def _input(used: Input) -> View:
+    checkpoint, step = (used.checkpoint_id, used.step) if used.resolved else (None, None)
+    return {"path": used.path, "ref": used.ref, "run": used.source_id, "checkpoint": checkpoint, "step": step}
 
 
 def job_spec(job: Job) -> wire.Job:

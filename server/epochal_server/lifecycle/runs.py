@@ -16,7 +16,7 @@ from epochal_server.auth.access import Principal, require, require_run
 from epochal_server.checkpoints import enforcement
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, Invalid, NotFound
-from epochal_server.lifecycle import attempts, overrides
+from epochal_server.lifecycle import attempts, inputs, overrides
 from epochal_server.models import Attempt, Job, Run
 from epochal_server.projects import events, lookup, projects
 from epochal_server.search import facts
@@ -174,5 +174,10 @@ def resume(session: Session, run: Run, lease: float) -> Run:
     attempts.retire(session, run)
     job.failures = job.interruptions = 0
     run.cancel_requested = False
+    if job.inputs:
+        inputs.hold_again(session, run)
     attempts.move(session, run, "queued")
+    if job.refusal:
+        advice = " Resume that run first." * (job.refusal["cause"] == "predecessor")
+        raise Conflict(f"Run {run.id} cannot start. {job.refusal['error']}{advice}", code="cannot_start")
     return run

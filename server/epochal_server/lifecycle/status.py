@@ -1,7 +1,7 @@
 """How the status of a run and the state of an attempt may change. Pure."""
 
-from epochal.protocol.runs import EventKind, Outcome, Status
-from epochal_server.models import AttemptState, Job
+from epochal.protocol.runs import ENDED, EventKind, Outcome, Status
+from epochal_server.models import AttemptState, Job, Run
 
 TRANSITIONS: dict[Status, set[Status]] = {
     "queued": {"running", "finished", "failed", "cancelled"},
@@ -39,3 +39,13 @@ def status_after(outcome: Outcome, cancel_requested: bool, job: Job | None) -> S
     if job is None:
         return "lost"
     return "queued" if job.interruptions < MAX_INTERRUPTIONS else "failed"
+
+
+LOST_SECONDS = 3600
+"""For so long, jobs go on waiting for a script that is lost. It may only be cut off, or be started again."""
+
+
+def may_yet_finish(run: Run, now: float) -> bool:
+    if run.status == "lost":
+        return run.deleted is None and now - (run.ended or 0) < LOST_SECONDS
+    return run.status not in ENDED

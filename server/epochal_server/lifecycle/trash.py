@@ -12,7 +12,7 @@ from epochal_server.blobs import filesets
 from epochal_server.checkpoints import enforcement
 from epochal_server.db import Database, lock, now
 from epochal_server.errors import Conflict, NotFound
-from epochal_server.lifecycle import attempts
+from epochal_server.lifecycle import attempts, inputs, predecessors
 from epochal_server.media import outputs
 from epochal_server.models import PURGED_PREFIX, Alias, AliasMove, Checkpoint, Fileset, Job, Media, Project, Run
 from epochal_server.projects import lookup, projects
@@ -34,6 +34,8 @@ def delete_run(session: Session, who: Principal, run_id: str, purge: bool, if_tr
         raise Conflict(f"Run {run.id} is {run.status}. Cancel it first.", field="status")
     if alias := session.scalar(select(Alias.name).join(Checkpoint).where(Checkpoint.run_pk == run.pk).limit(1)):
         raise Conflict(f"The alias @{alias} names a checkpoint of run {run.id}. Move or remove it first.")
+    if job := inputs.needed_by(session, run):
+        raise Conflict(f"The job {job} reads a checkpoint of run {run.id}. Wait for it to end, or cancel it.")
     run.deleted = run.deleted or now(session)
     attempts.retire(session, run)
     if purge:
@@ -153,6 +155,8 @@ def _purge_run(session: Session, run: Run) -> None:
     source_id = run.forked_run if run.needs_checkpoint else None
     tokens.revoke_for_job(session, run)
     outputs.clear(session, run)
+    predecessors.before_purge(session, run)
+    inputs.release(session, run)
     session.execute(delete(Run).where(Run.pk == run.pk))
     filesets.release(session, run.project_pk, used)
     if source_id and (source := lookup.find_locked(session, Run.id == source_id)):

@@ -14,6 +14,7 @@ from epochal_server.models.attempts import (
     run_duration,
 )
 from epochal_server.models.base import Base
+from epochal_server.models.chains import Input, Predecessor
 from epochal_server.models.checkpoints import SAVE_ORDER, WITH_FILES, Alias, AliasMove, Checkpoint
 from epochal_server.models.files import Blob, Fileset, FilesetBlob, FilesetFile, Garbage, Media, Output
 from epochal_server.models.installation import BackupMark, CollectorPause, Token, Uptime

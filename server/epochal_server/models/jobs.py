@@ -44,6 +44,17 @@ class Job(Base):
     grace: Mapped[float]
     outputs: Mapped[list[Any] | None]
     """Globs. Null keeps all."""
+    after: Mapped[list[Any]] = mapped_column(default=list)
+    inputs: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """These two are as they were asked for, with runs by id. `lifecycle.chains` keeps their tables."""
+    reads_project: Mapped[bool] = mapped_column(default=False)
+    """Whether its submitter could read colleagues' runs, as its token then can."""
+    waits_for: Mapped[str | None] = mapped_column(index=True)
+    """`predecessor` or `input`, while it is queued and not yet free to start."""
+    freed: Mapped[float | None]
+    """When that wait ended, until it starts."""
+    refusal: Mapped[dict[str, Any] | None]
+    """The `cause` and the `error`, if it has ended because it could not be started."""
     failures: Mapped[int] = mapped_column(default=0)
     interruptions: Mapped[int] = mapped_column(default=0)
     """In a row, with no new checkpoint."""

@@ -32,6 +32,8 @@ class Sweep(Base):
     request_digest: Mapped[str]
     code_id: Mapped[str | None]
     """Its own fileset of the code snapshot, until it ends."""
+    reads_project: Mapped[bool] = mapped_column(default=False)
+    """Whether the token that started it could read colleagues' runs."""
     spec_version: Mapped[int] = mapped_column(default=SPEC_VERSION)
     spec: Mapped[dict[str, Any]]
     """As `epochal.protocol.sweeps.StartSweep`. The secrets' values are emptied when it ends."""

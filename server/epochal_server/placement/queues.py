@@ -17,7 +17,7 @@ from epochal_server.placement.rules import Cluster
 _HEAD_JOBS = 64
 _LONGEST = Job.timeout + Job.grace
 _QUEUED = (
-    select(Job.kind, Job.priority, Run.pk, func.coalesce(Attempt.ended, Run.created), Run.attempt)
+    select(Job.kind, Job.priority, Run.pk, func.coalesce(Job.freed, Attempt.ended, Run.created), Run.attempt)
     .add_columns(_LONGEST, Job.queue, Project.name, Job.recipe, Job.gpus, Job.nodes)
     .select_from(Job)
     .join(Run)

@@ -15,7 +15,7 @@ from epochal_server.placement import queues
 from epochal_server.placement.offers import Offer, Queued
 from epochal_server.placement.rules import Cluster
 from epochal_server.projects import lookup
-from epochal_server.scheduling import snapshots, workers
+from epochal_server.scheduling import snapshots, starting, workers
 from epochal_server.scheduling.wakeups import Poll
 
 Nothing = Literal["nothing", "stale"]
@@ -99,7 +99,7 @@ def _start_next(
             return None
         query = select(Run).where(Run.pk == queued.pk, Run.status == "queued", Run.attempt == queued.attempt)
         run = session.scalar(query.with_for_update(of=Run, key_share=True, skip_locked=True))
-        if run and _is_as_read(job := session.get_one(Job, run.pk), queued):
+        if run and _is_as_read(job := session.get_one(Job, run.pk), queued) and starting.prepare(session, run, job):
             return _assign(session, [session.get_one(Worker, worker_id) for worker_id in team], run, job, key, lease)
         taken.add(queued.pk)
     return None

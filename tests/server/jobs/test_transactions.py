@@ -7,8 +7,6 @@ import pytest
 from sqlalchemy import text
 
 from epochal.protocol.jobs import Claim, SubmitJob
-from epochal_server.auth import tokens
-from epochal_server.db import Database
 from epochal_server.lifecycle import run_replies, runs
 from epochal_server.placement import queues
 from epochal_server.projects import lookup
@@ -18,18 +16,6 @@ from tests.support.rest import unique
 from tests.support.waiting import wait_for
 
 _BLOCKED = text("SELECT count(*) FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))")
-
-
-@pytest.fixture
-def db(server):
-    db = Database(server.flag("--db") or f"sqlite:///{server.data}/epochal.db")
-    yield db
-    db.engine.dispose()
-
-
-@pytest.fixture
-def who(db, server):
-    return tokens.authenticate(db, server.token, ["api"])
 
 
 @pytest.fixture

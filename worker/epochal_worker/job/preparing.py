@@ -12,7 +12,7 @@ from epochal.internal import JOB_VARIABLE, JobFolder, Transport, download_file, 
 from epochal.protocol.jobs import Assignment
 from epochal.protocol.settings import fill_command
 from epochal_worker import launch
-from epochal_worker.job import outputs, snapshot
+from epochal_worker.job import inputs, outputs, snapshot
 from epochal_worker.job.host import Host
 
 _PRIVATE = ("EPOCHAL_TOKEN", "EPOCHAL_TOKEN_FILE", "EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE")
@@ -20,7 +20,7 @@ _NOT_INHERITED = ("EPOCHAL_MODE", "RANK", "WORLD_SIZE")
 
 
 def download(transport: Transport, assignment: Assignment, job: JobFolder, tick: Callable[[], None]) -> None:
-    """Download the job's code and its earlier outputs. `tick` may raise to abandon that."""
+    """Download the job's code, its inputs and its earlier outputs. `tick` may raise to abandon that."""
     tick()
     (job.path / outputs.PREPARING).touch()
     shutil.rmtree(code := job.code, ignore_errors=True)  # An outage may have cut an earlier try.
@@ -30,6 +30,7 @@ def download(transport: Transport, assignment: Assignment, job: JobFolder, tick:
         download_file(transport, route("runs", assignment.run.id, "code"), assignment.code, archive, lambda _: tick())
         snapshot.unpack(archive, code)
         archive.unlink()
+    inputs.download(transport, assignment.run, code, tick)
     outputs.put_back(transport, assignment.run, job, tick)
 
 

@@ -8,11 +8,24 @@ from epochal.protocol.policy import Policy
 from epochal.protocol.tables import Leaderboard, LeaderboardQuery
 from epochal_server.api import permits
 from epochal_server.api.params import NumberCursor, ProjectSegment, Segment
-from epochal_server.api.routing import AnnotatedRun, Ctx, Hold, ManagedRun, Reading, ReadRun, Who, Writing, api_router
+from epochal_server.api.routing import (
+    AnnotatedRun,
+    Ctx,
+    FetchedRun,
+    Fetcher,
+    Hold,
+    ManagedRun,
+    Reading,
+    ReadRun,
+    ScoredRun,
+    Who,
+    Writing,
+    api_router,
+)
 from epochal_server.api.selection import DryRun, InProject, InRun, Selector
-from epochal_server.auth.access import require
+from epochal_server.auth.access import may_manage, require
 from epochal_server.checkpoints import aliases, checkpoint_replies, enforcement, policies, saving, selectors
-from epochal_server.lifecycle import leaderboard
+from epochal_server.lifecycle import inputs, leaderboard
 from epochal_server.projects import projects
 
 router = api_router("checkpoints")
@@ -24,7 +37,7 @@ _Name = Annotated[wire.AliasName, Path()]
 
 @router.get("/runs/{run_id}/checkpoints")
 def list_checkpoints(
-    session: Reading, run: ReadRun, state: Literal["kept", "pruned"] = "kept", cursor: NumberCursor = None
+    session: Reading, run: FetchedRun, state: Literal["kept", "pruned"] = "kept", cursor: NumberCursor = None
 ) -> Page[wire.Checkpoint]:
     """The kept checkpoints, or the records of pruned ones, oldest first."""
     found, has_more = saving.page(session, run, state, offset := cursor or 0)
@@ -76,13 +89,17 @@ def commit_checkpoint(
 
 
 @router.patch(_CHECKPOINT)
-@permits.on_run("annotate")
+@permits.on_run("score")
 def score_checkpoint(
-    session: Writing, who: Who, run: AnnotatedRun, selector: Selector, body: wire.SetScores
+    session: Writing, who: Who, run: ScoredRun, selector: Selector, body: wire.SetScores
 ) -> wire.Checkpoint:
-    """Set scores on a checkpoint, and apply the policy."""
+    """Set scores on a checkpoint, and apply the policy. A job's token may do so for its inputs."""
+    if who.run_id not in (None, run.id):
+        checkpoint, as_owner = inputs.to_score(session, who, run, selector)
+        saving.set_scores(session, run, checkpoint, body.metrics, as_owner)
+        return checkpoint_replies.one(session, checkpoint)
     checkpoint = selectors.select_kept(session, run, selector)
-    saving.set_scores(session, who, run, checkpoint, body.metrics)
+    saving.set_scores(session, run, checkpoint, body.metrics, may_manage(who, run))
     return checkpoint_replies.shown_to(session, who, checkpoint)
 
 
@@ -142,7 +159,7 @@ def set_project_policy(
 
 
 @router.get("/projects/{project}/aliases")
-def list_aliases(session: Reading, who: Who, project: ProjectSegment) -> Page[wire.Alias]:
+def list_aliases(session: Reading, who: Fetcher, project: ProjectSegment) -> Page[wire.Alias]:
     require(who, "read", project=project)
     named = aliases.of_project(session, projects.get(session, who, project))
     return Page(items=[wire.Alias(name=name, checkpoint=checkpoint_replies.one(session, kept)) for name, kept in named])

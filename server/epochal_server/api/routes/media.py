@@ -8,7 +8,7 @@ from epochal.protocol.checkpoints import DeclaredCheckpoint
 from epochal.protocol.files import IMAGE_TYPES, CommitMedia, DeclareMedia, Media, MediaName
 from epochal_server.api import permits
 from epochal_server.api.params import NumberCursor, Segment
-from epochal_server.api.routing import Ctx, Reading, ReadRun, Who, Writing, api_router
+from epochal_server.api.routing import Ctx, FetchedRun, Fetcher, Reading, Who, Writing, api_router
 from epochal_server.api.streams import BYTES_REPLY, file_reply
 from epochal_server.lifecycle import attempts
 from epochal_server.media import media
@@ -37,7 +37,7 @@ def commit_media(ctx: Ctx, session: Writing, who: Who, run_id: Segment, media_id
 @router.get("/runs/{run_id}/media")
 def list_media(
     session: Reading,
-    run: ReadRun,
+    run: FetchedRun,
     name: Annotated[MetricName | None, Query()] = None,
     superseded: Annotated[bool, Query(description="Give those that a resume replaced instead.")] = False,
     cursor: NumberCursor = None,
@@ -49,12 +49,12 @@ def list_media(
 
 
 @router.get("/runs/{run_id}/media-names")
-def list_media_names(session: Reading, run: ReadRun) -> Page[MediaName]:
+def list_media_names(session: Reading, run: FetchedRun) -> Page[MediaName]:
     return Page(items=media.names(session, run))
 
 
 @router.get("/runs/{run_id}/media/{media_id}/content", response_class=Response, responses=BYTES_REPLY)
-def download_media(ctx: Ctx, who: Who, run_id: Segment, media_id: Segment, request: Request) -> Response:
+def download_media(ctx: Ctx, who: Fetcher, run_id: Segment, media_id: Segment, request: Request) -> Response:
     """Always as an attachment, and never with a type that a browser would run."""
     with ctx.db.read() as session:
         item = media.get(session, lookup.get(session, who, run_id), media_id)

@@ -6,7 +6,17 @@ from epochal.protocol.base import Page
 from epochal.protocol.files import CommitOutputs, Declared, DeclareOutputs, LeaveOutputs, RunFile
 from epochal_server.api import permits
 from epochal_server.api.params import NumberCursor, Segment
-from epochal_server.api.routing import Ctx, Hold, ManagedRun, Reading, ReadRun, Who, Writing, api_router
+from epochal_server.api.routing import (
+    Ctx,
+    FetchedRun,
+    Fetcher,
+    Hold,
+    ManagedRun,
+    Reading,
+    Who,
+    Writing,
+    api_router,
+)
 from epochal_server.api.streams import BYTES_REPLY, file_reply
 from epochal_server.lifecycle import attempts
 from epochal_server.media import listing, outputs
@@ -20,7 +30,7 @@ _PAGE = 1000
 @router.get("/runs/{run_id}/files")
 def list_files(
     session: Reading,
-    run: ReadRun,
+    run: FetchedRun,
     logged: Annotated[bool, Query(description="With false, give only the outputs.")] = True,
     cursor: NumberCursor = None,
 ) -> Page[RunFile]:
@@ -31,7 +41,7 @@ def list_files(
 
 
 @router.get("/runs/{run_id}/files/{path:path}", response_class=Response, responses=BYTES_REPLY)
-def download_run_file(ctx: Ctx, who: Who, run_id: Segment, path: Segment, request: Request) -> Response:
+def download_run_file(ctx: Ctx, who: Fetcher, run_id: Segment, path: Segment, request: Request) -> Response:
     """One whole file. It honours `Range`, and its `ETag` is its SHA-256."""
     with ctx.db.read() as session:
         fileset_id, stored_path = listing.find(session, lookup.get(session, who, run_id), path)

@@ -9,7 +9,7 @@ from epochal.protocol.tables import Fields, GroupQuery, Groups, RunSelection, Ta
 from epochal_server.api import permits
 from epochal_server.api.arrays import json_reply
 from epochal_server.api.params import Filter, IdempotencyKey, ProjectSegment, Segment
-from epochal_server.api.routing import Ctx, ManagedRun, Reading, ReadRun, Who, Writing, api_router
+from epochal_server.api.routing import Ctx, FetchedRun, ManagedRun, Reading, Who, Writing, api_router
 from epochal_server.auth.access import require
 from epochal_server.lifecycle import forks, idempotency, run_replies, runs
 from epochal_server.projects import lookup, naming
@@ -63,7 +63,7 @@ def resolve_run(
 
 
 @router.get("/runs/{run_id}", response_model=Run)
-def get_run(session: Reading, run: ReadRun) -> Response:
+def get_run(session: Reading, run: FetchedRun) -> Response:
     return json_reply(run_replies.exact(session, run))
 
 

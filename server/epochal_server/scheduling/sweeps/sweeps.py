@@ -16,7 +16,7 @@ from epochal_server.auth.access import Principal, require, require_project
 from epochal_server.blobs import filesets
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, Forbidden, Invalid, NotFound
-from epochal_server.lifecycle import runs
+from epochal_server.lifecycle import inputs, predecessors, runs
 from epochal_server.models import SPEC_VERSION, Project, Run, Sweep, Trial
 from epochal_server.placement import recipes
 from epochal_server.projects import lookup, projects
@@ -37,6 +37,10 @@ def start(session: Session, who: Principal, request: StartSweep, key: str | None
             raise Conflict("This key was used for another request. Make a new key for each.", field="Idempotency-Key")
     _check(session, request)
     project = projects.get_or_create(session, request.project)
+    after = [predecessors.find(session, who, project.name, word, "after") for word in request.after]
+    rows = [inputs.name(session, who, project, path, ref) for path, ref in request.inputs.items()]
+    inputs.check(session, project, rows, after)
+    by_id = {"after": [run.id for run in after], "inputs": {row.path: row.ref for row in rows}}
     sweep_id = secrets.token_hex(6)
     sweep = Sweep(
         id=sweep_id,
@@ -49,7 +53,8 @@ def start(session: Session, who: Principal, request: StartSweep, key: str | None
         request_key=key or None,
         request_digest=digest,
         code_id=request.code and snapshots.copy(session, project, request.code),
-        spec=request.model_dump(mode="json", exclude_unset=True),
+        reads_project=who.has("read"),
+        spec=request.model_dump(mode="json", exclude_unset=True) | {key: ids for key, ids in by_id.items() if ids},
     )
     session.add(sweep)
     session.flush()
@@ -95,7 +100,9 @@ def submit_trial(session: Session, sweep: Sweep, spec: StartSweep, number: int, 
         "policy": policy | {"best": [first, *(rule for rule in rules if rule is not first)]},
         "code": sweep.code_id and snapshots.copy(session, sweep.project, sweep.code_id),
     }
-    owner = Principal(token_id="", user=sweep.owner, scopes=frozenset({"submit"}))
+    owner = Principal(
+        token_id="", user=sweep.owner, scopes=frozenset({"submit", "read"} if sweep.reads_project else {"submit"})
+    )
     return jobs.submit(session, owner, SubmitJob.model_validate(fields))
 
 

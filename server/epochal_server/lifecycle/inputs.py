@@ -1,0 +1,222 @@
+"""The checkpoints that a job reads: naming them, keeping them, resolving them, and letting them go.
+
+A job is locked before the runs that it reads. A hold changes only under both locks, so no pruning can miss it.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, exists, select, true
+from sqlalchemy.orm import Session
+
+from epochal.protocol.chains import Reference, parse_reference
+from epochal.protocol.runs import ENDED
+from epochal_server import db
+from epochal_server.auth.access import Principal, require
+from epochal_server.checkpoints import enforcement, selectors, undo
+from epochal_server.errors import ApiError, Forbidden, Gone, Invalid, NotFound
+from epochal_server.lifecycle import predecessors
+from epochal_server.lifecycle.status import may_yet_finish
+from epochal_server.models import Alias, Checkpoint, Input, Job, Project, Run, Sweep, Trial
+from epochal_server.projects import lookup
+
+_IN_RUNNING_SWEEP = exists().where(Trial.run_pk == Run.pk, Sweep.pk == Trial.sweep_pk, Sweep.status == "running")
+_IS_NEEDED = Run.status.not_in(ENDED) | _IN_RUNNING_SWEEP
+"""A trial keeps its inputs for the trials that come after it."""
+
+
+class NotYet(Exception):
+    """An input names nothing, but its run is still going."""
+
+
+class Missing(NamedTuple):
+    reason: str
+    may_come: bool
+
+
+def of(session: Session, run: Run) -> Sequence[Input]:
+    return session.scalars(select(Input).where(Input.run_pk == run.pk).order_by(Input.number)).all()
+
+
+def name(session: Session, who: Principal, project: Project, path: str, ref: str) -> Input:
+    """A row for what `who` asks for, which belongs to no job yet."""
+    word, selector = parse_reference(ref)
+    row = Input(path=path, ref=ref, resolved=False, held=True, privileged=False)
+    if word is None:
+        require(who, "read")  # An alias may come to name anyone's checkpoint.
+        return row
+    source = predecessors.find(session, who, project.name, word, "inputs")
+    if source.project_pk != project.pk:
+        raise Invalid(
+            "inputs",
+            f"run {source.id} is in the project {source.project.name!r}, and the job in {project.name!r}."
+            " A job reads only its own project, so submit it there.",
+        )
+    row.ref, row.source_pk, row.source_id = str(Reference(source.id, selector)), source.pk, source.id
+    row.step = selectors.step_of(selector)
+    if row.step is None and selector not in ("best", "latest") and not selector.startswith("@"):
+        row.checkpoint_id = selector
+    return row
+
+
+def check(session: Session, project: Project, rows: Iterable[Input], after: Iterable[Run]) -> None:
+    """Refuse an input that names nothing and cannot come to. One of the unfinished `after` may yet set an alias."""
+    pending = {run.pk for run in after if run.status != "finished"}
+    for row in rows:
+        try:
+            _select(session, project, row)
+        except NotYet:
+            continue
+        except (NotFound, Gone) as error:
+            if row.checkpoint_id or not (row.source_pk in pending if row.source_pk else pending):
+                raise type(error)(_explain(row, error), field="inputs", code=error.code) from None
+
+
+def replace(session: Session, who: Principal, run: Run, job: Job, given: Mapping[str, str], after: list[Run]) -> None:
+    """An input that stays as it was also stays resolved."""
+    old = {(row.path, row.ref): row for row in of(session, run)} if job.inputs else {}
+    rows = [name(session, who, run.project, path, ref) for path, ref in given.items()]
+    sources = _lock_sources(session, [*old.values(), *rows])
+    for number, row in enumerate(rows):
+        row.run_pk, row.number, row.privileged = run.pk, number, who.user == run.owner and who.has("admin")
+        if (same := old.get((row.path, row.ref))) and same.resolved:
+            row.resolved, row.source_pk, row.source_id = True, same.source_pk, same.source_id
+            row.checkpoint_id, row.step = same.checkpoint_id, same.step
+    _bring_back(session, rows)
+    check(session, run.project, rows, after)
+    for row in old.values():
+        session.delete(row)
+    session.flush()
+    session.add_all(rows)
+    job.inputs = {row.path: row.ref for row in rows}
+    _enforce(session, sources)
+
+
+def hold_again(session: Session, run: Run) -> None:
+    """For a job that is resumed."""
+    sources = _lock_sources(session, rows := of(session, run))
+    _bring_back(session, rows)
+    for row in rows:
+        row.held = True
+    check(session, run.project, [row for row in rows if row.checkpoint_id], ())
+    _enforce(session, sources)
+
+
+def why_missing(session: Session, run: Run) -> Missing | None:
+    """Why an input cannot be resolved now. One that never can be comes first."""
+    later = None
+    for row in of(session, run):
+        try:
+            _select(session, run.project, row)
+        except NotYet as error:
+            later = later or Missing(f"{row.path}={row.ref} names nothing yet. {error}", may_come=True)
+        except ApiError as error:
+            return Missing(_explain(row, error), may_come=False)
+    return later
+
+
+def lock(session: Session, run: Run) -> list[Run]:
+    """Until the transaction ends, what the job's unresolved inputs name stays as it is."""
+    rows = [row for row in of(session, run) if not row.resolved]
+    aliases = sorted({row.ref[1:] for row in rows if row.source_pk is None})
+    for alias in aliases:
+        db.lock(session, f"alias {run.project_pk} {alias}")
+    for row in rows:
+        _follow_sweep(session, run, row)
+    named = select(Checkpoint.run_pk).join(Alias).where(Alias.project_pk == run.project_pk, Alias.name.in_(aliases))
+    return _lock_sources(session, rows, session.scalars(named).all() if aliases else ())
+
+
+def resolve(session: Session, run: Run, sources: Sequence[Run]) -> None:
+    """Record what each input names. `sources` come from `lock`, after which `why_missing` has found nothing."""
+    for row in of(session, run):
+        if not row.resolved:
+            _follow_sweep(session, run, row)
+            checkpoint = _select(session, run.project, row)
+            row.source_pk, row.source_id = checkpoint.run_pk, session.get_one(Run, checkpoint.run_pk).id
+            row.resolved, row.checkpoint_id, row.step = True, checkpoint.id, checkpoint.step
+    _enforce(session, sources)
+
+
+def _follow_sweep(session: Session, run: Run, row: Input) -> None:
+    """Trials are compared with each other, so all read what the first one did."""
+    sweep = select(Trial.sweep_pk).where(Trial.run_pk == run.pk).scalar_subquery().correlate(None)
+    alike = select(Input).join(Trial, Trial.run_pk == Input.run_pk).where(Trial.sweep_pk == sweep)
+    if first := session.scalar(alike.where(Input.ref == row.ref, Input.resolved, Input.held).limit(1)):
+        row.source_pk, row.source_id, row.checkpoint_id = first.source_pk, first.source_id, first.checkpoint_id
+
+
+def _select(session: Session, project: Project, row: Input) -> Checkpoint:
+    if row.source_pk is None:
+        return selectors.by_alias(session, project, row.ref[1:])
+    source = session.get(Run, row.source_pk, populate_existing=True)
+    if source is None or source.deleted is not None:
+        raise NotFound(f"Run {row.source_id} has been deleted.")
+    try:
+        checkpoint = selectors.select_kept(session, source, row.checkpoint_id or parse_reference(row.ref).selector)
+    except NotFound as error:
+        if not row.checkpoint_id and may_yet_finish(source, db.now(session)):
+            raise NotYet(error.detail) from None
+        raise
+    if checkpoint.run_pk != source.pk:
+        raise NotFound(f"That checkpoint belongs to another run than {source.id}. Name that run.")
+    return checkpoint
+
+
+def _explain(row: Input, error: Exception) -> str:
+    return f"The input {row.path}={row.ref} names nothing. {error}"
+
+
+def _lock_sources(session: Session, rows: Iterable[Input], others: Iterable[int] = ()) -> list[Run]:
+    pks = sorted({*others, *(row.source_pk for row in rows if row.source_pk)}, reverse=True)
+    sources = [source for pk in pks if (source := lookup.find_locked(session, Run.pk == pk))]
+    session.flush()
+    for loaded in list(session):  # They may have been read before the locks were taken.
+        if isinstance(loaded, Checkpoint | Alias):
+            session.expire(loaded)
+    return sources
+
+
+def _bring_back(session: Session, rows: Iterable[Input]) -> None:
+    for row in rows:
+        checkpoint = session.get(Checkpoint, row.checkpoint_id) if row.checkpoint_id else None
+        if checkpoint and checkpoint.run_pk == row.source_pk and checkpoint.state == "pruned":
+            undo.bring_back(session, checkpoint)
+
+
+def _enforce(session: Session, sources: Iterable[Run], by_person: bool = False) -> None:
+    for source in sources:
+        enforcement.enforce(session, source, by_person)
+
+
+def needed_by(session: Session, source: Run) -> str | None:
+    """A job that has yet to read one of the run's checkpoints, or is reading it."""
+    query = select(Run.id).join(Input).where(Input.held == true(), Input.source_pk == source.pk, _IS_NEEDED)
+    return session.scalar(query.limit(1))
+
+
+def release(session: Session, run: Run) -> None:
+    """What this prunes can be brought back for a day, unless the job has finished, since it may be resumed."""
+    sources = _lock_sources(session, rows := [row for row in of(session, run) if row.held])
+    for row in rows:
+        row.held = False
+    _enforce(session, sources, by_person=run.status != "finished")
+
+
+def release_unneeded(database: db.Database) -> None:
+    """A job's end does not do this itself, because it may come about under the lock of any other run."""
+    holds: ColumnElement[bool] = Run.pk.in_(select(Input.run_pk).where(Input.held == true()))
+    lookup.for_each(database, holds & ~_IS_NEEDED, release)
+
+
+def to_score(session: Session, who: Principal, source: Run, selector: str) -> tuple[Checkpoint, bool]:
+    """For a job's token: the input that the selector names, and whether its scores count as the owner's."""
+    query = select(Input.checkpoint_id, Input.privileged).join(Run).where(Input.source_pk == source.pk, Input.resolved)
+    own = dict(session.execute(query.where(Run.id == who.run_id, Run.attempt == who.attempt)).all())
+    checkpoint = selectors.select_kept(session, source, selector) if own else None
+    if checkpoint is None or checkpoint.id not in own:
+        raise Forbidden(
+            "A job's token scores only its own checkpoints and its inputs, which `run.inputs` has. Pass another token"
+            " as a secret."
+        )
+    return checkpoint, own[checkpoint.id] or who.user == source.owner

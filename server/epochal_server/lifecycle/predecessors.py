@@ -1,0 +1,121 @@
+"""The runs that a job comes after. They are only ever read, so a job's lock never waits for theirs."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, delete, exists, select, union
+from sqlalchemy.orm import Session, aliased, lazyload
+
+from epochal_server.auth.access import Principal, require_run
+from epochal_server.db import Clock, batches, lock, now
+from epochal_server.errors import Invalid, NotFound
+from epochal_server.lifecycle.status import LOST_SECONDS, may_yet_finish
+from epochal_server.models import Input, Job, Predecessor, Run
+from epochal_server.projects import naming
+
+_NAMED = 3
+_FATES = {"failed": "failed", "cancelled": "was cancelled", "lost": "was lost"}
+
+
+def find(session: Session, who: Principal, project: str, word: str, field: str) -> Run:
+    """The run that a job of `project` names."""
+    run = naming.resolve(session, who, word, project=project, field=field)
+    require_run(who, run, "read")
+    if run.deleted is not None:
+        raise NotFound(f"Run {run.id} is in the trash. `epochal undelete` brings it back.", field=field, code="trashed")
+    return run
+
+
+def replace(session: Session, job: Job, runs: Sequence[Run]) -> None:
+    ids = {run.pk: run.id for run in runs}
+    forget(session, job)
+    job.after = list(ids.values())
+    session.add_all(Predecessor(run_pk=job.run_pk, after_pk=pk, after_id=id_) for pk, id_ in ids.items())
+
+
+def forget(session: Session, job: Job) -> None:
+    if job.after:
+        session.execute(delete(Predecessor).where(Predecessor.run_pk == job.run_pk))
+
+
+def before_purge(session: Session, run: Run) -> None:
+    """A predecessor that is missing counts as one that did not finish."""
+    if run.status == "finished":
+        session.execute(delete(Predecessor).where(Predecessor.after_pk == run.pk))
+
+
+def unfinished(session: Session, run: Run) -> list[tuple[str, Run | None]]:
+    """Each with its id. A purged one is None."""
+    query = select(Predecessor.after_id, Run).outerjoin(Run, Run.pk == Predecessor.after_pk)
+    query = query.where(Predecessor.run_pk == run.pk, Run.status.is_distinct_from("finished"))
+    # A joined project would turn the outer join into an inner one.
+    query = query.options(lazyload(Run.project)).execution_options(populate_existing=True)
+    return [(id_, found) for id_, found in session.execute(query.order_by(Predecessor.after_pk))]
+
+
+def why_hopeless(session: Session, run: Run, pending: Sequence[tuple[str, Run | None]]) -> str | None:
+    for id_, other in pending:
+        if other is None:
+            return f"It was to start after run {id_}, which did not finish, and has been purged."
+        if not may_yet_finish(other, now(session)):
+            return f"It was to start after run {named(run, other)}, which {_FATES[other.status]}."
+    return None
+
+
+def named(run: Run, other: Run) -> str:
+    """Those who read about `run` may not see the project of `other`."""
+    return f"{other.id} ({other.name})" if other.name != other.id and other.project_pk == run.project_pk else other.id
+
+
+def why_waiting(session: Session, run: Run) -> str:
+    pending = [other for _, other in unfinished(session, run) if other]
+    if not pending:
+        return "The runs that it comes after have just ended."
+    states = {"lost": "lost, and may come back"}
+    listed = "; ".join(f"{named(run, r)}, which is {states.get(r.status, r.status)}" for r in pending[:_NAMED])
+    more = f"; and {len(pending) - _NAMED} more" * (len(pending) > _NAMED)
+    return f"Waiting for {'run' if len(pending) == 1 else 'these runs to finish:'} {listed}{more}."
+
+
+def lock_dependents(session: Session, run: Run, most: int) -> Sequence[Run]:
+    """The queued jobs that come after a run, without those that another transaction has locked."""
+    waiting = Run.pk.in_(select(Predecessor.run_pk).where(Predecessor.after_pk == run.pk))
+    # The concatenation keeps the database from walking the whole queue by the index of statuses.
+    query = select(Run).where(waiting, Run.status + "" == "queued").order_by(Run.pk).limit(most)
+    query = query.with_for_update(of=Run, key_share=True, skip_locked=True)
+    return session.scalars(query.execution_options(populate_existing=True)).all()
+
+
+def are_decided() -> ColumnElement[bool]:
+    """Whether a job need wait for them no longer: all have finished, or one never will."""
+    other = aliased(Run)
+    own = select(Predecessor.run_pk).outerjoin(other, other.pk == Predecessor.after_pk)
+    own = own.where(Predecessor.run_pk == Job.run_pk, other.status.is_distinct_from("finished"))
+    given_up = (other.status == "lost") & (other.deleted.is_not(None) | (other.ended <= Clock() - LOST_SECONDS))
+    return ~exists(own) | exists(own.where(other.pk.is_(None) | other.status.in_(("failed", "cancelled")) | given_up))
+
+
+def refuse_cycle(session: Session, run: Run, field: str) -> None:
+    """Only a change to a job can close one, since nothing waits for a new job."""
+    lock(session, "cycles")
+    waited_for_by: dict[int, int] = {}
+    level = [run.pk]
+    while level and run.pk not in waited_for_by:
+        found = [edge for some in batches(level) for edge in _edges(session, some)]
+        reached = {later: earlier for earlier, later in found if later not in waited_for_by}
+        waited_for_by |= reached
+        level = list(reached)
+    if run.pk in waited_for_by:
+        cycle = [waited_for_by[run.pk]]
+        while cycle[-1] != run.pk:
+            cycle.append(waited_for_by[cycle[-1]])
+        ids = [session.get_one(Run, pk).id for pk in cycle[-2::-1][:10]] + ["others"] * (len(cycle) > 11)
+        way = ", which waits for ".join([*ids, run.id])
+        raise Invalid(field, f"this makes a cycle, in which no job could start: {run.id} would wait for {way}.")
+
+
+def _edges(session: Session, pks: Sequence[int]) -> list[tuple[int, int]]:
+    """Each of the jobs with each run that it waits for. A run that never started has no checkpoint to give."""
+    after = select(Predecessor.run_pk, Predecessor.after_pk).where(Predecessor.run_pk.in_(pks))
+    reading = select(Input.run_pk, Run.pk).join(Run, Run.pk == Input.source_pk)
+    reading = reading.where(Input.run_pk.in_(pks), Run.attempt == 0)
+    return [(job, other) for job, other in session.execute(union(after, reading))]

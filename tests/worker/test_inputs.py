@@ -1,0 +1,58 @@
+"""Inputs on a real worker."""
+
+import pytest
+
+import epochal
+from tests.worker.jobs import TRAINING, ended, output
+
+EVALUATION = """
+import os, numpy, epochal
+
+run = epochal.init()
+print(sorted(os.listdir("in/model")), os.path.samefile(run.inputs["in/model"].path, "in/model"))
+os.chdir("/")
+state = {"weight": numpy.zeros(1)}
+run.inputs["in/model"].load(state)
+epochal.Client().inputs["in/model"].score({"test": state["weight"][0]})
+epochal.Client().run("train").checkpoint("latest").score({"again": 1})
+(run.inputs["in/model"].path / "report.txt").write_text("fine")
+"""
+
+
+def test_an_evaluation_that_was_queued_beforehand_scores_its_input(jobs, tmp_path):
+    train = jobs.python(TRAINING, name="train")
+    script = EVALUATION.replace('"train"', repr(train.id))
+    evaluation = jobs.python(script, after=[train.id], inputs={"in/model": "train:latest"})
+    jobs.go()
+    assert ended(evaluation) == ("finished", None), output(evaluation)
+    checkpoint = train.checkpoint("latest")
+    assert checkpoint.metrics == {"test": 21, "again": 1}
+    downloaded = sorted(path.name for path in checkpoint.download(tmp_path / "download").iterdir())
+    assert f"{downloaded} True" in output(evaluation)
+    assert [file["path"] for file in evaluation.files()] == ["in/model/report.txt"]
+
+
+@pytest.fixture
+def source(server, project, tmp_path, monkeypatch):
+    """A run that is no job, which a worker's own token need not be able to read."""
+    monkeypatch.setenv("EPOCHAL_URL", server.url)
+    monkeypatch.setenv("EPOCHAL_TOKEN", server.token)
+    (model := tmp_path / "model.bin").write_text("weights")
+    with epochal.init(project) as run:
+        run.save_files(model, step=1)
+        assert run.inputs == {}
+    return f"{run.id}:latest"
+
+
+def test_an_input_follows_no_link_and_mixes_with_no_code(jobs, source, tmp_path):
+    code, outside = tmp_path / "code", tmp_path / "outside"
+    for folder in (outside, code / "stale", code / "empty"):
+        folder.mkdir(parents=True)
+    (code / "link").symlink_to(outside)
+    (code / "stale/old.bin").touch()
+    (code / "empty/.gitkeep").touch()
+    paths = ("link", "link/deeper", "stale", "stale/old.bin", "empty")
+    *bad, good = (jobs.submit("cat", f"{path}/model.bin", code=code, inputs={path: source}) for path in paths)
+    assert [ended(job) for job in bad] == [("failed", "setup")] * len(bad)
+    assert output(good) == "weights"
+    assert list(outside.iterdir()) == []

@@ -1,0 +1,46 @@
+"""Puts the checkpoints that a job reads into its folder."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from epochal import Checkpoint, EpochalError
+from epochal.internal import Transport, retrying
+from epochal.protocol.files import check_path
+from epochal.protocol.runs import StartedRun
+
+_PLACEHOLDERS = (".gitkeep", ".gitignore", ".keep")
+_ADVICE = "Choose another path, or list it in .gitignore."
+
+
+def download(transport: Transport, run: StartedRun, code: Path, tick: Callable[[], None]) -> None:
+    """Call it once the code is unpacked. Like the code, these files are no outputs while they do not change."""
+
+    def pause(seconds: float) -> None:
+        tick()
+        time.sleep(seconds)
+
+    for path, info in run.input_checkpoints.items():
+        checkpoint = Checkpoint(transport, info, through_run=run.id)
+        try:
+            fetch = partial(checkpoint.download, _make_folder(code, path), progress=lambda _: tick())
+            retrying(fetch, math.inf, sleep=pause)  # Trying again here keeps what has arrived.
+        except EpochalError as error:
+            raise EpochalError(f"Cannot put the input {path!r} in place. {error}") from None
+
+
+def _make_folder(code: Path, path: str) -> Path:
+    """Nothing of the code is followed, replaced or mixed in: a stale model there could be loaded instead."""
+    folder = code
+    for part in check_path(path).split("/"):
+        folder /= part
+        if folder.is_symlink() or folder.is_file():
+            kind = "link" if folder.is_symlink() else "file"
+            raise EpochalError(f"The code has a {kind} at {folder.relative_to(code)}. {_ADVICE}")
+        folder.mkdir(exist_ok=True)
+    for entry in sorted(folder.iterdir()):
+        if entry.name not in _PLACEHOLDERS or not entry.is_file() or entry.is_symlink():
+            raise EpochalError(f"The code has {path}/{entry.name} already. {_ADVICE}")
+    return folder
