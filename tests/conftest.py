@@ -49,7 +49,7 @@ def pytest_collection_modifyitems(items):
     # The groups that take longest go first, so that no process is left alone with one at the end.
     weights = Counter()
     for item in items:
-        is_long = hasattr(item.function, "pytestmark") and any(m.name == "slow" for m in item.function.pytestmark)
+        is_long = item.get_closest_marker("slow") and not _group(item).endswith("-postgres")
         weights[_group(item)] += 100 if is_long else 1
     items.sort(key=lambda item: (-weights[_group(item)], _group(item)))
 

@@ -103,6 +103,12 @@ def occupied(gpus: Collection[Gpu]) -> list[int]:
     return [gpu.index for gpu in gpus if _ask(_is_occupied, gpu)]
 
 
+def is_exclusive(gpu: Gpu) -> bool:
+    """Whether it admits only one process."""
+    mode = _ask(lambda uuid: pynvml.nvmlDeviceGetComputeMode(pynvml.nvmlDeviceGetHandleByUUID(uuid)), gpu.uuid)
+    return bool(mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS)
+
+
 def _is_occupied(gpu: Gpu) -> bool:
     handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
     sizes = [process.usedGpuMemory for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]
@@ -110,8 +116,7 @@ def _is_occupied(gpu: Gpu) -> bool:
         return False
     now = readings(gpu)
     used = now.get("memory_bytes", _IDLE_BYTES) if None in sizes else sum(sizes)
-    is_exclusive = _ask(pynvml.nvmlDeviceGetComputeMode, handle) == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
-    return bool(is_exclusive or used >= _IDLE_BYTES or now.get("percent", 0) >= _IDLE_PERCENT)
+    return bool(is_exclusive(gpu) or used >= _IDLE_BYTES or now.get("percent", 0) >= _IDLE_PERCENT)
 
 
 def readings(gpu: Gpu) -> dict[str, float]:

@@ -21,6 +21,7 @@ from epochal._globs import PRIVATE as PRIVATE_GLOBS
 from epochal._globs import matcher as glob_matcher
 from epochal._gpus import discover as discover_gpus
 from epochal._gpus import driver as gpu_driver
+from epochal._gpus import is_exclusive
 from epochal._gpus import occupied as occupied_gpus
 from epochal._job import VARIABLE as JOB_VARIABLE
 from epochal._job import JobFolder, Stamp, stamp_of

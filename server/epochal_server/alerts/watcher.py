@@ -24,7 +24,7 @@ _EVENTS_AT_ONCE = 2000
 
 def look(db: Database, store: Store, settings: Settings) -> None:
     with db.read() as session:
-        if session.scalar(select(Webhook.id).limit(1)) is None:
+        if not events.has_listeners(session):
             return
     warnings = store.warnings()
     with db.write() as session:
@@ -73,11 +73,11 @@ def _stalled(session: Session, webhooks: Sequence[Webhook]) -> Iterator[tuple[Ru
     if not ready:
         return
     before = moment - min(webhook.stall_seconds for webhook in ready)
-    query = select(Run, Attempt.started).join(Attempt, NEWEST_ATTEMPT).where(Run.status == "running")
-    query = query.where(Attempt.started <= before, func.coalesce(Run.progressed, 0) <= before)
-    for run, started in session.execute(query).all():
+    last_told = select(func.max(Event.time)).where(Event.run_pk == Run.pk, Event.kind == "stalled").scalar_subquery()
+    query = select(Run, Attempt.started, last_told).join(Attempt, NEWEST_ATTEMPT)
+    query = query.where(Run.status == "running", Attempt.started <= before, func.coalesce(Run.progressed, 0) <= before)
+    for run, started, last in session.execute(query).all():
         since = max(started, run.progressed or 0)
-        last = session.scalar(select(func.max(Event.time)).where(Event.run_pk == run.pk, Event.kind == "stalled"))
         told = (last or since) - since
         if due := [w for w in _listeners(ready, "run.stalled", run) if told < w.stall_seconds <= moment - since]:
             yield run, moment - since, due

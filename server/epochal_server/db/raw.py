@@ -4,7 +4,7 @@ SQLAlchemy's execution would take three times as long as they do. Without it no 
 so these statements take and give only numbers, text and bytes, and a column's Python default does not apply.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, ReturnsRows, column, table
@@ -31,23 +31,29 @@ class RawStatement:
             compiled = self._statement.compile(dialect=dialect, compile_kwargs={"literal_binds": True})
             sql = self._sql[dialect.name] = compiled.string
         driver: Any = connection.connection.driver_connection
-        size = _SQLITE_ROWS if dialect.name == "sqlite" else len(rows) or 1
-        for some in (rows[start : start + size] for start in range(0, len(rows), size)):
-            if dialect.name == "sqlite":
-                given = "VALUES " + ",".join([f"({','.join('?' * len(self._columns))})"] * len(some))
-                values = [value for row in some for value in row]
-            else:
-                given = f"SELECT * FROM unnest({','.join(_ARRAYS[kind] for kind in self._columns.values())})"
-                values = list(map(_array, self._columns.values(), zip(*some, strict=True)))
-            try:
-                if dialect.name != "sqlite" and not driver.autocommit:
-                    _prefer_indexes(connection)
+        is_sqlite = dialect.name == "sqlite"
+        try:
+            if rows and not is_sqlite and not driver.autocommit:
+                _prefer_indexes(connection)
+            for given, values in (_as_values if is_sqlite else _as_arrays)(self._columns.values(), rows):
                 cursor = driver.execute(f"WITH given({','.join(self._columns)}) AS ({given}) {sql}", values)
                 found += cursor.fetchall() if self._statement.exported_columns else []
-            except dialect.loaded_dbapi.Error as error:
-                connection.invalidate(error)
-                raise DBAPIError.instance(None, None, error, dialect.loaded_dbapi.Error, dialect=dialect) from error
+        except dialect.loaded_dbapi.Error as error:
+            connection.invalidate(error)
+            raise DBAPIError.instance(None, None, error, dialect.loaded_dbapi.Error, dialect=dialect) from error
         return found
+
+
+def _as_values(kinds: Collection[type], rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str, list[Any]]]:
+    for some in (rows[start : start + _SQLITE_ROWS] for start in range(0, len(rows), _SQLITE_ROWS)):
+        marks = ",".join([f"({','.join('?' * len(kinds))})"] * len(some))
+        yield f"VALUES {marks}", [value for row in some for value in row]
+
+
+def _as_arrays(kinds: Collection[type], rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str, list[Any]]]:
+    if rows:
+        marks = ",".join(_ARRAYS[kind] for kind in kinds)
+        yield f"SELECT * FROM unnest({marks})", list(map(_array, kinds, zip(*rows, strict=True)))
 
 
 def _array(kind: type, values: Sequence[Any]) -> Any:

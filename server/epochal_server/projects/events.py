@@ -10,6 +10,7 @@ from epochal_server.models import Event, Run, Webhook
 
 _NEWS_SECONDS = 24 * 3600
 """An older event sends no alert, or importing a year of runs would send thousands."""
+_ALERTING = ("queued", "best", "diverged", "ended")
 _MOST_DIVERGED = 100
 _PAGE = 1000
 
@@ -17,8 +18,12 @@ _PAGE = 1000
 def record(session: Session, run: Run, kind: EventKind, at: float | None = None, **details: object) -> None:
     """`at` is when it happened, if that was before now."""
     moment = now(session) if at is None else at
-    is_news = now(session) - moment < _NEWS_SECONDS and session.scalar(select(Webhook.id).limit(1)) is not None
+    is_news = kind in _ALERTING and now(session) - moment < _NEWS_SECONDS and has_listeners(session)
     session.add(Event(run_pk=run.pk, attempt=run.attempt, time=moment, kind=kind, details=details, is_news=is_news))
+
+
+def has_listeners(session: Session) -> bool:
+    return session.scalar(select(Webhook.id).limit(1)) is not None
 
 
 def not_yet_diverged(session: Session, run: Run, metrics: set[str]) -> list[str]:

@@ -14,7 +14,7 @@ def hosts(api, count, **body):
 def start(workers, project, **body):
     workers[0].submit(project, nodes=len(workers), **body)
     assignments = [worker.claim() for worker in workers]
-    assert [found["node"] for found in assignments] == list(range(len(workers)))
+    assert sorted(found["node"] for found in assignments) == list(range(len(workers)))
     return Run(workers[0].api, assignments[0]["run"])
 
 

@@ -15,6 +15,7 @@ from epochal.internal import (
     Transport,
     check_connection,
     checking_arguments,
+    is_exclusive,
     occupied_gpus,
     route,
     start_thread,
@@ -227,7 +228,8 @@ class Agent:
             run, needed = assignment.run, assignment.job.gpus
             log.info("Starting run %s (%s), attempt %d.", run.id, run.name, run.attempt)
             given = gpus.choose(self._offer.gpus, holding, self._state.occupied, needed)
-            execution = self._execution(run, given, needed if 0 < needed < 1 else 1)
+            is_shared = 0 < needed < 1 and not any(map(is_exclusive, given))
+            execution = self._execution(run, given, needed if is_shared else 1)
             execution.begin(assignment)  # First, because one whose thread cannot start would never be over.
             self._executions.append(execution)
         return True
