@@ -31,6 +31,8 @@ class JobFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.run_file = path / "run.json"
+        self.node_file = path / "node"
+        """Which of the job's nodes this is. Only a job of several has it."""
         self.secrets_file = path / "secrets.jsonl"
         self.code = path / "code"
         """Where the job's process starts."""
@@ -83,6 +85,20 @@ class JobFolder:
 
     def run(self) -> StartedRun:
         return StartedRun.model_validate_json(self.run_file.read_bytes())
+
+    def node(self) -> int | None:
+        with suppress(OSError, ValueError):
+            return int(self.node_file.read_text())
+        return None
+
+    def rank_error(self, rank: int) -> Path:
+        """On one of several nodes, the exception with which a rank left the run. It may print that much later."""
+        return self.path / f"error-of-rank-{rank}"
+
+    def failed_ranks(self) -> list[int]:
+        """In the order of their failures."""
+        notes = sorted(self.path.glob("error-of-rank-*"), key=lambda path: path.stat().st_mtime_ns)
+        return [int(path.name.rpartition("-")[2]) for path in notes]
 
     def claim_first_join(self) -> bool:
         """True for the first `init` of the job, and False for any other."""

@@ -37,4 +37,6 @@ from epochal._spool.spool import Meta, Spool
 from epochal._spool.spool import folders as spool_folders
 from epochal._spool.sync import deliver as deliver_spool
 from epochal._threads import Pool, start_thread
+from epochal._tracking.rows import Rows
+from epochal._tracking.system import sample as sample_system
 from epochal._transport import Transport, route

@@ -62,7 +62,7 @@ class AttemptOutput(SpoolOutput):
         self._stop.open(self.sender, job)
         self.recorder.on_tick += [self._stop.watch, origin.poll, self.report]
         self.report()
-        if seconds := settings.system_seconds:
+        if (seconds := settings.system_seconds) and not (job and job.node() is not None):  # Or each node's worker does.
             sample = partial(system.sample, self.points.add_system, seconds, Path.cwd(), self.notices, self._ended)
             start_thread("system", sample)
         describe = partial(self._report_environment, Path.cwd(), environment.main_script(), with_git=not job)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, MutableMapping
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from epochal import _cuda
 from epochal._client.checkpoint import Checkpoint, selector_of
@@ -178,6 +178,18 @@ class NoCheckpoints:
 
     def load(self, state: State, checkpoint: object) -> Checkpoint:
         raise UsageError(self._refusal or "No server has this run's checkpoints: it records nothing in this process.")
+
+
+class ElsewhereCheckpoints(NoCheckpoints):
+    """On a job's further nodes, in a process with no rank. To restore nothing would start it over while node 0 goes on."""
+
+    def restore(self, *_: object) -> NoReturn:
+        raise UsageError(
+            "Only the ranks of a launcher can restore on several nodes. Start the script with torchrun, or pass"
+            ' rank=int(os.environ["NODE_RANK"]) and world_size=int(os.environ["NNODES"]) to init.'
+        )
+
+    restore_files = load = restore
 
 
 Checkpoints = OwnCheckpoints | SharedCheckpoints | NoCheckpoints

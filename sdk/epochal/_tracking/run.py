@@ -1,10 +1,11 @@
 """The run that a training script writes to. Its calls hand the work to parts that suit this process.
 
-|                | output          | checkpoints         | ranks               |
-|----------------|-----------------|---------------------|---------------------|
-| It records     | `AttemptOutput` | `OwnCheckpoints`    | `Alone` or `Leader` |
-| Another rank   | `Output`        | `SharedCheckpoints` | `Member`            |
-| Disabled       | `Output`        | `NoCheckpoints`     | `Alone`             |
+|                       | output          | checkpoints            | ranks               |
+|-----------------------|-----------------|------------------------|---------------------|
+| It records            | `AttemptOutput` | `OwnCheckpoints`       | `Alone` or `Leader` |
+| Another rank          | `Output`        | `SharedCheckpoints`    | `Member`            |
+| Another node, no rank | `Output`        | `ElsewhereCheckpoints` | `Alone`             |
+| Disabled              | `Output`        | `NoCheckpoints`        | `Alone`             |
 """
 
 import os
@@ -19,11 +20,19 @@ from typing_extensions import Self
 
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.inputs import Input, of_this_job
+from epochal._job import JobFolder, note
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
+from epochal._threads import start_thread
 from epochal._tracking import ending, process
 from epochal._tracking.attempt import AttemptOutput
-from epochal._tracking.checkpointing import Checkpoints, NoCheckpoints, OwnCheckpoints, SharedCheckpoints
+from epochal._tracking.checkpointing import (
+    Checkpoints,
+    ElsewhereCheckpoints,
+    NoCheckpoints,
+    OwnCheckpoints,
+    SharedCheckpoints,
+)
 from epochal._tracking.configuring import Configuration
 from epochal._tracking.origin import Origin
 from epochal._tracking.ranks.leader import Alone, Leader
@@ -78,7 +87,14 @@ class Run(Writer):
 
     def _follow(self, member: Member) -> Self:
         self._ranks, self._checkpoints = member, SharedCheckpoints(member, self._config)
-        self._stop.open(None, None)
+        self._stop.open(None, JobFolder.of_this_process())
+        process.register(self)
+        return self
+
+    def _stand_by(self, job: JobFolder) -> Self:
+        self._checkpoints = ElsewhereCheckpoints(self._points)
+        self._stop.open(None, job)
+        start_thread("stop", self._stop.keep_watching)
         process.register(self)
         return self
 
@@ -253,6 +269,10 @@ class Run(Writer):
 
     def _end(self, error: BaseException | None) -> None:
         self._origin.forget()
+        job = JobFolder.of_this_process()
+        if job and job.node() is not None and not isinstance(self._ranks, Alone):
+            if fault := ending.fault(error, self._stop.is_set):  # First, since the other ranks fail once they hear.
+                note(job.rank_error(self.rank), fault)
         if isinstance(self._ranks, Member):
             self._ranks.leave(ending.fault(error, self._stop.is_set))
         self._stand_alone()

@@ -91,6 +91,9 @@ def init(
     labels = {"name": name, "tags": tags, "group": group, "policy": policy}
     identity = {"project": "default" if project is None else project, "id": id, "resume": resume}
     open_run = partial(_open, mode, identity, labels, config, strict)
+    job = JobFolder.of_this_process()
+    if job and job.node() and not here and mode != "disabled" and not world.is_one_of_several(rank, world_size):
+        return _stand_by(job, config)
     if not here or mode == "disabled":
         return open_run(here.rank if here else 0)
     if here.rank:
@@ -112,6 +115,15 @@ def _follow(member: Member, config: object) -> Run:
     configuration.live.update({k: v for k, v in welcome["config"].items() if MASK not in repr(v)})
     meta = Meta(url=welcome["url"], run=welcome["id"], attempt=welcome["attempt"])
     return Run(meta, configuration, strict=False, rank=member.rank)._follow(member)
+
+
+def _stand_by(job: JobFolder, config: object) -> Run:
+    """Every node runs the same command, and only one may write the run."""
+    _finish_earlier()
+    started, node = job.run(), job.node() or 0
+    warn(f"This process on node {node} has no RANK, so it records nothing. Node 0 writes the run.")
+    meta = Meta(url=_settings.Settings().url, run=started.id, attempt=started.attempt)
+    return Run(meta, _configuration(config, started), strict=False, rank=node)._stand_by(job)
 
 
 def _finish_earlier() -> None:
@@ -246,7 +258,9 @@ def _start_offline(request: StartRun, config: object, strict: bool, is_new: bool
 def _join(job: JobFolder, settings: Settings, config: object, strict: bool) -> Run:
     started = job.run()
     effective, transport = _configuration(config, started), Transport()
-    meta = Meta(url=transport.url, run=started.id, project=started.project, attempt=started.attempt)
+    meta = Meta(
+        url=transport.url, run=started.id, project=started.project, attempt=started.attempt, node=job.node() or 0
+    )
     spool = Spool.create(job.path, meta)
     spool.append(Kind.REPORT, ReportAttempt(settings=settings))
     # An earlier command of the same job may have saved, so only the first to join can know that nothing has.

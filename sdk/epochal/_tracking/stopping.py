@@ -1,5 +1,6 @@
 """What `should_stop` listens to: signals, the server and a job's worker."""
 
+import time
 from collections.abc import Callable
 
 from epochal._job import JobFolder, note
@@ -46,10 +47,16 @@ class StopFlag:
             advice = "The script stops if it reads run.should_stop."
             client.notices.warn(f"Run {client.spool.meta.run} was cancelled. {advice}")
         # A taken id is no reason to give up the training: `epochal sync` finds its records another run.
-        if reason in ("cancelled", "fenced") or (self._job and self._job.stop.exists()):
+        if reason in ("cancelled", "fenced") or ((job := self._job) and job.stop.exists()):
             self._told = True
 
+    def keep_watching(self) -> None:
+        """For a process that has no recorder to call `watch`."""
+        while self._job and not self._told:
+            self.watch()
+            time.sleep(0.2)
+
     def close(self) -> None:
-        self._awaits_first_read = False
+        self._awaits_first_read, self._job = False, None
         loaders.release()
         self.signals.restore()

@@ -14,7 +14,13 @@ from epochal.protocol.jobs import Gpu
 
 
 def sample(
-    log: Callable[[dict[str, float]], None], seconds: float, folder: Path, notices: Notices, stopped: threading.Event
+    log: Callable[[dict[str, float]], None],
+    seconds: float,
+    folder: Path,
+    notices: Notices,
+    stopped: threading.Event,
+    find_gpus: Callable[[], list[Gpu]] | None = None,
+    memory: Callable[[], int] = lambda: psutil.Process().memory_info().rss,
 ) -> None:
     """Give it a thread of its own, because NVML can stall for seconds on a busy card."""
     gpus: list[Gpu] | None = None
@@ -23,13 +29,13 @@ def sample(
         from epochal import _gpus
 
         nonlocal gpus
-        gpus = _gpus.of_this_process() if gpus is None else gpus
+        gpus = (find_gpus or _gpus.of_this_process)() if gpus is None else gpus
         return {f"gpu{gpu.index}/{name}": value for gpu in gpus or () for name, value in _gpus.readings(gpu).items()}
 
     def host() -> dict[str, float]:
         values = {"cpu_percent": psutil.cpu_percent(), "memory_percent": psutil.virtual_memory().percent}
         with suppress(psutil.Error):
-            values["process_memory_bytes"] = psutil.Process().memory_info().rss
+            values["process_memory_bytes"] = memory()
         with suppress(OSError):
             values["disk_free_bytes"] = shutil.disk_usage(folder).free
         return values

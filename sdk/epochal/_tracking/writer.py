@@ -183,7 +183,9 @@ class Writer:
         if self._records and not isinstance(self._output, SpoolOutput):
             own = self._meta  # Before the server has numbered the attempt, a copy can only be a side writer.
             parent = own.parent or own.writer
-            self._record_beside(Meta(url=own.url, run=own.run, project=own.project, attempt=own.attempt, parent=parent))
+            self._record_beside(
+                Meta(url=own.url, run=own.run, project=own.project, attempt=own.attempt, node=own.node, parent=parent)
+            )
         return self._output
 
     def _end_implicitly(self, error: BaseException | None) -> None:

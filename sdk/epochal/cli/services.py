@@ -89,6 +89,10 @@ def worker(
     name: Annotated[
         str | None, option("--name NAME", "Its name, which is also a queue that it serves.", "the host's")
     ] = None,
+    address: Annotated[
+        str | None,
+        option("--address A", "Where a job's other nodes reach this host.", "the one by which it reaches the server"),
+    ] = None,
     log_format: _LogOption = "text",
     slurm: Annotated[bool, option("--slurm", "Hand jobs to Slurm. The nodes must share --dir.")] = False,
     sbatch: Annotated[
@@ -103,14 +107,18 @@ def worker(
         raise UsageError("--sbatch gives options for Slurm. Add --slurm.")
     if slurm and devices is not None:
         raise UsageError("With --slurm, Slurm chooses the GPUs. Leave --devices out.")
+    if slurm and address is not None:
+        raise UsageError("With --slurm, each node finds its own address. Leave --address out.")
     from epochal_worker.agent.agent import Agent
     from epochal_worker.agent.local import Local
     from epochal_worker.agent.slurm.launcher import Slurm
+    from epochal_worker.job import addresses
 
     service_logs.to_stderr("epochal_worker", log_format)
     folder = (folder or _home.home() / "worker").expanduser().absolute()
+    address = None if address is None else addresses.check(address)
     backend = Slurm(sbatch or [], folder) if slurm else Local(devices, check_gpus=not unchecked)
-    Agent(backend, folder, find_python(python), name, queue or [], slots).run()
+    Agent(backend, folder, find_python(python), name, queue or [], slots, address).run()
 
 
 def demo(

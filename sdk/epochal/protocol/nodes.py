@@ -21,7 +21,10 @@ class Contact(Request):
     """Where the other nodes reach one that is ready to start."""
 
     address: Label
-    port: _Port
+    is_provisional: bool = Field(default=False, description="It is loopback, until another node's address is known.")
+    port: _Port = Field(description="Free for torch.")
+    peer_port: _Port | None = Field(default=None, description="Where it answers the other nodes' workers.")
+    key: Label = Field(default="none", description="Node 0's is what the nodes know each other by.")
 
 
 class ReportNode(Request):
@@ -49,20 +52,20 @@ def first_cause(endings: Sequence[FinishAttempt], hosts: Sequence[str | None]) -
     """How an attempt ended, from its nodes' endings in the order of their arrival. `hosts` is by node.
 
     A collective's error often arrives before the failure that caused it, so it counts only if no node has another.
+    A node that was killed or lost is heard of late, and explains whatever the others died of.
     """
 
     def lateness(ending: FinishAttempt) -> int:
         if ending.outcome == "finished":
-            return 4
-        if ending.cause == UNREACHABLE and ending.outcome == "interrupted":  # A host that is lost is also unreachable.
-            return 1
-        return {PEER_FAILED: 2, PEER_STOPPED: 3}.get(ending.cause or "", 0)
+            return 5
+        return {UNREACHABLE: 2, PEER_FAILED: 3, PEER_STOPPED: 4}.get(ending.cause or "", ending.outcome == "failed")
 
     first = min(endings, key=lateness)
     if first.outcome == "finished":
         return FinishAttempt(exit_code=first.exit_code)
     node = first.node or 0
     where = f"On node {node} ({hosts[node]})" if hosts[node] else f"On node {node}"
+    where += "" if first.rank is None else f", in rank {first.rank}"
     cause = "exit_code" if first.cause == PEER_FAILED else first.cause
     error = shorten_error(f"{where}:\n{first.error}" if first.error else f"{where}.")
     return FinishAttempt(outcome=first.outcome, cause=cause, exit_code=first.exit_code, error=error)

@@ -121,6 +121,7 @@ class FinishAttempt(Request):
     node: base.NodeRank | None = Field(
         default=None, description="Ends only that host's part. The attempt ends with its last. By default, all end."
     )
+    rank: base.Count | None = Field(default=None, description="The `RANK` that failed first on that host.")
 
 
 def shorten_error(text: str) -> str:

@@ -45,11 +45,18 @@ log = logging.getLogger(__name__)
 
 class Agent:
     def __init__(
-        self, backend: Backend, folder: Path, python: Path, name: str | None, queues: Sequence[str], slots: int | None
+        self,
+        backend: Backend,
+        folder: Path,
+        python: Path,
+        name: str | None,
+        queues: Sequence[str],
+        slots: int | None,
+        address: str | None = None,
     ) -> None:
         self._backend = backend
         self._transport = Transport()
-        self._host = Host(self._transport, python)
+        self._host = Host(self._transport, python, address)
         self._workspace = Workspace(folder)
         self._address = route("workers", self._workspace.worker_id)
         with checking_arguments():

@@ -10,7 +10,7 @@ from epochal.protocol.jobs import Assignment, Holding
 from epochal.protocol.runs import FinishAttempt
 from epochal_worker.agent import reporting
 from epochal_worker.agent.launcher import Allocation, Backend
-from epochal_worker.job import outcome
+from epochal_worker.job import outcome, peers
 
 _RETRY_SECONDS = 15
 
@@ -81,10 +81,14 @@ class Execution:
     def _start(self, assignment: Assignment) -> FinishAttempt | None:
         """How it ends, if it cannot start."""
         job, workspace = self.allocation.job, self.allocation.workspace
+        if assignment.job.nodes > 1 and not self.launcher.outlives_worker:  # A scheduler runs all of them.
+            self.allocation.node = assignment.node
         if trouble := workspace.trouble():  # It began while the claim was waiting.
             return outcome.disk_trouble(trouble)
         try:
             job.path.mkdir(mode=0o700)
+            if self.allocation.node is not None:
+                job.node_file.write_text(str(self.allocation.node))
             self.launcher.start(assignment)
             write_atomically(job.run_file, assignment.run.model_dump_json().encode())  # Last: it marks the rest whole.
         except Exception as error:
@@ -95,6 +99,8 @@ class Execution:
     def _conclude(self, report: FinishAttempt) -> None:
         own = self.allocation
         own.gpus, own.waiting, self.is_storing = (), None, True
+        if own.node is not None:
+            report = report.model_copy(update={"node": own.node})
         try:
             if own.job.path.exists():
                 own.open_console().recorder.close()  # Its last output is on disk before the outcome is.
@@ -102,4 +108,5 @@ class Execution:
             log.warning("Run %s: %s", own.run.id, error)
         with suppress(OSError):
             outcome.save(own.outcome_file, report)
+        peers.report_ending(own.host, own.run, report)
         reporting.conclude(own, report)

@@ -26,9 +26,12 @@ class Allocation:
     """While it is open, the worker keeps the lease."""
     share: float = 1
     """How much of each of its GPUs it has."""
+    node: int | None = None
+    """Which of several nodes it is. None if it answers for the whole attempt."""
 
     def __post_init__(self) -> None:
         self.job = JobFolder(self.workspace.jobs / f"{self.run.id}-{self.run.attempt}")
+        self.node = self.job.node()
         self.outcome_file = self.job.path / "outcome.json"
 
     def open_console(self) -> Console:

@@ -17,6 +17,8 @@ T = TypeVar("T")
 class Host:
     transport: Transport
     python: Path
+    address: str | None = None
+    """Where other nodes reach it. By default, the address by which it reaches the server."""
     stopping: threading.Event = field(default_factory=threading.Event)
     """The worker is going away: jobs get their grace."""
     hurrying: threading.Event = field(default_factory=threading.Event)

@@ -3,16 +3,22 @@
 import logging
 import re
 import signal
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from epochal import EpochalError
 from epochal.internal import valid_text, write_atomically
+from epochal.protocol.nodes import PEER_FAILED, PEER_STOPPED, UNREACHABLE
 from epochal.protocol.runs import FinishAttempt, Outcome, shorten_error
+from epochal_worker.job import failures
 
-StopReason = Literal["cancelled", "timeout", "worker_stopped", "fenced", "time_limit", "preempted", "revoked"]
+StopReason = Literal[
+    "cancelled", "timeout", "worker_stopped", "fenced", "time_limit", "preempted", "revoked",
+    "peer_stopped", "unreachable", "apart",
+]  # fmt: skip
 
 _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|std::bad_alloc", re.IGNORECASE)
 # torchrun exits with 1 whatever happened. Its last words name its own signal, or that of the rank that ended first.
@@ -28,9 +34,31 @@ _STOPS: dict[StopReason, tuple[Outcome, str, str | None]] = {
     "preempted": ("interrupted", "preempted", "Slurm stopped it."),
     "revoked": ("interrupted", "worker_stopped", "The server no longer took its token, so it was stopped."),
     "worker_stopped": ("interrupted", "worker_stopped", "Its worker stopped."),
+    "peer_stopped": ("interrupted", PEER_STOPPED, "It was stopped, because another node had ended."),
+    "unreachable": ("interrupted", UNREACHABLE, "It could not reach another node."),
+    "apart": (
+        "failed",
+        "setup",
+        "torchrun was started for one node, so each would train a copy of its own. Leave out --standalone and --nnodes."
+        " If that is meant, set PET_NNODES=1 for the job.",
+    ),
 }
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class NodeEnding:
+    """What else is known of one of several nodes."""
+
+    node: int
+    has_started: bool = True
+    output: str = ""
+    """What it printed in its last minute, before any signal from the worker."""
+    errors: Mapping[int, str] = field(default_factory=dict)
+    """The exceptions with which its ranks left the run."""
+    trouble: str | None = None
+    """Which other node it did not reach at the end."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +74,43 @@ class Ending:
     """The end of what it printed."""
     error: str = ""
     """The exception with which a script that uses the SDK ended."""
+    among: NodeEnding | None = None
 
 
 def classify(ending: Ending) -> FinishAttempt:
+    report = _classify_alone(ending)
+    if ending.among is None:
+        return report
+    return report.model_copy(update={"node": ending.among.node, **_among_nodes(ending, ending.among, report)})
+
+
+def _among_nodes(ending: Ending, among: NodeEnding, alone: FinishAttempt) -> dict[str, object]:
+    """What is different for one of several nodes, whose end may only follow from another's."""
+    if ending.told == "unreachable":
+        return {"outcome": "interrupted" if among.has_started else "failed", "error": among.trouble or alone.error}
+    if alone.outcome == "finished" or ending.told not in (None, "peer_stopped"):
+        return {}
+    failure = failures.first(among.output, among.errors, None if ending.told else ending.exit_code)
+    if failure is None or (ending.told and (failure.follows or not failure.text)):
+        return {}
+    if alone.outcome != "failed" and not ending.told:
+        return {"rank": failure.rank}
+    if failure.follows and among.trouble:
+        return {"outcome": "interrupted", "cause": UNREACHABLE, "error": among.trouble}
+    found: dict[str, object] = {"rank": failure.rank}
+    if failure.text and (ending.told or ending.exit_code == 1):
+        # An exception exits with 1, also where the worker's signal came first.
+        is_memory = _OUT_OF_MEMORY.search(_last_words(failure.text, is_whole=True)[1])
+        cause = "out_of_memory" if is_memory else "exit_code"
+        found |= {"outcome": "failed", "cause": cause, "exit_code": 1, "error": _clean(failure.text)}
+    return found | ({"cause": PEER_FAILED} if failure.follows else {})
+
+
+def _clean(text: str) -> str:
+    return shorten_error(valid_text(text).replace("\0", " ").strip())
+
+
+def _classify_alone(ending: Ending) -> FinishAttempt:
     code = ending.exit_code
 
     def report(outcome: Outcome, cause: str, error: str | None) -> FinishAttempt:

@@ -16,7 +16,7 @@ from epochal_worker.job import inputs, outputs, snapshot
 from epochal_worker.job.host import Host
 
 _PRIVATE = ("EPOCHAL_TOKEN", "EPOCHAL_TOKEN_FILE", "EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE")
-_NOT_INHERITED = ("EPOCHAL_MODE", "RANK", "WORLD_SIZE")
+_NOT_INHERITED = ("EPOCHAL_MODE", "RANK", "WORLD_SIZE", "LOCAL_RANK", "GROUP_WORLD_SIZE")
 
 
 def download(transport: Transport, assignment: Assignment, job: JobFolder, tick: Callable[[], None]) -> None:

@@ -4,15 +4,19 @@ import codecs
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 from epochal.internal import JOB_VARIABLE, start_thread
+
+T = TypeVar("T")
 
 
 class JobProcess:
@@ -58,6 +62,26 @@ class JobProcess:
 
     def terminate(self) -> None:
         self._tell(b"T")
+
+    def _each(self, read: Callable[[psutil.Process], T]) -> list[T]:
+        found = []
+        with suppress(psutil.Error):
+            for process in psutil.Process(self._subreaper.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    found.append(read(process))
+        return found
+
+    def values_of(self, variable: str) -> set[str]:
+        return set(self._each(lambda process: process.environ().get(variable, ""))) - {""}
+
+    def memory(self) -> int:
+        return sum(self._each(lambda process: process.memory_info().rss))
+
+    def written_bytes(self) -> int:
+        return sum(self._each(lambda process: process.io_counters().write_chars if sys.platform == "linux" else 0))
+
+    def kill_ranks(self) -> None:
+        self._each(lambda process: "LOCAL_RANK" in process.environ() and process.send_signal(signal.SIGKILL))
 
     def has_ended(self, timeout: float) -> bool:
         with suppress(subprocess.TimeoutExpired):

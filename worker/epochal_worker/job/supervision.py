@@ -3,23 +3,28 @@
 import logging
 import math
 import time
-from collections import deque
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import cast, get_args
 
 from epochal.internal import JobFolder, Masker, recognised_secrets, retrying
 from epochal.protocol import secrets
 from epochal.protocol.jobs import Assignment
-from epochal_worker.job import preparing, redacting
-from epochal_worker.job.console import Console
+from epochal_worker.job import addresses, distributed, preparing, redacting
+from epochal_worker.job.console import Console, Tail
 from epochal_worker.job.host import Host
-from epochal_worker.job.outcome import Ending, StopReason
+from epochal_worker.job.outcome import Ending, NodeEnding, StopReason
+from epochal_worker.job.peers import Peers
 from epochal_worker.job.process import JobProcess, kernel_kills, kill_strays
+from epochal_worker.job.sampling import sampling
+from epochal_worker.job.stopping import Stopping
 
-_OUTPUT_CHARS = 1024 * 1024
 _EXIT_FILE = "exit"
+_RECENT_SECONDS = 60
+_ABRUPT = ("peer_stopped", "unreachable", "fenced", "apart")
+"""The other nodes are gone, so the ranks of this one cannot save with them."""
 
 log = logging.getLogger(__name__)
 
@@ -36,38 +41,63 @@ def run(
     console: Console,
     launcher_stop: Callable[[], StopReason | None],
 ) -> Ending:
-    """When this returns or raises, no process of the job is left. The variables in `placement` override all others."""
+    """When this returns or raises, no process of the job is left. The variables in `placement` override all others.
 
-    def stop_reason() -> StopReason | None:
-        return console.stop_reason() or launcher_stop()
+    For one of several nodes, `job.node_file` says which.
+    """
+    with ExitStack() as held:
+        peers = None
+        if (node := job.node()) is not None:
+            peers = held.enter_context(
+                closing(Peers(host, assignment.run, node, assignment.job.nodes, job.listening.exists))
+            )
 
+        def stop_reason() -> StopReason | None:
+            return console.stop_reason() or launcher_stop() or (peers.stop_reason() if peers else None)
+
+        try:
+            return _run(host, job, assignment, placement, console, stop_reason, peers, held)
+        except _ToldToStop as stop:
+            among = NodeEnding(peers.node, has_started=False, trouble=peers.trouble()) if peers else None
+            return Ending(None, stop.args[0], among=among)
+
+
+def _run(
+    host: Host,
+    job: JobFolder,
+    assignment: Assignment,
+    placement: Mapping[str, str],
+    console: Console,
+    stop_reason: Callable[[], StopReason | None],
+    peers: Peers | None,
+    held: ExitStack,
+) -> Ending:
     def tick() -> None:
         if told := stop_reason():
             raise _ToldToStop(told)
 
-    try:
-        prepare = partial(preparing.download, host.transport, assignment, job, tick)
-        retrying(prepare, math.inf, sleep=lambda _: time.sleep(0.2))
-    except _ToldToStop as stop:
-        return Ending(None, stop.args[0])
+    prepare = partial(preparing.download, host.transport, assignment, job, tick)
+    retrying(prepare, math.inf, sleep=lambda _: time.sleep(0.2))
     command = preparing.command(assignment, host.python, job.path)
     variables = {**preparing.environment(assignment, host, job.path), **placement}
+    if peers:
+        peers.meet(tick, console.recorder.print)
+        variables = distributed.on_several_nodes(peers.node, peers.contacts, assignment.job, variables)
+    else:
+        variables = (
+            distributed.on_one_node(command, assignment.job.gpus, partial(addresses.reserve_port, held)) | variables
+        )
     found = [*secrets.in_config([assignment.run.overrides, variables]), *secrets.in_command(command)]
     own = [*assignment.secrets.values(), *recognised_secrets(found)]
     masker = Masker([assignment.token, host.transport.token or "", *own])
     job.note_secrets(own)  # For the worker's next life, if this one is killed.
     if assignment.run.attempt > 1:
         redacting.reveal(job, own)
-    tail: deque[str] = deque()
-    size = 0
+    tail = Tail()
 
     def record(text: str) -> None:
-        nonlocal size
         console.recorder.print(text := secrets.mask_shapes(text))
-        tail.append(text)
-        size += len(text)
-        while size - len(tail[0]) >= _OUTPUT_CHARS:
-            size -= len(tail.popleft())
+        tail.add(text)
 
     def hear(text: str) -> None:
         masker.add(recognised_secrets(job.secrets()))
@@ -76,20 +106,53 @@ def run(
 
     kills = kernel_kills()
     process = JobProcess(command, job.code, variables, job.path / _EXIT_FILE, hear)
+    last_output = trouble = None
     try:
-        if told := _watch(process, assignment.job.timeout or math.inf, stop_reason):
+        if peers:
+            held.enter_context(sampling(console, job, process, variables))
+        checks = [stop_reason, *([_apart(process)] if peers and variables["PET_NNODES"] != "1" else [])]
+        told = _watch(process, assignment.job.timeout or math.inf, checks)
+        trouble = peers.trouble() if peers else None
+        if told:
             log.info("Stopping run %s (%s).", assignment.run.id, told.replace("_", " "))
-            _stop(process, job, told, assignment.job.grace, host.hurrying.is_set)
+            stopping = Stopping(process, job, told, assignment.job.grace, host.hurrying.is_set)
+            if peers and told in _ABRUPT and not peers.is_orderly:
+                last_output = stopping.abruptly(partial(tail.of_the_last, _RECENT_SECONDS))
+                told = None if last_output is None and told == "peer_stopped" and not job.stopped.exists() else told
+            else:
+                if peers:
+                    peers.announce(told)
+                stopping.in_good_order(lambda: bool(peers and peers.is_anyone_listening))
     finally:
         code = process.close()
+    held.close()
     record(masker.finish())
     redacting.hide(job, [*masker.values, *job.secrets()])
     if not told and code != 0 and host.stopping.is_set():
         told = "worker_stopped"  # A service manager signals the job along with the worker.
-    error = job.last_error.read_text("utf-8", "replace") if job.last_error.exists() else ""
-    job.last_error.unlink(missing_ok=True)
-    error = secrets.mask_shapes(masker.feed(error) + masker.finish())
-    return Ending(code, told, job.stopped.exists(), kernel_kills() > kills, "".join(tail), error)
+    if not told and peers and job.stopped.exists():  # Its ranks heard of the stop from another node's.
+        told = stop_reason()
+
+    def take(note: Path) -> str:
+        text = note.read_text("utf-8", "replace") if note.exists() else ""
+        note.unlink(missing_ok=True)
+        return secrets.mask_shapes(masker.feed(text) + masker.finish())
+
+    among = None
+    if peers:
+        recent = tail.of_the_last(_RECENT_SECONDS) if last_output is None else last_output
+        among = NodeEnding(
+            peers.node, True, recent, {rank: take(job.rank_error(rank)) for rank in job.failed_ranks()}, trouble
+        )
+    return Ending(
+        code,
+        told,
+        job.stopped.exists(),
+        kernel_kills() > kills,
+        tail.of_the_last(math.inf),
+        take(job.last_error),
+        among,
+    )
 
 
 def recall(job: JobFolder) -> Ending:
@@ -103,28 +166,32 @@ def recall(job: JobFolder) -> Ending:
     with suppress(OSError, ValueError):
         text = job.stop.read_text()
         told = cast(StopReason, text) if text in get_args(StopReason) else "worker_stopped"
-    return Ending(code, told, job.stopped.exists())
+    node = job.node()
+    return Ending(code, told, job.stopped.exists(), among=None if node is None else NodeEnding(node))
 
 
-def _watch(process: JobProcess, timeout: float, stop_reason: Callable[[], StopReason | None]) -> StopReason | None:
+def _watch(process: JobProcess, timeout: float, checks: Sequence[Callable[[], StopReason | None]]) -> StopReason | None:
     """Why it must be stopped, or None once it has ended by itself."""
     deadline = time.monotonic() + timeout
     while not process.has_ended(0.05):
-        if told := stop_reason():
-            return told
+        for check in checks:
+            if told := check():
+                return told
         if time.monotonic() > deadline:
             return "timeout"
     return None
 
 
-def _stop(process: JobProcess, job: JobFolder, reason: StopReason, grace: float, hurry: Callable[[], bool]) -> None:
-    try:
-        job.stop.write_text(reason)
-        listens = job.listening.exists()
-    except OSError:
-        listens = False
-    if not listens:
-        process.terminate()
-    deadline = time.monotonic() + grace
-    while not process.has_ended(0.05) and time.monotonic() < deadline and not hurry():
-        pass
+def _apart(process: JobProcess) -> Callable[[], StopReason | None]:
+    """Checks, ever more rarely, for a torchrun that takes its node for the only one. A shell script may hide its flags."""
+    started = due = time.monotonic()
+
+    def check() -> StopReason | None:
+        nonlocal due
+        if (now := time.monotonic()) < due:
+            return None
+        sizes = process.values_of("GROUP_WORLD_SIZE")
+        due = math.inf if sizes else now + min(0.25 + (now - started) / 50, 10)
+        return "apart" if sizes == {"1"} else None
+
+    return check

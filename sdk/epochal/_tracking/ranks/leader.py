@@ -21,7 +21,7 @@ from epochal._threads import start_thread
 from epochal._tracking.ranks import folders
 from epochal._tracking.ranks.link import Link, Message, pack_error, unpack_error
 from epochal._tracking.ranks.rendezvous import Rendezvous
-from epochal._tracking.ranks.world import World
+from epochal._tracking.ranks.world import World, host_name
 from epochal._tracking.saver import Remote
 from epochal.protocol.files import check_path
 
@@ -176,7 +176,7 @@ class Leader:
         So all load the same checkpoint, it is downloaded once, and no other rank needs a token or a way to the server.
         """
         sizes = {file.path: file.size for file in checkpoint._info.files if file.path in paths}
-        where = {"host": socket.gethostname(), "folder": str(folder.absolute()), "sizes": sizes}
+        where = {"host": host_name(), "folder": str(folder.absolute()), "sizes": sizes}
         self.tell({"value": {**where, "checkpoint": checkpoint._info.model_dump_json(), "parts": parts}})
         for rank, wants_bytes in self.gather("fetch").items():
             self.links[rank].send({"value": None})

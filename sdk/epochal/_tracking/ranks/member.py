@@ -19,7 +19,7 @@ from epochal._settings import Settings
 from epochal._tracking.ranks.folders import Freshness, Listing
 from epochal._tracking.ranks.link import Link, Message, pack_error, unpack_error
 from epochal._tracking.ranks.rendezvous import Rendezvous
-from epochal._tracking.ranks.world import World
+from epochal._tracking.ranks.world import World, host_name
 from epochal._tracking.saver import list_files
 from epochal._transport import Transport
 from epochal.protocol import checkpoints as wire
@@ -118,7 +118,7 @@ class Member:
 
     def _fetch(self, offered: Message, stack: ExitStack) -> Path:
         folder, sizes = Path(offered["folder"]), offered["sizes"]
-        is_here = offered["host"] == socket.gethostname() and all(os.access(folder / path, os.R_OK) for path in sizes)
+        is_here = offered["host"] == host_name() and all(os.access(folder / path, os.R_OK) for path in sizes)
         self.ask("fetch", not is_here)
         if is_here:
             return folder
@@ -152,7 +152,7 @@ class Member:
 def _find_leader(world: World) -> tuple[Link | None, Message]:
     rendezvous, notices, start = Rendezvous(world), Notices(), time.monotonic()
     born, timeout = psutil.Process().create_time(), Settings().rank_timeout
-    advice = "Rank 0 must call init too. On several hosts, import torch first, and set MASTER_ADDR and MASTER_PORT."
+    advice = "Rank 0 must call init too. On several hosts, install torch, and set MASTER_ADDR and MASTER_PORT."
     while True:
         for notice in rendezvous.read():
             if "port" in notice:

@@ -1,6 +1,7 @@
 """Where rank 0 posts how to reach it: a file for the ranks of its host, and the launcher's store for the others."""
 
 import hashlib
+import importlib
 import json
 import os
 import secrets
@@ -71,6 +72,9 @@ class Rendezvous:
         return notices
 
     def _store(self) -> Any:
+        if not self._world.is_one_host and self._port.isdecimal():
+            with suppress(ImportError):  # The script may import torch only after its `init`.
+                importlib.import_module("torch.distributed")
         distributed: Any = sys.modules.get("torch.distributed")
         if not (hasattr(distributed, "TCPStore") and self._port.isdecimal()):
             return None

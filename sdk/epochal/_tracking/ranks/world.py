@@ -1,9 +1,11 @@
 """Which rank this process is, by its launcher's variables."""
 
 import os
+import socket
 from dataclasses import dataclass
 
 from epochal._errors import UsageError
+from epochal._job import JobFolder
 
 _TAKEN_BY = "EPOCHAL_RANK_PROCESS"
 
@@ -15,6 +17,18 @@ class World:
     master: str
     """The host of rank 0."""
     is_one_host: bool
+
+
+def is_one_of_several(given_rank: int | None, given_size: int | None) -> bool:
+    """Whether a launcher or the script has numbered the processes, so that the script can tell which should record."""
+    size = os.environ.get("WORLD_SIZE", "") if given_size is None else str(given_size)
+    return (given_rank is not None or "RANK" in os.environ) and size not in ("", "1")
+
+
+def host_name() -> str:
+    """Hosts may share a name, as containers do, and a job's folder has the same path on each."""
+    job = JobFolder.of_this_process()
+    return f"{socket.gethostname()} {job and job.node()}"
 
 
 def take(given_rank: int | None, given_size: int | None) -> World | None:
