@@ -20,7 +20,9 @@ restored = run.restore(state)
 step = restored.step if restored else 0
 if restored:
     print("restored", step, state["weight"].item())
-    raise ValueError("only here") if run.rank == 1 else torch.distributed.barrier()
+    torch.distributed.barrier()
+    if run.rank == 1:
+        raise ValueError("only here")
 while not run.should_stop:
     share = torch.tensor([run.rank + 1.0])
     torch.distributed.all_reduce(share)
@@ -57,14 +59,11 @@ def test_two_jobs_share_hosts_and_each_node_has_its_variables_and_system_series(
         if os.environ["NODE_RANK"] == "0":
             held = socket.socket()
             held.bind(("", int(os.environ["MASTER_PORT"])))
-        with open("{SHARED}/{EPOCHAL_RUN_ID}-{NODE_RANK}".format(**os.environ), "w") as file:
+        with open("%(SHARED)s/%(EPOCHAL_RUN_ID)s-%(NODE_RANK)s" % os.environ, "w") as file:
             json.dump([os.environ.get(name) for name in names.split()], file)
         while not os.path.exists(os.environ["SHARED"] + "/go"):
             time.sleep(0.05)
-    """.replace(
-        '"{SHARED}/{EPOCHAL_RUN_ID}-{NODE_RANK}".format(**os.environ)',
-        '"%(SHARED)s/%(EPOCHAL_RUN_ID)s-%(NODE_RANK)s" % os.environ',
-    )
+    """
     first = jobs.python(script, nodes=2, env={"EPOCHAL_SYSTEM_SECONDS": "0.2"})
     second = jobs.python(script, nodes=2, env={"PET_NPROC_PER_NODE": "3", "NODE_RANK": "7"})
     wait_for(lambda: len(list(jobs.shared.iterdir())) == 4, "all four nodes")

@@ -145,6 +145,8 @@ class SharedCheckpoints:
         )
         if found:
             self._freshness.note_restored(directory, found)
+            if job:
+                job.note_checkpointed(directory / file.path for file in found._info.files)
         return found
 
     def load(self, state: State, checkpoint: object) -> Checkpoint:
@@ -181,7 +183,7 @@ class NoCheckpoints:
 
 
 class ElsewhereCheckpoints(NoCheckpoints):
-    """On a job's further nodes, in a process with no rank. To restore nothing would start it over while node 0 goes on."""
+    """On a job's further nodes, with no rank. To restore nothing would start it over while node 0 goes on."""
 
     def restore(self, *_: object) -> NoReturn:
         raise UsageError(

@@ -270,11 +270,11 @@ class Run(Writer):
     def _end(self, error: BaseException | None) -> None:
         self._origin.forget()
         job = JobFolder.of_this_process()
-        if job and job.node() is not None and not isinstance(self._ranks, Alone):
-            if fault := ending.fault(error, self._stop.is_set):  # First, since the other ranks fail once they hear.
-                note(job.rank_error(self.rank), fault)
+        fault = None if isinstance(self._ranks, Alone) else ending.fault(error, self._stop.is_set)
+        if fault and job and job.node() is not None:
+            note(job.rank_error(self.rank), fault)  # First, since the other ranks fail once they hear.
         if isinstance(self._ranks, Member):
-            self._ranks.leave(ending.fault(error, self._stop.is_set))
+            self._ranks.leave(fault)
         self._stand_alone()
         try:
             super()._end(error)

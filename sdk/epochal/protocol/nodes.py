@@ -15,6 +15,8 @@ PEER_STOPPED = "peer_stopped"
 PEER_FAILED = "peer_failed"
 """The cause of a node that died of an error in a collective, which another node's end usually brings about."""
 UNREACHABLE = "unreachable"
+_PRECEDENCE = ("cancelled", "interrupted", "preempted", "failed", UNREACHABLE, PEER_FAILED, PEER_STOPPED, "finished")
+"""Causes, and the outcomes of all other causes. Ranks that stop because another node's do look preempted."""
 
 
 class Contact(Request):
@@ -56,9 +58,8 @@ def first_cause(endings: Sequence[FinishAttempt], hosts: Sequence[str | None]) -
     """
 
     def lateness(ending: FinishAttempt) -> int:
-        if ending.outcome == "finished":
-            return 5
-        return {UNREACHABLE: 2, PEER_FAILED: 3, PEER_STOPPED: 4}.get(ending.cause or "", ending.outcome == "failed")
+        by_cause = ending.cause in _PRECEDENCE
+        return _PRECEDENCE.index(str(ending.cause) if by_cause and ending.outcome != "finished" else ending.outcome)
 
     first = min(endings, key=lateness)
     if first.outcome == "finished":

@@ -183,7 +183,7 @@ def _watch(process: JobProcess, timeout: float, checks: Sequence[Callable[[], St
 
 
 def _apart(process: JobProcess) -> Callable[[], StopReason | None]:
-    """Checks, ever more rarely, for a torchrun that takes its node for the only one. A shell script may hide its flags."""
+    """Looks ever more rarely for a torchrun that takes its node for the only one. A script may hide its flags."""
     started = due = time.monotonic()
 
     def check() -> StopReason | None:
