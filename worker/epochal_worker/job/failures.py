@@ -61,7 +61,7 @@ def _follows(message: str) -> bool:
 def _first_exception(traceback: str) -> str:
     """Of a chain, the first tells: a rank that unwinds from its own error often runs into a collective's."""
     lines = traceback.splitlines()
-    start = next((index for index, line in enumerate(lines) if line and line[0] != " " and _TRACEBACK not in line), 0)
+    start = next((index for index, line in enumerate(lines) if line and line[0] != " " and line != _TRACEBACK), 0)
     return "\n".join(lines[start:][:8]).partition(_TRACEBACK)[0]
 
 
@@ -74,7 +74,9 @@ def _tracebacks(output: str) -> Iterator[Failure]:
         starts = [
             index
             for index, line in enumerate(lines)
-            if line.endswith(_TRACEBACK) and not any(above.startswith(_CHAINED) for above in lines[index - 2 : index])
+            if line.endswith(_TRACEBACK)
+            and "RankError" not in line  # It quotes another rank's.
+            and not any(above.startswith(_CHAINED) for above in lines[index - 2 : index])
         ]
         for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
             text = "\n".join([_TRACEBACK, *lines[start + 1 : end]])
