@@ -14,6 +14,7 @@ from typing_extensions import Self
 from epochal import _config, _globs
 from epochal._client import files as run_files
 from epochal._client.checkpoint import Checkpoint, selector_of
+from epochal._client.console import Lines
 from epochal._client.files import Media
 from epochal._client.replies import AttemptDetails, MetricSummary, RunDetails, RunFile
 from epochal._client.series import Scalars, long_frame, wide_frame
@@ -251,28 +252,34 @@ class RunHandle:
         """The same as `Client.delete_run`, for this run."""
         self._transport.call("DELETE", self._address(), params={"purge": purge})
 
-    def logs(self, *, follow: bool = False) -> Iterator[str]:
+    def logs(self, *, follow: bool = False, node: int | None = None) -> Iterator[str]:
         """Read the console output.
 
         Args:
             follow: Go on until the run has ended, through any outage of the server.
+            node: Only this node's. By default, each line of a job of several nodes starts with `[node K]`.
 
         Yields:
             The text, in pieces.
         """
-        cursor = 0
+        cursor, attempt, lines = 0, None, Lines()
+        has_nodes = node is None and self._info.job is not None and self._info.job.nodes > 1
 
         def read() -> tuple[bool, Any]:
             ended = not follow or self._request("GET")._info.status in wire.ENDED
-            return ended, self._transport.call("GET", self._address("console"), params={"cursor": cursor})
+            return ended, self._transport.call("GET", self._address("console"), params={"cursor": cursor, "node": node})
 
         while True:
             ended, page = retrying(read, math.inf if follow else 0)
+            has_nodes |= node is None and any(piece.get("node") for piece in page["items"])
             for piece in page["items"]:
-                cursor = piece["number"]
-                yield piece["text"]
+                rest = lines.finish() if piece["attempt"] != attempt else ""
+                cursor, attempt = piece["number"], piece["attempt"]
+                if text := rest + lines.feed(piece["node"], piece["text"]) if has_nodes else piece["text"]:
+                    yield text
             if page["next_cursor"] is None:
                 if ended:
+                    yield from filter(None, [lines.finish()])
                     return
                 time.sleep(0.3)
 

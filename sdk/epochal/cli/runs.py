@@ -112,13 +112,16 @@ def _facts(run: Run, url: str) -> Sequence[Sequence[object]]:
 def logs(
     run: RunArgument,
     follow: Annotated[bool, option("--follow -f", "Go on printing until the run ends.")] = False,
+    node: Annotated[
+        int | None, option("--node K", "Only that node's, from 0 up.", "all, each line labelled", min=0)
+    ] = None,
 ) -> None:
     """Print a run's console output."""
-    _print_logs(connect().run(run), follow)
+    _print_logs(connect().run(run), follow, node)
 
 
-def _print_logs(handle: RunHandle, follow: bool) -> None:
-    for text in handle.logs(follow=follow):
+def _print_logs(handle: RunHandle, follow: bool, node: int | None = None) -> None:
+    for text in handle.logs(follow=follow, node=node):
         sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()
 

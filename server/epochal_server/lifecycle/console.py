@@ -1,12 +1,13 @@
 """Storing and paging what a run prints."""
 
-from sqlalchemy import func, insert, select
+from sqlalchemy import exists, func, insert, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import scalars as wire
 from epochal.protocol.base import Page
 from epochal_server.db import Clock, RawStatement
-from epochal_server.models import ConsoleText, Run
+from epochal_server.errors import Invalid
+from epochal_server.models import Allocation, ConsoleText, Job, Run
 
 _PAGE_ROWS = 2000
 _PAGE_BYTES = 1024 * 1024
@@ -23,8 +24,13 @@ APPEND = RawStatement(
 )
 
 
-def page(session: Session, run: Run, after: int, before: int | None, tail: bool) -> Page[wire.ConsoleText]:
+def page(
+    session: Session, run: Run, after: int, before: int | None, tail: bool, node: int | None
+) -> Page[wire.ConsoleText]:
     wanted = [ConsoleText.run_pk == run.pk, ConsoleText.number > after]
+    if node is not None:
+        _check_node(session, run, node)
+        wanted.append(ConsoleText.node == node)
     if before is not None:
         wanted.append(ConsoleText.number < before)
     order = ConsoleText.number.desc() if tail else ConsoleText.number.asc()
@@ -48,3 +54,10 @@ def page(session: Session, run: Run, after: int, before: int | None, tail: bool)
         elif not items[-1].text.endswith("\n"):
             items = items[: ends[-1]]
     return Page(items=items, next_cursor=str(items[-1].number) if more and not tail else None)
+
+
+def _check_node(session: Session, run: Run, node: int) -> None:
+    will_have = exists().where(Job.run_pk == run.pk, Job.nodes > node)
+    has_had = exists().where(Allocation.run_pk == run.pk, Allocation.node == node)
+    if node and not session.scalar(select(will_have | has_had)):
+        raise Invalid("node", f"run {run.id} has no node {node}. Nodes count from 0.")

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from fastapi import Path, Query
 
+from epochal.protocol import limits
 from epochal.protocol.base import NodeRank, Page
 from epochal.protocol.checkpoints import Rewind
 from epochal.protocol.nodes import Peers, ReportNode
@@ -101,6 +102,7 @@ def read_console(
     cursor: NumberCursor = None,
     tail: Annotated[bool, Query(description="Give the last page instead of the first.")] = False,
     before: Annotated[int | None, Query(ge=1, lt=2**53, description="Only the pieces with a lower number.")] = None,
+    node: Annotated[int | None, Query(ge=0, lt=limits.NODES, description="Only that node's. By default, all.")] = None,
 ) -> Page[ConsoleText]:
-    """The output in pieces, oldest first. Join their text; a piece need not end a line."""
-    return console.page(session, run, cursor or 0, before, tail)
+    """The output in pieces, oldest first. Join the text of each node's; a piece need not end a line."""
+    return console.page(session, run, cursor or 0, before, tail, node)
