@@ -30,6 +30,7 @@ def upgrade() -> None:
     _add_events()
     _extend_jobs()
     _add_chains()
+    _note_attempts_code()
     _index_queue()
     _spell_facts()
     _let_summaries_run_ahead()
@@ -46,6 +47,8 @@ def upgrade() -> None:
             attempts.drop_column(name)
         for name in ("state", "leased"):
             attempts.alter_column(name, nullable=False)
+        attempts.create_foreign_key("fk_attempts_code_id", "filesets", ["code_id"], ["id"])
+    op.create_index("ix_attempts_code_id", "attempts", ["code_id"])
     op.create_index("ix_attempts_state", "attempts", ["state"])
 
 
@@ -108,7 +111,7 @@ def _add_outputs() -> None:
     _add("jobs", outputs=_Json)
     op.create_table(
         "outputs",
-        *_required(fileset_id=_Text, number=_Int, run_pk=_Int, committed=_Bool),
+        *_required(fileset_id=_Text, number=_Int, run_pk=_Int, committed=_Bool, attempt=_Int),
         *_required(path=_Text, size=_Int, sha256=_Text, modified=_Float, executable=_Bool),
         sa.Column("link", _Text),
         sa.PrimaryKeyConstraint("fileset_id", "number"),
@@ -245,6 +248,14 @@ def _add_chains() -> None:
     )
     op.create_index("ix_inputs_held_source_pk", "inputs", ["held", "source_pk"])
     op.create_index("ix_inputs_checkpoint_id", "inputs", ["checkpoint_id"])
+
+
+def _note_attempts_code() -> None:
+    _add("attempts", code_id=_Text)
+    op.execute(
+        "UPDATE attempts SET code_id = (SELECT code_id FROM jobs WHERE jobs.run_pk = attempts.run_pk)"
+        " WHERE worker_id IS NOT NULL"
+    )
 
 
 def _index_queue() -> None:

@@ -13,6 +13,7 @@ if _typing.TYPE_CHECKING:
     from epochal._client.replies import (
         AttemptDetails,
         CheckpointFile,
+        Comparison,
         MetricSummary,
         RunDetails,
         RunFile,
@@ -59,6 +60,7 @@ __all__ = [
     "CheckpointError",
     "CheckpointFile",
     "Client",
+    "Comparison",
     "ConflictError",
     "DamagedError",
     "EpochalError",
@@ -99,7 +101,9 @@ _HOMES = {
     "_client.client": "Client",
     "_client.files": "Media",
     "_client.inputs": "Input",
-    "_client.replies": "AttemptDetails CheckpointFile MetricSummary RunDetails RunFile SweepDetails TrialDetails",
+    "_client.replies": (
+        "AttemptDetails CheckpointFile Comparison MetricSummary RunDetails RunFile SweepDetails TrialDetails"
+    ),
     "_client.run_handle": "RunHandle",
     "_client.series": "Scalars",
     "_client.sweep_handle": "SweepHandle",

@@ -109,7 +109,7 @@ class Transport:
         given = {name: value for name, value in (params or {}).items() if value is not None}
         timeouts = httpx.Timeout(timeout, connect=min(timeout, 5))
         try:
-            with self._http.stream(method, path, params=given, timeout=timeouts, **options) as reply:
+            with self._http.stream(method, path, params=given or None, timeout=timeouts, **options) as reply:
                 if not reply.is_success:
                     reply.read()
                     raise self._error(reply)

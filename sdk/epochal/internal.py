@@ -11,6 +11,7 @@ from epochal._blobs import upload as upload_blobs
 from epochal._client.download import fetch as download_file
 from epochal._client.files import download as download_run_files
 from epochal._client.files import listed as list_run_files
+from epochal._client.sources import changed_since as code_changed_since
 from epochal._config import valid_text
 from epochal._doctor.connection import check as check_connection
 from epochal._doctor.devices import BUSY as GPU_BUSY
@@ -30,6 +31,7 @@ from epochal._masking import distinct as distinct_secrets
 from epochal._masking import recognised as recognised_secrets
 from epochal._notices import Notices
 from epochal._retrying import retrying
+from epochal._snapshot import unpack as unpack_code
 from epochal._spool.client import SpoolClient
 from epochal._spool.recorder import Recorder
 from epochal._spool.sender import Sender

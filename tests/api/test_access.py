@@ -39,6 +39,7 @@ def rules(world):
 
     return {
         **dict.fromkeys(["get_run", "list_attempts", "list_events", "download_code", "read_console"], Rule(READ_JOB)),
+        "get_source": Rule(READ_JOB),
         **dict.fromkeys(["list_media", "list_media_names", "download_media"], Rule(READ_JOB)),
         **dict.fromkeys(["list_checkpoints", "get_checkpoint", "get_checkpoint_storage"], Rule(READ_JOB)),
         **dict.fromkeys(["list_restore_points", "get_run_policy", "download_file", "download_archive"], Rule(READ_JOB)),
@@ -66,7 +67,7 @@ def rules(world):
         "cancel_sweep": Rule("submit"),
         "declare_code": Rule("submit", {"json": file}),
         "upload_blob": Rule("log submit work", {"content": b"code"}),
-        "fork_run": Rule("submit"),
+        **dict.fromkeys(["fork_run", "rerun_job"], Rule("submit")),
         "fork_attempt": Rule("log"),
         "renew_lease": Rule(WRITE_JOB),
         "begin_attempt": Rule(WRITE_JOB, body(host="node")),

@@ -55,6 +55,10 @@ def test_submit_passes_on_every_flag_and_prints_only_the_id(cli, server, project
         "timeout": 7200,
         "outputs": ["*.pt", "logs"],
         "grace": 300,
+        "nodes": 1,
+        "environment": "auto",
+        "after": [],
+        "inputs": {},
     }
     assert "'nowhere'" in result.err
     assert cli("cancel", run["id"]).text == f"Run {run['id']} is cancelled.\n"

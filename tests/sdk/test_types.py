@@ -21,8 +21,8 @@ from epochal.protocol import files, runs, sweeps
         (epochal.TrialDetails, sweeps.Trial),
     ],
 )
-def test_a_reply_has_each_key_that_its_type_promises(reply, model):
-    assert reply.__annotations__.keys() <= model.model_fields.keys()
+def test_a_replys_type_has_the_keys_of_its_wire_model(reply, model):
+    assert reply.__annotations__.keys() == model.model_fields.keys()
 
 
 @pytest.mark.parametrize(

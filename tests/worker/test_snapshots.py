@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 import epochal
-from epochal_worker.job import snapshot
+from epochal import _snapshot as snapshot
 from tests.support.programs import require_program
 from tests.support.rest import file_spec, ok, upload
 from tests.worker.jobs import ended, output

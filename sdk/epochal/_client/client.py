@@ -3,18 +3,18 @@
 import os
 import secrets as random_secrets
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from typing_extensions import Self
 
-from epochal import _config, _git, _globs
-from epochal._client import code as snapshots
+from epochal import _config
+from epochal._client import comparing, job_requests
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.inputs import Input, of_this_job
+from epochal._client.replies import Comparison
 from epochal._client.run_handle import RunHandle
 from epochal._client.sweep_handle import SweepHandle
-from epochal._errors import checking_arguments
+from epochal._errors import UsageError
 from epochal._job import JobFolder
 from epochal._policy import PolicyLike
 from epochal._transport import Transport, route
@@ -120,17 +120,13 @@ class Client:
         Returns:
             The `RunHandle` of the job's run.
         """
-        command = _arguments(command)
         fields = {
-            "recipe": recipe, "command": command, "project": project, "name": name, "config": _config.to_json(config),
-            "tags": tags, "group": group, "policy": policy, "env": env, "secrets": secrets, "gpus": gpus,
-            "queue": queue, "priority": priority, "retries": retries, "timeout": timeout, "grace": grace,
-            "outputs": outputs, "nodes": nodes, "environment": os.fspath(environment),
-            "after": _ids(after), "inputs": inputs, "input": input,
+            "recipe": recipe, "command": command, "project": project, "name": name, "config": config, "tags": tags,
+            "group": group, "policy": policy, "env": env, "secrets": secrets, "gpus": gpus, "nodes": nodes,
+            "environment": environment, "queue": queue, "priority": priority, "retries": retries, "timeout": timeout,
+            "grace": grace, "outputs": outputs, "after": after, "inputs": inputs, "input": input,
         }  # fmt: skip
-        with checking_arguments():
-            fields["spellings"] = config.spellings if isinstance(config, _config.Typed) else None
-            request = SubmitJob.model_validate({k: _config.unwrapped(v) for k, v in fields.items() if v is not None})
+        request = job_requests.build(SubmitJob, fields)
         return RunHandle(self._transport, self._create("/jobs", request, code))
 
     def submit_sweep(
@@ -167,22 +163,17 @@ class Client:
         """
         ranges = {name: list(given) if isinstance(given, range) else given for name, given in parameters.items()}
         fields = {
-            "recipe": recipe, "command": _arguments(command), "project": project, "config": _config.to_json(config),
+            "recipe": recipe, "command": command, "project": project, "config": _config.to_json(config),
             "metric": metric, "mode": mode, "method": method, "parameters": _config.to_json(ranges),
             "trials": trials, "parallel": parallel, "seed": seed, "halving": halving, **job,
         }  # fmt: skip
-        with checking_arguments():
-            request = StartSweep.model_validate({k: _config.unwrapped(v) for k, v in fields.items() if v is not None})
-        return self._submit_sweep(request, code)
+        return self._submit_sweep(job_requests.build(StartSweep, fields), code)
 
     def _submit_sweep(self, request: StartSweep, code: str | os.PathLike[str] | None) -> SweepHandle:
         return SweepHandle(self._transport, self._create("/sweeps", request, code))
 
     def _create(self, path: str, request: SubmitJob, code: str | os.PathLike[str] | None) -> Any:
-        _globs.matcher(request.outputs)  # A bad glob should show now, not when the job ends.
-        if code is not None:
-            request.code = snapshots.upload(self._transport, request.project, Path(code))
-            request.git = _git.source(Path(code))
+        job_requests.complete(self._transport, request, request.project, code)
         return self._transport.call("POST", path, request, key=random_secrets.token_hex(16))
 
     def sweep(self, id: str) -> SweepHandle:
@@ -197,6 +188,41 @@ class Client:
     def run(self, id: str) -> RunHandle:
         """Return the run that has this `id`, or raise `NotFoundError`."""
         return RunHandle(self._transport, self._transport.call("GET", route("runs", id)))
+
+    def find_run(self, word: str, project: str | None = None) -> RunHandle:
+        """Find a run as the `epochal` command does.
+
+        Args:
+            word: Its id, its name, or the start of its id. A whole id wins.
+            project: Only here does a name or a start count. By default they count in all projects.
+
+        Raises:
+            NotFoundError: No run fits.
+            ConflictError: Several do. The message lists them.
+        """
+        return self.run(self._resolve(word, project=project))
+
+    def _resolve(self, word: str, **how: object) -> str:
+        return str(self._transport.call("GET", "/resolve", params={"run": word, **how})["id"])
+
+    def compare(self, *runs: str | RunHandle) -> Comparison:
+        """Return what differs between `runs`, which are ids or handles, and their metrics side by side."""
+        ids = list(dict.fromkeys(run.id if isinstance(run, RunHandle) else run for run in runs))
+        if len(ids) < 2:
+            raise UsageError("A comparison needs two or more different runs.")
+        return comparing.compare(self._transport, ids)
+
+    def queue(self, project: str | None = None) -> Iterator[RunHandle]:
+        """Yield the running jobs of `project`, or of all projects, and then the waiting ones in their order."""
+        return (RunHandle(self._transport, info, live=False) for info in self._queue(project))
+
+    def _queue(self, project: str | None) -> Iterator[Any]:
+        seen = set()
+        for status in ("running", "queued"):
+            for info in self._transport.items("/jobs", {"status": status, "project": project}):
+                if info["id"] not in seen:  # The queue moves between requests.
+                    seen.add(info["id"])
+                    yield info
 
     def runs(
         self, project: str | None = None, filter: str | None = None, sort: str | None = None
@@ -266,16 +292,3 @@ class Client:
     def remove_alias(self, project: str, name: str) -> None:
         """Remove the alias `name` from `project`. The policy may then prune its checkpoint at once."""
         self._transport.call("DELETE", route("projects", project, "aliases", name.removeprefix("@")))
-
-
-def _arguments(command: Sequence[str | os.PathLike[str]] | None) -> Sequence[str] | None:
-    if command is None or isinstance(command, str):
-        return command
-    return [os.fspath(part) if isinstance(part, os.PathLike) else part for part in command]
-
-
-def _ids(runs: str | RunHandle | Sequence[str | RunHandle] | None) -> list[str] | None:
-    if runs is None:
-        return None
-    each = [runs] if isinstance(runs, str | RunHandle) else runs
-    return [run.id if isinstance(run, RunHandle) else run for run in each]

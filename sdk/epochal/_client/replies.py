@@ -64,6 +64,8 @@ class AttemptDetails(TypedDict):
     error: str | None
     host: str | None
     worker: str | None
+    nodes: list[dict[str, Any]]
+    code: str | None
     restored_step: int | None
     dropped: int
     environment: dict[str, Any] | None
@@ -88,6 +90,23 @@ class RunFile(TypedDict):
     modified: str
     executable: bool
     link: str | None
+    attempt: int | None
+
+
+class Comparison(TypedDict):
+    """What differs between runs, by key and then by run's id. A run that lacks a key is left out of it.
+
+    `files` has the SHA-256 of files in the jobs' code. `metrics` has every series, whether or not it differs.
+    """
+
+    runs: list[dict[str, str]]
+    config: dict[str, dict[str, Any]]
+    code: dict[str, dict[str, Any]]
+    files: dict[str, dict[str, str]]
+    packages: dict[str, dict[str, str]]
+    resources: dict[str, dict[str, Any]]
+    inputs: dict[str, dict[str, str]]
+    metrics: dict[str, dict[str, MetricSummary]]
 
 
 class TrialDetails(TypedDict):

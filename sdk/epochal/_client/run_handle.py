@@ -13,6 +13,7 @@ from typing_extensions import Self
 
 from epochal import _config, _globs
 from epochal._client import files as run_files
+from epochal._client import job_requests, sources
 from epochal._client.checkpoint import Checkpoint, selector_of
 from epochal._client.console import Lines
 from epochal._client.files import Media
@@ -25,6 +26,7 @@ from epochal._transport import Transport, route
 from epochal.protocol import SYSTEM_PREFIX, checkpoints
 from epochal.protocol import files as wire_files
 from epochal.protocol import runs as wire
+from epochal.protocol.jobs import JobChanges, RerunJob, UpdateRun
 from epochal.protocol.policy import Mode, Policy
 from epochal.protocol.runs import RunEvent
 
@@ -115,8 +117,12 @@ class RunHandle:
         """Tell the run to stop, or take it off its queue, and return this handle."""
         return self._request("POST", "cancel")
 
-    def resume(self) -> Self:
+    def resume(self, *, code: str | os.PathLike[str] | None = None, **job: Any) -> Self:
         """Queue an ended job again, and return this handle. The job goes on from its newest checkpoint.
+
+        Args:
+            code: A folder. The job goes on in a new snapshot of it.
+            **job: What to change, as in `rerun`, from `env` on in `Client.submit`.
 
         Raises:
             UsageError: The run is not a job.
@@ -126,7 +132,59 @@ class RunHandle:
                 f"Run {self.id} is not a job, so no worker can start it. Run its script again with"
                 f' epochal.init(project={self.project!r}, id={self.id!r}, resume="must").'
             )
-        return self._request("POST", "resume", key=secrets.token_hex(16))
+        request = job_requests.build(JobChanges, job)
+        job_requests.complete(self._transport, request, self.project, code)
+        return self._request("POST", "resume", body=request, key=secrets.token_hex(16))
+
+    def rerun(self, *, config: object = None, code: str | os.PathLike[str] | None = None, **job: Any) -> "RunHandle":
+        """Queue a new job with this one's code, packages, secrets and settings. It starts from the beginning.
+
+        Args:
+            config: What to change in the config, key by key.
+            code: A folder, to run a new snapshot of it instead.
+            **job: What else to change, by the keywords of `Client.submit`. `policy`, `env`, `secrets` and `inputs`
+                change key by key, and `unset` lists the variables, secrets and inputs to remove.
+
+        Raises:
+            ConflictError: The run is not a job.
+            AuthError: It is someone else's, and uses secrets.
+        """
+        request = job_requests.build(RerunJob, {"config": config, **job})
+        job_requests.complete(self._transport, request, self.project, code if self._info.job else None)
+        reply = self._transport.call("POST", self._address("rerun"), request, key=secrets.token_hex(16))
+        return RunHandle(self._transport, reply)
+
+    def update(self, **changes: Any) -> Self:
+        """Change any run's labels or a queued job's settings, and return this handle.
+
+        Args:
+            **changes: `name`, `group`, `tags`, `add_tags`, `remove_tags` and `notes`, and for a queued job those
+                of `resume`, such as `priority`, `queue` and `gpus`.
+
+        Raises:
+            ConflictError: The job is no longer queued, or Slurm has it. Nothing was changed.
+        """
+        code = changes.pop("code", None)
+        request = job_requests.build(UpdateRun, changes)
+        job_requests.complete(self._transport, request, self.project, code)
+        return self._request("PATCH", body=request)
+
+    def download_code(self, directory: str | os.PathLike[str], *, attempt: int | None = None) -> Path:
+        """Write a job's code, or else a script's commit and diff as `commit.txt` and `changes.patch`.
+
+        Args:
+            directory: Where to write it.
+            attempt: The code that this attempt ran. By default it is the newest.
+
+        Returns:
+            The directory.
+
+        Raises:
+            NotFoundError: The run has no code on record.
+            UsageError: It would overwrite something. Nothing was written.
+        """
+        sources.download(self._transport, self.id, attempt, Path(directory))
+        return Path(directory)
 
     def fork(
         self,

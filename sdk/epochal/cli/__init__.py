@@ -3,7 +3,7 @@
 import io
 import keyword
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Annotated, Any, cast
@@ -21,12 +21,13 @@ _ParserError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 _PANELS = {
     "Services": {"services": ["serve", "worker", "demo"], "doctor": ["doctor"]},
     "Jobs": {
-        "jobs": ["submit", "cancel", "resume", "fork", "workers", "drain", "forget"],
+        "jobs": ["submit", "queue", "update", "cancel", "resume", "rerun", "fork", "workers", "drain", "forget"],
         "recipes": ["recipes"],
         "sweeps": ["sweep"],
     },
     "Runs": {
-        "runs": ["runs", "show", "logs", "files", "delete", "undelete", "trash"],
+        "showing": ["show", "compare"],
+        "runs": ["runs", "logs", "files", "code", "delete", "undelete", "trash"],
         "export": ["export"],
         "importing": ["import"],
         "sync": ["sync"],
@@ -53,6 +54,17 @@ def needs(extra: str) -> Iterator[None]:
 def connect() -> "epochal.Client":
     """The client gives up soon, since someone at a terminal would rather hear of an outage than wait it out."""
     return epochal.Client(patience=3)
+
+
+def find_ids(words: Iterable[str], **how: object) -> list[str]:
+    """All are found before a command acts on any. `how` is as in `GET /resolve`."""
+    client = connect()
+    return list(dict.fromkeys(client._resolve(word, **how) for word in words))
+
+
+def find_run(word: str, **how: object) -> "epochal.RunHandle":
+    client = connect()
+    return client.run(client._resolve(word, **how))
 
 
 def listed(path: str, **params: Any) -> Iterator[Any]:

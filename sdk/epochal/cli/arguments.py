@@ -37,8 +37,10 @@ SortOption = Annotated[
 ]
 ProjectFilter = Annotated[str | None, option("--project -p NAME", "Only this project's runs.", "all")]
 LimitOption = Annotated[int, option("--limit N", "How many to list, or 0 for all.", min=0)]
-RunsArgument = Annotated[list[str] | None, argument("[RUN ...]", "The runs' ids. Or use --project.")]
-RunArgument = Annotated[str, argument("RUN", "The run's id.")]
+RunsArgument = Annotated[
+    list[str] | None, argument("[RUN ...]", "Their names, their ids, or the ids' starts. Or use --project.")
+]
+RunArgument = Annotated[str, argument("RUN", "The run's name, its id, or the start of its id.")]
 SelectorArgument = Annotated[str, argument("SELECTOR", "Which checkpoint: best, latest, step:N, @alias or its id.")]
 
 

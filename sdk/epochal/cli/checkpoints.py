@@ -7,7 +7,7 @@ from rich.table import Table
 
 from epochal import Checkpoint, NotFoundError, UsageError
 from epochal._transport import route
-from epochal.cli import connect, listed, output
+from epochal.cli import connect, find_ids, find_run, listed, output
 from epochal.cli.arguments import FilterOption, JsonFlag, RunArgument, SelectorArgument, argument, option
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.policy import Mode
@@ -21,13 +21,13 @@ def checkpoints(
     as_json: JsonFlag = False,
 ) -> None:
     """List a run's checkpoints, and why each is kept."""
-    found = listed(route("runs", run, "checkpoints"), state="pruned" if pruned else "kept")
+    found = listed(route("runs", *find_ids([run]), "checkpoints"), state="pruned" if pruned else "kept")
     empty = f"Run {run} has no {'pruned ' * pruned}checkpoints."
     output.print_list(found, wire.Checkpoint, output.checkpoint_table, as_json, empty)
 
 
 def download(
-    run: Annotated[str | None, argument("RUN", "The run's id. Leave it out with --project.")] = None,
+    run: Annotated[str | None, argument("RUN", "The run's name or id. Leave it out with --project.")] = None,
     selector: SelectorArgument = "best",
     directory: Annotated[Path | None, option("--output -o DIR", "The folder to download into.", "RUN-step-N")] = None,
     weights: Annotated[bool, option("--weights", "Download only the model's weights.")] = False,
@@ -48,7 +48,7 @@ def download(
     elif project:
         raise UsageError(f"With --project, choose best or an @alias. If {run!r} is a run, leave --project out.")
     elif run:
-        checkpoint = connect().run(run).checkpoint(selector, metric=metric, mode=mode)
+        checkpoint = find_run(run).checkpoint(selector, metric=metric, mode=mode)
     else:
         raise UsageError("Name a run, or a project with --project.")
     folder = download_with_bar(checkpoint, directory or Path(f"{checkpoint.run}-step-{checkpoint.step}"), weights)
@@ -68,7 +68,7 @@ def pin(
     undo: Annotated[bool, option("--undo", "Unpin it, so that the policy decides again.")] = False,
 ) -> None:
     """Keep a checkpoint whatever the policy says."""
-    checkpoint = connect().run(run).checkpoint(selector)
+    checkpoint = find_run(run, strict=undo).checkpoint(selector)
     checkpoint.unpin() if undo else checkpoint.pin()
     output.console().print(output.checkpoint_table([checkpoint._info]))
 
@@ -78,7 +78,7 @@ def unprune(
     which: Annotated[str | None, argument("[step:N | ID]", "Bring back only this one.", "all")] = None,
 ) -> None:
     """Bring back, pinned, the checkpoints that a change of policy, pin or alias pruned in the last day."""
-    pruned = [c for c in connect().run(run).checkpoints(pruned=True) if which in (None, c.id, f"step:{c.step}")]
+    pruned = [c for c in find_run(run).checkpoints(pruned=True) if which in (None, c.id, f"step:{c.step}")]
     restorable = [checkpoint for checkpoint in pruned if checkpoint._info.restorable_until]
     if not restorable:
         raise NotFoundError(
@@ -102,11 +102,11 @@ def alias(
     client = connect()
     name = name and name.removeprefix("@")
     if name and run and not delete:
-        checkpoint = client.run(run).checkpoint(selector)
+        checkpoint = find_run(run).checkpoint(selector)
         checkpoint.alias(name)
-        print(f"@{name} is now step {checkpoint.step} of run {run}.")
+        print(f"@{name} is now step {checkpoint.step} of run {checkpoint.run}.")
     elif name and delete:
-        client.remove_alias(project or (client.run(run).project if run else "default"), name)
+        client.remove_alias(project or (find_run(run, strict=True).project if run else "default"), name)
         print(f"@{name} is removed.")
     elif name or delete:
         raise UsageError("Write `epochal alias NAME RUN [SELECTOR]`, or `epochal alias NAME --delete --project P`.")

@@ -10,7 +10,7 @@ from typing import IO, Annotated, Literal
 
 from epochal import RunHandle, UsageError
 from epochal._client import export as exporting
-from epochal.cli import connect, needs
+from epochal.cli import connect, find_ids, needs
 from epochal.cli.arguments import FilterOption, RunsArgument, SortOption, option
 from epochal.protocol.base import suggest
 
@@ -32,7 +32,7 @@ def export(
 ) -> None:
     """Write runs' points, one a row, as CSV, JSON Lines or Parquet. Parquet needs the extra `export`."""
     if bool(ids) == bool(project or filter) or (ids and sort):
-        raise UsageError("Name runs by their ids, or choose them with --project, --filter and --sort, but not both.")
+        raise UsageError("Name runs, or choose them with --project, --filter and --sort, but not both.")
     if summary and metric:
         raise UsageError("--metric chooses points, and --summary has none. Leave one of them out.")
     kind = kind or (_SUFFIXES.get(path.suffix.lower()) if path else "csv")
@@ -40,10 +40,10 @@ def export(
         raise UsageError(f"Cannot tell a format from {path}. End it in .csv, .jsonl or .parquet, or pass --format.")
     if path and path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file in it.")
-    client = connect()
+    client, found = connect(), find_ids(ids or ())
 
     def chosen() -> Iterable[RunHandle]:
-        return map(client.run, dict.fromkeys(ids)) if ids else client.runs(project, filter, sort)
+        return map(client.run, found) if found else client.runs(project, filter, sort)
 
     _check(chosen(), metric or [])
     table = (

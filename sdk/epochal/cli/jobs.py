@@ -7,13 +7,15 @@ from typing import Annotated
 
 from rich.table import Table
 
-from epochal import NotFoundError, RunHandle, UsageError
+from epochal import ApiError, EpochalError, NotFoundError, RunHandle, UsageError
 from epochal._transport import route
-from epochal.cli import arguments, connect, listed, output
+from epochal.cli import arguments, connect, find_ids, find_run, listed, output
 from epochal.cli.arguments import JsonFlag, RunArgument, argument, option
+from epochal.cli.job_flags import JobFlags, takes_job_flags
 from epochal.cli.runs import follow_to_the_end
 from epochal.protocol.base import suggest
 from epochal.protocol.jobs import DrainWorker, Worker
+from epochal.protocol.runs import Run
 
 _Follow = Annotated[
     bool,
@@ -21,42 +23,29 @@ _Follow = Annotated[
 ]
 _Name = Annotated[str | None, option("--name TEXT", "The new run's name.", "its id")]
 _Worker = Annotated[str, argument("WORKER", "The worker's name or id.")]
+_Tags = Annotated[list[str] | None, option("--tag TEXT", "A tag for the run. Repeatable.")]
+_Group = Annotated[str | None, option("--group TEXT", "A label for runs that belong together.")]
+_KeepLast = Annotated[int | None, option("--keep-last N", "Keep the N latest checkpoints.")]
+_KeepBest = Annotated[
+    list[str] | None, option("--keep-best METRIC:MODE[:K]", "Keep the K best checkpoints, by min or max. Repeatable.")
+]
+_Code = Annotated[Path | None, option("--code DIR", "Run a new snapshot of this folder.", "the same code")]
+_Unset = Annotated[list[str] | None, option("--unset NAME", "A variable, secret or input to remove. Repeatable.")]
 
 
+@takes_job_flags(gpus=0, nodes=1, environment="auto", queue="default", priority=0, retries=0, grace="60")
 def submit(
     words: Annotated[
         list[str] | None, argument("JOB", "Either `RECIPE KEY=VALUE ...` or `KEY=VALUE ... -- COMMAND ...`")
     ] = None,
+    *,
     project: Annotated[str, option("--project -p NAME", "The project, which its first run makes.")] = "default",
     name: _Name = None,
-    tag: Annotated[list[str] | None, option("--tag TEXT", "A tag for the run. Repeatable.")] = None,
-    group: Annotated[str | None, option("--group TEXT", "A label for runs that belong together.")] = None,
-    gpus: Annotated[float, option("--gpus N", "How many GPUs it needs on each node, or a share of one: 0.25.")] = 0,
-    nodes: Annotated[int, option("--nodes N", "How many hosts it runs on at once.")] = 1,
-    environment: Annotated[
-        str, option("--environment auto|worker|PATH", "Packages: as the code declares, the worker's, or from a file.")
-    ] = "auto",
-    queue: Annotated[str, option("--queue NAME", "The queue to wait in, or a worker's name.")] = "default",
-    priority: Annotated[int, option("--priority N", "Higher goes first. It stops no running job.")] = 0,
-    retries: Annotated[int, option("--retries N", "How often to try again when its own code fails.")] = 0,
-    timeout: Annotated[str | None, option("--timeout TIME", "Each attempt's limit: seconds, or 90m, 12h, 7d.")] = None,
-    grace: Annotated[str, option("--grace TIME", "The time between being told to stop and being killed.")] = "60",
-    env: Annotated[list[str] | None, option("--env NAME=VALUE", "A variable that the run shows. Repeatable.")] = None,
-    secret: Annotated[
-        list[str] | None, option("--secret NAME", "A variable of this shell to pass on, masked. Repeatable.")
-    ] = None,
-    keep_last: Annotated[int | None, option("--keep-last N", "Keep the N latest checkpoints.")] = None,
-    keep_best: Annotated[
-        list[str] | None,
-        option("--keep-best METRIC:MODE[:K]", "Keep the K best checkpoints, by min or max. Repeatable."),
-    ] = None,
-    outputs: Annotated[
-        list[str] | None, option("--outputs GLOB", "The written files to keep, or `none`. Repeatable.", "all")
-    ] = None,
-    after: Annotated[list[str] | None, option("--after RUN", "Start once that run has finished. Repeatable.")] = None,
-    inputs: Annotated[
-        list[str] | None, option("--input PATH=REF", "Put a checkpoint there: `RUN:SELECTOR` or `@alias`. Repeatable.")
-    ] = None,
+    tag: _Tags = None,
+    group: _Group = None,
+    job: JobFlags,
+    keep_last: _KeepLast = None,
+    keep_best: _KeepBest = None,
     follow: _Follow = False,
 ) -> None:
     """Queue a recipe, or a command that runs in a snapshot of this folder, and print the run's id.
@@ -81,19 +70,7 @@ def submit(
         tags=tag,
         group=group,
         policy=arguments.policy(keep_last, keep_best or []),
-        env=arguments.variables(env or []),
-        secrets=arguments.secrets(secret or []),
-        gpus=gpus,
-        nodes=nodes,
-        environment=environment,
-        queue=queue,
-        priority=priority,
-        retries=retries,
-        timeout=arguments.seconds(timeout, "--timeout"),
-        grace=arguments.seconds(grace, "--grace") or 0,
-        outputs=outputs or None,
-        after=after or None,
-        inputs=inputs or None,
+        **job,
     )
     _announce(handle, follow)
 
@@ -107,15 +84,114 @@ def _announce(handle: RunHandle, follow: bool) -> None:
         follow_to_the_end(handle)
 
 
-def cancel(run: RunArgument) -> None:
-    """Stop a run. A job first gets its grace period, to save a checkpoint."""
-    status = connect().run(run).cancel()._info.status
-    print(f"Run {run} has been told to stop." if status == "running" else f"Run {run} is {status}.")
+@takes_job_flags()
+def rerun(
+    run: RunArgument,
+    words: Annotated[list[str] | None, argument("[KEY=VALUE ...]", "What to change in the config.")] = None,
+    *,
+    code: _Code = None,
+    name: Annotated[str | None, option("--name TEXT", "The new run's name.", "NAME-rerun")] = None,
+    tag: _Tags = None,
+    group: _Group = None,
+    job: JobFlags,
+    unset: _Unset = None,
+    keep_last: _KeepLast = None,
+    keep_best: _KeepBest = None,
+    follow: _Follow = False,
+) -> None:
+    """Queue a new job with the same code, packages, secrets and settings, but for those given, and print its id.
+
+    epochal rerun baseline lr=0.001 --gpus 2
+
+    epochal rerun baseline --code .
+    """
+    source = find_run(run)
+    handle = source.rerun(
+        config=arguments.config(words or []),
+        code=code,
+        name=name,
+        tags=tag or None,
+        group=group,
+        unset=unset or None,
+        policy=arguments.policy(keep_last, keep_best or []),
+        **job,
+    )
+    if origin := source._info.forked_from:
+        output.tell(f"It starts from the beginning, whereas {source.id} was forked from {origin.run}.")
+    _announce(handle, follow)
 
 
-def resume(run: RunArgument, follow: _Follow = False) -> None:
-    """Queue an ended job again. It goes on from its newest checkpoint."""
-    _announce(connect().run(run).resume(), follow)
+@takes_job_flags()
+def resume(
+    run: RunArgument, *, code: _Code = None, job: JobFlags, unset: _Unset = None, follow: _Follow = False
+) -> None:
+    """Queue an ended job again. It goes on from its newest checkpoint, with fixed code or other resources if given.
+
+    epochal resume baseline --code . --gpus 2
+    """
+    _announce(find_run(run).resume(code=code, unset=unset or None, **job), follow)
+
+
+@takes_job_flags()
+def update(
+    run: RunArgument,
+    *,
+    name: Annotated[str | None, option("--name TEXT", "A new name.")] = None,
+    tag: Annotated[list[str] | None, option("--tag TEXT", "A tag to add. Repeatable.")] = None,
+    untag: Annotated[list[str] | None, option("--untag TEXT", "A tag to remove. Repeatable.")] = None,
+    group: _Group = None,
+    job: JobFlags,
+    unset: _Unset = None,
+) -> None:
+    """Change a queued job's priority, queue or resources, or any run's name and tags.
+
+    epochal update baseline --priority 10
+    """
+    labels = {"name": name, "add_tags": tag or None, "remove_tags": untag or None, "group": group}
+    changes = {key: value for key, value in {**labels, "unset": unset or None}.items() if value is not None} | job
+    if not changes:
+        raise UsageError("Say what to change, as in --priority 10 or --name baseline.")
+    info = find_run(run).update(**changes)._info
+    print(f"Run {info.id} is updated.")
+    if info.job and info.waiting:
+        output.tell(info.waiting)
+
+
+def cancel(runs: Annotated[list[str], argument("RUN ...", "Their names, their ids, or the ids' starts.")]) -> None:
+    """Stop runs. A job first gets its grace period, to save a checkpoint. If one cannot be found, none is stopped."""
+    client = connect()
+    handles = [client.run(run_id) for run_id in find_ids(runs, strict=True)]
+    refusals = []
+    # Those that wait go first, or one of them would start on the GPUs that another has just left.
+    for handle in sorted(handles, key=lambda handle: handle._info.status != "queued"):
+        try:
+            status = handle.cancel()._info.status
+        except ApiError as error:
+            refusals.append(str(error))
+        else:
+            print(f"Run {handle.id} has been told to stop." if status == "running" else f"Run {handle.id} is {status}.")
+    if refusals:
+        raise EpochalError(" ".join(refusals))
+
+
+def queue(project: arguments.ProjectFilter = None, limit: arguments.LimitOption = 0, as_json: JsonFlag = False) -> None:
+    """List the running jobs, and then the waiting ones in their order, each with why it waits."""
+    output.print_list(connect()._queue(project), Run, _queue_table, as_json, "No job is running or waiting.", limit)
+
+
+def _queue_table(found: list[Run]) -> Table:
+    rows = [
+        [
+            *(run.id, run.name if run.name != run.id else None, run.project, run.owner, output.status(run.status)),
+            *(run.job.queue, run.job.priority, output.gpus(run.job)),
+            run.waiting or f"On {run.host} for {output.duration(run.duration)}{', stopping' * run.cancel_requested}.",
+        ]
+        for run in found
+        if run.job
+    ]
+    headers = ["Run", "Name", "Project", "Owner", "Status", "Queue", "Priority", "GPUs", "Where, or why not"]
+    same = [index for index in (2, 3, 5, 6) if len({row[index] for row in rows}) == 1]
+    return output.table(headers, rows, spare=list(dict.fromkeys([*same, 3, 2])), wrapped=8)
 
 
 def fork(
@@ -130,7 +206,7 @@ def fork(
     """Start a new run from a checkpoint, by default the latest, with its history and a changed config."""
     words = words or []
     selector = words.pop(0) if words and "=" not in words[0] else "latest"
-    _announce(connect().run(run).fork(selector, name=name, config=arguments.config(words), parts=part or None), follow)
+    _announce(find_run(run).fork(selector, name=name, config=arguments.config(words), parts=part or None), follow)
 
 
 def workers(as_json: JsonFlag = False) -> None:

@@ -17,9 +17,11 @@ from rich.text import Text
 
 from epochal._files import format_size
 from epochal.protocol.checkpoints import Checkpoint
+from epochal.protocol.runs import Job
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
+_LEAST_WRAPPED = 30
 _STATUS_STYLES = {"running": "cyan", "finished": "green", "failed": "red", "lost": "red", "queued": "yellow"}
 _REASONS = {
     "last": "among the latest",
@@ -86,20 +88,42 @@ def print_list(
         print(empty)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], spare: Sequence[int] = ()) -> Table:
-    """The columns in `spare` are left out, in that order, for as long as the terminal is too narrow."""
+def table(
+    headers: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    spare: Sequence[int] = (),
+    wrapped: int | None = None,
+    clip_to: int | None = None,
+) -> Table:
+    """The columns in `spare` are left out, in that order, for as long as the terminal is too narrow.
+
+    The column `wrapped` may take several lines first. With `clip_to`, a row is one line of at most that width.
+    """
     cells = [[_cell(value) for value in row] for row in [headers, *rows]]
     widths = {i: max(cell_len(line) for row in cells for line in row[i].plain.split("\n")) for i in range(len(headers))}
-    room = console().width
+    room = clip_to or console().width
+    if wrapped is not None:
+        widths[wrapped] = min(widths[wrapped], _LEAST_WRAPPED)
     for index in spare:
         if sum(widths.values()) + 2 * (len(widths) - 1) > room:
             del widths[index]
+    if clip_to:
+        _clip(cells, widths, room - 2 * (len(widths) - 1))
     grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headers))
     for index in widths:
         grid.add_column(cells[0][index], no_wrap=index == 0, overflow="fold")
     for row in cells[1:]:
         grid.add_row(*(row[index] for index in widths))
     return grid
+
+
+def _clip(cells: list[list[Text]], widths: dict[int, int], room: int) -> None:
+    """The widest columns give way."""
+    most = next((n for n in range(room, 1, -1) if sum(min(width, n) for width in widths.values()) <= room), 1)
+    for row in cells:
+        for index, width in widths.items():
+            row[index].plain = re.sub(r"[\n\t]", " ", row[index].plain)
+            row[index].truncate(min(width, most), overflow="ellipsis")
 
 
 def _cell(value: object) -> Text:
@@ -121,6 +145,10 @@ def status(name: str) -> Text:
 
 def number(value: float) -> str:
     return f"{value:.5g}"
+
+
+def gpus(job: Job) -> str:
+    return f"{job.nodes} x {job.gpus}" if job.nodes > 1 else str(job.gpus)
 
 
 def duration(seconds: float) -> str:
@@ -145,14 +173,16 @@ def _remarks(checkpoint: Checkpoint) -> list[str]:
     return list(dict.fromkeys(remarks))
 
 
-def checkpoint_table(checkpoints: Sequence[Checkpoint]) -> Table:
+def checkpoint_table(checkpoints: Sequence[Checkpoint], clip_to: int | None = None) -> Table:
     ranking = {why.removeprefix("best:") for checkpoint in checkpoints for why in checkpoint.kept_by}
     logged = {name for checkpoint in checkpoints for name in checkpoint.metrics}
     names = sorted(logged, key=lambda name: (name not in ranking, name))[:6]
     rows = [
         [c.id, c.step, *map(c.metrics.get, names), format_size(c.size), "; ".join(_remarks(c))] for c in checkpoints
     ]
-    return table(["Checkpoint", "Step", *names, "Size", "Why"], rows, spare=range(len(names) + 1, 3, -1))
+    return table(
+        ["Checkpoint", "Step", *names, "Size", "Why"], rows, spare=range(len(names) + 1, 3, -1), clip_to=clip_to
+    )
 
 
 def transfer_bar() -> Progress:

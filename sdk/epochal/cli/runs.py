@@ -1,6 +1,5 @@
 """Commands that show runs and their files, delete them and bring them back."""
 
-import json
 import re
 import shlex
 import sys
@@ -15,11 +14,12 @@ from typer import Exit
 
 from epochal import NotFoundError, RunHandle, UsageError
 from epochal._client import files as run_files
+from epochal._client import sources
 from epochal._files import format_size
-from epochal.cli import arguments, connect, listed, output
+from epochal.cli import arguments, connect, find_ids, find_run, listed, output
 from epochal.cli.arguments import JsonFlag, RunArgument, RunsArgument, argument, option
 from epochal.protocol.files import RunFile
-from epochal.protocol.runs import Attempt, Run, Trashed
+from epochal.protocol.runs import Run, Trashed
 
 _NOTABLE_LAG_SECONDS = 5
 _METRIC = re.compile(r"""\b(last|min|max)\(\s*(["'])(.+?)\2""")
@@ -65,50 +65,6 @@ def _run_table(query: str, found: Sequence[Run]) -> Table:
     return output.table(headers, rows, spare=columns)
 
 
-def show(run: RunArgument, as_json: JsonFlag = False) -> None:
-    """Show a run: its state, config, metrics, attempts and kept checkpoints."""
-    handle = connect().run(run)
-    info = handle._info
-    if as_json:
-        output.print_json(info.model_dump(mode="json"))
-        return
-    summary = [[name, s.last, s.min, s.max, s.count, s.last_step] for name, s in info.summary.items()]
-    attempts = [
-        [a.number, a.started, output.duration(a.duration), a.host, a.restored_step, a.outcome, a.cause]
-        for a in map(Attempt.model_validate, handle.attempts())
-    ]
-    tables = [
-        output.facts(_facts(info, handle.url)),
-        output.table(["Config", "Value"], [[key, json.dumps(v, ensure_ascii=False)] for key, v in info.config.items()]),
-        output.table(["Metric", "Last", "Min", "Max", "Points", "Step"], summary),
-        output.table(["Attempt", "Started", "Time", "Host", "From step", "Outcome", "Cause"], attempts),
-        output.checkpoint_table([checkpoint._info for checkpoint in handle.checkpoints()]),
-    ]
-    for table in tables:
-        if table.row_count:
-            output.console().print(table, "")
-
-
-def _facts(run: Run, url: str) -> Sequence[Sequence[object]]:
-    source = run.forked_from
-    return [
-        ["Run", f"{run.id} in {run.project}, by {run.owner}"],
-        ["Name", run.name if run.name != run.id else None],
-        ["Status", output.status(run.status)],
-        ["Waiting", run.waiting],
-        ["Cause", run.cause],
-        ["Error", run.error and run.error.removeprefix("Error: ")],
-        ["Job", run.job and (run.job.recipe or shlex.join(run.job.command or []))],
-        ["Forked from", source and (source.run if source.step is None else f"{source.run} at step {source.step}")],
-        ["Commit", run.commit],
-        ["Tags", ", ".join(run.tags)],
-        ["Policy", run.policy.model_dump_json(exclude_none=True) if run.policy else "none: everything is kept"],
-        ["Dropped values", run.dropped],
-        *(["Warning", warning] for warning in run.warnings),
-        ["Page", url],
-    ]
-
-
 def logs(
     run: RunArgument,
     follow: Annotated[bool, option("--follow -f", "Go on printing until the run ends.")] = False,
@@ -117,7 +73,7 @@ def logs(
     ] = None,
 ) -> None:
     """Print a run's console output."""
-    _print_logs(connect().run(run), follow, node)
+    _print_logs(find_run(run), follow, node)
 
 
 def _print_logs(handle: RunHandle, follow: bool, node: int | None = None) -> None:
@@ -147,7 +103,8 @@ def files(
     as_json: JsonFlag = False,
 ) -> None:
     """List or download the files that a job wrote into its folder, and those that a run logged."""
-    handle = connect().run(run)
+    handle = find_run(run, strict=delete)
+    run = handle.id
     if delete:
         if globs or directory:
             raise UsageError("--delete removes all of the run's outputs, and takes neither a glob nor --output.")
@@ -174,9 +131,30 @@ def _file_table(found: list[RunFile]) -> Table:
     return output.table(["Path", "Size", "Modified", "Kind"], rows, spare=[3, 2])
 
 
+def code(
+    run: RunArgument,
+    directory: Annotated[Path | None, option("--output -o DIR", "The folder to write into.", "RUN-code")] = None,
+    attempt: Annotated[
+        int | None, option("--attempt N", "The code that this attempt ran.", "the newest", min=1)
+    ] = None,
+) -> None:
+    """Download the code that a job ran, or a script's commit and diff. It overwrites nothing."""
+    handle = find_run(run)
+    directory = directory or Path(f"{handle.id}-code")
+    version = sources.download(handle._transport, handle.id, attempt, directory)
+    if version.archive:
+        print(f"The code of run {handle.id} is in {directory}, verified.")
+        return
+    git = version.git or {}
+    print(f"Run {handle.id} has no snapshot. Its commit{' and diff are' if git.get('diff') else ' is'} in {directory}.")
+    patch = shlex.quote(str(directory.absolute() / sources.DIFF_FILE))
+    apply = f" && git apply {patch}" * bool(git.get("diff"))
+    output.tell(f"In a clone, get its code with: git checkout {shlex.quote(git['commit'])}{apply}")
+
+
 def _check_choice(ids: list[str] | None, project: str | None) -> None:
     if bool(ids) == bool(project):
-        raise UsageError("Name runs by their ids, or a whole project with --project, but not both.")
+        raise UsageError("Name runs, or a whole project with --project, but not both.")
 
 
 def delete(
@@ -187,11 +165,12 @@ def delete(
     """Move ended runs, or a project, to the trash."""
     _check_choice(ids, project)
     client = connect()
-    for run_id in ids or ():
+    found = find_ids(ids or (), strict=True, trash="include" if purge else "exclude")
+    for run_id in found:
         client.delete_run(run_id, purge=purge)
     if project:
         client.delete_project(project, purge=purge)
-    what = f"the project {project}" if project else ", ".join(ids or ())
+    what = f"the project {project}" if project else ", ".join(found)
     print(f"Purged {what}." if purge else f"Moved {what} to the trash. `epochal undelete` undoes that.")
 
 
@@ -199,7 +178,7 @@ def undelete(ids: RunsArgument = None, project: _Project = None) -> None:
     """Bring runs, or a project, back from the trash."""
     _check_choice(ids, project)
     client = connect()
-    for run_id in ids or ():
+    for run_id in find_ids(ids or (), trash="only"):
         print(f"Run {run_id} is back: {client.undelete_run(run_id).url}")
     if project:
         client.undelete_project(project)

@@ -1,17 +1,18 @@
 """Sending what runs left in the spool."""
 
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit
 
-from epochal import EpochalError, UsageError, _home
+from epochal import AuthError, EpochalError, NotFoundError, UnreachableError, UsageError, _home
 from epochal._spool import spool as spools
 from epochal._spool.spool import Spool
 from epochal._spool.sync import Delivery, UploadBar, deliver, redirect_to_fork
 from epochal._transport import Transport
+from epochal.cli import find_ids
 from epochal.cli.arguments import argument, option
 
 _TIMEOUT_SECONDS = 15
@@ -19,7 +20,7 @@ _TIMEOUT_SECONDS = 15
 
 def sync(
     targets: Annotated[
-        list[str] | None, argument("[RUN | FOLDER ...]", "Run ids, or folders that hold spools.", "all")
+        list[str] | None, argument("[RUN | FOLDER ...]", "Runs, or folders that hold spools.", "all")
     ] = None,
     url: Annotated[str | None, option("--url URL", "The server's address, if it has changed.")] = None,
 ) -> None:
@@ -59,6 +60,12 @@ def _find(target: str) -> list[Path]:
     inside = [
         meta.parent for meta in sorted(Path(target).absolute().rglob("meta.json")) if meta.parts[-4:-3] == ("spool",)
     ]
+    if not of_run and not inside:
+        with suppress(
+            NotFoundError, AuthError, UnreachableError, UsageError
+        ):  # It may be a name that the server knows.
+            (run_id,) = find_ids([target])
+            of_run = [folder for folder in spools.folders(_home.home()) if folder.parent.name == run_id]
     if not of_run and not inside:
         raise UsageError(f"{target!r} is neither a run with spooled records nor a folder that holds a spool.")
     return of_run or inside

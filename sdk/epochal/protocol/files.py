@@ -113,6 +113,7 @@ class RunFile(Reply):
     modified: datetime
     executable: bool = False
     link: str | None = Field(default=None, description="Where it points, if it is a symbolic link.")
+    attempt: int | None = Field(default=None, description="The attempt that stored it, if it is an output.")
 
 
 class DeclareMedia(Request):

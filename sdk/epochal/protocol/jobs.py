@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, computed_field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, computed_field, model_validator
 from typing_extensions import Self
 
 from epochal.protocol import base, limits
 from epochal.protocol.base import Count, Identifier, Label, Reply, Request, Seconds
 from epochal.protocol.chains import After, Inputs
 from epochal.protocol.files import FileInfo
-from epochal.protocol.runs import Job, Run, Settings, Source, Spellings, StartedRun
+from epochal.protocol.runs import EditRun, Job, Run, Settings, Source, Spellings, StartedRun
 from epochal.protocol.settings import fill_command
 
 _Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=256)]
@@ -56,11 +56,21 @@ _Globs = Annotated[
 ]
 
 
-class SubmitJob(Settings):
+def check_shares(gpus: float, nodes: int) -> None:
+    if nodes > 1 and 0 < gpus < 1:
+        raise ValueError("a share of a GPU is for a job on one host. Ask for whole GPUs, or for one node")
+
+
+class _Program(Settings):
     project: base.ProjectName
     recipe: Label | None = None
     command: Annotated[list[_Argument], Field(min_length=1, max_length=10_000)] | None = None
     spellings: Spellings = Field(default_factory=dict)
+
+
+class JobOptions(Request):
+    """What a job is submitted with, and can change later."""
+
     code: Identifier | None = Field(default=None, description="The id of an uploaded code snapshot.")
     git: Source | None = Field(default=None, description="The version that the snapshot was taken from.")
     env: dict[_Variable, _Argument] = Field(default_factory=dict)
@@ -92,14 +102,50 @@ class SubmitJob(Settings):
             base.refuse("give either input or inputs, and not both", "input")
         return {"inputs" if key == "input" else key: value for key, value in data.items()}
 
+
+class SubmitJob(JobOptions, _Program):
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:
         if (self.recipe is None) == (self.command is None):
             raise ValueError("give either recipe or command, and not both")
         fill_command(self.command or (), self.config)
-        if self.nodes > 1 and 0 < self.gpus < 1:
-            raise ValueError("a share of a GPU is for a job on one host. Ask for whole GPUs, or for one node")
+        check_shares(self.gpus, self.nodes)
         return self
+
+
+def _without_defaults(schema: dict[str, Any]) -> None:
+    for field in schema["properties"].values():
+        field.pop("default", None)
+
+
+class JobChanges(JobOptions):
+    """What is left out stays as it is. `env`, `secrets` and `inputs` change key by key."""
+
+    model_config = ConfigDict(json_schema_extra=_without_defaults)
+
+    unset: Annotated[list[Label], Field(max_length=1000)] = Field(
+        default_factory=list, description="The variables, secrets and inputs to remove."
+    )
+
+    @property
+    def asks_for_any(self) -> bool:
+        return not self.model_fields_set.isdisjoint(JobChanges.model_fields)
+
+
+class RerunJob(JobChanges, Settings):
+    """What is left out is as in the source. `config`, `policy`, `env`, `secrets` and `inputs` change key by key."""
+
+    spellings: Spellings = Field(default_factory=dict)
+
+
+class UpdateRun(JobChanges, EditRun):
+    """What is left out stays as it is. A job's own settings can change only while it is queued."""
+
+
+class CodeVersion(Reply):
+    snapshot: str | None = Field(description="Its id, for a job that was submitted with code.")
+    archive: FileInfo | None
+    git: dict[str, Any] | None = Field(description="The `commit`, `branch`, `remote` and `diff` of its checkout.")
 
 
 class Gpu(Request):

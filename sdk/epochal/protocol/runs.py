@@ -174,6 +174,7 @@ class Attempt(Reply):
     host: str | None
     worker: str | None
     nodes: list[Node] = Field(default_factory=list, description="`host` and `worker` are those of the first.")
+    code: str | None = Field(default=None, description="The id of the code snapshot that it ran.")
     restored_step: int | None
     dropped: int
     environment: dict[str, Any] | None

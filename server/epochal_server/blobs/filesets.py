@@ -13,7 +13,7 @@ from epochal_server.auth.access import Principal, require, require_project
 from epochal_server.blobs.store import Incoming, Store, new_key
 from epochal_server.db import Database, batches, lock, now
 from epochal_server.errors import Conflict, Invalid, TooLarge
-from epochal_server.models import Blob, Checkpoint, Fileset, FilesetBlob, FilesetFile, Job, Media, Project, Run
+from epochal_server.models import Attempt, Blob, Checkpoint, Fileset, FilesetBlob, FilesetFile, Job, Media, Project, Run
 from epochal_server.projects import projects
 
 
@@ -126,9 +126,9 @@ def set_expiry(session: Session, fileset_id: str | None, expires: float | None) 
 
 
 def release(session: Session, project_pk: int, fileset_ids: Iterable[str | None]) -> None:
-    """Let the collector have files whose rows have been deleted, unless a fork shares them as its code or media."""
+    """Let the collector have files whose rows have been deleted, unless a run still has them as its code or media."""
     lock(session, f"purge {project_pk}")  # Or two runs that share files could each leave them to the other.
-    unshared = (~exists().where(Job.code_id == Fileset.id), ~exists().where(Media.fileset_id == Fileset.id))
+    unshared = [~exists().where(user == Fileset.id) for user in (Job.code_id, Attempt.code_id, Media.fileset_id)]
     for some in batches(sorted(filter(None, fileset_ids))):
         # Wait for any job that is being submitted with this code, so that the next statement sees it.
         session.execute(select(Fileset.id).where(Fileset.id.in_(some)).with_for_update())

@@ -117,6 +117,7 @@ def start(
         started=moment if started is None else started,
         last_seen=moment,
         allocations=[*on] or [Allocation()],
+        code_id=session.get_one(Job, run.pk).code_id if on else None,
     )
     state: AttemptState = "pending" if on and on[0].scheduler else "running"
     session.add(attempt)

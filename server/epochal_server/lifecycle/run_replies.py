@@ -146,4 +146,7 @@ def attempts_of(session: Session, run: Run) -> list[wire.Attempt]:
     query = select(Attempt).where(Attempt.run_pk == run.pk).order_by(Attempt.number)
     found = session.scalars(query.options(undefer(Attempt.environment), selectinload(Attempt.allocations)))
     described = ((attempt, list(map(node, attempt.allocations))) for attempt in found)
-    return [attempt.as_reply(wire.Attempt, worker=nodes[0].worker, nodes=nodes) for attempt, nodes in described]
+    return [
+        attempt.as_reply(wire.Attempt, worker=nodes[0].worker, nodes=nodes, code=attempt.code_id)
+        for attempt, nodes in described
+    ]

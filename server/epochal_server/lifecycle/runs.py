@@ -164,9 +164,12 @@ def cancel(session: Session, run: Run) -> None:
         attempts.move(session, run, "cancelled")
 
 
-def resume(session: Session, run: Run, lease: float) -> Run:
+def check_ended(run: Run) -> None:
     if run.status not in ENDED:
         raise Conflict(f"Run {run.id} is {run.status}. Only a run that has ended can be resumed.", field="status")
+
+
+def resume(session: Session, run: Run, lease: float) -> Run:
     job = session.get(Job, run.pk)
     if job is None:
         attempts.start(session, run, lease)

@@ -14,7 +14,18 @@ from epochal_server.db import Database, lock, now
 from epochal_server.errors import Conflict, NotFound
 from epochal_server.lifecycle import attempts, inputs, predecessors
 from epochal_server.media import outputs
-from epochal_server.models import PURGED_PREFIX, Alias, AliasMove, Checkpoint, Fileset, Job, Media, Project, Run
+from epochal_server.models import (
+    PURGED_PREFIX,
+    Alias,
+    AliasMove,
+    Attempt,
+    Checkpoint,
+    Fileset,
+    Job,
+    Media,
+    Project,
+    Run,
+)
 from epochal_server.projects import lookup, projects
 
 
@@ -149,7 +160,12 @@ def _needed_by(session: Session, run: Run) -> str | None:
 def _purge_run(session: Session, run: Run) -> None:
     used = {
         fileset_id
-        for table, column in ((Checkpoint, Checkpoint.fileset_id), (Media, Media.fileset_id), (Job, Job.code_id))
+        for table, column in (
+            (Checkpoint, Checkpoint.fileset_id),
+            (Media, Media.fileset_id),
+            (Job, Job.code_id),
+            (Attempt, Attempt.code_id),
+        )
         for fileset_id in session.scalars(select(column).where(table.run_pk == run.pk))
     }
     source_id = run.forked_run if run.needs_checkpoint else None

@@ -23,7 +23,7 @@ def declare(session: Session, who: Principal, run: Run, files: Sequence[OutputSp
         | {"fileset_id": fileset_id, "number": number, "run_pk": run.pk, "modified": file.modified.timestamp()}
         for number, file in enumerate(files)
     ]
-    session.execute(insert(Output), rows)
+    session.execute(insert(Output).values(attempt=run.attempt), rows)
     return Declared(id=fileset_id, missing=filesets.missing(session, fileset_id))
 
 

@@ -56,6 +56,8 @@ class Attempt(Base):
     restored_step: Mapped[int | None]
     dropped: Mapped[int] = mapped_column(default=0)
     commit: Mapped[str | None]
+    code_id: Mapped[str | None] = mapped_column(ForeignKey("filesets.id"), index=True)
+    """The snapshot that a worker ran. The job may have another since."""
     environment: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
 
     allocations: Mapped[list["Allocation"]] = relationship(order_by="Allocation.node", passive_deletes=True)

@@ -90,6 +90,8 @@ class Output(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     run_pk: Mapped[int] = mapped_column(run_key())
     committed: Mapped[bool] = mapped_column(default=False)
+    attempt: Mapped[int]
+    """The one that stored it."""
     path: Mapped[str]
     size: Mapped[int]
     sha256: Mapped[str]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import select, update
+from sqlalchemy import select, union, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol import batch
@@ -17,7 +17,19 @@ from epochal_server.checkpoints import enforcement
 from epochal_server.db import now, unless_disk_is_full
 from epochal_server.db.functions import json_text
 from epochal_server.errors import StartupError
-from epochal_server.models import Blob, Checkpoint, FilesetBlob, Garbage, Job, JournalRow, Media, Output, Run, Series
+from epochal_server.models import (
+    Attempt,
+    Blob,
+    Checkpoint,
+    FilesetBlob,
+    Garbage,
+    Job,
+    JournalRow,
+    Media,
+    Output,
+    Run,
+    Series,
+)
 from epochal_server.operations.backup import Progress
 from epochal_server.operations.context import Context
 from epochal_server.projects import lookup
@@ -138,5 +150,6 @@ def _incomplete(session: Session) -> Iterator[str]:
     outputs = select(Run.id).join(Output).where(Output.committed, Output.fileset_id.in_(lacking))
     for run_id in session.scalars(outputs.distinct()):
         yield f"The outputs of run {run_id} are damaged: they lack a blob."
-    for run_id in session.scalars(select(Run.id).join(Job).where(Job.code_id.in_(lacking))):
+    with_code = (select(Run.id).join(user).where(user.code_id.in_(lacking)) for user in (Job, Attempt))
+    for run_id in session.scalars(union(*with_code)):
         yield f"The code snapshot of run {run_id} is damaged: it lacks a blob."

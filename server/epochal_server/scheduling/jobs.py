@@ -31,8 +31,10 @@ def submit(session: Session, who: Principal, request: SubmitJob) -> Run:
     return run
 
 
-def in_order(session: Session, who: Principal, status: Status, offset: int) -> tuple[int, list[int]]:
+def in_order(
+    session: Session, who: Principal, status: Status, project: str | None, offset: int
+) -> tuple[int, list[int]]:
     """How many jobs have the status, and the keys of a page of them."""
-    jobs = select(Run.pk).join(Job).where(*search.matching(who, search.Search(statuses=(status,))))
+    jobs = select(Run.pk).join(Job).where(*search.matching(who, search.Search(project, statuses=(status,))))
     page = jobs.order_by(Job.priority.desc(), Run.pk).offset(offset).limit(100)
     return search.count(session, jobs), list(session.scalars(page))

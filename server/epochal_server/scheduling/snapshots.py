@@ -4,9 +4,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.files import FileInfo, FileSpec
+from epochal.protocol.jobs import CodeVersion
 from epochal_server.blobs import filesets
-from epochal_server.errors import Invalid
-from epochal_server.models import Fileset, Job, Project
+from epochal_server.errors import Invalid, NotFound
+from epochal_server.models import Attempt, Fileset, Job, Project, Run
 
 
 def keep(session: Session, project: Project, code_id: str) -> None:
@@ -24,9 +25,22 @@ def copy(session: Session, project: Project, code_id: str) -> str:
     return copy_id
 
 
-def of_job(session: Session, job: Job) -> FileInfo | None:
+def of_job(session: Session, job: Job | Attempt) -> FileInfo | None:
     files = filesets.files_of(session, job.code_id)
     return FileInfo.model_validate(files[0].model_dump()) if files else None
+
+
+def version(session: Session, run: Run, number: int | None) -> CodeVersion:
+    """Of that attempt. Without one, it is what a job runs next, or what a script ran last."""
+    if number is None and (job := session.get(Job, run.pk)):
+        return CodeVersion(snapshot=job.code_id, archive=of_job(session, job), git=job.git)
+    attempt = session.get(Attempt, (run.pk, number or run.attempt))
+    if attempt is None and number:
+        raise NotFound(f"Run {run.id} has no attempt {number}. It has had {run.attempt}.", field="attempt")
+    if attempt is None:
+        return CodeVersion(snapshot=None, archive=None, git=None)
+    git = (attempt.environment or {}).get("git")
+    return CodeVersion(snapshot=attempt.code_id, archive=of_job(session, attempt), git=git)
 
 
 def _archive(session: Session, project: Project, code_id: str) -> FileSpec:

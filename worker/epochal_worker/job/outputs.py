@@ -8,9 +8,10 @@ import json
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from functools import cache
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from epochal import EpochalError
@@ -19,6 +20,7 @@ from epochal.internal import (
     JobFolder,
     Stamp,
     Transport,
+    code_changed_since,
     download_run_files,
     glob_matcher,
     list_run_files,
@@ -26,6 +28,7 @@ from epochal.internal import (
     write_atomically,
 )
 from epochal.protocol.contents import unnumbered
+from epochal.protocol.files import RunFile
 from epochal.protocol.runs import StartedRun
 
 VERSION = 1
@@ -59,13 +62,31 @@ def put_back(transport: Transport, run: StartedRun, job: JobFolder, tick: Callab
     write_atomically(job.path / "unpacked.json", json.dumps({"version": VERSION, "files": stamps}).encode())
     if run.attempt > 1:
         try:
-            stored = list_run_files(transport, run.id, logged=False)
+            stored = _unless_replaced(transport, run, job, list_run_files(transport, run.id, logged=False), tick)
             download_run_files(transport, run.id, stored, job.code, lambda _: tick(), for_job=True)
         except EpochalError as error:
             if getattr(error, "code", None) != "damaged":
                 raise
             raise EpochalError(f"{error} To go on without its outputs: epochal files {run.id} --delete") from None
     (job.path / PREPARING).unlink()
+
+
+def _unless_replaced(
+    transport: Transport, run: StartedRun, job: JobFolder, stored: Iterable[RunFile], tick: Callable[[], None]
+) -> list[RunFile]:
+    """A file of the code that the job changed comes back as it left it, unless a resume has given it new code there."""
+
+    @cache
+    def replaced(attempt: int | None) -> set[str]:
+        return code_changed_since(transport, run.id, attempt, job.code, job.path, lambda _: tick())
+
+    def is_replaced(file: RunFile) -> bool:
+        parents = [str(parent) for parent in PurePosixPath(file.path).parents[:-1]]
+        in_its_way = [path for path in parents if (job.code / path).is_symlink() or (job.code / path).is_file()]
+        in_its_way += [file.path] * os.path.lexists(job.code / file.path)
+        return bool(in_its_way) and not replaced(file.attempt).isdisjoint(in_its_way)
+
+    return [file for file in stored if not is_replaced(file)]
 
 
 def has_run(job: JobFolder) -> bool:

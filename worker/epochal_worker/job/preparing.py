@@ -8,11 +8,11 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from epochal.internal import JOB_VARIABLE, JobFolder, Transport, download_file, route
+from epochal.internal import JOB_VARIABLE, JobFolder, Transport, download_file, route, unpack_code
 from epochal.protocol.jobs import Assignment
 from epochal.protocol.settings import fill_command
 from epochal_worker import launch
-from epochal_worker.job import inputs, outputs, snapshot
+from epochal_worker.job import inputs, outputs
 from epochal_worker.job.host import Host
 
 _PRIVATE = ("EPOCHAL_TOKEN", "EPOCHAL_TOKEN_FILE", "EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE")
@@ -28,7 +28,7 @@ def download(transport: Transport, assignment: Assignment, job: JobFolder, tick:
     if assignment.code:
         archive = job.path / "code.tar.gz"
         download_file(transport, route("runs", assignment.run.id, "code"), assignment.code, archive, lambda _: tick())
-        snapshot.unpack(archive, code)
+        unpack_code(archive, code)
         archive.unlink()
     inputs.download(transport, assignment.run, code, tick)
     outputs.put_back(transport, assignment.run, job, tick)

@@ -4,7 +4,8 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from epochal.protocol.base import Label, ProjectName
-from epochal.protocol.runs import EditRun, ForkRun, Resolved, Run, RunPage, StartedRun, StartRun, Status
+from epochal.protocol.jobs import JobChanges, UpdateRun
+from epochal.protocol.runs import ForkRun, Resolved, Run, RunPage, StartedRun, StartRun, Status
 from epochal.protocol.tables import Fields, GroupQuery, Groups, RunSelection, Table, TableQuery
 from epochal_server.api import permits
 from epochal_server.api.arrays import json_reply
@@ -14,6 +15,7 @@ from epochal_server.auth.access import require
 from epochal_server.lifecycle import forks, idempotency, run_replies, runs
 from epochal_server.projects import lookup, naming
 from epochal_server.scalars import summaries
+from epochal_server.scheduling import changes
 from epochal_server.search import search, table
 
 router = api_router("runs")
@@ -52,13 +54,13 @@ def list_runs(
 def resolve_run(
     session: Reading,
     who: Who,
-    run: Annotated[Label, Query(description="An id, a name, or the start of an id.")],
+    word: Annotated[Label, Query(alias="run", description="An id, a name, or the start of an id.")],
     project: Annotated[ProjectName | None, Query(description="Where a name or a start counts.")] = None,
     trash: Annotated[naming.Trash, Query(description="Whether one counts in the trash.")] = "exclude",
     strict: Annotated[bool, Query(description="A start must be 4 or more characters of a random id.")] = False,
 ) -> Resolved:
     """Find the run that is meant. A whole id wins. If several fit, the error `ambiguous` lists them."""
-    found = naming.resolve(session, who, run, project=project, trash=trash, strict=strict)
+    found = naming.resolve(session, who, word, project=project, trash=trash, strict=strict)
     return found.as_reply(Resolved, project=found.project.name)
 
 
@@ -69,8 +71,9 @@ def get_run(session: Reading, run: FetchedRun) -> Response:
 
 @router.patch("/runs/{run_id}")
 @permits.on_run("manage")
-def edit_run(session: Writing, run: ManagedRun, body: EditRun) -> Run:
-    runs.edit(session, run, body)
+def edit_run(session: Writing, who: Who, run: ManagedRun, body: UpdateRun) -> Run:
+    """Change any run's labels, or a queued job's settings. The job keeps its age in the queue."""
+    changes.update(session, who, run, body)
     return run_replies.one(session, run)
 
 
@@ -82,12 +85,20 @@ def cancel_run(session: Writing, run: ManagedRun) -> Run:
 
 
 @router.post("/runs/{run_id}/resume")
-def resume_run(ctx: Ctx, session: Writing, who: Who, run_id: Segment, idempotency_key: IdempotencyKey = None) -> Run:
-    """Queue an ended job again. For a run that is no job, start a new attempt for the caller to write to."""
+@permits.needs("log", "submit")
+def resume_run(
+    ctx: Ctx,
+    session: Writing,
+    who: Who,
+    run_id: Segment,
+    body: JobChanges | None = None,
+    idempotency_key: IdempotencyKey = None,
+) -> Run:
+    """Queue an ended job again, with any changes. For a run that is no job, start an attempt for the caller."""
     run = lookup.lock(session, who, run_id, "manage")
     require(who, "submit" if run.is_job else "log")
-    act = partial(runs.resume, session, run, ctx.settings.lease_seconds)
-    idempotency.once(session, who, idempotency_key, f"resume {run_id}", None, act)
+    act = partial(changes.resume, session, who, run, body or JobChanges(), ctx.settings.lease_seconds)
+    idempotency.once(session, who, idempotency_key, f"resume {run_id}", body, act)
     return run_replies.one(session, run)
 
 

@@ -11,8 +11,8 @@ import tarfile
 import zlib
 from pathlib import Path
 
-from epochal import UsageError
-from epochal.internal import format_size
+from epochal._errors import UsageError
+from epochal._files import format_size
 from epochal.protocol import limits
 
 # Hard links are unpacked as copies, and the client counts each of them too.
@@ -27,7 +27,7 @@ def unpack(archive: Path, folder: Path) -> None:
             for entry in tar:
                 target = Path(os.path.realpath(root / entry.name))  # It follows the links that earlier entries made.
                 if not target.is_relative_to(root):
-                    raise UsageError(f"The code snapshot's path {entry.name!r} leaves the job's folder.")
+                    raise UsageError(f"The code snapshot's path {entry.name!r} leaves its folder.")
                 if entry.isdir():
                     target.mkdir(parents=True, exist_ok=True)
                     continue

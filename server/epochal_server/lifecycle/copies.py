@@ -1,0 +1,82 @@
+"""What a fork and a rerun take over from the run that they are made from."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from epochal.protocol import secrets, settings
+from epochal.protocol.base import check_config, merge_config
+from epochal.protocol.runs import Settings
+from epochal.protocol.secrets import MASK
+from epochal_server.auth.access import Principal, may_manage
+from epochal_server.errors import Forbidden, Invalid
+from epochal_server.lifecycle import runs
+from epochal_server.models import Job, Run
+from epochal_server.placement import recipes
+
+_MASKED = re.compile(rf"(?<![\w*]){re.escape(MASK)}(?![\w*])")
+
+
+def create(session: Session, who: Principal, source: Run, name: str | None, config: dict[str, object]) -> Run:
+    described = Settings.model_construct(name=name, config=config, tags=source.tags, group=source.group)
+    copy = runs.create(session, who, source.project.name, described)
+    copy.script_policy = source.script_policy
+    copy.job_policy = source.job_policy
+    copy.edited_policy = source.edited_policy
+    return copy
+
+
+def without_masks(given: dict[str, Any], shown: dict[str, Any], field: str) -> dict[str, Any]:
+    """A value that is sent back masked, as it was `shown`, changes nothing. An edited one has lost its secret."""
+    changes = {}
+    for key, value in given.items():
+        old = shown.get(key)
+        if isinstance(value, dict):
+            changes[key] = without_masks(value, old if isinstance(old, dict) else {}, f"{field}.{key}")
+        elif value == MASK or (value == old and _MASKED.search(repr(old))):
+            continue
+        elif _MASKED.search(repr(old)) and _MASKED.search(repr(value)):
+            raise Invalid(f"{field}.{key}", f"{MASK} stands for a secret. Give the whole value, or leave it as it is.")
+        else:
+            changes[key] = value
+    return changes
+
+
+def config_changes(source: Run, config: dict[str, Any], spellings: settings.Spellings) -> dict[str, Any]:
+    return without_masks(settings.typed(source.config, config, spellings), source.config, "config")
+
+
+def inherit(
+    session: Session, who: Principal, source: Run, copy: Run, changes: dict[str, Any], spellings: dict[str, str]
+) -> None:
+    """Give the copy the source's overrides with `changes`, and its job if it is one."""
+    is_trusted = source.is_job or may_manage(who, source)  # A job with secrets is refused below.
+    inherited = _without(source.overrides, lambda key, value: not is_trusted and any(secrets.in_config(value, key)))
+    copy.overrides = check_config(merge_config(inherited, changes))
+    job = session.get(Job, source.pk)
+    command = (job and job.command) or []
+    copy.spellings = settings.respell(inherited, source.spellings, changes, command) | spellings
+    if job:
+        _copy_job(session, who, source, job, copy)
+
+
+def _without(config: dict[str, Any], unwanted: Callable[[str, Any], bool]) -> dict[str, Any]:
+    return {
+        key: _without(value, unwanted) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if isinstance(value, dict) or not unwanted(key, value)
+    }
+
+
+def _copy_job(session: Session, who: Principal, source: Run, job: Job, copy: Run) -> None:
+    in_settings = any(secrets.in_config([source.overrides, job.env]))
+    has_secrets = job.secrets or in_settings or any(secrets.in_command(job.command or []))
+    if has_secrets and who.user != source.owner and not who.has("admin"):
+        raise Forbidden(f"Run {source.id} uses secrets, so only {source.owner} or an admin may fork or rerun it.")
+    if job.recipe:
+        recipes.check(session, job.recipe, copy.overrides)
+    copy.is_job = True
+    spec = {name: getattr(job, name) for name in Job.SPEC}
+    session.add(Job(run_pk=copy.pk, code_id=job.code_id, git=job.git, **spec))

@@ -1,0 +1,136 @@
+"""Changing a job: while it is queued, as it is resumed, or in a rerun."""
+
+from itertools import count
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from epochal.protocol import settings
+from epochal.protocol.jobs import JobChanges, RerunJob, UpdateRun, check_shares
+from epochal.protocol.secrets import mask_config
+from epochal_server.auth.access import Principal, require
+from epochal_server.blobs import filesets
+from epochal_server.errors import Conflict, Invalid
+from epochal_server.lifecycle import attempts, copies, runs
+from epochal_server.models import Job, Run, Sweep, Trial
+from epochal_server.projects import lookup
+from epochal_server.scheduling import snapshots
+
+_ORDERING = {"priority", "queue"}
+"""What a job can change without being another job to a host that has started it."""
+
+
+def rerun(session: Session, who: Principal, run_id: str, request: RerunJob) -> Run:
+    source = lookup.lock(session, who, run_id, "read")
+    require(who, "submit")
+    _job_of(session, source)
+    changes = copies.config_changes(source, request.config, request.spellings)
+    # The rest of the source's config is its script's, which the new code may set otherwise.
+    config = settings.as_config(runs.merged_config(source.overrides, changes))
+    run = copies.create(session, who, source, request.name or _rerun_name(session, source), config)
+    copies.inherit(session, who, source, run, changes, request.spellings)
+    run.script_policy = None
+    if request.policy:
+        given = request.policy.layer()
+        run.job_policy = (run.job_policy or {}) | given
+        run.edited_policy = {key: rule for key, rule in (run.edited_policy or {}).items() if key not in given} or None
+    if "group" in request.model_fields_set:
+        run.group = request.group
+    tags = request.tags if "tags" in request.model_fields_set else _own_tags(session, source)
+    runs.describe(session, run, run.config, tags)
+    job = session.get_one(Job, run.pk)
+    try:
+        settings.fill_command(job.command or (), run.overrides)
+    except ValueError as error:
+        raise Invalid("config", str(error)) from None
+    _apply(session, who, run, job, _differences(job, request), request)
+    attempts.move(session, run, "queued")
+    return run
+
+
+def resume(session: Session, who: Principal, run: Run, request: JobChanges, lease: float) -> Run:
+    runs.check_ended(run)
+    if request.asks_for_any:
+        job = _job_of(session, run)
+        _apply(session, who, run, job, _differences(job, request), request)
+    return runs.resume(session, run, lease)
+
+
+def update(session: Session, who: Principal, run: Run, request: UpdateRun) -> None:
+    """What is already so is no change, so that a repeat succeeds even once the job has started."""
+    runs.edit(session, run, request)
+    if not request.asks_for_any:
+        return
+    require(who, "submit")
+    job = _job_of(session, run)
+    if not (changes := _differences(job, request)):
+        return
+    attempt = attempts.current(session, run)
+    again = f"`epochal resume {run.id}` takes the same changes"
+    if run.status != "queued":
+        how = f"Cancel it first: {again}" if run.status == "running" else again
+        raise Conflict(f"Run {run.id} is {run.status}, and only a queued job can be changed. {how}.", field="status")
+    if attempt and attempt.state != "ended" and (scheduler := attempt.allocations[0].scheduler):
+        raise Conflict(f"{scheduler} has run {run.id} already. Cancel it first: {again}.", field="status")
+    if not _ORDERING.issuperset(changes):
+        attempts.retire(session, run)  # An attempt that fell silent must not come back as what the job was.
+    _apply(session, who, run, job, changes, request)
+    attempts.offer(session, run)
+
+
+def _job_of(session: Session, run: Run) -> Job:
+    if job := session.get(Job, run.pk):
+        return job
+    raise Conflict(
+        f"Run {run.id} is not a job: a script started it by itself, so it has no stored code, queue or resources."
+        " Queue that script with `epochal submit`.",
+        code="not_a_job",
+    )
+
+
+def _differences(job: Job, request: JobChanges) -> dict[str, Any]:
+    """The job's new values, by column."""
+    wanted = {name: getattr(request, name) for name in Job.SPEC if name in request.model_fields_set}
+    given = {"env": copies.without_masks(request.env, mask_config(job.env), "env")}
+    given["secrets"] = copies.without_masks(request.secrets, {}, "secrets")
+    # A secret wins over a variable of the same name, so one that is given takes the place of either.
+    gone = {*request.unset, *given["env"], *given["secrets"]}
+    for name, values in given.items():
+        wanted[name] = {key: value for key, value in getattr(job, name).items() if key not in gone} | values
+    if request.code:
+        wanted["code_id"] = request.code
+    return {name: value for name, value in wanted.items() if value != getattr(job, name)}
+
+
+def _apply(session: Session, who: Principal, run: Run, job: Job, changes: dict[str, Any], request: JobChanges) -> None:
+    replaced = job.code_id
+    if "code_id" in changes:
+        if job.recipe and not job.code_id:
+            raise Invalid("code", f"the job runs the recipe {job.recipe!r}, which is the worker's, and has no code.")
+        snapshots.keep(session, run.project, changes["code_id"])
+        job.git = request.git and request.git.model_dump()
+    for name, value in changes.items():
+        setattr(job, name, value)
+    try:
+        check_shares(job.gpus, job.nodes)
+    except ValueError as error:
+        raise Invalid("gpus", f"{error}.") from None
+    if "code_id" in changes:
+        session.flush()
+        filesets.release(session, run.project_pk, [replaced])
+
+
+def _rerun_name(session: Session, source: Run) -> str | None:
+    """One that no other run has, since commands find runs by name."""
+    if source.name == source.id:
+        return None
+    stem = f"{source.name.partition('-rerun')[0][:240]}-rerun"
+    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    return next(name for name in names if session.scalar(select(Run.pk).where(Run.name == name).limit(1)) is None)
+
+
+def _own_tags(session: Session, run: Run) -> list[str]:
+    """The rerun of a trial is not one of its sweep's."""
+    sweep = session.scalar(select(Sweep).join(Trial).where(Trial.run_pk == run.pk))
+    return [tag for tag in run.tags if not sweep or tag != sweep.tag]
