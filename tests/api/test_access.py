@@ -14,7 +14,7 @@ ADMIN = ""
 OPEN = {"check_health", "sign_in"}
 FOR_ANY_JOB = {"get_identity", "sign_out", "upload_blob"}
 FOR_THE_PROJECTS_JOBS = {
-    *("get_run", "list_checkpoints", "get_checkpoint", "download_file", "download_archive"),
+    *("resolve_run", "get_run", "list_checkpoints", "get_checkpoint", "download_file", "download_archive"),
     *("list_aliases", "get_project_checkpoint", "download_project_file", "download_project_archive"),
     *("list_files", "download_run_file", "list_media", "list_media_names", "download_media"),
 }

@@ -109,7 +109,6 @@ def test_show_fits_a_screen_whatever_the_run_holds(cli, server, project):
     newest = [run.save(step, dict.fromkeys(list(series)[:6], 1 / 3)) for step in range(8)][-1]
     run.cancel()
     run.finish("failed", error="Traceback\n" + f"  File {'f' * 200}\n" * 50 + "ValueError: the cause")
-    print(cli("show", run.id).text, file=open("/tmp/daily_show.txt", "w"))
 
     text = cli("show", run.id).text
     lines = text.splitlines()

@@ -66,15 +66,16 @@ def _content(path: Path) -> str:
     return digest.hexdigest()
 
 
-def changed_since(
-    transport: Transport, run_id: str, attempt: int | None, folder: Path, scratch: Path, advance: Advance
-) -> set[str]:
-    """The paths at which `folder`, with the job's present code, differs from the code that the attempt ran."""
-    earlier = version(transport, run_id, attempt)
-    if earlier.archive == version(transport, run_id).archive:
+def changed_since(transport: Transport, run_id: str, attempt: int | None, scratch: Path, advance: Advance) -> set[str]:
+    """The paths at which the job's present code has something that the code of that attempt had not."""
+    earlier, present = version(transport, run_id, attempt), version(transport, run_id)
+    if earlier.archive == present.archive:
         return set()
-    with unpacked(transport, run_id, attempt, earlier, scratch, advance) as old:
-        return {path for path, _ in contents(folder).items() - contents(old).items()}
+    with (
+        unpacked(transport, run_id, attempt, earlier, scratch, advance) as old,
+        unpacked(transport, run_id, None, present, scratch, advance) as new,
+    ):
+        return {path for path, _ in contents(new).items() - contents(old).items()}
 
 
 def download(transport: Transport, run_id: str, attempt: int | None, folder: Path) -> CodeVersion:

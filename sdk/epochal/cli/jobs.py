@@ -15,7 +15,7 @@ from epochal.cli.job_flags import JobFlags, takes_job_flags
 from epochal.cli.runs import follow_to_the_end
 from epochal.protocol.base import suggest
 from epochal.protocol.jobs import DrainWorker, Worker
-from epochal.protocol.runs import Run
+from epochal.protocol.runs import ENDED, Run
 
 _Follow = Annotated[
     bool,
@@ -75,8 +75,15 @@ def submit(
     _announce(handle, follow)
 
 
+def _check_may_start(run: Run) -> None:
+    """A job ends at once if it comes after a run that has failed."""
+    if run.status in ENDED:
+        raise EpochalError(f"Run {run.id} is {run.status}. {run.error or ''}".strip())
+
+
 def _announce(handle: RunHandle, follow: bool) -> None:
     print(handle.id, flush=True)
+    _check_may_start(handle._info)
     output.tell(f"Queued: {handle.url}")
     if (waiting := handle._info.waiting) and not waiting.startswith("Waiting for a worker with"):
         output.tell(waiting)
@@ -152,6 +159,8 @@ def update(
     if not changes:
         raise UsageError("Say what to change, as in --priority 10 or --name baseline.")
     info = find_run(run).update(**changes)._info
+    if job.keys() & {"after", "inputs"}:
+        _check_may_start(info)
     print(f"Run {info.id} is updated.")
     if info.job and info.waiting:
         output.tell(info.waiting)

@@ -22,6 +22,7 @@ from epochal.protocol.runs import Job
 _Model = TypeVar("_Model", bound=BaseModel)
 
 _LEAST_WRAPPED = 30
+_ID_COLUMNS = 24
 _STATUS_STYLES = {"running": "cyan", "finished": "green", "failed": "red", "lost": "red", "queued": "yellow"}
 _REASONS = {
     "last": "among the latest",
@@ -118,12 +119,16 @@ def table(
 
 
 def _clip(cells: list[list[Text]], widths: dict[int, int], room: int) -> None:
-    """The widest columns give way."""
-    most = next((n for n in range(room, 1, -1) if sum(min(width, n) for width in widths.values()) <= room), 1)
+    """The widest columns give way, but the first keeps room for a whole id."""
+
+    def capped(most: int) -> dict[int, int]:
+        return {index: min(width, most if index else max(most, _ID_COLUMNS)) for index, width in widths.items()}
+
+    fitting = next((each for each in map(capped, range(room, 1, -1)) if sum(each.values()) <= room), capped(1))
     for row in cells:
-        for index, width in widths.items():
+        for index, width in fitting.items():
             row[index].plain = re.sub(r"[\n\t]", " ", row[index].plain)
-            row[index].truncate(min(width, most), overflow="ellipsis")
+            row[index].truncate(width, overflow="ellipsis")
 
 
 def _cell(value: object) -> Text:

@@ -81,10 +81,11 @@ def _fitted(fact: _Fact, width: int | None) -> Text:
     if width is None or fact.label == "Page":  # A link must stay whole.
         return text
     room = max(10, width - _LABEL_COLUMNS)
-    if fact.label == "Error" and text.plain.count("\n") >= fact.lines:  # A traceback ends with what went wrong.
-        text = Text("…\n" + "\n".join(text.plain.rstrip().split("\n")[1 - fact.lines :]))
-        return Text("\n").join(text.wrap(output.console(), room, overflow="ellipsis", no_wrap=True))
     lines = list(text.wrap(output.console(), room, overflow="fold"))
+    if fact.label == "Error" and len(lines) > fact.lines:  # A traceback ends with what went wrong.
+        last = text.split("\n")[-1].wrap(output.console(), room, overflow="fold")
+        start = len(lines) - max(len(last), fact.lines - 1)
+        lines = [Text("…"), *lines[start:]] if start else lines
     if len(lines) > fact.lines:
         lines[fact.lines - 1].truncate(room - 1)
         lines[fact.lines - 1].append("…")

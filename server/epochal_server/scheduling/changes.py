@@ -1,5 +1,6 @@
 """Changing a job: while it is queued, as it is resumed, or in a rerun."""
 
+from collections.abc import Container, Mapping
 from itertools import count
 from typing import Any
 
@@ -12,7 +13,7 @@ from epochal.protocol.secrets import mask_config
 from epochal_server.auth.access import Principal, require
 from epochal_server.blobs import filesets
 from epochal_server.errors import Conflict, Invalid
-from epochal_server.lifecycle import attempts, copies, runs
+from epochal_server.lifecycle import attempts, chains, copies, inputs, predecessors, runs
 from epochal_server.models import Job, Run, Sweep, Trial
 from epochal_server.projects import lookup
 from epochal_server.scheduling import snapshots
@@ -44,7 +45,10 @@ def rerun(session: Session, who: Principal, run_id: str, request: RerunJob) -> R
         settings.fill_command(job.command or (), run.overrides)
     except ValueError as error:
         raise Invalid("config", str(error)) from None
-    _apply(session, who, run, job, _differences(job, request), request)
+    _apply(session, run, job, _differences(job, request), request)
+    after, given = chains.as_started(session, source)
+    after = request.after if "after" in request.model_fields_set else after
+    chains.link(session, who, run, after, _without(given, request.unset) | request.inputs)
     attempts.move(session, run, "queued")
     return run
 
@@ -53,7 +57,9 @@ def resume(session: Session, who: Principal, run: Run, request: JobChanges, leas
     runs.check_ended(run)
     if request.asks_for_any:
         job = _job_of(session, run)
-        _apply(session, who, run, job, _differences(job, request), request)
+        _apply(session, run, job, _differences(job, request), request)
+        links = _relinked(session, who, run, job, request)
+        chains.link(session, who, run, links.get("after"), links.get("inputs"))
     return runs.resume(session, run, lease)
 
 
@@ -64,7 +70,8 @@ def update(session: Session, who: Principal, run: Run, request: UpdateRun) -> No
         return
     require(who, "submit")
     job = _job_of(session, run)
-    if not (changes := _differences(job, request)):
+    changes, links = _differences(job, request), _relinked(session, who, run, job, request)
+    if not changes and not links:
         return
     attempt = attempts.current(session, run)
     again = f"`epochal resume {run.id}` takes the same changes"
@@ -73,10 +80,11 @@ def update(session: Session, who: Principal, run: Run, request: UpdateRun) -> No
         raise Conflict(f"Run {run.id} is {run.status}, and only a queued job can be changed. {how}.", field="status")
     if attempt and attempt.state != "ended" and (scheduler := attempt.allocations[0].scheduler):
         raise Conflict(f"{scheduler} has run {run.id} already. Cancel it first: {again}.", field="status")
-    if not _ORDERING.issuperset(changes):
+    _apply(session, run, job, changes, request)
+    if links or not _ORDERING.issuperset(changes):
         attempts.retire(session, run)  # An attempt that fell silent must not come back as what the job was.
-    _apply(session, who, run, job, changes, request)
-    attempts.offer(session, run)
+        chains.link(session, who, run, links.get("after"), links.get("inputs"))
+    attempts.review(session, run)
 
 
 def _job_of(session: Session, run: Run) -> Job:
@@ -97,13 +105,27 @@ def _differences(job: Job, request: JobChanges) -> dict[str, Any]:
     # A secret wins over a variable of the same name, so one that is given takes the place of either.
     gone = {*request.unset, *given["env"], *given["secrets"]}
     for name, values in given.items():
-        wanted[name] = {key: value for key, value in getattr(job, name).items() if key not in gone} | values
+        wanted[name] = _without(getattr(job, name), gone) | values
     if request.code:
         wanted["code_id"] = request.code
     return {name: value for name, value in wanted.items() if value != getattr(job, name)}
 
 
-def _apply(session: Session, who: Principal, run: Run, job: Job, changes: dict[str, Any], request: JobChanges) -> None:
+def _relinked(session: Session, who: Principal, run: Run, job: Job, request: JobChanges) -> dict[str, Any]:
+    """The job's new `after` and `inputs`, with runs by id, where they differ."""
+    named = {path: inputs.name(session, who, run.project, path, ref).ref for path, ref in request.inputs.items()}
+    wanted: dict[str, Any] = {"inputs": _without(job.inputs, request.unset) | named}
+    if "after" in request.model_fields_set:
+        found = (predecessors.find(session, who, run.project.name, word, "after") for word in request.after)
+        wanted["after"] = list(dict.fromkeys(other.id for other in found))
+    return {name: value for name, value in wanted.items() if value != getattr(job, name)}
+
+
+def _without(values: Mapping[str, str], keys: Container[str]) -> dict[str, str]:
+    return {key: value for key, value in values.items() if key not in keys}
+
+
+def _apply(session: Session, run: Run, job: Job, changes: dict[str, Any], request: JobChanges) -> None:
     replaced = job.code_id
     if "code_id" in changes:
         if job.recipe and not job.code_id:

@@ -116,3 +116,28 @@ def test_a_job_that_slurm_has_is_not_changed(server, project):
 
     refused(server.api.patch(job.path, json={"gpus": 2}), 409, "Slurm")
     assert (job.view()["status"], job.view()["job"]["gpus"]) == ("queued", 0)
+
+
+def test_predecessors_and_inputs_change_like_the_rest(server, project):
+    api, worker = server.api, Worker(server.api)
+    trained = Run.start(api, project, name="trained")
+    first = trained.save(1)
+    trained.finish()
+    busy = Run.start(api, project, name="busy")
+    job = worker.submit(project, after="busy", inputs={"a": "trained:latest", "b": "trained:latest"})
+    behind = worker.submit(project, after=job.id)
+
+    refused(api.patch(job.path, json={"after": [behind.id]}), 422, field="after")
+    change = {"after": ["trained"], "input": "c=trained:step:1", "unset": ["b"]}
+    ok(api.patch(job.path, json=change))
+    attempt = worker.take()
+    ok(api.patch(job.path, json=change))
+    assert (attempt.id, list(job.view()["job"]["inputs"])) == (job.id, ["a", "c"])
+    attempt.finish("failed")
+    trained.reopen().save(2)
+
+    again = ok(rerun(job, inputs={"c": "trained:latest"}, after=[busy.id]))
+    assert again["job"]["inputs"] == {"a": f"{trained.id}:{first['id']}", "c": f"{trained.id}:latest"}
+    assert again["job"]["after"] == [busy.id]
+    resumed = ok(api.post(f"{job.path}/resume", json={"after": "busy", "unset": ["c"]}))
+    assert (resumed["job"]["after"], list(resumed["job"]["inputs"]), worker.claim()) == ([busy.id], ["a"], None)

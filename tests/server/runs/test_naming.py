@@ -41,13 +41,13 @@ def test_only_the_runs_that_a_token_sees_count(server, project):
     with server.http(new_token(server.api, "bob", "log")) as bob:
         own = Run.start(bob, project, name=name)
         assert ok(resolve(bob, name))["id"] == own.id
+        own.finish()
     with server.http(new_token(server.api, "eve", "read", projects=[project])) as eve:
         assert ok(resolve(eve, name))["id"] == own.id
         assert hidden.id not in refused(resolve(eve, hidden.id[:-1], strict=True), 404)["detail"]
     refused(resolve(server.api, name), 409, own.id, hidden.id)
     assert ok(resolve(server.api, name, project=project))["id"] == own.id
 
-    own.finish()
     ok(server.api.delete(own.path))
     assert ok(resolve(server.api, name))["id"] == hidden.id
     assert ok(resolve(server.api, name, trash="only"))["id"] == own.id

@@ -78,7 +78,7 @@ def _unless_replaced(
 
     @cache
     def replaced(attempt: int | None) -> set[str]:
-        return code_changed_since(transport, run.id, attempt, job.code, job.path, lambda _: tick())
+        return code_changed_since(transport, run.id, attempt, job.path, lambda _: tick())
 
     def is_replaced(file: RunFile) -> bool:
         parents = [str(parent) for parent in PurePosixPath(file.path).parents[:-1]]

@@ -10,7 +10,7 @@ from epochal.protocol.tables import Fields, GroupQuery, Groups, RunSelection, Ta
 from epochal_server.api import permits
 from epochal_server.api.arrays import json_reply
 from epochal_server.api.params import Filter, IdempotencyKey, ProjectSegment, Segment
-from epochal_server.api.routing import Ctx, FetchedRun, ManagedRun, Reading, Who, Writing, api_router
+from epochal_server.api.routing import Ctx, FetchedRun, Fetcher, ManagedRun, Reading, Who, Writing, api_router
 from epochal_server.auth.access import require
 from epochal_server.lifecycle import forks, idempotency, run_replies, runs
 from epochal_server.projects import lookup, naming
@@ -53,7 +53,7 @@ def list_runs(
 @router.get("/resolve")
 def resolve_run(
     session: Reading,
-    who: Who,
+    who: Fetcher,
     word: Annotated[Label, Query(alias="run", description="An id, a name, or the start of an id.")],
     project: Annotated[ProjectName | None, Query(description="Where a name or a start counts.")] = None,
     trash: Annotated[naming.Trash, Query(description="Whether one counts in the trash.")] = "exclude",
