@@ -75,10 +75,10 @@ class Service:
 
 
 class Server(Service):
-    def __init__(self, folder: Path, env: Mapping[str, str] = {}) -> None:
+    def __init__(self, folder: Path, env: Mapping[str, str] = {}, host: str = "127.0.0.1") -> None:
         port = free_port()
-        self.url, self.data = f"http://127.0.0.1:{port}", folder / "data"
-        command = [sys.executable, "-m", "epochal", "serve", "--data", self.data, "--port", port]
+        self.url, self.data = f"http://{host}:{port}", folder / "data"
+        command = [sys.executable, "-m", "epochal", "serve", "--data", self.data, "--host", host, "--port", port]
         super().__init__(command, folder / "server.log", {"EPOCHAL_ADMIN_TOKEN": TOKEN, **env})
 
     def wait_until_up(self) -> None:
@@ -101,11 +101,11 @@ def worker(folder: Path, *flags: object) -> Service:
 
 
 @contextmanager
-def installation(env: Mapping[str, str] = {}) -> Iterator[tuple[Server, Path]]:
+def installation(env: Mapping[str, str] = {}, host: str = "127.0.0.1") -> Iterator[tuple[Server, Path]]:
     """A new server and a scratch folder. This process and its children become its clients."""
     with tempfile.TemporaryDirectory(prefix="epochal-benchmark-") as name:
         folder = Path(name)
-        server = Server(folder, env)
+        server = Server(folder, env, host)
         os.environ.update(
             EPOCHAL_HOME=str(folder / "home"), EPOCHAL_URL=server.url, EPOCHAL_TOKEN=TOKEN, EPOCHAL_CONSOLE="off"
         )

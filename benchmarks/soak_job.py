@@ -1,7 +1,8 @@
 """The job that the soak kills. It is deterministic, so the soak can work out what it should have logged."""
 
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,19 +43,40 @@ def train_step(state: dict[str, Any], step: int, steps: int) -> Iterator[tuple[d
             state["due"].remove([at, score])
 
 
+def join_ranks() -> Callable[[int], None]:
+    """Gives a collective for each step, which also shows that all ranks have resumed at the same one."""
+    if "RANK" not in os.environ:
+        return lambda _: None
+    import torch
+    from torch import distributed
+
+    distributed.init_process_group("gloo")
+
+    def meet(step: int) -> None:
+        total = torch.tensor(step)
+        distributed.all_reduce(total)
+        assert total == step * distributed.get_world_size(), f"The ranks are out of step at {step}."
+
+    return meet
+
+
 def main() -> None:
+    meet = join_ranks()
     with epochal.init(policy=POLICY) as run:
         state = new_state(run.config["seed"])
-        Path(f"attempt-{run.attempt}.txt").write_text(f"{run.id} {run.attempt}")
-        print(f"Wrote attempt-{run.attempt}.txt")
+        if "RANK" not in os.environ:
+            Path(f"attempt-{run.attempt}.txt").write_text(f"{run.id} {run.attempt}")
+            print(f"Wrote attempt-{run.attempt}.txt")
         restored = run.restore(state)
         for step in range(restored.step + 1 if restored else 1, run.config["steps"] + 1):
             for values, at in train_step(state, step, run.config["steps"]):
                 run.log(values, at)
             if step % BATCHES == 0:
                 run.save(state, step)
+            meet(step)
             time.sleep(0.004)
-    Path("model.bin").write_bytes(state["model"]["live"].tobytes())
+    if run.rank == 0:
+        Path("model.bin").write_bytes(state["model"]["live"].tobytes())
 
 
 if __name__ == "__main__":

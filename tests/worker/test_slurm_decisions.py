@@ -83,8 +83,8 @@ def test_only_a_refusal_that_will_last_fails_a_job(message, kind):
 def test_an_order_of_a_newer_format_is_refused_by_name(tmp_path):
     files = SlurmFiles(tmp_path)
     files.folder.mkdir()
-    files.order.write_text('{"version": 2}')
-    with pytest.raises(epochal.EpochalError, match="format 2"):
+    files.order.write_text('{"version": 3}')
+    with pytest.raises(epochal.EpochalError, match="format 3"):
         files.read_order()
 
 
@@ -99,3 +99,26 @@ def test_only_one_slurm_job_begins_an_attempt(tmp_path):
     files.folder.mkdir()
     assert [files.begin(slurm_id) for slurm_id in ("7", "8", "7")] == [True, False, False]
     assert files.began.read_text() == "7"
+
+
+def test_several_nodes_get_their_gpus_each():
+    words = options.for_job(options.parse(["-N 1 --gpus=a100:{gpus}"]), 4, 60, nodes=3)
+    assert words[:-1] == ["--ntasks-per-node=1", "-N", "1", "--gpus-per-node=a100:4", "--nodes=3"]
+
+
+@pytest.mark.parametrize(
+    ("endings", "hosts", "expected"),
+    [
+        ([(1, "finished", None), (0, "finished", None)], ["a", "b"], ("finished", None, None)),
+        ([(0, "interrupted", "peer_stopped"), (1, "failed", "exit_code")], ["a", "b"], ("failed", "exit_code", "(b)")),
+        ([(0, "finished", None)], ["a", "b"], ("interrupted", "killed", "(b)")),
+        ([(0, "interrupted", "preempted")], ["a", "b"], ("interrupted", "killed", "(b)")),
+        ([], ["a", None], ("failed", "setup", "node 1")),
+        ([(0, "interrupted", "peer_stopped"), (1, "finished", None)], ["a", "b"], ("interrupted", "node_failed", None)),
+    ],
+)
+def test_the_nodes_words_and_silences_make_one(endings, hosts, expected):
+    words = [FinishAttempt(node=node, outcome=outcome, cause=cause) for node, outcome, cause in endings]
+    report = verdict.of_nodes(words, hosts, "")
+    assert (report.outcome, report.cause, report.node) == (*expected[:2], None)
+    assert (expected[2] or "") in (report.error or "")

@@ -2,14 +2,22 @@ import json
 import os
 import signal
 
+import torch
+
 SETTINGS = json.loads(os.environ["SETTINGS"])
-RUN = {"project": SETTINGS["project"], "id": SETTINGS["id"]}
+RUN = {key: SETTINGS[key] for key in ("project", "id") if key in SETTINGS}
+
+
+def _rank():
+    return torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
 
 
 def strike(step, run):
-    """`fault` is a step and what happens in it. With several ranks, it happens to the last."""
+    """`fault` is a step and what happens in it. With several ranks, it happens to the last, and in a job only once."""
     at, what = SETTINGS.get("fault", (None, None))
-    if step != at or int(os.environ.get("LOCAL_RANK", 0)) != int(os.environ.get("WORLD_SIZE", 1)) - 1:
+    if step != at or _rank() != int(os.environ.get("WORLD_SIZE", 1)) - 1:
+        return
+    if os.environ.get("EPOCHAL_ATTEMPT", "1") != "1":
         return
     if what == "crash":
         raise RuntimeError("the loss is on fire")

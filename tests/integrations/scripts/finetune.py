@@ -6,7 +6,7 @@ from transformers import BertConfig, BertForSequenceClassification, Trainer, Tra
 
 from epochal.integrations.huggingface import EpochalCallback
 
-if "LOCAL_RANK" in os.environ:
+if "LOCAL_RANK" in os.environ and "RANK" not in os.environ:
     os.environ |= {"RANK": os.environ["LOCAL_RANK"], "LOCAL_WORLD_SIZE": os.environ["WORLD_SIZE"]}
 
 
@@ -34,3 +34,5 @@ if SETTINGS.get("twice"):
     Trainer(model, args, train_dataset=data, eval_dataset=data, callbacks=[Faults(100), callback]).train()
 if trainer.is_world_process_zero():
     torch.save(model.state_dict(), "final.pt")
+if SETTINGS.get("evaluate"):
+    callback.run.log({"final_loss": trainer.evaluate()["eval_loss"]}, 0)

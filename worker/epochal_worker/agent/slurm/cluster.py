@@ -58,12 +58,13 @@ class Cluster:
     def submit(self, name: str, job: Job, files: SlurmFiles, token: str | None) -> str:
         """Returns Slurm's id. Nothing that a user wrote is on the command line or in the script."""
         files.script.write_text(_SCRIPT)
+        module, count = ("batch", [str(job.nodes)]) if job.nodes > 1 else ("node", [])
         output = commands.run(
             "sbatch",
-            *options.for_job(self._options, math.ceil(job.gpus), job.grace),
+            *options.for_job(self._options, math.ceil(job.gpus), job.grace, job.nodes),
             *("--parsable", f"--job-name={name}", f"--chdir={files.folder}", "--open-mode=append"),
             *(f"--output={files.log}", f"--error={files.log}", str(files.script)),
-            *(sys.executable, "-m", "epochal_worker.agent.slurm.node", str(files.folder.parent)),
+            *(sys.executable, "-m", f"epochal_worker.agent.slurm.{module}", str(files.folder.parent), *count),
             token=token,
         )
         return output.strip().rpartition("\n")[2].partition(";")[0]

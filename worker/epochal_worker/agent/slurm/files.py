@@ -1,4 +1,7 @@
-"""What the worker and a job's node tell each other, through the folder `slurm/` in the job's folder."""
+"""What the worker and a job's node tell each other, through the folder `slurm/` in the job's folder.
+
+Since format 2, each node after the first has a job's folder of its own, as `nodes/K` in the first one's.
+"""
 
 import json
 from contextlib import suppress
@@ -8,7 +11,8 @@ from epochal import EpochalError
 from epochal.protocol.base import Reply
 from epochal.protocol.jobs import Assignment
 
-VERSION = 1
+VERSION = 2
+BEGUN_BEFORE = "epochal: This attempt has been started before, and does not run twice."
 _LOG_BYTES = 3000
 
 
@@ -34,12 +38,16 @@ class SlurmFiles:
         """The id of the one Slurm job that may run the attempt."""
         self.preempted = self.folder / "preempted"
         """From the worker. Slurm signals only a job's steps when its GraceTime begins, not its batch script."""
+        self.warned = self.folder / "warned"
+        """From the batch job of several nodes: the time limit is near."""
+        self.host = self.folder / "host"
+        """Slurm's name for the node, once a supervisor has started there."""
         self.ending = self.folder / "ending.json"
         """How the node saw it end."""
 
     def read_order(self) -> Order:
         fields = json.loads(self.order.read_bytes())
-        if fields["version"] != VERSION:
+        if fields["version"] > VERSION:
             raise EpochalError(f"{self.order} has format {fields['version']}, from a newer Epochal. Upgrade it.")
         return Order.model_validate(fields)
 
@@ -57,6 +65,10 @@ class SlurmFiles:
         with suppress(OSError):
             return self.log.read_bytes()[-_LOG_BYTES:].decode(errors="replace").replace("\0", " ").strip()
         return ""
+
+
+def node_folders(job_folder: Path, count: int) -> list[Path]:
+    return [job_folder, *(job_folder / "nodes" / str(node) for node in range(1, count))]
 
 
 def read_id(path: Path) -> str | None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from epochal.internal import start_thread, write_atomically
+from epochal.internal import JobFolder, start_thread, write_atomically
 from epochal.protocol.jobs import Assignment, RegisterWorker
 from epochal.protocol.runs import FinishAttempt
 from epochal_worker.agent.launcher import Allocation, Launcher
@@ -17,7 +17,7 @@ from epochal_worker.agent.local import Local
 from epochal_worker.agent.slurm import verdict
 from epochal_worker.agent.slurm.cluster import Cluster, one_line
 from epochal_worker.agent.slurm.commands import Refused, Unavailable
-from epochal_worker.agent.slurm.files import Order, SlurmFiles, read_id
+from epochal_worker.agent.slurm.files import Order, SlurmFiles, node_folders, read_id
 from epochal_worker.agent.slurm.verdict import Listed
 from epochal_worker.job import outcome, supervision
 from epochal_worker.job.host import Host
@@ -54,15 +54,23 @@ class SlurmLauncher:
         self._allocation, self._cluster = allocation, cluster
         self._host, self._run, self._files = allocation.host, allocation.run, SlurmFiles(allocation.job.path)
         self._name = f"epochal-{self._run.id}-{self._run.attempt}-{allocation.workspace.worker_id}"
+        assert self._run.job is not None
+        self._job = self._run.job
+        self._nodes = [SlurmFiles(folder) for folder in node_folders(allocation.job.path, self._job.nodes)]
         self._withdrawn = False
         self._acted_at = time.monotonic()
         """A listing from before this may not show what has happened."""
         self._silent_since: float | None = None
+        self._failed_since: float | None = None
 
     def start(self, assignment: Assignment) -> None:
-        order = Order(url=self._host.transport.url, python=self._host.python, assignment=assignment)
-        self._files.folder.mkdir()
-        write_atomically(self._files.order, order.model_dump_json().encode())
+        for node, files in enumerate(self._nodes):
+            own = assignment.model_copy(update={"node": node})
+            order = Order(url=self._host.transport.url, python=self._host.python, assignment=own)
+            files.folder.mkdir(parents=True)
+            write_atomically(files.order, order.model_dump_json().encode())
+            if node:
+                write_atomically(JobFolder(files.folder.parent).run_file, assignment.run.model_dump_json().encode())
 
     def stop(self) -> None:
         self._withdrawn = True
@@ -72,15 +80,16 @@ class SlurmLauncher:
         pause = due = 0.0
         while not self._host.stopping.is_set():
             # Files are cheap to watch. Slurm is asked when they change, and otherwise ever more rarely.
-            latest = (read_id(self._files.began), self._files.ending.exists(), self._withdrawn)
+            latest = (read_id(self._files.began), [own.ending.exists() for own in self._nodes], self._withdrawn)
             if latest != signs:
                 signs, pause, due, self._acted_at = latest, _FIRST_PAUSE_SECONDS, 0.0, time.monotonic()
             if time.monotonic() >= due:
                 try:
                     listed = self._cluster.find(self._name, max(self._acted_at, time.monotonic() - pause / 2))
                     if report := self._step(listed, began=latest[0]):
-                        with suppress(OSError):
-                            self._files.order.unlink()
+                        for own in self._nodes:
+                            with suppress(OSError):
+                                own.order.unlink()
                         return report
                 except Unavailable as error:
                     self._allocation.waiting = None if latest[0] else one_line(f"It waits, because {error}.")
@@ -112,10 +121,13 @@ class SlurmLauncher:
             if job and job.is_waiting:
                 return self._verdict(began, "REQUEUED")
             if job and job.is_preempted:
-                self._files.preempted.touch()
-            return None if job in active else self._verdict(began, job.state if job else None)
+                for own in self._nodes:
+                    own.preempted.touch()
+            if job in active and not self._has_a_stuck_node():
+                return None
+            return self._verdict(began, job.state if job else None)
         if active:
-            self._allocation.waiting = one_line(verdict.waiting(active[0]))
+            self._allocation.waiting = one_line(verdict.waiting(active[0], self._job.nodes))
             return None
         if read_id(self._files.began):
             return None  # It has come and gone since that was read.
@@ -123,20 +135,35 @@ class SlurmLauncher:
             return self._verdict(slurm_id, listed[0].state if listed else None)
         return self._submit()
 
+    def _endings(self) -> list[FinishAttempt]:
+        """In the order in which the nodes wrote them."""
+        found = [(node, ending) for node, own in enumerate(self._nodes) if (ending := outcome.load(own.ending))]
+        found.sort(key=lambda item: self._nodes[item[0]].ending.stat().st_mtime_ns)
+        return [ending.model_copy(update={"node": node} if len(self._nodes) > 1 else {}) for node, ending in found]
+
+    def _has_a_stuck_node(self) -> bool:
+        """One has failed, and another has outlasted its grace. It may hang, or not hear the server."""
+        if len(self._nodes) == 1 or all(ending.outcome == "finished" for ending in self._endings()):
+            return False
+        self._failed_since = self._failed_since or time.monotonic()
+        return time.monotonic() - self._failed_since > self._job.grace + _LATE_FILES_SECONDS
+
     def _verdict(self, slurm_id: str, state: str | None) -> FinishAttempt | None:
-        began, seen = self._files.began.exists(), outcome.load(self._files.ending)
-        if seen is None and state == "COMPLETED":  # The node exits with 0 only after it has written its word.
+        began, endings, log_tail = self._files.began.exists(), self._endings(), self._files.log_tail()
+        if len(endings) < len(self._nodes) and state == "COMPLETED":  # A node exits with 0 only after its word.
             self._silent_since = self._silent_since or time.monotonic()
             if time.monotonic() - self._silent_since < _LATE_FILES_SECONDS:
                 return None
-        if seen is None and began and (ending := supervision.recall(self._allocation.job)).told:
-            seen = outcome.classify(ending)
-        return verdict.decide(slurm_id, state, began, seen, self._files.log_tail())
+        said = {ending.node or 0 for ending in endings}
+        for node, own in enumerate(self._nodes) if began else ():
+            if node not in said and (recalled := supervision.recall(JobFolder(own.folder.parent))).told:
+                endings.append(outcome.classify(recalled).model_copy(update={"node": node}))
+        seen = verdict.of_nodes(endings, [read_id(own.host) for own in self._nodes], log_tail)
+        return verdict.decide(slurm_id, state, began, seen, log_tail)
 
     def _submit(self) -> FinishAttempt | None:
-        assert self._run.job is not None
         try:
-            slurm_id = self._cluster.submit(self._name, self._run.job, self._files, self._host.transport.token)
+            slurm_id = self._cluster.submit(self._name, self._job, self._files, self._host.transport.token)
         except Refused as error:
             text = f"Slurm refused it.\n{str(error)[:3000]}".replace("\0", " ")
             return FinishAttempt(outcome="failed", cause="slurm_refused", error=text, duration=0)

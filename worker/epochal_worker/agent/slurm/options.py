@@ -1,6 +1,7 @@
-"""The command line of sbatch. Pure."""
+"""The command lines of sbatch and srun. Pure."""
 
 import math
+import re
 import shlex
 from collections.abc import Sequence
 
@@ -36,12 +37,21 @@ def warning_seconds(grace: float) -> int:
     return min(math.ceil(grace) + _EXIT_SECONDS, _LONGEST_WARNING_SECONDS)
 
 
-def for_job(own: Sequence[str], gpus: int, grace: float) -> list[str]:
-    """Of two options that clash, sbatch takes the later."""
+def for_job(own: Sequence[str], gpus: int, grace: float, nodes: int = 1) -> list[str]:
+    """`gpus` is for each node. Of two options that clash, sbatch takes the later."""
     asks_for_gpus = any(_GPUS in word for word in own)
+    if nodes > 1:
+        for_each = [re.sub(rf"^--gpus=(?=.*{_GPUS})", "--gpus-per-node=", word) for word in own]
+        own = ["--ntasks-per-node=1", *for_each, f"--nodes={nodes}"]
     return [
-        "--nodes=1",
+        *(["--nodes=1"] if nodes == 1 else []),
         *(word.replace(_GPUS, str(gpus)) for word in own if gpus or _GPUS not in word),
         *([f"--gres=gpu:{gpus}"] if gpus and not asks_for_gpus else []),
         f"--signal=B:USR1@{warning_seconds(grace)}",
     ]
+
+
+def for_supervisors(nodes: int) -> list[str]:
+    """Of srun, whatever the cluster's defaults. A supervisor exits with 0 unless it is killed or cannot start."""
+    one_each = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
+    return [*one_each, "--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--wait=0", "--kill-on-bad-exit=1"]
