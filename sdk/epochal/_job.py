@@ -33,6 +33,8 @@ class JobFolder:
         self.run_file = path / "run.json"
         self.node_file = path / "node"
         """Which of the job's nodes this is. Only a job of several has it."""
+        self.nodes = path / "nodes"
+        """Where a scheduler runs several nodes for one worker, each has a job's folder of its own in here."""
         self.secrets_file = path / "secrets.jsonl"
         self.code = path / "code"
         """Where the job's process starts."""
@@ -85,6 +87,10 @@ class JobFolder:
 
     def run(self) -> StartedRun:
         return StartedRun.model_validate_json(self.run_file.read_bytes())
+
+    def of_each_node(self) -> "list[JobFolder]":
+        """The folders in which its commands ran."""
+        return [JobFolder(path) for path in sorted(self.nodes.glob("*"))] or [self]
 
     def node(self) -> int | None:
         with suppress(OSError, ValueError):

@@ -39,6 +39,11 @@ class Host:
     def mend(self):
         _run("-n", self._switch, "link", "set", self._port, "master", "bridge0", "up")
 
+    def isolate(self, is_isolated):
+        """Isolated hosts do not reach each other, and still reach the rest."""
+        flag = "on" if is_isolated else "off"
+        _run("-n", self._switch, "link", "set", self._port, "type", "bridge_slave", "isolated", flag)
+
     def command(self, *words):
         return _ip("netns", "exec", self.namespace, *map(str, words))
 

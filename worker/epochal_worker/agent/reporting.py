@@ -27,16 +27,23 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
     """
     host, run, job, console = allocation.host, allocation.run, allocation.job, allocation.console
     kept = JobFolder(allocation.workspace.kept / job.path.name)
-    problems = [text for path in spool_folders(job.path) for text in host.persist(partial(_deliver_spool, host, path))]
+    folders = job.of_each_node()
+    problems = [text for path in _spools(folders) for text in host.persist(partial(_deliver_spool, host, path))]
     for problem in problems:
         log.warning("Run %s: %s", run.id, problem)
-    notes = (job.failed_at_exit, *job.path.glob("unsaved-*"))
+    notes = [path for own in folders for path in (own.failed_at_exit, *own.path.glob("unsaved-*"))]
     problems += [path.read_text(errors="replace") for path in notes if path.exists()]
-    if problems and (report.outcome == "finished" or (report.exit_code == 1 and job.failed_at_exit.exists())):
+    has_failed_at_exit = report.exit_code == 1 and any(own.failed_at_exit.exists() for own in folders)
+    if problems and (report.outcome == "finished" or has_failed_at_exit):
         report = outcome.undelivered(problems[0], kept.path, report.exit_code)
-    if why := storing.store(host, run, job, may_resume=report.outcome != "finished"):
-        _leave_outputs(host, run, kept.code, why)
-    job.secrets_file.unlink(missing_ok=True)
+    has_outputs = False
+    for own in folders:
+        if why := storing.store(host, run, own, may_resume=report.outcome != "finished"):
+            has_outputs = True
+            _leave_outputs(host, run, kept.path / own.code.relative_to(job.path), why)
+        own.secrets_file.unlink(missing_ok=True)
+        for path in spool_folders(own.path / "console") if own is not job else ():
+            host.persist(partial(_deliver_spool, host, path))
     while console and not console.sender.wait(_TIMEOUT_SECONDS, tick=partial(_check_link, host, console.sender)):
         if console.sender.error and not isinstance(console.sender.error, UnreachableError):
             break
@@ -44,9 +51,14 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
     _finish(host, run, report)
     if console:
         console.recorder.spool.remove()
-    if allocation.workspace.retire(job.path, keep=report.outcome == "failed", has_outputs=bool(why)):
-        advice = f" Send the records that it holds with: epochal sync {kept.path}" if spool_folders(kept.path) else ""
+    if allocation.workspace.retire(job.path, keep=report.outcome == "failed", has_outputs=has_outputs):
+        homes = [own.path for own in kept.of_each_node() if spool_folders(own.path)]
+        advice = "".join(f" Send the records that it holds with: epochal sync {home}" for home in homes)
         log.info("The folder of run %s is kept as %s.%s", run.id, kept.path, advice)
+
+
+def _spools(folders: list[JobFolder]) -> list[Path]:
+    return [path for own in folders for path in spool_folders(own.path)]
 
 
 def _deliver_spool(host: Host, folder: Path) -> list[str]:

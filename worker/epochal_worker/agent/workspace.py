@@ -94,7 +94,7 @@ class Workspace:
 
 
 def _is_only_copy(folder: Path) -> bool:
-    return (folder / _UNSTORED).exists() or bool(spool_folders(folder))
+    return (folder / _UNSTORED).exists() or any(spool_folders(own.path) for own in JobFolder(folder).of_each_node())
 
 
 def _read_or_make(file: Path, text: str) -> str:

@@ -1,6 +1,6 @@
 """What the worker and a job's node tell each other, through the folder `slurm/` in the job's folder.
 
-Since format 2, each node after the first has a job's folder of its own, as `nodes/K` in the first one's.
+Since format 2, each of several nodes has a job's folder of its own, as `nodes/K` in the job's.
 """
 
 import json
@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from epochal import EpochalError
+from epochal.internal import JobFolder
 from epochal.protocol.base import Reply
 from epochal.protocol.jobs import Assignment
 
@@ -68,7 +69,7 @@ class SlurmFiles:
 
 
 def node_folders(job_folder: Path, count: int) -> list[Path]:
-    return [job_folder, *(job_folder / "nodes" / str(node) for node in range(1, count))]
+    return [JobFolder(job_folder).nodes / str(node) for node in range(count)] if count > 1 else [job_folder]
 
 
 def read_id(path: Path) -> str | None:

@@ -64,13 +64,16 @@ class SlurmLauncher:
         self._failed_since: float | None = None
 
     def start(self, assignment: Assignment) -> None:
+        self._files.folder.mkdir()
         for node, files in enumerate(self._nodes):
             own = assignment.model_copy(update={"node": node})
             order = Order(url=self._host.transport.url, python=self._host.python, assignment=own)
-            files.folder.mkdir(parents=True)
+            files.folder.mkdir(parents=True, exist_ok=True)
             write_atomically(files.order, order.model_dump_json().encode())
-            if node:
-                write_atomically(JobFolder(files.folder.parent).run_file, assignment.run.model_dump_json().encode())
+            if len(self._nodes) > 1:
+                job = JobFolder(files.folder.parent)
+                write_atomically(job.node_file, str(node).encode())
+                write_atomically(job.run_file, assignment.run.model_dump_json().encode())
 
     def stop(self) -> None:
         self._withdrawn = True
@@ -137,9 +140,8 @@ class SlurmLauncher:
 
     def _endings(self) -> list[FinishAttempt]:
         """In the order in which the nodes wrote them."""
-        found = [(node, ending) for node, own in enumerate(self._nodes) if (ending := outcome.load(own.ending))]
-        found.sort(key=lambda item: self._nodes[item[0]].ending.stat().st_mtime_ns)
-        return [ending.model_copy(update={"node": node} if len(self._nodes) > 1 else {}) for node, ending in found]
+        found = [(own.ending, ending) for own in self._nodes if (ending := outcome.load(own.ending))]
+        return [ending for _, ending in sorted(found, key=lambda item: item[0].stat().st_mtime_ns)]
 
     def _has_a_stuck_node(self) -> bool:
         """One has failed, and another has outlasted its grace. It may hang, or not hear the server."""
@@ -157,7 +159,7 @@ class SlurmLauncher:
         said = {ending.node or 0 for ending in endings}
         for node, own in enumerate(self._nodes) if began else ():
             if node not in said and (recalled := supervision.recall(JobFolder(own.folder.parent))).told:
-                endings.append(outcome.classify(recalled).model_copy(update={"node": node}))
+                endings.append(outcome.classify(recalled))
         seen = verdict.of_nodes(endings, [read_id(own.host) for own in self._nodes], log_tail)
         return verdict.decide(slurm_id, state, began, seen, log_tail)
 

@@ -1,4 +1,6 @@
-"""The batch job: on its node, it does for one attempt what a worker does for a local one.
+"""The supervisor: on its node, it does for one attempt what a worker does for a local one.
+
+For one node it is the batch job itself. For several, `batch` starts one on each.
 
 It has only the job's token. With that it keeps the lease and sends the console, so the job needs no living worker.
 It leaves the outcome in a file, for the worker to report. Jobs that wait in Slurm name this module, so it cannot move.
@@ -10,6 +12,8 @@ import signal
 import socket
 import sys
 import time
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from epochal import ApiError, EpochalError, UnreachableError
@@ -17,8 +21,8 @@ from epochal.internal import JobFolder, Transport, retrying, route, start_thread
 from epochal.protocol.jobs import BeginAttempt
 from epochal.protocol.runs import FinishAttempt, Lease
 from epochal_worker.agent.slurm import commands, options
-from epochal_worker.agent.slurm.files import Order, SlurmFiles
-from epochal_worker.job import outcome, supervision
+from epochal_worker.agent.slurm.files import BEGUN_BEFORE, Order, SlurmFiles, node_folders
+from epochal_worker.job import outcome, peers, supervision
 from epochal_worker.job.console import Console, told_by_server
 from epochal_worker.job.host import Host
 from epochal_worker.job.outcome import Ending, StopReason
@@ -50,7 +54,7 @@ class Signals:
         # A short limit's warning may have come before there was a handler.
         if (delay := self._delay(lead)) is not None:
             self._stop_at = time.monotonic() + delay
-        while not self._warned:
+        while not self._warned and not self._files.warned.exists():
             time.sleep(0.05)
         self._stop_at = time.monotonic() + (self._delay(lead) or 0)
 
@@ -66,7 +70,7 @@ class Signals:
         return left - min(lead, (left + used) / 2)
 
 
-def _ask_to_begin(host: Host, order: Order, signals: Signals) -> FinishAttempt | None:
+def _ask_to_begin(host: Host, order: Order, name: str, signals: Signals) -> FinishAttempt | None:
     """How it ends without running, unless the server agrees: the run may have gone on elsewhere while it waited."""
     run = order.assignment.run
     address = route("runs", run.id, "attempts", run.attempt, "begin")
@@ -74,13 +78,13 @@ def _ask_to_begin(host: Host, order: Order, signals: Signals) -> FinishAttempt |
     def ask() -> StopReason | None:
         if told := signals.stop_reason():
             return told
-        reply = host.transport.call("POST", address, BeginAttempt(host=socket.gethostname()), timeout=10)
+        reply = host.transport.call("POST", address, BeginAttempt(host=name, node=order.assignment.node), timeout=10)
         return told_by_server(Lease.model_validate(reply).stop)
 
     try:
         told = retrying(ask, _SERVER_TIMEOUT_SECONDS, sleep=lambda _: time.sleep(1))
     except UnreachableError as error:
-        text = f"The node {socket.gethostname()} must reach the server at the worker's EPOCHAL_URL. {error}"
+        text = f"The node {name} must reach the server at the worker's EPOCHAL_URL. {error}"
         return FinishAttempt(outcome="interrupted", cause="node_failed", error=text, duration=0)
     except ApiError as error:
         if error.code != "fenced":
@@ -89,45 +93,71 @@ def _ask_to_begin(host: Host, order: Order, signals: Signals) -> FinishAttempt |
     return outcome.classify(Ending(None, told)) if told else None
 
 
-def _run(job: JobFolder, files: SlurmFiles, signals: Signals) -> None:
-    order = files.read_order()
-    files.order.unlink()
-    assignment = order.assignment
-    start_thread("time limit", lambda: signals.watch(assignment.job.grace))
-    host = Host(Transport(order.url, assignment.token), order.python)
-    if report := _ask_to_begin(host, order, signals):
-        outcome.save(files.ending, report)
-        return
+def _forget_tasks(nodes: int) -> None:
+    """By these variables, Lightning and others would take the command for the only rank on its node."""
+    if nodes > 1 or os.environ.get("SLURM_NTASKS") == "1":
+        for name in ("NTASKS", "NPROCS", "NTASKS_PER_NODE", "PROCID", "LOCALID"):
+            os.environ.pop(f"SLURM_{name}", None)
 
-    started = time.monotonic()
-    console = Console(host.transport, assignment.run, job)
+
+def _supervise(host: Host, order: Order, job: JobFolder, console: Console, signals: Signals) -> FinishAttempt:
+    assignment, started = order.assignment, time.monotonic()
+    _forget_tasks(assignment.job.nodes)
     placement = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "") if assignment.job.gpus else ""}
     try:
         ending = supervision.run(host, job, assignment, placement, console, signals.stop_reason)
     finally:
         console.recorder.close()
-    if ending.told is None and signals.stop_reason() == "preempted":  # The job had the same signal, sooner.
-        ending = Ending(ending.exit_code, "preempted")
-    outcome.save(files.ending, outcome.classify(ending).model_copy(update={"duration": time.monotonic() - started}))
+    if ending.told in (None, "peer_stopped") and signals.stop_reason() == "preempted":
+        ending = replace(ending, told="preempted")  # The job had the same signal, sooner.
+    return outcome.classify(ending).model_copy(update={"duration": time.monotonic() - started})
+
+
+def _close(console: Console) -> None:
     console.sender.wait(2)
     console.sender.close()
     console.recorder.spool.close()
 
 
+def _run(job: JobFolder, files: SlurmFiles, signals: Signals, nodes: list[SlurmFiles]) -> None:
+    order = files.read_order()
+    files.order.unlink()
+    assignment, run = order.assignment, order.assignment.run
+    name = os.environ["SLURMD_NODENAME"] if len(nodes) > 1 else socket.gethostname()
+    files.host.write_text(name)
+    start_thread("time limit", lambda: signals.watch(assignment.job.grace))
+    host = Host(Transport(order.url, assignment.token), order.python)
+    with ExitStack() as stack:
+        try:
+            if not (report := _ask_to_begin(host, order, name, signals)):
+                stack.callback(_close, console := Console(host.transport, run, job))
+                report = _supervise(host, order, job, console, signals)
+        except (EpochalError, OSError, ValueError) as error:
+            report = outcome.setup_failure(run.id, error)
+        report = report.model_copy(update={"node": job.node()})
+        outcome.save(files.ending, report)
+        # An outage of the server must not hold the allocation once no node is left to tell.
+        telling = start_thread("ending", lambda: peers.report_ending(host, run, report))
+        while telling.is_alive() and not all(own.ending.exists() for own in nodes):
+            telling.join(1)
+        telling.join(2)
+
+
 def main() -> None:
-    job = JobFolder(Path(sys.argv[1]))
-    files = SlurmFiles(job.path)
-    slurm_id = os.environ["SLURM_JOB_ID"]
+    folder, count = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1
+    nodes = [SlurmFiles(own) for own in node_folders(folder, count)]
+    files = nodes[int(os.environ["SLURM_NODEID"]) if count > 1 else 0]
+    job, slurm_id = JobFolder(files.folder.parent), os.environ["SLURM_JOB_ID"]
     signals = Signals(slurm_id, files)
     if not files.begin(slurm_id):
-        print("epochal: This attempt has been started before, and does not run twice.")
+        print(BEGUN_BEFORE)
         return
     try:
-        _run(job, files, signals)
+        _run(job, files, signals, nodes)
     except (EpochalError, OSError, ValueError) as error:
-        report = outcome.setup_failure(job.path.name.rpartition("-")[0], error)
+        report = outcome.setup_failure(folder.name.rpartition("-")[0], error)
         if not files.ending.exists():
-            outcome.save(files.ending, report)
+            outcome.save(files.ending, report.model_copy(update={"node": job.node()}))
 
 
 if __name__ == "__main__":
