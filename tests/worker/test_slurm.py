@@ -40,7 +40,7 @@ def test_jobs_wait_in_slurm_and_run_once_whatever_becomes_of_the_worker(jobs, sl
     script = f'{COUNT}; {WAIT_FOR_GO}; cat note; echo "$KEY $CUDA_VISIBLE_DEVICES $SLURM_JOB_PARTITION $0"'
     first = jobs.submit("sh", "-c", script, "$(id)", code=tmp_path / "code", gpus=2, secrets={"KEY": "s3cr3t-value"})
     jobs.wait_for_file()
-    second, cancelled = jobs.shell(f"{COUNT}; echo broken; exit 3", gpus=1), jobs.shell(COUNT, gpus=1)
+    second, cancelled = jobs.shell(f"{COUNT}; echo broken; exit 3", gpus=0.5), jobs.shell(COUNT, gpus=1)
     refused = jobs.shell(COUNT, gpus=3)
     for run in (second, cancelled):
         wait_for_reason(run, "is pending: ")

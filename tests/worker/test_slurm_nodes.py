@@ -43,7 +43,7 @@ def wait_for_both(jobs, attempt=1):
 def test_each_node_has_its_own_folder_console_and_outputs_with_no_worker(jobs, slurm, worker):
     variables = "$SLURMD_NODENAME $PET_NODE_RANK/$PET_NNODES gpu$CUDA_VISIBLE_DEVICES ${SLURM_NTASKS-alone} $KEY"
     script = f'echo $NODE_RANK > mine-$NODE_RANK; {HOLD}; echo "{variables}" $(ls)'
-    run = jobs.shell(script, nodes=2, gpus=0.5, secrets={"KEY": "s3cr3t-value"})
+    run = jobs.shell(script, nodes=2, gpus=1, secrets={"KEY": "s3cr3t-value"})
     wait_for_both(jobs)
     assert not list(worker.folder.rglob("order.json"))
     worker.kill()
@@ -89,12 +89,11 @@ def test_a_killed_supervisor_and_a_failed_node_queue_it_again(jobs, slurm):
     wait_for_both(jobs, 1)
     psutil.Process(int((jobs.shared / "parent-1").read_text())).parent().kill()
     wait_for_both(jobs, 2)
-    slurm.run("scontrol", "update", f"JobId={slurm.jobs(run)[1][0]}", "Requeue=0")
     slurm.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test")
     try:
         wait_for(lambda: len(slurm.jobs(run)) == 3, "the third attempt to be submitted")
     finally:
-        slurm.run("scontrol", "update", "NodeName=n2", "State=RESUME")
+        slurm.run("scontrol", "update", "NodeName=n2", "State=RESUME", check=False)  # It may be back by itself.
     jobs.go()
 
     assert (ended(run), causes(run)) == (("finished", None), ["killed", "node_failed", None])

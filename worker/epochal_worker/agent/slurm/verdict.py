@@ -60,7 +60,7 @@ def of_nodes(endings: Sequence[FinishAttempt], hosts: Sequence[str | None], log:
         if node not in said
     ]
     # One that never started is why Slurm killed the rest, and one that has failed is why it signalled them.
-    silent.sort(key=lambda ending: ending.cause != "setup")
+    silent = [ending for ending in silent if ending.cause == "setup"] or silent
     report = first_cause([*(e for e in endings if not silent or e.cause != "preempted"), *silent], hosts)
     if report.cause == PEER_STOPPED:  # No node has failed, so the server has stopped them.
         report = FinishAttempt(outcome="interrupted", cause="node_failed", error="A node's heartbeats stopped.")
@@ -78,6 +78,8 @@ def decide(slurm_id: str, state: str | None, began: bool, seen: FinishAttempt | 
 
     if seen and seen.outcome == "cancelled":
         return seen
+    if state == "REQUEUED" and "DUE TO NODE FAILURE" in log:
+        state = "NODE_FAIL"
     if state == "CANCELLED":
         return report("cancelled", "cancelled", "was cancelled in Slurm.")
     if state in _INTERRUPTIONS:
