@@ -218,6 +218,8 @@ def _add_events() -> None:
 def _extend_jobs() -> None:
     _add("jobs", "worker", environment=_Text)  # Those that were submitted before keep the packages that they had.
     _add("jobs", "1", nodes=_Int)
+    _add("jobs", packages=_Json)
+    _add("attempts", packages=_Json)
     _add("workers", sa.false(), splits_slots=_Bool)
     _add("console", "0", node=_Int)
     with op.batch_alter_table("jobs") as jobs:

@@ -52,6 +52,10 @@ class Settings(BaseSettings):
     """A hard bound on the checkpoints that wait for upload. By default it is what the disk holds."""
     worker_min_free_bytes: _Amount = 256 * limits.MIB
     """A worker takes no jobs while its disk has less than this free."""
+    environments_dir: Path | None = None
+    """Where a worker caches jobs' environments. By default it is `environments` in the worker's folder."""
+    environments_bytes: _Amount = 50 * limits.GIB
+    """How large that cache may grow. Environments that are in use are never evicted."""
     job: Path | None = None
     """The folder through which a job and its worker talk. The worker sets it."""
     gpus: int = 0

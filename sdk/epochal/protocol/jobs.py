@@ -12,6 +12,7 @@ from epochal.protocol.base import Count, Identifier, Label, Reply, Request, Seco
 from epochal.protocol.chains import After, Inputs
 from epochal.protocol.files import FileInfo
 from epochal.protocol.runs import EditRun, Job, Run, Settings, Source, Spellings, StartedRun
+from epochal.protocol.packages import Packages
 from epochal.protocol.settings import fill_command
 
 _Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=256)]
@@ -280,6 +281,7 @@ class Assignment(Reply):
     job: Job
     node: int = Field(default=0, description="Which of the job's nodes this worker runs. A scheduler runs them all.")
     code: FileInfo | None
+    packages: Packages | None = Field(default=None, description="The versions that the job has on record.")
     secrets: dict[str, str]
     token: str = Field(description="Limited to this run.")
 

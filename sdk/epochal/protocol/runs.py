@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 from epochal.protocol import base, limits
 from epochal.protocol.base import Config, Label, Moment, Number, Reply, Request, Seconds, Tags, Text
 from epochal.protocol.checkpoints import Checkpoint
+from epochal.protocol.packages import Packages
 from epochal.protocol.policy import EffectivePolicy, Policy
 
 Status = Literal["queued", "running", "finished", "failed", "cancelled", "lost"]
@@ -178,6 +179,7 @@ class Attempt(Reply):
     restored_step: int | None
     dropped: int
     environment: dict[str, Any] | None
+    packages: Packages | None = Field(default=None, description="What its code declared. Null if nothing was.")
 
 
 class Summary(Reply):

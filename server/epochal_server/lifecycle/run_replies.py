@@ -144,7 +144,9 @@ def attempts_of(session: Session, run: Run) -> list[wire.Attempt]:
         return allocation.as_reply(wire.Node, worker=names.get(allocation.worker_id), **ending)
 
     query = select(Attempt).where(Attempt.run_pk == run.pk).order_by(Attempt.number)
-    found = session.scalars(query.options(undefer(Attempt.environment), selectinload(Attempt.allocations)))
+    found = session.scalars(
+        query.options(undefer(Attempt.environment), undefer(Attempt.packages), selectinload(Attempt.allocations))
+    )
     described = ((attempt, list(map(node, attempt.allocations))) for attempt in found)
     return [
         attempt.as_reply(wire.Attempt, worker=nodes[0].worker, nodes=nodes, code=attempt.code_id)

@@ -59,6 +59,7 @@ class Attempt(Base):
     code_id: Mapped[str | None] = mapped_column(ForeignKey("filesets.id"), index=True)
     """The snapshot that a worker ran. The job may have another since."""
     environment: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    packages: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
 
     allocations: Mapped[list["Allocation"]] = relationship(order_by="Allocation.node", passive_deletes=True)
 

@@ -26,6 +26,7 @@ class Job(Base):
         "outputs",
     )
     """The columns that a request sets and a fork copies."""
+    COPIED = (*SPEC, "packages")
 
     run_pk: Mapped[int] = mapped_column(run_key(), primary_key=True)
     recipe: Mapped[str | None]
@@ -61,6 +62,8 @@ class Job(Base):
     kind: Mapped[str | None]
     """Set while a worker may claim it, and equal for jobs that need the same. A claim reads the first few of each."""
     git: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    packages: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    """The versions that it first resolved, with the digest of the declarations that they are for."""
 
 
 Index("ix_jobs_queue_order", Job.kind, Job.priority.desc(), Job.run_pk)

@@ -6,6 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.jobs import Assignment, Claim
+from epochal.protocol.packages import Packages
 from epochal_server.auth import tokens
 from epochal_server.auth.access import Principal
 from epochal_server.db import Database, lock
@@ -56,6 +57,7 @@ def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: f
             job=run_replies.job_spec(job),
             node=allocation.node,
             code=snapshots.of_job(session, job),
+            packages=Packages.model_validate(job.packages) if job.packages else None,
             secrets=job.secrets,
             token=tokens.issue_for_job(session, who, run),
         )

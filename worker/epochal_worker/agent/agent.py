@@ -56,7 +56,7 @@ class Agent:
     ) -> None:
         self._backend = backend
         self._transport = Transport()
-        self._host = Host(self._transport, python, address)
+        self._host = Host(self._transport, python, address, environments=folder / "environments")
         self._workspace = Workspace(folder)
         self._address = route("workers", self._workspace.worker_id)
         with checking_arguments():

@@ -19,6 +19,8 @@ class Host:
     python: Path
     address: str | None = None
     """Where other nodes reach it. By default, the address by which it reaches the server."""
+    environments: Path | None = None
+    """Where built environments are cached."""
     stopping: threading.Event = field(default_factory=threading.Event)
     """The worker is going away: jobs get their grace."""
     hurrying: threading.Event = field(default_factory=threading.Event)

@@ -19,8 +19,10 @@ _PRIVATE = ("EPOCHAL_TOKEN", "EPOCHAL_TOKEN_FILE", "EPOCHAL_ADMIN_TOKEN", "EPOCH
 _NOT_INHERITED = ("EPOCHAL_MODE", "RANK", "WORLD_SIZE", "LOCAL_RANK", "GROUP_WORLD_SIZE")
 
 
-def download(transport: Transport, assignment: Assignment, job: JobFolder, tick: Callable[[], None]) -> None:
-    """Download the job's code, its inputs and its earlier outputs. `tick` may raise to abandon that."""
+def download(
+    transport: Transport, assignment: Assignment, job: JobFolder, tick: Callable[[], None], build: Callable[[], None]
+) -> None:
+    """Download the job's code, `build` from it, and add its inputs and earlier outputs. `tick` may raise to stop."""
     tick()
     (job.path / outputs.PREPARING).touch()
     shutil.rmtree(code := job.code, ignore_errors=True)  # An outage may have cut an earlier try.
@@ -30,6 +32,7 @@ def download(transport: Transport, assignment: Assignment, job: JobFolder, tick:
         download_file(transport, route("runs", assignment.run.id, "code"), assignment.code, archive, lambda _: tick())
         unpack_code(archive, code)
         archive.unlink()
+    build()
     inputs.download(transport, assignment.run, code, tick)
     outputs.put_back(transport, assignment.run, job, tick)
 

@@ -14,6 +14,7 @@ from epochal.protocol import secrets
 from epochal.protocol.jobs import Assignment
 from epochal_worker.job import addresses, distributed, preparing, redacting
 from epochal_worker.job.console import Console, Tail
+from epochal_worker.job.environments.providing import Environment
 from epochal_worker.job.host import Host
 from epochal_worker.job.outcome import Ending, NodeEnding, StopReason
 from epochal_worker.job.peers import Peers
@@ -76,10 +77,11 @@ def _run(
         if told := stop_reason():
             raise _ToldToStop(told)
 
-    prepare = partial(preparing.download, host.transport, assignment, job, tick)
+    environment = held.enter_context(Environment(host, job, assignment, console.recorder.print, tick))
+    prepare = partial(preparing.download, host.transport, assignment, job, tick, environment.provide)
     retrying(prepare, math.inf, sleep=lambda _: time.sleep(0.2))
     command = preparing.command(assignment, host.python, job.path)
-    variables = {**preparing.environment(assignment, host, job.path), **placement}
+    variables = {**environment.activate(preparing.environment(assignment, host, job.path)), **placement}
     if peers:
         peers.meet(tick, console.recorder.print)
         variables = distributed.on_several_nodes(peers.node, peers.contacts, assignment.job, variables)
@@ -89,7 +91,7 @@ def _run(
         )
     found = [*secrets.in_config([assignment.run.overrides, variables]), *secrets.in_command(command)]
     own = [*assignment.secrets.values(), *recognised_secrets(found)]
-    masker = Masker([assignment.token, host.transport.token or "", *own])
+    masker = Masker([assignment.token, host.transport.token or "", *environment.secrets, *own])
     job.note_secrets(own)  # For the worker's next life, if this one is killed.
     if assignment.run.attempt > 1:
         redacting.reveal(job, own)

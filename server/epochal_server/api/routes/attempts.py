@@ -7,6 +7,7 @@ from epochal.protocol import limits
 from epochal.protocol.base import NodeRank, Page
 from epochal.protocol.checkpoints import Rewind
 from epochal.protocol.nodes import Peers, ReportNode
+from epochal.protocol.packages import Packages, RecordPackages
 from epochal.protocol.runs import Attempt, FinishAttempt, ReportAttempt, Run, RunEvent
 from epochal.protocol.scalars import ConsoleText
 from epochal_server.api import permits
@@ -14,6 +15,7 @@ from epochal_server.api.params import AttemptSegment, IdempotencyKey, NumberCurs
 from epochal_server.api.routing import Ctx, Hold, Reading, ReadRun, Who, Writing, api_router
 from epochal_server.lifecycle import attempts, console, forks, idempotency, nodes, rewinds, run_replies, runs
 from epochal_server.projects import events, lookup
+from epochal_server.scheduling import packages
 
 router = api_router("attempts")
 
@@ -57,6 +59,13 @@ def list_peers(session: Reading, who: Who, run_id: Segment, attempt: AttemptSegm
     found = attempts.get(session, run, attempt)
     attempts.allocation_of(run, found, node)
     return nodes.peers(run, found)
+
+
+@router.put(f"{_ATTEMPT}/packages")
+@permits.on_run("write")
+def record_packages(session: Writing, hold: Hold, attempt: AttemptSegment, body: RecordPackages) -> Packages:
+    """Record the versions that a job's declarations gave. The first record stands, and is the reply."""
+    return packages.record(session, *hold(session, attempt), body)
 
 
 @router.post(f"{_ATTEMPT}/rewind", status_code=204)

@@ -23,6 +23,7 @@ class Order(Reply):
     version: int = VERSION
     url: str
     python: Path
+    environments: Path | None = None
     assignment: Assignment
 
 

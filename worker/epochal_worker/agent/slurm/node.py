@@ -126,7 +126,7 @@ def _run(job: JobFolder, files: SlurmFiles, signals: Signals, nodes: list[SlurmF
     name = os.environ["SLURMD_NODENAME"] if len(nodes) > 1 else socket.gethostname()
     files.host.write_text(name)
     start_thread("time limit", lambda: signals.watch(assignment.job.grace))
-    host = Host(Transport(order.url, assignment.token), order.python)
+    host = Host(Transport(order.url, assignment.token), order.python, environments=order.environments)
     with ExitStack() as stack:
         try:
             if not (report := _ask_to_begin(host, order, name, signals)):

@@ -1,0 +1,1 @@
+"""Gives a job the packages that its code declares. `providing` is the way in."""
