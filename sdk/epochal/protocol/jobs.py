@@ -11,8 +11,8 @@ from epochal.protocol import base, limits
 from epochal.protocol.base import Count, Identifier, Label, Reply, Request, Seconds
 from epochal.protocol.chains import After, Inputs
 from epochal.protocol.files import FileInfo
-from epochal.protocol.runs import EditRun, Job, Run, Settings, Source, Spellings, StartedRun
 from epochal.protocol.packages import Packages
+from epochal.protocol.runs import EditRun, Job, Run, Settings, Source, Spellings, StartedRun
 from epochal.protocol.settings import fill_command
 
 _Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=256)]

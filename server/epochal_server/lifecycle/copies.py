@@ -78,5 +78,5 @@ def _copy_job(session: Session, who: Principal, source: Run, job: Job, copy: Run
     if job.recipe:
         recipes.check(session, job.recipe, copy.overrides)
     copy.is_job = True
-    spec = {name: getattr(job, name) for name in Job.SPEC}
+    spec = {name: getattr(job, name) for name in Job.COPIED}
     session.add(Job(run_pk=copy.pk, code_id=job.code_id, git=job.git, **spec))

@@ -1,4 +1,4 @@
-"""A host's built environments. Any number of threads and processes share them, through locks that end with their holders.
+"""A host's built environments. Threads and processes share them through locks that end with their holders.
 
     built/KEY.RANDOM/   `venv/`; `lock`, which its builder and its users share; and `ready.json`, which is written last
     resolved/KEY.json   what declarations were resolved to

@@ -157,7 +157,7 @@ class _Steps:
         for _ in range(2):
             resolution = self._resolve(pinned, preferred)
             if resolution.is_satisfied:
-                shared, built = None, Built(python=self._worker.version, requirements=resolution.requirements)
+                shared, built = None, Built(python=self._worker.version, requirements=[*resolution.requirements])
             else:
                 shared, built = self._environment(resolution)
             self._store.remember(self._key(releases(built.requirements), []), resolution)
@@ -191,7 +191,7 @@ class _Steps:
         return found
 
     def _environment(self, resolution: Resolution) -> tuple[Path, Built]:
-        key, name = self._key(resolution.python, resolution.requirements), self._declaration.name
+        key, name = self._key(resolution.python, *resolution.requirements), self._declaration.name
         announce = cache(partial(self._uv.say, f"Waiting for another job to build the environment of {name}."))
 
         def wait() -> None:

@@ -38,11 +38,11 @@ class Resolution(Reply):
     python: Path
     is_satisfied: bool = False
     """The worker's Python has all of it."""
-    requirements: list[str] = []
+    requirements: Sequence[str] = ()
     locked: str | None = None
     """A lock's requirements for all platforms. They stand in for `requirements`, unless it is satisfied."""
-    local: list[Local] = []
-    options: list[str] = []
+    local: Sequence[Local] = ()
+    options: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class Resolver:
         self.uv.run(*export, *left_out, "--no-annotate", "-o", locked)
         return Resolution(python=python, locked=locked.read_text("utf-8"), local=local)
 
-    def _from_worker(self, python: Path, sources: Sequence[object], local: list[Local]) -> Resolution | None:
+    def _from_worker(self, python: Path, sources: Sequence[object], local: Sequence[Local]) -> Resolution | None:
         """With no network."""
         if python != self.worker.path:
             return None
