@@ -67,7 +67,12 @@ class SlurmLauncher:
         self._files.folder.mkdir()
         for node, files in enumerate(self._nodes):
             own = assignment.model_copy(update={"node": node})
-            order = Order(url=self._host.transport.url, python=self._host.python, environments=self._host.environments, assignment=own)
+            order = Order(
+                url=self._host.transport.url,
+                python=self._host.python,
+                environments=self._host.environments,
+                assignment=own,
+            )
             files.folder.mkdir(parents=True, exist_ok=True)
             write_atomically(files.order, order.model_dump_json().encode())
             if len(self._nodes) > 1:
