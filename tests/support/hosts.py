@@ -6,9 +6,12 @@ with Network() as network:
     worker.cut()                    # packets vanish, with no reset, until worker.mend()
 """
 
+import ctypes
 import os
 import subprocess
 import uuid
+from contextlib import contextmanager
+from pathlib import Path
 
 from tests.support.programs import require, require_program
 
@@ -19,6 +22,10 @@ def _ip(*arguments):
 
 def _run(*arguments):
     subprocess.run(_ip(*arguments), check=True, capture_output=True)
+
+
+def _enter(namespace):
+    assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
 
 
 class Host:
@@ -43,6 +50,16 @@ class Host:
         """Isolated hosts do not reach each other, and still reach the rest."""
         flag = "on" if is_isolated else "off"
         _run("-n", self._switch, "link", "set", self._port, "type", "bridge_slave", "isolated", flag)
+
+    @contextmanager
+    def entered(self):
+        """This thread connects from the host, and so do the threads and processes that it starts."""
+        with Path("/proc/thread-self/ns/net").open() as home, Path("/run/netns", self.namespace).open() as there:
+            _enter(there)
+            try:
+                yield
+            finally:
+                _enter(home)
 
     def command(self, *words):
         return _ip("netns", "exec", self.namespace, *map(str, words))

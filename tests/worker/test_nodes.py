@@ -8,7 +8,7 @@ import pytest
 import epochal
 from tests.support.processes import Worker
 from tests.support.waiting import wait_for
-from tests.worker.jobs import Jobs, ended, output, unique_queue
+from tests.worker.jobs import Jobs, causes, ended, output, unique_queue
 
 TRAINING = """
 import os, time, epochal
@@ -96,3 +96,103 @@ def test_ranks_save_together_at_a_cancel_restore_together_and_the_one_that_fails
     assert output(run).count(f"restored {step} {3.0 * step}\n") == 2
     where, _, traceback = run.details()["error"].partition("\n")
     assert "node 1" in where and "rank 1" in where and "ValueError: only here" in traceback
+
+
+def test_the_cause_is_the_failure_that_came_first_though_its_node_exits_last(jobs):
+    script = """
+        import atexit, os, signal, sys, time
+        failed = os.environ["SHARED"] + "/failed"
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if os.environ["NODE_RANK"] == "1":
+            atexit.register(lambda: (open(failed, "w").close(), time.sleep(600)))
+            raise KeyError("the real one")
+        while not os.path.exists(failed):
+            time.sleep(0.02)
+        raise RuntimeError("[gloo/transport/tcp/pair.cc:547] Connection closed by peer")
+    """
+    run = jobs.python(script, nodes=2, grace=600)
+    assert ended(run) == ("failed", "exit_code")
+    assert "node 1" in (error := run.details()["error"]) and "the real one" in error and "gloo" not in error
+    assert [node["cause"] for node in run.attempts()[0]["nodes"]] == ["peer_failed", "exit_code"]
+
+
+def test_nodes_that_would_each_train_alone_are_stopped(jobs):
+    run = jobs.shell("GROUP_WORLD_SIZE=1 sleep 600; true", nodes=2)  # As the ranks of `torchrun --standalone`.
+    assert ended(run) == ("failed", "setup")
+
+
+def test_without_ranks_node_0_writes_the_run_and_a_stop_signals_no_node_while_one_listens(jobs):
+    script = """
+        import os, time, epochal
+        run, shared = epochal.init(), os.environ["SHARED"]
+        run.log({"node": int(os.environ["NODE_RANK"])})
+        if run.rank == 0:
+            run.should_stop
+            time.sleep(1.5)  # The other node hears of it.
+            open(shared + "/waiting", "w").close()
+            while not run.should_stop:
+                time.sleep(0.02)
+        while not os.path.exists(os.environ["EPOCHAL_JOB"] + "/stop"):
+            time.sleep(0.02)
+        print("a line in", end="")
+        time.sleep(0.6)
+        print(" two pieces")
+    """
+    run = jobs.python(script, nodes=2)
+    jobs.wait_for_file()
+    run.cancel()
+    assert ended(run) == ("cancelled", "cancelled")
+    assert run.scalars("node").values.tolist() == [0]
+    assert {"[node 0] a line in two pieces", "[node 1] a line in two pieces"} <= set(output(run).splitlines())
+    assert "".join(run.logs(node=0)).count("two pieces") == 1
+    with pytest.raises(epochal.ApiError) as refusal:
+        list(run.logs(node=2))
+    assert refusal.value.field == "node"
+
+
+def test_what_each_node_writes_is_kept_and_the_next_attempt_has_it_on_all(jobs):
+    script = """
+        if [ $EPOCHAL_ATTEMPT = 2 ]; then cat last.ckpt own shard-1; fi
+        if [ $NODE_RANK = 0 ]; then echo "weights $EPOCHAL_ATTEMPT" > last.ckpt; fi
+        echo "own $NODE_RANK" > own
+        if [ $EPOCHAL_ATTEMPT = 1 ]; then echo "shard $NODE_RANK" > shard-$NODE_RANK; fi
+        touch "$SHARED/$EPOCHAL_ATTEMPT-$NODE_RANK"
+        until [ -e "$SHARED/$EPOCHAL_ATTEMPT-$((1 - NODE_RANK))" ]; do sleep 0.02; done
+        [ $EPOCHAL_ATTEMPT = 2 ]
+    """
+    run = jobs.shell(script, nodes=2, retries=1)
+    assert ended(run) == ("finished", None)
+    for node in (0, 1):
+        assert "".join(run.logs(node=node)) == f"weights 1\nown {node}\nshard 1\n"
+    run.download_files(jobs.shared / "files")
+    kept = {file["path"]: (jobs.shared / "files" / file["path"]).read_text() for file in run.files()}
+    assert kept == {
+        "last.ckpt": "weights 2\n",
+        "own": "own 0\n",
+        "shard-0": "shard 0\n",
+        "node-1/own": "own 1\n",
+        "node-1/shard-1": "shard 1\n",
+    }
+
+
+@pytest.mark.slow
+def test_a_killed_worker_uses_no_retry_whatever_the_other_node_dies_of(own, start_worker):
+    workers = {name: start_worker(name=name) for name in ("first", "second")}
+    script = """
+        [ $EPOCHAL_ATTEMPT = 2 ] && exit 0
+        echo $NODE_RANK > written
+        if [ $NODE_RANK = 1 ]; then echo $$ > "$SHARED/pid"; mv "$SHARED/pid" "$SHARED/waiting"; exec sleep 600; fi
+        until [ -e "$SHARED/waiting" ]; do sleep 0.02; done
+        while kill -0 $(cat "$SHARED/waiting"); do sleep 0.02; done
+        exit 3
+    """
+    run = own.shell(script, nodes=2)
+    own.wait_for_file()
+    victim = workers[run.attempts()[0]["nodes"][1]["worker"].rpartition("-")[2]]
+    victim.kill()
+    wait_for(lambda: run.attempts()[0]["nodes"][0]["cause"], "node 0 to end")
+    victim.start()
+
+    assert ended(run) == ("finished", None)
+    assert causes(run) == ["worker_died", None]
+    assert [file["path"] for file in run.files()] == ["node-1/written", "written"]
