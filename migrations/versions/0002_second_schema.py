@@ -111,7 +111,7 @@ def _add_outputs() -> None:
     _add("jobs", outputs=_Json)
     op.create_table(
         "outputs",
-        *_required(fileset_id=_Text, number=_Int, run_pk=_Int, committed=_Bool, attempt=_Int),
+        *_required(fileset_id=_Text, number=_Int, run_pk=_Int, committed=_Bool, attempt=_Int, node=_Int),
         *_required(path=_Text, size=_Int, sha256=_Text, modified=_Float, executable=_Bool),
         sa.Column("link", _Text),
         sa.PrimaryKeyConstraint("fileset_id", "number"),

@@ -4,9 +4,10 @@ import pytest
 
 from epochal import UsageError
 from epochal._client.console import Lines
+from epochal.protocol.files import RunFile
 from epochal.protocol.nodes import Contact, first_cause
 from epochal.protocol.runs import FinishAttempt, Job
-from epochal_worker.job import addresses, distributed
+from epochal_worker.job import addresses, distributed, outputs
 from epochal_worker.job.outcome import Ending, NodeEnding, classify
 from epochal_worker.job.peers import targets
 
@@ -122,3 +123,9 @@ def test_lines_of_nodes_are_never_mixed():
     lines, pieces = Lines(), [(0, "a"), (1, "b\r\nc"), (0, "a\n\r5%\r9%")]
     shown = "".join(lines.feed(*piece) for piece in pieces) + lines.finish()
     assert shown == "[node 1] b\r\n[node 0] aa\n\r[node 0] 5%\r[node 0] 9%\n[node 1] c\n"
+
+
+def test_a_node_that_was_lost_gets_the_newer_model_and_keeps_its_other_files():
+    stored = [RunFile.model_construct(path=path, node=0, attempt=2) for path in ("last.ckpt", "log", "a/b", "c")]
+    stored += [RunFile.model_construct(path=f"node-1/{path}", node=1, attempt=1) for path in ("last.ckpt", "log", "a")]
+    assert {file.path for file in outputs.for_node(stored, 1)} == {"last.ckpt", "node-1/log", "node-1/a", "c"}

@@ -33,8 +33,11 @@ def download(
     folder.mkdir(parents=True, exist_ok=True)
     root, rest, links = folder.resolve(), iter(files), []
 
+    def path_of(file: RunFile) -> str:
+        return file.own_path if for_job else file.path
+
     def get(file: RunFile) -> None:
-        target = _place(root, file.path)
+        target = _place(root, path_of(file))
         address = route("runs", run_id, "files", *file.path.split("/"))
         fetch(transport, address, FileInfo(path=file.path, size=file.size, sha256=file.sha256), target, advance)
         if file.executable:
@@ -44,8 +47,8 @@ def download(
     with closing(Pool("download", _blobs.PARALLEL)) as pool:
         while some := list(islice(rest, _AT_ONCE)):
             for file in some if for_job else ():
-                _make_way(root, file.path)
-            links += [(file.path, file.link) for file in some if file.link]
+                _make_way(root, file.own_path)
+            links += [(path_of(file), file.link) for file in some if file.link]
             pool.run_all(partial(get, file) for file in some if not file.link)
     made = []
     for path, link in links:

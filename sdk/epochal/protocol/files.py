@@ -88,13 +88,20 @@ class OutputSpec(FileSpec):
     )
 
 
+def node_folder(node: int) -> str:
+    """What stands before the paths of a node's outputs."""
+    return f"node-{node}/" if node else ""
+
+
 class DeclareOutputs(Request):
     attempt: AttemptNumber
+    node: base.NodeRank = Field(default=0, description="Whose folder it is. Past 0, it is listed under `node-K/`.")
     files: Annotated[list[OutputSpec], Field(min_length=1, max_length=limits.OUTPUTS_A_PART)]
 
 
 class CommitOutputs(Request):
     attempt: AttemptNumber
+    node: base.NodeRank = Field(default=0, description="The other nodes' outputs stay as they are.")
     parts: Annotated[list[Identifier], Field(max_length=limits.OUTPUT_FILES)] = Field(
         description="The ids of the declarations that together make up the folder."
     )
@@ -102,6 +109,7 @@ class CommitOutputs(Request):
 
 class LeaveOutputs(Request):
     attempt: AttemptNumber
+    node: base.NodeRank = 0
     message: Annotated[Text, Field(max_length=8192)] = Field(description="Why, and where they are.")
 
 
@@ -113,7 +121,13 @@ class RunFile(Reply):
     modified: datetime
     executable: bool = False
     link: str | None = Field(default=None, description="Where it points, if it is a symbolic link.")
-    attempt: int | None = Field(default=None, description="The attempt that stored it, if it is an output.")
+    attempt: int | None = Field(default=None, description="The first attempt that stored it so, if it is an output.")
+    node: int = 0
+
+    @property
+    def own_path(self) -> str:
+        """In the folder of the job that wrote it."""
+        return self.path.removeprefix(node_folder(self.node))
 
 
 class DeclareMedia(Request):

@@ -91,7 +91,8 @@ class Output(Base):
     run_pk: Mapped[int] = mapped_column(run_key())
     committed: Mapped[bool] = mapped_column(default=False)
     attempt: Mapped[int]
-    """The one that stored it."""
+    """The first that stored these contents at this path."""
+    node: Mapped[int] = mapped_column(default=0)
     path: Mapped[str]
     size: Mapped[int]
     sha256: Mapped[str]

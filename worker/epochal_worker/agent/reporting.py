@@ -40,7 +40,7 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
     for own in folders:
         if why := storing.store(host, run, own, may_resume=report.outcome != "finished"):
             has_outputs = True
-            _leave_outputs(host, run, kept.path / own.code.relative_to(job.path), why)
+            _leave_outputs(host, run, own.node() or 0, kept.path / own.code.relative_to(job.path), why)
         own.secrets_file.unlink(missing_ok=True)
         for path in spool_folders(own.path / "console") if own is not job else ():
             host.persist(partial(_deliver_spool, host, path))
@@ -75,11 +75,11 @@ def _deliver_spool(host: Host, folder: Path) -> list[str]:
     return delivery.losses + ([str(delivery.error)] if delivery.error else [])
 
 
-def _leave_outputs(host: Host, run: StartedRun, folder: Path, why: str) -> None:
+def _leave_outputs(host: Host, run: StartedRun, node: int, folder: Path, why: str) -> None:
     where = f"on {socket.gethostname()} in {folder}"
     message = f"The outputs of attempt {run.attempt} were not all stored, and are {where}. {why}"
     log.warning("Run %s: %s", run.id, message)
-    request = LeaveOutputs(attempt=run.attempt, message=valid_text(message[:8000]))
+    request = LeaveOutputs(attempt=run.attempt, node=node, message=valid_text(message[:8000]))
     with suppress(NotFoundError, ConflictError):
         host.persist(lambda: host.transport.call("POST", route("runs", run.id, "outputs", "left"), request))
 

@@ -48,8 +48,8 @@ def store(host: Host, run: StartedRun, job: JobFolder, may_resume: bool) -> str 
         refused: list[str] = []
         with closing(Pool("outputs", PARALLEL_TRANSFERS)) as pool:
             described = _parts(host, job, outputs.find(job, globs, may_resume), refused)
-            parts = [host.persist(partial(_send, host, run, job.code, pool, part)) for part in described]
-        request = CommitOutputs(attempt=run.attempt, parts=parts)
+            parts = [host.persist(partial(_send, host, run, job, pool, part)) for part in described]
+        request = CommitOutputs(attempt=run.attempt, node=job.node() or 0, parts=parts)
         host.persist(lambda: host.transport.call("PUT", route("runs", run.id, "outputs"), request, timeout=600))
     except (UnreachableError, AuthError):
         raise
@@ -88,8 +88,10 @@ def _describe(root: Path, name: str, status: os.stat_result) -> OutputSpec:
     return OutputSpec(path=name, size=0, sha256=hashlib.sha256().hexdigest(), blobs=[], link=str(link), **fields)
 
 
-def _send(host: Host, run: StartedRun, root: Path, pool: Pool, part: list[OutputSpec]) -> str:
-    request = DeclareOutputs(attempt=run.attempt, files=part)
+def _send(host: Host, run: StartedRun, job: JobFolder, pool: Pool, part: list[OutputSpec]) -> str:
+    request = DeclareOutputs(attempt=run.attempt, node=job.node() or 0, files=part)
     declared = Declared.model_validate(host.transport.call("POST", route("runs", run.id, "outputs"), request))
-    upload_blobs(host.transport, pool, run.project, root, part, declared.missing, lambda _: give_up_if(host.hurrying))
+    upload_blobs(
+        host.transport, pool, run.project, job.code, part, declared.missing, lambda _: give_up_if(host.hurrying)
+    )
     return declared.id

@@ -1,7 +1,7 @@
 """A job's outputs on its host: the files that it has made or changed in its folder.
 
 `preparing` stands in the job's folder until its code and its earlier outputs are in place. `unpacked.json` then has the
-format's version, and the stamp of each file of the code.
+format's version, the stamp of each file of the code, and of each that is borrowed from another node's outputs.
 """
 
 import json
@@ -27,7 +27,7 @@ from epochal.internal import (
     stamp_of,
     write_atomically,
 )
-from epochal.protocol.contents import unnumbered
+from epochal.protocol.contents import holds_tensors, unnumbered
 from epochal.protocol.files import RunFile
 from epochal.protocol.runs import StartedRun
 
@@ -59,16 +59,40 @@ def put_back(transport: Transport, run: StartedRun, job: JobFolder, tick: Callab
         if status:
             os.utime(job.code / path, (earlier, earlier), follow_symlinks=False)
             stamps[path] = stamp_of((job.code / path).lstat())
-    write_atomically(job.path / "unpacked.json", json.dumps({"version": VERSION, "files": stamps}).encode())
+    node, stored = job.node() or 0, []
     if run.attempt > 1:
         try:
-            stored = _unless_replaced(transport, run, job, list_run_files(transport, run.id, logged=False), tick)
+            stored = for_node(list_run_files(transport, run.id, logged=False), node)
+            stored = _unless_replaced(transport, run, job, stored, tick)
             download_run_files(transport, run.id, stored, job.code, lambda _: tick(), for_job=True)
         except EpochalError as error:
             if getattr(error, "code", None) != "damaged":
                 raise
             raise EpochalError(f"{error} To go on without its outputs: epochal files {run.id} --delete") from None
+    borrowed = {file.own_path: stamp_of((job.code / file.own_path).lstat()) for file in stored if file.node != node}
+    record = {"version": VERSION, "files": stamps, "borrowed": borrowed}
+    write_atomically(job.path / "unpacked.json", json.dumps(record).encode())
     (job.path / PREPARING).unlink()
+
+
+def for_node(stored: Iterable[RunFile], node: int) -> list[RunFile]:
+    """Those of all nodes. For one path it is the node's own, unless that is a model that another has saved since.
+
+    A node that was lost has stored nothing of its last attempt, and its ranks must not resume from an older step.
+    """
+
+    def lateness(file: RunFile) -> tuple[int, bool, int]:
+        return -(file.attempt or 0) if holds_tensors(file.path) else 0, file.node != node, file.node
+
+    by_path = {file.own_path: file for file in sorted(stored, key=lateness, reverse=True)}
+    chosen: dict[str, RunFile] = {}
+    folders: set[str] = set()
+    for path, file in sorted(by_path.items(), key=lambda item: (item[1].node != node, item[0])):
+        parents = {str(parent) for parent in PurePosixPath(path).parents}
+        if path not in folders and chosen.keys().isdisjoint(parents):  # One node's file may be another's folder.
+            chosen[path] = file
+            folders |= parents
+    return list(chosen.values())
 
 
 def _unless_replaced(
@@ -81,9 +105,9 @@ def _unless_replaced(
         return code_changed_since(transport, run.id, attempt, job.path, lambda _: tick())
 
     def is_replaced(file: RunFile) -> bool:
-        parents = [str(parent) for parent in PurePosixPath(file.path).parents[:-1]]
+        parents = [str(parent) for parent in PurePosixPath(file.own_path).parents[:-1]]
         in_its_way = [path for path in parents if (job.code / path).is_symlink() or (job.code / path).is_file()]
-        in_its_way += [file.path] * os.path.lexists(job.code / file.path)
+        in_its_way += [file.own_path] * os.path.lexists(job.code / file.own_path)
         return bool(in_its_way) and not replaced(file.attempt).isdisjoint(in_its_way)
 
     return [file for file in stored if not is_replaced(file)]
@@ -94,13 +118,15 @@ def has_run(job: JobFolder) -> bool:
     return job.code.is_dir() and not (job.path / PREPARING).exists()
 
 
-def find(job: JobFolder, globs: Sequence[str] | None, may_resume: bool = False) -> Iterator[Found]:
+def find(
+    job: JobFolder, globs: Sequence[str] | None, may_resume: bool = False, with_borrowed: bool = False
+) -> Iterator[Found]:
     unpacked = {}
     with suppress(FileNotFoundError):  # Release 0.1.0 wrote none, so there the code counts too.
         record = json.loads((job.path / "unpacked.json").read_bytes())
         if record["version"] != VERSION:
             raise EpochalError(f"{job.path} is from a newer Epochal.")
-        unpacked = record["files"]
+        unpacked = record["files"] | ({} if with_borrowed else record.get("borrowed", {}))
     is_wanted, root = glob_matcher(globs), job.code.resolve()
     names_cache = any(_is_cache(f"{glob.rstrip('/')}/") for glob in globs or ())
     checkpointed = job.checkpointed()

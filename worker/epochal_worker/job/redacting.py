@@ -33,7 +33,7 @@ def _marks(values: Iterable[str]) -> dict[str, str]:
 
 
 def _rewrite(job: JobFolder, replacements: Mapping[str, str], mask_logs: bool) -> None:
-    for path, status, is_saved in outputs.find(job, None) if outputs.has_run(job) else ():
+    for path, status, is_saved in outputs.find(job, None, with_borrowed=True) if outputs.has_run(job) else ():
         if status and stat.S_ISREG(status.st_mode) and status.st_size <= _TEXT_BYTES and not is_saved:
             with suppress(OSError, UnicodeError), (file := job.code / path).open("rb") as stream:
                 if b"\0" in (head := stream.read(8192)):

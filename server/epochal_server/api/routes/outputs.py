@@ -53,7 +53,7 @@ def download_run_file(ctx: Ctx, who: Fetcher, run_id: Segment, path: Segment, re
 def declare_outputs(ctx: Ctx, session: Writing, who: Who, hold: Hold, body: DeclareOutputs) -> Declared:
     """Declare one part of a folder. Upload its missing blobs, and when all parts are there, commit them together."""
     run, _ = hold(session, body.attempt)
-    return outputs.declare(session, who, run, body.files, ctx.settings.declaration_seconds)
+    return outputs.declare(session, who, run, body, ctx.settings.declaration_seconds)
 
 
 @router.put("/runs/{run_id}/outputs", status_code=204)
@@ -61,7 +61,7 @@ def declare_outputs(ctx: Ctx, session: Writing, who: Who, hold: Hold, body: Decl
 def commit_outputs(session: Writing, hold: Hold, body: CommitOutputs) -> None:
     """Make these parts the run's outputs, in place of those that it had."""
     run, _ = hold(session, body.attempt)
-    outputs.commit(session, run, body.parts)
+    outputs.commit(session, run, body.node, body.parts)
 
 
 @router.post("/runs/{run_id}/outputs/left", status_code=204)
@@ -69,7 +69,10 @@ def commit_outputs(session: Writing, hold: Hold, body: CommitOutputs) -> None:
 def leave_outputs(session: Writing, who: Who, run_id: Segment, body: LeaveOutputs) -> None:
     """Have the run say that an attempt's outputs stay on its host. A fenced attempt may do this too."""
     run = lookup.lock(session, who, run_id, "write")
-    run.warn(f"outputs {attempts.get(session, run, body.attempt).number}", [body.message])
+    run.warn(
+        f"outputs {attempts.get(session, run, body.attempt).number}{f' {body.node}' if body.node else ''}",
+        [body.message],
+    )
 
 
 @router.delete("/runs/{run_id}/outputs", status_code=204)
