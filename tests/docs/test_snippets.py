@@ -152,6 +152,16 @@ def test_guides_ddp(reader, client, examples):
     assert [job["job"]["gpus"] for job in queued(client, reader.follow("guides/ddp.md"))] == [2, 4]
 
 
+def test_guides_nodes(reader, client, examples):
+    """tests/examples/test_finetune.py runs these jobs."""
+    training, scoring = queued(client, reader.follow("guides/nodes.md"))
+    assert (training["job"]["nodes"], scoring["job"]["after"]) == (2, [training["id"]])
+
+
+def test_reference_nodes(reader, client):
+    assert [job["job"]["nodes"] for job in queued(client, reader.follow("reference/nodes.md"))] == [2]
+
+
 def test_guides_sweep(reader, client):
     """test_data_blocks.py has the server check the file as it stands."""
     text = manual.block("guides/sweep.md", "halving:").replace("recipe: classify", f"command: {json.dumps(COMMAND)}")

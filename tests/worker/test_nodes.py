@@ -128,7 +128,6 @@ def test_without_ranks_node_0_writes_the_run_and_a_stop_signals_no_node_while_on
         run.log({"node": int(os.environ["NODE_RANK"])})
         if run.rank == 0:
             run.should_stop
-            time.sleep(1.5)  # The other node hears of it.
             open(shared + "/waiting", "w").close()
             while not run.should_stop:
                 time.sleep(0.02)

@@ -91,6 +91,7 @@ class RunFile(TypedDict):
     executable: bool
     link: str | None
     attempt: int | None
+    node: int
 
 
 class Comparison(TypedDict):

@@ -27,6 +27,7 @@ from epochal_worker.job.outcome import StopReason
 
 _NEIGHBOURS = 7
 _EXCHANGE_SECONDS = 5
+_ANNOUNCE_SECONDS = 3
 _ADVICE = " Let the hosts reach each other on all TCP ports, or give their workers other addresses with --address."
 _SHARED: dict[str, StopReason] = {"cancelled": "cancelled", "timeout": "timeout"}
 """The reasons to stop that hold for every node."""
@@ -67,6 +68,7 @@ class Peers:
         self._announced: StopReason | None = None
         self._listening: dict[int, bool] = {}
         self._reached: set[int] = set()
+        self._informed: set[int] = set()
         self._failing: dict[int, tuple[float, OSError]] = {}
         self._changed = threading.Condition()
         self.has_met = self._is_closed = False
@@ -96,10 +98,11 @@ class Peers:
         return self._told
 
     def announce(self, reason: StopReason) -> None:
-        """Have all nodes stop in good order, so that their ranks can save together."""
+        """Have all nodes stop in good order, so that their ranks can save together. Their answers say who listens."""
         with self._changed:
             self._announced = reason
             self._changed.notify_all()
+            self._changed.wait_for(lambda: self._informed >= self._targets - self._failing.keys(), _ANNOUNCE_SECONDS)
 
     @property
     def is_anyone_listening(self) -> bool:
@@ -205,6 +208,9 @@ class Peers:
                 self._failing.pop(other, None)
                 self._reached.add(other)
             with self._changed:
+                if announced and other not in self._informed:
+                    self._informed.add(other)
+                    self._changed.notify_all()
                 if announced == self._announced and not self._is_closed:
                     self._changed.wait(1 if self.has_met else 0.2)
 
@@ -212,6 +218,7 @@ class Peers:
         """A node that has finished is silent too, and an outage of the server must not make that a fault."""
         try:
             if self._ask().items[other].has_ended:
+                self._targets = self._targets - {other}
                 del self._failing[other]
                 return True
         except EpochalError:

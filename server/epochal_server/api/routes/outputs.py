@@ -69,10 +69,8 @@ def commit_outputs(session: Writing, hold: Hold, body: CommitOutputs) -> None:
 def leave_outputs(session: Writing, who: Who, run_id: Segment, body: LeaveOutputs) -> None:
     """Have the run say that an attempt's outputs stay on its host. A fenced attempt may do this too."""
     run = lookup.lock(session, who, run_id, "write")
-    run.warn(
-        f"outputs {attempts.get(session, run, body.attempt).number}{f' {body.node}' if body.node else ''}",
-        [body.message],
-    )
+    number = attempts.get(session, run, body.attempt).number
+    run.warn(f"outputs {number} {body.node}", [body.message])
 
 
 @router.delete("/runs/{run_id}/outputs", status_code=204)
