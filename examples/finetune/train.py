@@ -29,7 +29,8 @@ def main() -> None:
         restored = run.restore(state)
         for step in range(restored.step + 1 if restored else 1, config["steps"] + 1):
             batch = [examples[index] for index in torch.randint(len(examples), (config["batch_size"],))]
-            loss, _ = model.train()(batch)
+            classifier.train()
+            loss, _ = model(batch)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

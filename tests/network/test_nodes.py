@@ -37,8 +37,8 @@ def test_nodes_find_their_addresses_and_end_when_they_lose_each_other(network, t
             # The partition interrupts the first attempt, and the second cannot start across it.
             run = jobs.shell('touch "$SHARED/$EPOCHAL_ATTEMPT-$NODE_RANK"; sleep 600', nodes=2, grace=600)
             wait_for(lambda: len(list(jobs.shared.iterdir())) == 2, "both nodes")
-            near.isolate()
-            far.isolate()
+            near.isolate(True)
+            far.isolate(True)
             assert ended(run) == ("failed", "unreachable")
             assert causes(run) == ["unreachable"] * 2
             assert near.address in (error := run.details()["error"]) and far.address in error

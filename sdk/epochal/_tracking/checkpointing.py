@@ -185,7 +185,7 @@ class NoCheckpoints:
 class ElsewhereCheckpoints(NoCheckpoints):
     """On a job's further nodes, with no rank. To restore nothing would start it over while node 0 goes on."""
 
-    def restore(self, *_: object) -> NoReturn:
+    def restore(self, *_: Any, **__: Any) -> NoReturn:
         raise UsageError(
             "Only the ranks of a launcher can restore on several nodes. Start the script with torchrun, or pass"
             ' rank=int(os.environ["NODE_RANK"]) and world_size=int(os.environ["NNODES"]) to init.'

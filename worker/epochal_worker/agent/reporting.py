@@ -35,7 +35,7 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
     problems += [path.read_text(errors="replace") for path in notes if path.exists()]
     has_failed_at_exit = report.exit_code == 1 and any(own.failed_at_exit.exists() for own in folders)
     if problems and (report.outcome == "finished" or has_failed_at_exit):
-        report = outcome.undelivered(problems[0], kept.path, report.exit_code)
+        report = outcome.undelivered(problems[0], kept.path, report.exit_code).model_copy(update={"node": report.node})
     has_outputs = False
     for own in folders:
         if why := storing.store(host, run, own, may_resume=report.outcome != "finished"):

@@ -4,7 +4,6 @@ import codecs
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -81,7 +80,7 @@ class JobProcess:
         return sum(self._each(lambda process: process.io_counters().write_chars if sys.platform == "linux" else 0))
 
     def kill_ranks(self) -> None:
-        self._each(lambda process: "LOCAL_RANK" in process.environ() and process.send_signal(signal.SIGKILL))
+        self._each(lambda process: process.kill() if "LOCAL_RANK" in process.environ() else None)
 
     def has_ended(self, timeout: float) -> bool:
         with suppress(subprocess.TimeoutExpired):

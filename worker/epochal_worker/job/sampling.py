@@ -7,19 +7,18 @@ from functools import partial
 
 from epochal import Settings, UsageError
 from epochal.internal import JobFolder, Notices, discover_gpus, sample_system, start_thread
-from epochal.protocol import SYSTEM_PREFIX
 from epochal_worker.job.console import Console
 from epochal_worker.job.process import JobProcess
 
 
 @contextmanager
 def sampling(console: Console, job: JobFolder, process: JobProcess, variables: Mapping[str, str]) -> Iterator[None]:
-    prefix, ended, seconds = f"{SYSTEM_PREFIX}node{job.node()}/", threading.Event(), 0.0
+    ended, seconds = threading.Event(), 0.0
     with suppress(ValueError, UsageError):
         seconds = float(variables.get("EPOCHAL_SYSTEM_SECONDS") or Settings().system_seconds)
 
     def log(values: dict[str, float]) -> None:
-        console.log({prefix + name.removeprefix(SYSTEM_PREFIX): value for name, value in values.items()})
+        console.log({name.replace("/", f"/node{job.node()}/", 1): value for name, value in values.items()})
 
     if seconds > 0:
         gpus = partial(discover_gpus, variables.get("CUDA_VISIBLE_DEVICES", ""))
