@@ -155,7 +155,8 @@ def _members(item: Any) -> Iterator[str]:
 
 def sdk() -> Iterator[str]:
     """The keys of the typed dicts are left out, since what the manual shows is a promise."""
-    first = ["init", "Run", "attach", "Writer", "Policy", "Client", "RunHandle", "Checkpoint", "Media", "SweepHandle"]
+    first = ["init", "Run", "attach", "Writer", "Policy", "Client", "RunHandle", "Checkpoint", "Input", "Media"]
+    first += ["SweepHandle"]
     package: Any = griffe.load("epochal", search_paths=[ROOT / "sdk"], docstring_parser="google")
     dicts, exceptions = [], []
     for name in dict.fromkeys([*first, *(name for name in epochal.__all__ if name[0] != "_")]):
@@ -267,6 +268,7 @@ def sizes() -> Iterator[str]:
         "Tensors with NaN that a checkpoint names": "{NAN_TENSORS}",
         "Logged file": "{CHECKPOINT_BYTES}",
         "Blob": "{BLOB_BYTES}",
+        "Runs that a job comes after, and its inputs": "{AFTER} and {INPUTS}",
         "Code snapshot": "{CODE_BYTES}",
         "Uncommitted diff": "{DIFF_CHARS} characters; the SDK leaves out the rest",
         "Traceback": "{ERROR_CHARS} characters; the SDK keeps both ends",

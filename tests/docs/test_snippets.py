@@ -148,6 +148,16 @@ def test_guides_jobs(reader, client, monkeypatch):
     assert (reader.folder / "result/outputs/model.pt").read_text() == "--lr=3e-4 --epochs=10"
 
 
+def test_guides_chain(reader, client):
+    saving = "{'model': model}, 1, {'val/loss': 1}"
+    script = "import epochal, torch; model = torch.nn.Linear(4, 1); [p.data.fill_(1) for p in model.parameters()]"
+    (reader.folder / "train.py").write_text(f"{script}; epochal.init().save({saving})")
+    (reader.folder / "evaluate.py").write_text(manual.block("guides/chain.md", "run.inputs"))
+    reader.trains = True
+    reader.follow("guides/chain.md")
+    assert client.run(reader.printed[1].split()[0]).checkpoint().metrics == {"val/loss": 1, "test/loss": 25}
+
+
 def test_guides_ddp(reader, client, examples):
     assert [job["job"]["gpus"] for job in queued(client, reader.follow("guides/ddp.md"))] == [2, 4]
 

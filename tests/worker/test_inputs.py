@@ -1,8 +1,11 @@
 """Inputs on a real worker."""
 
+from collections import Counter
+
 import pytest
 
 import epochal
+from tests.support.proxy import Fault
 from tests.worker.jobs import TRAINING, ended, output
 
 EVALUATION = """
@@ -14,7 +17,10 @@ os.chdir("/")
 state = {"weight": numpy.zeros(1)}
 run.inputs["in/model"].load(state)
 epochal.Client().inputs["in/model"].score({"test": state["weight"][0]})
-epochal.Client().run("train").checkpoint("latest").score({"again": 1})
+try:
+    epochal.attach("train")
+except epochal.AuthError:
+    epochal.Client().run("train").checkpoint("latest").score({"again": 1})
 (run.inputs["in/model"].path / "report.txt").write_text("fine")
 """
 
@@ -56,3 +62,18 @@ def test_an_input_follows_no_link_and_mixes_with_no_code(jobs, source, tmp_path)
     assert [ended(job) for job in bad] == [("failed", "setup")] * len(bad)
     assert output(good) == "weights"
     assert list(outside.iterdir()) == []
+
+
+def test_an_input_and_its_score_outlast_an_outage(own, start_worker, proxy, source):
+    tries = Counter()
+
+    def rule(method, path):
+        tries[method, path] += 1
+        return Fault.DROP_REQUEST if "/checkpoints/" in path and tries[method, path] <= 3 else None
+
+    proxy.rule = rule
+    start_worker(EPOCHAL_URL=proxy.url)
+    job = own.python("import epochal; epochal.init().inputs['m'].score({'test': 2})", inputs={"m": source})
+    assert ended(job) == ("finished", None)
+    assert {method for _, method, _ in proxy.faults} == {"GET", "PATCH"}
+    assert own.client.run(source.partition(":")[0]).checkpoint("latest").metrics == {"test": 2}

@@ -36,7 +36,7 @@ def test_a_jobs_token_reaches_only_its_run_and_ends_with_it(jobs, server):
 
     with server.http((jobs.shared / "token").read_text()) as api:
         assert api.get(f"/runs/{run.id}").status_code == 200
-        assert api.get(f"/runs/{other.id}").status_code in (403, 404)
+        assert api.get(f"/runs/{other.id}/console").status_code == 403
         assert api.post("/jobs", json={"project": jobs.project, "command": ["true"]}).status_code == 403
         jobs.go()
         run.wait(60)

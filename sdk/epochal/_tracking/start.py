@@ -173,7 +173,8 @@ def attach(run_id: str, *, strict: bool = False) -> Writer:
     if mode == "online":
         with closing(Transport()) as transport, suppress(UnreachableError):
             meta.url = transport.url
-            transport.call("GET", route("runs", run_id), timeout=_FIRST_TRY_SECONDS)
+            # A job's token reads the run itself all over its project, and the policy only where it may write.
+            transport.call("GET", route("runs", run_id, "policy"), timeout=_FIRST_TRY_SECONDS)
     return Writer(meta, strict)._record_beside(meta)
 
 

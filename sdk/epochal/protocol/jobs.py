@@ -283,7 +283,7 @@ class Assignment(Reply):
     code: FileInfo | None
     packages: Packages | None = Field(default=None, description="The versions that the job has on record.")
     secrets: dict[str, str]
-    token: str = Field(description="Limited to this run.")
+    token: str = Field(description="Limited to this run, its inputs, and reading its project's checkpoints and files.")
 
 
 class Claimed(Reply):

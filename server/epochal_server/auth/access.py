@@ -43,7 +43,7 @@ def require(who: Principal, *any_of: Scope, project: str | None = None) -> None:
     if who.run_id is not None:
         raise Forbidden(
             f"A job's token reaches only its own run, {who.run_id}, and its project's checkpoints and files."
-            " Pass another token as a secret."
+            " It can score its inputs, by `run.inputs`. For more, pass another token as a secret."
         )
     if not who.has(*any_of):
         raise Forbidden(f"This needs a token with the scope {' or '.join(any_of)}. Ask an admin for one.")

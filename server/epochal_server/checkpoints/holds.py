@@ -29,10 +29,10 @@ def of(session: Session, run: Run, checkpoints: Sequence[Checkpoint]) -> dict[st
 
     readers: dict[object, dict[str, bool]] = {}
     query = select(Input.checkpoint_id, Input.step, Run.id, Input.privileged | (Run.owner == run.owner)).join(Run)
-    for checkpoint_id, step, job_id, is_owners in session.execute(
+    for needed, step, job_id, is_owners in session.execute(
         query.where(Input.held == true(), Input.source_pk == run.pk).order_by(Run.pk)
     ):
-        readers.setdefault(checkpoint_id or step, {})[job_id] = is_owners
+        readers.setdefault(step if needed is None else needed, {})[job_id] = is_owners
 
     found = {}
     for c in checkpoints:

@@ -1,6 +1,6 @@
 """Ties a job to its predecessors and its inputs, and decides from both whether it may start."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -32,21 +32,23 @@ def link(
     job = session.get_one(Job, run.pk)
     is_new = run.status == "queued" and not (run.attempt or job.kind or job.waits_for)
     job.reads_project = who.has("read") and (is_new or job.reads_project)
-    if after is None:
-        pending = [other for _, other in predecessors.unfinished(session, run) if other]
-    else:
-        pending = [predecessors.find(session, who, run.project.name, word, "after") for word in after]
-        predecessors.replace(session, job, pending)
-    if given or (given is not None and job.inputs):
-        inputs.replace(session, who, run, job, given, pending)
+    if after is not None:
+        found = [predecessors.find(session, who, run.project.name, word, "after") for word in after]
+        predecessors.replace(session, job, found)
+    if given is not None and (given or job.inputs):
+        inputs.replace(session, who, run, job, given, {other.pk for other in _pending(session, job)})
     if (after or given) and not is_new:
         predecessors.refuse_cycle(session, run, "after" if after else "inputs")
+
+
+def _pending(session: Session, job: Job) -> list[predecessors.Pending]:
+    return predecessors.unfinished(session, [job.run_pk])[job.run_pk] if job.after else []
 
 
 def as_started(session: Session, run: Run) -> tuple[list[str], dict[str, str]]:
     """What `link` needs for a job like this one: the predecessors that it still awaits, and the same checkpoints."""
     job = session.get_one(Job, run.pk)
-    after = [id_ for id_, _ in predecessors.unfinished(session, run)] if job.after else []
+    after = [other.id for other in _pending(session, job)]
     rows = inputs.of(session, run) if job.inputs else ()
     return after, {r.path: str(Reference(r.source_id, str(r.checkpoint_id))) if r.resolved else r.ref for r in rows}
 
@@ -54,8 +56,8 @@ def as_started(session: Session, run: Run) -> tuple[list[str], dict[str, str]]:
 def assess(session: Session, run: Run, job: Job) -> Refusal | None:
     """Note what a queued job waits for, unless it can never start."""
     waits_for = None
-    if pending := predecessors.unfinished(session, run) if job.after else []:
-        if error := predecessors.why_hopeless(session, run, pending):
+    if pending := _pending(session, job):
+        if error := predecessors.why_hopeless(pending, now(session)):
             return Refusal("cancelled", "predecessor", error)
         waits_for = "predecessor"
     elif missing := inputs.why_missing(session, run) if job.inputs else None:
@@ -68,11 +70,15 @@ def assess(session: Session, run: Run, job: Job) -> Refusal | None:
     return None
 
 
-def why_waiting(session: Session, run: Run, job: Job) -> str:
-    if job.waits_for == "predecessor":
-        return predecessors.why_waiting(session, run)
-    missing = inputs.why_missing(session, run)
-    return f"Waiting for an input. {missing.reason}" if missing else "Its inputs have just come to exist."
+def why_waiting(session: Session, jobs: Collection[Job]) -> dict[int, str]:
+    """For those of the jobs that are not yet free to start."""
+    following = [job.run_pk for job in jobs if job.waits_for == "predecessor"]
+    pending = predecessors.unfinished(session, following) if following else {}
+    reasons = {pk: predecessors.why_waiting(runs) for pk, runs in pending.items()}
+    for job in (job for job in jobs if job.waits_for == "input"):
+        missing = inputs.why_missing(session, session.get_one(Run, job.run_pk))
+        reasons[job.run_pk] = f"Waiting for an input. {missing.reason}" if missing else "Its inputs have just come."
+    return reasons
 
 
 def to_review(session: Session) -> list[int]:

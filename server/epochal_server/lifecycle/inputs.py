@@ -3,10 +3,10 @@
 A job is locked before the runs that it reads. A hold changes only under both locks, so no pruning can miss it.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, exists, select, true
+from sqlalchemy import exists, select, true
 from sqlalchemy.orm import Session
 
 from epochal.protocol.chains import Reference, parse_reference
@@ -59,9 +59,8 @@ def name(session: Session, who: Principal, project: Project, path: str, ref: str
     return row
 
 
-def check(session: Session, project: Project, rows: Iterable[Input], after: Iterable[Run]) -> None:
-    """Refuse an input that names nothing and cannot come to. One of the unfinished `after` may yet set an alias."""
-    pending = {run.pk for run in after if run.status != "finished"}
+def check(session: Session, project: Project, rows: Iterable[Input], pending: Collection[int]) -> None:
+    """Refuse an input that names nothing and cannot come to. A `pending` predecessor may yet set an alias."""
     for row in rows:
         try:
             _select(session, project, row)
@@ -72,7 +71,9 @@ def check(session: Session, project: Project, rows: Iterable[Input], after: Iter
                 raise type(error)(_explain(row, error), field="inputs", code=error.code) from None
 
 
-def replace(session: Session, who: Principal, run: Run, job: Job, given: Mapping[str, str], after: list[Run]) -> None:
+def replace(
+    session: Session, who: Principal, run: Run, job: Job, given: Mapping[str, str], pending: Collection[int]
+) -> None:
     """An input that stays as it was also stays resolved."""
     old = {(row.path, row.ref): row for row in of(session, run)} if job.inputs else {}
     rows = [name(session, who, run.project, path, ref) for path, ref in given.items()]
@@ -83,7 +84,7 @@ def replace(session: Session, who: Principal, run: Run, job: Job, given: Mapping
             row.resolved, row.source_pk, row.source_id = True, same.source_pk, same.source_id
             row.checkpoint_id, row.step = same.checkpoint_id, same.step
     _bring_back(session, rows)
-    check(session, run.project, rows, after)
+    check(session, run.project, rows, pending)
     for row in old.values():
         session.delete(row)
     session.flush()
@@ -155,7 +156,7 @@ def _select(session: Session, project: Project, row: Input) -> Checkpoint:
     try:
         checkpoint = selectors.select_kept(session, source, row.checkpoint_id or parse_reference(row.ref).selector)
     except NotFound as error:
-        if not row.checkpoint_id and may_yet_finish(source, db.now(session)):
+        if not row.checkpoint_id and may_yet_finish(source.status, source.ended, source.deleted, db.now(session)):
             raise NotYet(error.detail) from None
         raise
     if checkpoint.run_pk != source.pk:
@@ -205,7 +206,7 @@ def release(session: Session, run: Run) -> None:
 
 def release_unneeded(database: db.Database) -> None:
     """A job's end does not do this itself, because it may come about under the lock of any other run."""
-    holds: ColumnElement[bool] = Run.pk.in_(select(Input.run_pk).where(Input.held == true()))
+    holds = Run.pk.in_(select(Input.run_pk).where(Input.held == true()))
     lookup.for_each(database, holds & ~_IS_NEEDED, release)
 
 

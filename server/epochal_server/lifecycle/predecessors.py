@@ -1,19 +1,36 @@
 """The runs that a job comes after. They are only ever read, so a job's lock never waits for theirs."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, delete, exists, select, union
-from sqlalchemy.orm import Session, aliased, lazyload
+from sqlalchemy import ColumnElement, case, delete, exists, select, union
+from sqlalchemy.orm import Session, aliased
 
+from epochal.protocol.runs import Status
 from epochal_server.auth.access import Principal, require_run
-from epochal_server.db import Clock, batches, lock, now
+from epochal_server.db import Clock, batches, lock
 from epochal_server.errors import Invalid, NotFound
 from epochal_server.lifecycle.status import LOST_SECONDS, may_yet_finish
 from epochal_server.models import Input, Job, Predecessor, Run
 from epochal_server.projects import naming
 
 _NAMED = 3
-_FATES = {"failed": "failed", "cancelled": "was cancelled", "lost": "was lost"}
+_FATES = {"failed": "failed", "cancelled": "was cancelled", "lost": "was lost", None: "was purged unfinished"}
+
+
+class Pending(NamedTuple):
+    """A predecessor that has not finished."""
+
+    pk: int
+    id: str
+    name: str | None
+    status: Status | None
+    """None once it has been purged."""
+    ended: float | None
+    deleted: float | None
+
+    def __str__(self) -> str:
+        return f"{self.id} ({self.name})" if self.name else self.id
 
 
 def find(session: Session, who: Principal, project: str, word: str, field: str) -> Run:
@@ -43,37 +60,34 @@ def before_purge(session: Session, run: Run) -> None:
         session.execute(delete(Predecessor).where(Predecessor.after_pk == run.pk))
 
 
-def unfinished(session: Session, run: Run) -> list[tuple[str, Run | None]]:
-    """Each with its id. A purged one is None."""
-    query = select(Predecessor.after_id, Run).outerjoin(Run, Run.pk == Predecessor.after_pk)
-    query = query.where(Predecessor.run_pk == run.pk, Run.status.is_distinct_from("finished"))
-    # A joined project would turn the outer join into an inner one.
-    query = query.options(lazyload(Run.project)).execution_options(populate_existing=True)
-    return [(id_, found) for id_, found in session.execute(query.order_by(Predecessor.after_pk))]
+def unfinished(session: Session, job_pks: Sequence[int]) -> dict[int, list[Pending]]:
+    """By job."""
+    job, other = aliased(Run), aliased(Run)
+    # Those who read about the job may not see the other's project.
+    name = case(((other.project_pk == job.project_pk) & (other.name != other.id), other.name))
+    query = select(job.pk, Predecessor.after_pk, Predecessor.after_id, name, other.status, other.ended, other.deleted)
+    query = query.join_from(Predecessor, job, job.pk == Predecessor.run_pk)
+    query = query.outerjoin(other, other.pk == Predecessor.after_pk).order_by(Predecessor.after_pk)
+    found: dict[int, list[Pending]] = {pk: [] for pk in job_pks}
+    for pk, *fields in session.execute(query.where(job.pk.in_(job_pks), other.status.is_distinct_from("finished"))):
+        found[pk].append(Pending(*fields))
+    return found
 
 
-def why_hopeless(session: Session, run: Run, pending: Sequence[tuple[str, Run | None]]) -> str | None:
-    for id_, other in pending:
-        if other is None:
-            return f"It was to start after run {id_}, which did not finish, and has been purged."
-        if not may_yet_finish(other, now(session)):
-            return f"It was to start after run {named(run, other)}, which {_FATES[other.status]}."
+def why_hopeless(pending: Sequence[Pending], moment: float) -> str | None:
+    for run in pending:
+        if run.status is None or not may_yet_finish(run.status, run.ended, run.deleted, moment):
+            return f"It was to start after run {run}, which {_FATES[run.status]}."
     return None
 
 
-def named(run: Run, other: Run) -> str:
-    """Those who read about `run` may not see the project of `other`."""
-    return f"{other.id} ({other.name})" if other.name != other.id and other.project_pk == run.project_pk else other.id
-
-
-def why_waiting(session: Session, run: Run) -> str:
-    pending = [other for _, other in unfinished(session, run) if other]
+def why_waiting(pending: Sequence[Pending]) -> str:
     if not pending:
-        return "The runs that it comes after have just ended."
-    states = {"lost": "lost, and may come back"}
-    listed = "; ".join(f"{named(run, r)}, which is {states.get(r.status, r.status)}" for r in pending[:_NAMED])
+        return "The runs that it comes after have just finished."
+    states = {"lost": "lost, and may come back", None: "purged"}
+    listed = "; ".join(f"{run}, which is {states.get(run.status, run.status)}" for run in pending[:_NAMED])
     more = f"; and {len(pending) - _NAMED} more" * (len(pending) > _NAMED)
-    return f"Waiting for {'run' if len(pending) == 1 else 'these runs to finish:'} {listed}{more}."
+    return f"Waiting for the end of {'run' if len(pending) == 1 else 'runs'} {listed}{more}."
 
 
 def lock_dependents(session: Session, run: Run, most: int) -> Sequence[Run]:

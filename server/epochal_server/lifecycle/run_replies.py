@@ -57,7 +57,7 @@ _ATTEMPTS = (
     .where(Attempt.run_pk.in_(_PKS))
     .order_by(Attempt.run_pk, Attempt.number)
 )
-_BEFORE_ANY_ATTEMPT = {"duration": 0.0, "dropped": 0, "job": None, "inputs": [], **dict.fromkeys(_LATEST)}
+_BEFORE_ANY_ATTEMPT = {"duration": 0.0, "dropped": 0, "job": None, **dict.fromkeys(_LATEST)}
 
 
 def exact(session: Session, run: Run) -> View:
@@ -98,6 +98,7 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
             ended=ended and datetime.fromtimestamp(ended, timezone.utc),
             forked_from=source and {"run": source, "checkpoint": checkpoint, "step": step},
             summary=summaries[pk],
+            inputs=[],
             waiting=waiting.by_hand(project, view["id"]) if view["status"] == "queued" else None,
         )
         job_pks += [pk] * is_job
@@ -115,11 +116,11 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
             "env": mask_config(job.env),
         }
         views[pk].update(job.refusal or {})
-        if job.waits_for:
-            views[pk]["waiting"] = chains.why_waiting(session, session.get_one(Run, pk), job)
+    for pk, reason in chains.why_waiting(session, jobs.values()).items():
+        views[pk]["waiting"] = reason
     if reading := [pk for pk, job in jobs.items() if job.inputs]:
         for used in session.scalars(select(Input).where(Input.run_pk.in_(reading)).order_by(Input.number)):
-            views[used.run_pk]["inputs"] = [*views[used.run_pk]["inputs"], _input(used)]
+            views[used.run_pk]["inputs"].append(_input(used))
     queued = [pk for pk, job in jobs.items() if views[pk]["status"] == "queued" and not job.waits_for]
     for pk, reason in waiting.of_jobs(session, queued).items() if queued else ():
         views[pk]["waiting"] = reason

@@ -1,7 +1,7 @@
 """How the status of a run and the state of an attempt may change. Pure."""
 
 from epochal.protocol.runs import ENDED, EventKind, Outcome, Status
-from epochal_server.models import AttemptState, Job, Run
+from epochal_server.models import AttemptState, Job
 
 TRANSITIONS: dict[Status, set[Status]] = {
     "queued": {"running", "finished", "failed", "cancelled"},
@@ -45,7 +45,7 @@ LOST_SECONDS = 3600
 """For so long, jobs go on waiting for a script that is lost. It may only be cut off, or be started again."""
 
 
-def may_yet_finish(run: Run, now: float) -> bool:
-    if run.status == "lost":
-        return run.deleted is None and now - (run.ended or 0) < LOST_SECONDS
-    return run.status not in ENDED
+def may_yet_finish(status: Status, ended: float | None, deleted: float | None, now: float) -> bool:
+    if status == "lost":
+        return deleted is None and now - (ended or 0) < LOST_SECONDS
+    return status not in ENDED

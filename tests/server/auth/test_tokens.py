@@ -58,7 +58,7 @@ def test_a_jobs_token_reaches_only_its_attempt_and_ends_with_it(server, api, pro
             job.save(1, {"x": 1})
             assert job.download("latest").content == job.weights(1)
             for reply in (
-                script.get(run.path),
+                script.get(f"{run.path}/console"),
                 script.get("/runs"),
                 script.post("/jobs", json={"project": project, "command": ["x"]}),
                 script.post(f"{worker.path}/claim", json={"key": "k"}),

@@ -39,7 +39,7 @@ def start(session: Session, who: Principal, request: StartSweep, key: str | None
     project = projects.get_or_create(session, request.project)
     after = [predecessors.find(session, who, project.name, word, "after") for word in request.after]
     rows = [inputs.name(session, who, project, path, ref) for path, ref in request.inputs.items()]
-    inputs.check(session, project, rows, after)
+    inputs.check(session, project, rows, {run.pk for run in after if run.status != "finished"})
     by_id = {"after": [run.id for run in after], "inputs": {row.path: row.ref for row in rows}}
     sweep_id = secrets.token_hex(6)
     sweep = Sweep(
