@@ -57,3 +57,15 @@ def start_worker(server, own, tmp_path):
 
         yield start
         own.go()
+
+
+@pytest.fixture
+def saved_input(server, project, tmp_path, monkeypatch):
+    """Names a checkpoint whose `model.bin` holds "weights"."""
+    monkeypatch.setenv("EPOCHAL_URL", server.url)
+    monkeypatch.setenv("EPOCHAL_TOKEN", server.token)
+    (model := tmp_path / "model.bin").write_text("weights")
+    with epochal.init(project) as run:
+        run.save_files(model, step=1)
+        assert run.inputs == {}
+    return f"{run.id}:latest"

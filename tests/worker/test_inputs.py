@@ -2,9 +2,6 @@
 
 from collections import Counter
 
-import pytest
-
-import epochal
 from tests.support.proxy import Fault
 from tests.worker.jobs import TRAINING, ended, output
 
@@ -38,19 +35,7 @@ def test_an_evaluation_that_was_queued_beforehand_scores_its_input(jobs, tmp_pat
     assert [file["path"] for file in evaluation.files()] == ["in/model/report.txt"]
 
 
-@pytest.fixture
-def source(server, project, tmp_path, monkeypatch):
-    """A run that is no job, which a worker's own token need not be able to read."""
-    monkeypatch.setenv("EPOCHAL_URL", server.url)
-    monkeypatch.setenv("EPOCHAL_TOKEN", server.token)
-    (model := tmp_path / "model.bin").write_text("weights")
-    with epochal.init(project) as run:
-        run.save_files(model, step=1)
-        assert run.inputs == {}
-    return f"{run.id}:latest"
-
-
-def test_an_input_follows_no_link_and_mixes_with_no_code(jobs, source, tmp_path):
+def test_an_input_follows_no_link_and_mixes_with_no_code(jobs, saved_input, tmp_path):
     code, outside = tmp_path / "code", tmp_path / "outside"
     for folder in (outside, code / "stale", code / "empty"):
         folder.mkdir(parents=True)
@@ -58,13 +43,13 @@ def test_an_input_follows_no_link_and_mixes_with_no_code(jobs, source, tmp_path)
     (code / "stale/old.bin").touch()
     (code / "empty/.gitkeep").touch()
     paths = ("link", "link/deeper", "stale", "stale/old.bin", "empty")
-    *bad, good = (jobs.submit("cat", f"{path}/model.bin", code=code, inputs={path: source}) for path in paths)
+    *bad, good = (jobs.submit("cat", f"{path}/model.bin", code=code, inputs={path: saved_input}) for path in paths)
     assert [ended(job) for job in bad] == [("failed", "setup")] * len(bad)
     assert output(good) == "weights"
     assert list(outside.iterdir()) == []
 
 
-def test_an_input_and_its_score_outlast_an_outage(own, start_worker, proxy, source):
+def test_an_input_and_its_score_outlast_an_outage(own, start_worker, proxy, saved_input):
     tries = Counter()
 
     def rule(method, path):
@@ -73,7 +58,7 @@ def test_an_input_and_its_score_outlast_an_outage(own, start_worker, proxy, sour
 
     proxy.rule = rule
     start_worker(EPOCHAL_URL=proxy.url)
-    job = own.python("import epochal; epochal.init().inputs['m'].score({'test': 2})", inputs={"m": source})
+    job = own.python("import epochal; epochal.init().inputs['m'].score({'test': 2})", inputs={"m": saved_input})
     assert ended(job) == ("finished", None)
     assert {method for _, method, _ in proxy.faults} == {"GET", "PATCH"}
-    assert own.client.run(source.partition(":")[0]).checkpoint("latest").metrics == {"test": 2}
+    assert own.client.run(saved_input.partition(":")[0]).checkpoint("latest").metrics == {"test": 2}

@@ -195,3 +195,10 @@ def test_a_killed_worker_uses_no_retry_whatever_the_other_node_dies_of(own, star
     assert ended(run) == ("finished", None)
     assert causes(run) == ["worker_died", None]
     assert [file["path"] for file in run.files()] == ["node-1/written", "written"]
+
+
+def test_each_node_gets_the_inputs(jobs, saved_input):
+    run = jobs.shell('cp m/model.bin "$SHARED/$NODE_RANK"', nodes=2, inputs={"m": saved_input})
+    assert ended(run) == ("finished", None)
+    assert [(jobs.shared / node).read_text() for node in "01"] == ["weights"] * 2
+    assert run.files() == []

@@ -106,3 +106,10 @@ def test_outputs_are_stored_and_put_back(jobs):
     run = jobs.shell("echo attempt >> count; [ $(wc -l < count) = 2 ]", retries=1)
     assert (ended(run), run.attempt) == (("finished", None), 2)
     assert (run.download_files(jobs.shared) / "count").read_text() == "attempt\n" * 2
+
+
+def test_a_job_gets_and_scores_its_input(jobs, saved_input):
+    script = "import epochal; epochal.Client().inputs['m'].score({'size': len(open('m/model.bin').read())})"
+    run = jobs.python(script, inputs={"m": saved_input})
+    assert (ended(run), run.files()) == (("finished", None), [])
+    assert jobs.client.run(saved_input.partition(":")[0]).checkpoint("latest").metrics == {"size": 7}
