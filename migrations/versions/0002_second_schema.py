@@ -242,8 +242,8 @@ def _add_chains() -> None:
     op.create_index("ix_predecessors_after_pk", "predecessors", ["after_pk"])
     op.create_table(
         "inputs",
-        *_required(run_pk=_Int, number=_Int, path=_Text, ref=_Text, resolved=_Bool, held=_Bool, privileged=_Bool),
-        *(sa.Column(name, _Int) for name in ("source_pk", "step")),
+        *_required(run_pk=_Int, number=_Int, path=_Text, ref=_Text, held=_Bool, privileged=_Bool),
+        *(sa.Column(name, _Int) for name in ("attempt", "source_pk", "step")),
         *(sa.Column(name, _Text) for name in ("source_id", "checkpoint_id")),
         sa.PrimaryKeyConstraint("run_pk", "number"),
         sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], ondelete="CASCADE"),

@@ -49,6 +49,12 @@ def test_an_input_follows_no_link_and_mixes_with_no_code(jobs, saved_input, tmp_
     assert list(outside.iterdir()) == []
 
 
+def test_a_changed_input_comes_back_until_a_resume_gives_another(jobs, saved_input):
+    job = jobs.shell("cat m/model.bin; echo; printf ' changed' >> m/model.bin", inputs={"m": saved_input})
+    job.wait(120).resume().wait(120).resume(inputs={"m": saved_input.replace("latest", "step:1")})
+    assert output(job).splitlines() == ["weights", "weights changed", "weights"]
+
+
 def test_an_input_and_its_score_outlast_an_outage(own, start_worker, proxy, saved_input):
     tries = Counter()
 

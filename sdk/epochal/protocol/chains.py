@@ -1,6 +1,7 @@
 """What a job says about other runs: those that it comes after, and the checkpoints that it reads."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -37,8 +38,6 @@ def _listed(given: object) -> object:
 def _read_pairs(given: object) -> object:
     if not isinstance(pairs := _listed(given), list | tuple):
         return given
-    if len(pairs) > limits.INPUTS:
-        raise ValueError(f"a job has at most {limits.INPUTS} inputs")
     inputs: dict[str, str] = {}
     for pair in pairs:
         if not isinstance(pair, str) or "=" not in pair:
@@ -49,7 +48,9 @@ def _read_pairs(given: object) -> object:
     return inputs
 
 
-def _check_inputs(given: dict[str, str]) -> dict[str, str]:
+def check_inputs(given: Mapping[str, str]) -> dict[str, str]:
+    if len(given) > limits.INPUTS:
+        raise ValueError(f"a job has at most {limits.INPUTS} inputs")
     inputs: dict[str, str] = {}
     for typed, reference in given.items():
         path = check_path(typed.removeprefix("./").removesuffix("/"))
@@ -74,5 +75,5 @@ Inputs = Annotated[
         " The key `input`, and a list of `PATH=REF`, mean the same.",
     ),
     BeforeValidator(_read_pairs),
-    AfterValidator(_check_inputs),
+    AfterValidator(check_inputs),
 ]

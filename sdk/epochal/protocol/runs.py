@@ -217,6 +217,7 @@ class Input(Reply):
     run: str | None = Field(description="Null for an alias that is not resolved yet.")
     checkpoint: str | None = Field(description="Null until it is resolved.")
     step: int | None
+    attempt: int | None = Field(default=None, description="The first attempt that had it.")
 
 
 class ForkedFrom(Reply):

@@ -50,7 +50,7 @@ def as_started(session: Session, run: Run) -> tuple[list[str], dict[str, str]]:
     job = session.get_one(Job, run.pk)
     after = [other.id for other in _pending(session, job)]
     rows = inputs.of(session, run) if job.inputs else ()
-    return after, {r.path: str(Reference(r.source_id, str(r.checkpoint_id))) if r.resolved else r.ref for r in rows}
+    return after, {r.path: str(Reference(r.source_id, str(r.checkpoint_id))) if r.attempt else r.ref for r in rows}
 
 
 def assess(session: Session, run: Run, job: Job) -> Refusal | None:

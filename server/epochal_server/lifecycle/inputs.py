@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import exists, select, true
 from sqlalchemy.orm import Session
 
-from epochal.protocol.chains import Reference, parse_reference
+from epochal.protocol.chains import Reference, check_inputs, parse_reference
 from epochal.protocol.runs import ENDED
 from epochal_server import db
 from epochal_server.auth.access import Principal, require
@@ -41,7 +41,7 @@ def of(session: Session, run: Run) -> Sequence[Input]:
 def name(session: Session, who: Principal, project: Project, path: str, ref: str) -> Input:
     """A row for what `who` asks for, which belongs to no job yet."""
     word, selector = parse_reference(ref)
-    row = Input(path=path, ref=ref, resolved=False, held=True, privileged=False)
+    row = Input(path=path, ref=ref, held=True, privileged=False)
     if word is None:
         require(who, "read")  # An alias may come to name anyone's checkpoint.
         return row
@@ -75,13 +75,17 @@ def replace(
     session: Session, who: Principal, run: Run, job: Job, given: Mapping[str, str], pending: Collection[int]
 ) -> None:
     """An input that stays as it was also stays resolved."""
+    try:
+        check_inputs(given)  # A change to a job adds to the inputs that it has.
+    except ValueError as error:
+        raise Invalid("inputs", f"{error}.") from None
     old = {(row.path, row.ref): row for row in of(session, run)} if job.inputs else {}
     rows = [name(session, who, run.project, path, ref) for path, ref in given.items()]
     sources = _lock_sources(session, [*old.values(), *rows])
     for number, row in enumerate(rows):
         row.run_pk, row.number, row.privileged = run.pk, number, who.user == run.owner and who.has("admin")
-        if (same := old.get((row.path, row.ref))) and same.resolved:
-            row.resolved, row.source_pk, row.source_id = True, same.source_pk, same.source_id
+        if (same := old.get((row.path, row.ref))) and same.attempt:
+            row.attempt, row.source_pk, row.source_id = same.attempt, same.source_pk, same.source_id
             row.checkpoint_id, row.step = same.checkpoint_id, same.step
     _bring_back(session, rows)
     check(session, run.project, rows, pending)
@@ -118,7 +122,7 @@ def why_missing(session: Session, run: Run) -> Missing | None:
 
 def lock(session: Session, run: Run) -> list[Run]:
     """Until the transaction ends, what the job's unresolved inputs name stays as it is."""
-    rows = [row for row in of(session, run) if not row.resolved]
+    rows = [row for row in of(session, run) if not row.attempt]
     aliases = sorted({row.ref[1:] for row in rows if row.source_pk is None})
     for alias in aliases:
         db.lock(session, f"alias {run.project_pk} {alias}")
@@ -131,11 +135,11 @@ def lock(session: Session, run: Run) -> list[Run]:
 def resolve(session: Session, run: Run, sources: Sequence[Run]) -> None:
     """Record what each input names. `sources` come from `lock`, after which `why_missing` has found nothing."""
     for row in of(session, run):
-        if not row.resolved:
+        if not row.attempt:
             _follow_sweep(session, run, row)
             checkpoint = _select(session, run.project, row)
             row.source_pk, row.source_id = checkpoint.run_pk, session.get_one(Run, checkpoint.run_pk).id
-            row.resolved, row.checkpoint_id, row.step = True, checkpoint.id, checkpoint.step
+            row.attempt, row.checkpoint_id, row.step = run.attempt + 1, checkpoint.id, checkpoint.step
     _enforce(session, sources)
 
 
@@ -143,7 +147,7 @@ def _follow_sweep(session: Session, run: Run, row: Input) -> None:
     """Trials are compared with each other, so all read what the first one did."""
     sweep = select(Trial.sweep_pk).where(Trial.run_pk == run.pk).scalar_subquery().correlate(None)
     alike = select(Input).join(Trial, Trial.run_pk == Input.run_pk).where(Trial.sweep_pk == sweep)
-    if first := session.scalar(alike.where(Input.ref == row.ref, Input.resolved, Input.held).limit(1)):
+    if first := session.scalar(alike.where(Input.ref == row.ref, Input.attempt > 0, Input.held).limit(1)):
         row.source_pk, row.source_id, row.checkpoint_id = first.source_pk, first.source_id, first.checkpoint_id
 
 
@@ -212,7 +216,9 @@ def release_unneeded(database: db.Database) -> None:
 
 def to_score(session: Session, who: Principal, source: Run, selector: str) -> tuple[Checkpoint, bool]:
     """For a job's token: the input that the selector names, and whether its scores count as the owner's."""
-    query = select(Input.checkpoint_id, Input.privileged).join(Run).where(Input.source_pk == source.pk, Input.resolved)
+    query = (
+        select(Input.checkpoint_id, Input.privileged).join(Run).where(Input.source_pk == source.pk, Input.attempt > 0)
+    )
     own = dict(session.execute(query.where(Run.id == who.run_id, Run.attempt == who.attempt)).all())
     checkpoint = selectors.select_kept(session, source, selector) if own else None
     if checkpoint is None or checkpoint.id not in own:

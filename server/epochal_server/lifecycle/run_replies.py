@@ -128,8 +128,8 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
 
 
 def _input(used: Input) -> View:
-    checkpoint, step = (used.checkpoint_id, used.step) if used.resolved else (None, None)
-    return {"path": used.path, "ref": used.ref, "run": used.source_id, "checkpoint": checkpoint, "step": step}
+    checkpoint, step = (used.checkpoint_id, used.step) if used.attempt else (None, None)
+    return used.as_reply(wire.Input, run=used.source_id, checkpoint=checkpoint, step=step).model_dump()
 
 
 def job_spec(job: Job) -> wire.Job:

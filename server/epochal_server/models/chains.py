@@ -26,8 +26,8 @@ class Input(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     path: Mapped[str]
     ref: Mapped[str]
-    resolved: Mapped[bool] = mapped_column(default=False)
-    """Until then, the next four columns have only what `ref` fixes."""
+    attempt: Mapped[int | None]
+    """The one that it was resolved for. Until then, the next four columns have only what `ref` fixes."""
     source_pk: Mapped[int | None]
     source_id: Mapped[str | None]
     checkpoint_id: Mapped[str | None] = mapped_column(index=True)

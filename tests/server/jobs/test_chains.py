@@ -108,6 +108,20 @@ def test_a_predecessor_must_exist_and_be_readable(server, api, project, worker):
         assert "hidden-name" not in bob.get(worker.submit(project, after=[hidden.id]).path).text
 
 
+def test_a_change_that_closes_a_cycle_is_refused(api, project, worker):
+    first = worker.submit(project)
+    second = worker.submit(project, after=[first.id])
+    third = worker.submit(project, inputs={"m": f"{second.id}:latest"})
+    refused(api.patch(first.path, json={"after": [first.id]}), 422, field="after")
+    refused(api.patch(first.path, json={"after": [third.id]}), 422, second.id, third.id, field="after")
+    refused(api.patch(first.path, json={"input": f"m={second.id}:latest"}), 422, field="inputs")
+    refused(api.patch(third.path, json={"input": f"m/n={first.id}:latest"}), 422, field="inputs")
+    first.cancel()
+    refused(api.post(f"{first.path}/resume", json={"after": [second.id]}), 422, field="after")
+    ok(api.post(f"{second.path}/resume", json={"after": []}))
+    assert worker.take().id == second.id
+
+
 def test_a_cascade_goes_on_past_what_one_transaction_takes(db, who, project, worker, monkeypatch):
     ids = []
     with db.write() as session:

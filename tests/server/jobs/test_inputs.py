@@ -152,6 +152,15 @@ def test_a_colleagues_input_takes_no_room_from_the_owner(server, api, project, s
     assert list(source.kept()) == [1, 2, 3]
 
 
+def test_a_job_that_a_narrower_token_changes_reads_less(server, api, project, worker, run):
+    with server.http(new_token(api, "bob", "submit", "read")) as bob:
+        job = ok(submit(bob, project, queue=worker.queue))
+    with server.http(new_token(api, "bob", "submit")) as narrower:
+        ok(narrower.patch(f"/runs/{job['id']}", json={"env": {"A": "b"}}))
+    with server.http(worker.claim()["token"]) as script:
+        refused(script.get(run.path), 403)
+
+
 def test_a_job_reads_no_more_than_its_submitter(server, api, project, run):
     run.save(1)
     worker = Worker(api)

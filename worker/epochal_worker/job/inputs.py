@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from epochal import Checkpoint, EpochalError
 from epochal.internal import Transport, retrying
@@ -29,6 +29,17 @@ def download(transport: Transport, run: StartedRun, code: Path, tick: Callable[[
             retrying(fetch, math.inf, sleep=pause)  # Trying again here keeps what has arrived.
         except EpochalError as error:
             raise EpochalError(f"Cannot put the input {path!r} in place. {error}") from None
+
+
+def given_since(run: StartedRun, attempt: int | None) -> set[str]:
+    """The files and folders of the inputs that a resume has given the job after that attempt."""
+    paths = [
+        PurePosixPath(given.path, file.path)
+        for given in run.inputs
+        if attempt and given.attempt and given.attempt > attempt
+        for file in run.input_checkpoints[given.path].files
+    ]
+    return {str(part) for path in paths for part in (path, *path.parents[:-1])}
 
 
 def _make_folder(code: Path, path: str) -> Path:

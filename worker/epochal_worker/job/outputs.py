@@ -30,6 +30,7 @@ from epochal.internal import (
 from epochal.protocol.contents import holds_tensors, unnumbered
 from epochal.protocol.files import RunFile
 from epochal.protocol.runs import StartedRun
+from epochal_worker.job import inputs
 
 VERSION = 1
 PREPARING = "preparing"
@@ -98,11 +99,12 @@ def for_node(stored: Iterable[RunFile], node: int) -> list[RunFile]:
 def _unless_replaced(
     transport: Transport, run: StartedRun, job: JobFolder, stored: Iterable[RunFile], tick: Callable[[], None]
 ) -> list[RunFile]:
-    """A file of the code that the job changed comes back as it left it, unless a resume has given it new code there."""
+    """A file that the job changed comes back as it left it, unless a resume has put new code or a new input there."""
 
     @cache
     def replaced(attempt: int | None) -> set[str]:
-        return code_changed_since(transport, run.id, attempt, job.path, lambda _: tick())
+        of_code = code_changed_since(transport, run.id, attempt, job.path, lambda _: tick())
+        return of_code | inputs.given_since(run, attempt)
 
     def is_replaced(file: RunFile) -> bool:
         parents = [str(parent) for parent in PurePosixPath(file.own_path).parents[:-1]]
