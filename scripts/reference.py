@@ -268,6 +268,7 @@ def sizes() -> Iterator[str]:
         "Tensors with NaN that a checkpoint names": "{NAN_TENSORS}",
         "Logged file": "{CHECKPOINT_BYTES}",
         "Blob": "{BLOB_BYTES}",
+        "Nodes of a job": "{NODES}",
         "Runs that a job comes after, and its inputs": "{AFTER} and {INPUTS}",
         "Code snapshot": "{CODE_BYTES}",
         "Uncommitted diff": "{DIFF_CHARS} characters; the SDK leaves out the rest",

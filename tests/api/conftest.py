@@ -45,6 +45,7 @@ def world(server):
             "project": project,
             "run_id": run.id,
             "attempt": 1,
+            "node": 0,
             "selector": "best",
             "checkpoint_id": checkpoint["id"],
             "path": "model.bin",
