@@ -233,6 +233,7 @@ class Worker(Reply):
     host: str
     queues: list[str]
     slots: int
+    splits_slots: bool = Field(default=False, description="A job with a share of a GPU takes that share of a slot.")
     scheduler: str | None = Field(default=None, description="What it hands jobs to, unless it runs them itself.")
     gpus: list[dict[str, Any]]
     occupied: list[int]

@@ -11,6 +11,7 @@ export type Fields = Schemas["Fields"];
 export type GroupQuery = Schemas["GroupQuery"];
 export type Groups = Schemas["Groups"];
 export type Identity = Schemas["Identity"];
+export type Job = Schemas["Job"];
 export type Media = Schemas["Media"];
 export type NewToken = Schemas["NewToken"];
 export type Policy = Schemas["EffectivePolicy"];

@@ -1,5 +1,5 @@
 import { createContext, useContext } from "react";
-import type { CreateToken, Identity } from "@/api/types";
+import type { CreateToken, Identity, Run } from "@/api/types";
 
 export const Signed = createContext<Identity | null>(null);
 
@@ -17,6 +17,8 @@ export function useRights() {
     owns,
     /** Edit, cancel and delete a run, and let its checkpoints go. */
     manage: (run: { owner: string | null }) => has("log", "submit") && owns(run),
+    /** Change a waiting job's priority, queue and resources. */
+    update: (run: Run) => run.job !== null && run.status === "queued" && has("submit") && owns(run),
     fork: (run: { job: unknown }) => has(run.job ? "submit" : "log"),
   };
 }

@@ -39,6 +39,8 @@ export function whyKept(reason: string, checkpoint: Checkpoint, kept: Checkpoint
       return `Named @${subject}`;
     case "fork":
       return `Needed by the fork ${subject}`;
+    case "input":
+      return `An input of the job ${subject}`;
     case "resume":
       return "Needed to resume";
     case "no_policy":

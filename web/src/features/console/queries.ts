@@ -8,8 +8,13 @@ import { BLANK, keepLast, type Screen, write } from "./screen";
 export const CATCH_UP = 50;
 const MOST_LINES = 20_000;
 
-export const readPage = (run: string, query: { cursor?: number; before?: number; tail?: boolean }) =>
-  body(api.GET("/api/v1/runs/{run_id}/console", { params: { ...ofRun(run), query } }));
+/** One node's output, or with `all` that of several. Undefined for a run of one node. */
+export type Nodes = number | "all" | undefined;
+
+export function readPage(run: string, nodes: Nodes, where: { cursor?: number; before?: number; tail?: boolean }) {
+  const query = { ...where, node: nodes === "all" ? undefined : nodes };
+  return body(api.GET("/api/v1/runs/{run_id}/console", { params: { ...ofRun(run), query } }));
+}
 
 /** A part of the output. */
 export interface Stretch {
@@ -24,22 +29,34 @@ export interface Stretch {
 export type Place = { before: number } | { from: number; line?: number };
 
 /** The piece before which all is read that the screen lacks, if it lacks any. */
-export function earlierThan({ screen, cursor }: Stretch): number | undefined {
+export function earlierThan({ screen, cursor }: Stretch, first: number): number | undefined {
   const whole = screen.starts.find(({ line }) => line >= screen.dropped)?.piece ?? cursor + 1;
-  return whole > 1 ? whole : undefined;
+  return whole > first ? whole : undefined;
+}
+
+/** The number of a node's first piece. Pieces are numbered across all nodes. */
+export function useFirst(run: Run, nodes: Nodes, hasOutput: boolean): number {
+  const { data } = useQuery({
+    queryKey: ["console-first", run.id, nodes],
+    enabled: typeof nodes === "number" && hasOutput,
+    queryFn: async () => (await readPage(run.id, nodes, {})).items[0]?.number ?? 1,
+    staleTime: Number.POSITIVE_INFINITY,
+    refetchInterval: untilAnswered,
+  });
+  return data ?? (typeof nodes === "number" ? Number.POSITIVE_INFINITY : 1);
 }
 
 /** Reads the end of a run's output, and then only what is new. */
-export function useEnd(run: Run, enabled: boolean) {
-  const queryKey = partKey(run.id, "console");
+export function useEnd(run: Run, nodes: Nodes, enabled: boolean) {
+  const queryKey = partKey(run.id, "console", String(nodes));
   return useQuery({
     queryKey,
     enabled,
     queryFn: async (): Promise<Stretch> => {
       const before = queryClient.getQueryData<Stretch>(queryKey);
-      const page = await readPage(run.id, before ? { cursor: before.cursor } : { tail: true });
+      const page = await readPage(run.id, nodes, before ? { cursor: before.cursor } : { tail: true });
       return {
-        screen: keepLast(write(before?.screen ?? BLANK, page.items), MOST_LINES),
+        screen: keepLast(write(before?.screen ?? BLANK, page.items, nodes === "all"), MOST_LINES),
         cursor: page.items.at(-1)?.number ?? before?.cursor ?? 0,
         behind: page.next_cursor !== null,
       };
@@ -50,16 +67,16 @@ export function useEnd(run: Run, enabled: boolean) {
 }
 
 /** Only the stretch in view is held. */
-export function usePast(run: Run, place: Place | undefined) {
+export function usePast(run: Run, nodes: Nodes, place: Place | undefined) {
   return useQuery({
-    queryKey: ["console-past", run.id, place],
+    queryKey: ["console-past", run.id, nodes, place],
     enabled: place !== undefined,
     queryFn: async (): Promise<Stretch> => {
       const { before, from = 1, line = 0 }: { before?: number; from?: number; line?: number } = place ?? {};
       const stretch = { screen: BLANK, cursor: from - 1, behind: true };
       do {
-        const page = await readPage(run.id, before ? { before, tail: true } : { cursor: stretch.cursor });
-        stretch.screen = write(stretch.screen, page.items);
+        const page = await readPage(run.id, nodes, before ? { before, tail: true } : { cursor: stretch.cursor });
+        stretch.screen = write(stretch.screen, page.items, nodes === "all");
         stretch.cursor = page.items.at(-1)?.number ?? stretch.cursor;
         stretch.behind = before !== undefined || page.next_cursor !== null;
       } while (!before && stretch.behind && stretch.screen.row <= line);

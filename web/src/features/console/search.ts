@@ -2,7 +2,7 @@ import { useQuery } from "@tanstack/react-query";
 import { LIVE, queryClient } from "@/api/polling";
 import type { Run } from "@/api/types";
 import { paceOf, partKey } from "@/shared/runs/queries";
-import { CATCH_UP, type Place, readPage, type Stretch } from "./queries";
+import { CATCH_UP, type Nodes, type Place, readPage, type Stretch } from "./queries";
 import { BLANK, keepLast, plain, type Screen, write } from "./screen";
 
 export const MOST_MATCHES = 5000;
@@ -21,16 +21,16 @@ interface Scan extends Stretch {
 }
 
 /** Goes through all of the output a page at a time, holding only the lines that match, and then follows it. */
-export function useSearch(run: Run, text: string) {
-  const queryKey = partKey(run.id, "console-search", text);
+export function useSearch(run: Run, nodes: Nodes, text: string) {
+  const queryKey = partKey(run.id, "console-search", String(nodes), text);
   return useQuery({
     queryKey,
     enabled: text !== "",
     queryFn: async (): Promise<Scan> => {
       const before = queryClient.getQueryData<Scan>(queryKey);
       if (before && before.matches.length >= MOST_MATCHES) return before;
-      const page = await readPage(run.id, { cursor: before?.cursor });
-      const screen = write(before?.screen ?? BLANK, page.items);
+      const page = await readPage(run.id, nodes, { cursor: before?.cursor });
+      const screen = write(before?.screen ?? BLANK, page.items, nodes === "all");
       const settled = before?.matches.filter(({ number }) => number <= screen.dropped) ?? [];
       const matches = [...settled, ...matchesIn(screen, text.toLowerCase(), MOST_MATCHES - settled.length)];
       return {

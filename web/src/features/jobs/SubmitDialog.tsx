@@ -7,12 +7,14 @@ import { Dialog } from "@/shared/ui/Dialog";
 import { type ByField, type Form, FormField } from "@/shared/ui/FormField";
 import { Notice, Waiting } from "@/shared/ui/states";
 import { BEST, fieldOf, readDraft } from "./draft";
-import { useRecipes, useSubmit, useWorkers } from "./queries";
+import { OptionFields } from "./OptionFields";
+import { fieldAt, OPTION_FIELDS } from "./options";
+import { useRecipes, useSubmit } from "./queries";
 import { RecipeSettings } from "./RecipeSettings";
 import { SWEEP_FIELDS, SweepFields } from "./SweepFields";
 import { type Schema, settingsOf } from "./settings";
 
-const JOB_FIELDS = ["recipe", "project", "name", "tags", "gpus", "queue", "priority", "outputs", "policy.last"];
+const JOB_FIELDS = ["recipe", "project", "name", "tags", ...OPTION_FIELDS, "policy.last"];
 
 interface Props {
   project?: string;
@@ -47,7 +49,7 @@ export default function SubmitDialog({ project = "", sweep, onClose }: Props) {
   }, [placed]);
 
   const submit = useSubmit((faulty, detail) => {
-    const field = fields.find((name) => faulty === name || [".", "["].some((sign) => faulty.startsWith(name + sign)));
+    const field = fieldAt(fields, faulty);
     if (field) refuse(new Map([[field, detail.replace(`${faulty}: `, "").replace(/ Correct it; GET .*/, "")]]));
   });
 
@@ -92,6 +94,7 @@ export default function SubmitDialog({ project = "", sweep, onClose }: Props) {
           </Notice>
         )}
         <JobFields form={form} recipes={recipes.map(({ name }) => name)} />
+        <OptionFields form={form} />
         {sweep && <SweepFields form={form} />}
         <PolicyFields form={form} />
         {!query.data && <Waiting query={query} />}
@@ -121,7 +124,6 @@ export default function SubmitDialog({ project = "", sweep, onClose }: Props) {
 
 function JobFields({ form, recipes }: { form: Form; recipes: string[] }) {
   const projects = useProjects().data?.items.map(({ name }) => name);
-  const queues = [...new Set(useWorkers().data?.items.flatMap((worker) => (worker.online ? worker.queues : [])))];
   const options = [...recipes.map((name) => [name, name] as const), ["", "None: run a command"] as const];
   return (
     <div className="form-row">
@@ -135,10 +137,6 @@ function JobFields({ form, recipes }: { form: Form; recipes: string[] }) {
       />
       <FormField form={form} field="name" label="Name" placeholder="optional" />
       <FormField form={form} field="tags" label="Tags" placeholder="a, b" />
-      <FormField form={form} field="gpus" label="GPUs" placeholder="0" />
-      <FormField form={form} field="queue" label="Queue" placeholder="default" suggestions={queues} />
-      <FormField form={form} field="priority" label="Priority" placeholder="0; higher starts first" />
-      <FormField form={form} field="outputs" label="Outputs to keep" placeholder="all; or *.pt logs; or none" />
     </div>
   );
 }

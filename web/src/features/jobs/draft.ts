@@ -3,7 +3,8 @@
 import type { components } from "@/api/schema";
 import { parseJson } from "@/shared/format/typed";
 import type { ByField } from "@/shared/ui/FormField";
-import { readLoosely, readNumber, readSetting, type Setting } from "./settings";
+import { readerOf, readOptions, splitCommand, splitList } from "./options";
+import { readLoosely, readSetting, type Setting } from "./settings";
 
 export type Submission = components["schemas"]["SubmitJob"];
 
@@ -12,16 +13,6 @@ export type SweepRequest = components["schemas"]["StartSweep"];
 export const BEST = "policy.best[0]";
 
 export const fieldOf = (setting: Setting) => ["config", ...setting.path].join(".");
-
-/** Splits as a shell would, with quotes and backslashes, but expands nothing. */
-function splitCommand(line: string): string[] {
-  const word = /(?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+/gs;
-  const joined = line.replaceAll("\\\n", "");
-  if (joined.replace(word, "").trim()) throw new Error("A quote is not closed, or a backslash ends the line.");
-  const unquote = (_: string, escaped?: string, single?: string, double = "") =>
-    escaped ?? single ?? double.replace(/\\(["\\$`])/g, "$1");
-  return (joined.match(word) ?? []).map((text) => text.replace(/\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)"/gs, unquote));
-}
 
 type Tree = Record<string, unknown>;
 
@@ -73,19 +64,8 @@ function spellingsOf(text: string): Record<string, string> {
 
 /** `recipe` is undefined for a command. The submission is only of use when there are no errors. */
 export function readDraft(texts: ByField, recipe: string | undefined, settings: Setting[], isSweep: boolean) {
-  const errors = new Map<string, string>();
-  function read<T>(field: string, parse: (text: string) => T, required = false): T | undefined {
-    const text = texts.get(field)?.trim();
-    try {
-      if (text) return parse(text);
-      if (required) errors.set(field, "Fill this in.");
-    } catch (error) {
-      errors.set(field, (error as Error).message);
-    }
-  }
-  const whole = (field: string, minimum?: number) =>
-    read(field, (text) => readNumber(text, { type: "integer", minimum }));
-
+  const reader = readerOf(texts);
+  const { errors, read, whole } = reader;
   const config = recipe ? newTree() : (read("config", readLines) ?? {});
   for (const setting of settings) {
     const value = read(fieldOf(setting), (text) => readSetting(text, setting), setting.required && !isSweep);
@@ -98,14 +78,11 @@ export function readDraft(texts: ByField, recipe: string | undefined, settings: 
   const submission: Submission = {
     project: read("project", String, true) ?? "",
     name: read("name", String),
-    tags: read("tags", (text) => text.split(",").flatMap((tag) => tag.trim() || [])),
+    tags: read("tags", splitList),
     recipe,
     command: recipe ? undefined : read("command", splitCommand, true),
     config,
-    gpus: whole("gpus", 0),
-    queue: read("queue", String),
-    priority: whole("priority"),
-    outputs: read("outputs", splitCommand),
+    ...readOptions(reader),
     spellings: recipe ? undefined : spellingsOf(texts.get("config") ?? ""),
     policy: last || metric ? { last, best: metric ? [{ metric, mode, keep }] : undefined } : undefined,
   };

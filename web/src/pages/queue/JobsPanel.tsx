@@ -1,9 +1,10 @@
 import { useState } from "react";
 import { Link } from "wouter";
 import type { Run } from "@/api/types";
+import { UpdateDialog } from "@/features/jobs/ChangeDialog";
 import { useJobs } from "@/features/jobs/queries";
 import { projectPath } from "@/shared/addresses";
-import { formatCount, formatDuration } from "@/shared/format/numbers";
+import { formatCount, formatDuration, plural } from "@/shared/format/numbers";
 import { useRights } from "@/shared/rights";
 import { CancelDialog } from "@/shared/runs/CancelDialog";
 import { RunLink, RunStatus } from "@/shared/runs/labels";
@@ -23,6 +24,7 @@ const VIEWS = {
       <>
         <RunStatus run={run} /> for {formatDuration(run.duration)}
         {run.host && ` on ${run.host}`}
+        {run.host && run.job && run.job.nodes > 1 && ` and ${plural(run.job.nodes - 1, "other host")}`}
         {run.attempt > 1 && `, attempt ${run.attempt}`}
       </>
     ),
@@ -38,14 +40,17 @@ const VIEWS = {
 export function JobsPanel({ status }: { status: keyof typeof VIEWS }) {
   const { query, byId, total } = useJobs(status);
   const [cancelling, setCancelling] = useState<Run>();
+  const [updating, setUpdating] = useState<Run>();
   const rights = useRights();
   const { title, heading, none, detail } = VIEWS[status];
-  const columns: Column<Run>[] = [
+  const hasNodes = [...byId.values()].some(({ job }) => job && job.nodes > 1);
+  const columns: (Column<Run> | false)[] = [
     { heading: "Run", kind: "name", cell: ({ id, name, color }) => <RunLink {...{ id, name, color }} /> },
     { heading, kind: "wide", cell: detail },
     { heading: "Project", cell: ({ project }) => <Link href={projectPath(project)}>{project}</Link> },
     { heading: "Queue", cell: ({ job }) => job?.queue },
-    { heading: "GPUs", kind: "number", cell: ({ job }) => job?.gpus },
+    hasNodes && { heading: "Nodes", kind: "number", cell: ({ job }) => job?.nodes },
+    { heading: hasNodes ? "GPUs per node" : "GPUs", kind: "number", cell: ({ job }) => job?.gpus },
     { heading: "Priority", kind: "number", cell: ({ job }) => job?.priority },
     { heading: "Submitted", cell: ({ created }) => <Time value={created} /> },
     {
@@ -53,15 +58,27 @@ export function JobsPanel({ status }: { status: keyof typeof VIEWS }) {
       kind: "action",
       cell: (run) =>
         rights.manage(run) && (
-          <button
-            type="button"
-            className="button"
-            aria-label={`Cancel ${run.name}`}
-            disabled={run.cancel_requested}
-            onClick={() => setCancelling(run)}
-          >
-            Cancel
-          </button>
+          <>
+            {rights.update(run) && (
+              <button
+                type="button"
+                className="button"
+                aria-label={`Reprioritise ${run.name}`}
+                onClick={() => setUpdating(run)}
+              >
+                Reprioritise
+              </button>
+            )}{" "}
+            <button
+              type="button"
+              className="button"
+              aria-label={`Cancel ${run.name}`}
+              disabled={run.cancel_requested}
+              onClick={() => setCancelling(run)}
+            >
+              Cancel
+            </button>
+          </>
         ),
     },
   ];
@@ -76,6 +93,7 @@ export function JobsPanel({ status }: { status: keyof typeof VIEWS }) {
         </div>
       )}
       <MoreButton query={query} />
+      {updating && <UpdateDialog run={updating} onClose={() => setUpdating(undefined)} />}
       {cancelling && <CancelDialog run={cancelling} onClose={() => setCancelling(undefined)} />}
     </Panel>
   );

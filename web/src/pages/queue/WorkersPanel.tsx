@@ -58,7 +58,7 @@ function WorkerCard({ worker, running }: Props) {
         {[worker.host !== worker.name && worker.host, describeGpus(worker)].filter(Boolean).join(" · ")}
         <br />
         {worker.online ? (
-          `${worker.jobs.length + worker.pending} of ${plural(worker.slots, "slot")} in use · queues: ${worker.queues.join(", ")}`
+          `${slotsInUse(worker)} of ${plural(worker.slots, "slot")} in use · queues: ${worker.queues.join(", ")}`
         ) : (
           <>
             Last seen <Time value={worker.last_seen} />
@@ -79,15 +79,23 @@ function Usage({ worker, running }: Props) {
     .map((gpu) => Number(gpu.index))
     .filter((index) => ![...assigned, ...foreign].includes(index));
   // For a moment after a job starts, the server knows how many GPUs it has, but not which.
-  const unreported = worker.jobs.reduce((sum, job) => sum + Math.max(0, job.gpu_count - job.gpus.length), 0);
+  const unreported = worker.jobs.reduce((sum, job) => sum + Math.max(0, Math.ceil(job.gpu_count) - job.gpus.length), 0);
+  const shared = new Map<number, number>();
+  for (const { gpus, gpu_count } of worker.jobs.filter(isShare)) {
+    for (const index of gpus) shared.set(index, (shared.get(index) ?? 0) + gpu_count);
+  }
+  const partlyFree = [...shared].filter(([, used]) => hundredths(used) < 1);
   return (
     <dl className="usage">
-      {worker.jobs.map(({ run, gpus, gpu_count }, place) => (
-        <Line key={run ?? place} term={gpu_count ? nameGpus(gpus, gpu_count) : "CPU"}>
+      {worker.jobs.map(({ run, node, gpus, gpu_count }, place) => (
+        <Line key={`${run ?? place} ${node}`} term={gpu_count ? nameGpus(gpus, gpu_count) : "CPU"}>
           {run ? (
             <RunLink id={run} name={running.get(run)?.name} color={running.get(run)?.color} />
           ) : (
             <span className="muted">a job of another project</span>
+          )}
+          {!worker.slurm && (node > 0 || (running.get(run ?? "")?.job?.nodes ?? 1) > 1) && (
+            <span className="muted"> node {node}</span>
           )}
         </Line>
       ))}
@@ -101,6 +109,11 @@ function Usage({ worker, running }: Props) {
           <StatusLabel status="lost" text="held by another process" />
         </Line>
       )}
+      {partlyFree.map(([index, used]) => (
+        <Line key={index} term={nameGpus([index], hundredths(1 - used))}>
+          <StatusLabel status="queued" text="free" />
+        </Line>
+      ))}
       {rest.length > unreported && (
         <Line term={nameGpus(rest, rest.length - unreported)}>
           <StatusLabel status="queued" text="free" />
@@ -119,7 +132,16 @@ function Line({ term, children }: { term: string; children: ReactNode }) {
   );
 }
 
+const isShare = ({ gpu_count }: Worker["jobs"][number]) => gpu_count > 0 && gpu_count < 1;
+
+const hundredths = (amount: number) => Math.round(amount * 100) / 100;
+
+function slotsInUse({ jobs, pending, splits_slots }: Worker): number {
+  return hundredths(jobs.reduce((sum, job) => sum + (splits_slots && isShare(job) ? job.gpu_count : 1), pending));
+}
+
 function nameGpus(indexes: number[], count = indexes.length): string {
+  if (count < 1) return `${count} of ${indexes.length ? `GPU ${indexes[0]}` : "a GPU"}`;
   return indexes.length === count ? `GPU ${indexes.join(", ")}` : plural(count, "GPU");
 }
 

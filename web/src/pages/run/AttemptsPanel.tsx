@@ -5,7 +5,7 @@ import { shellLine } from "@/shared/format/shell";
 import { StatusLabel } from "@/shared/runs/labels";
 import { useAttempts } from "@/shared/runs/queries";
 import { Disclosure } from "@/shared/ui/Disclosure";
-import { Facts } from "@/shared/ui/Facts";
+import { type Fact, Facts } from "@/shared/ui/Facts";
 import { Panel } from "@/shared/ui/Panel";
 import { Scroller } from "@/shared/ui/Scroller";
 import { Empty, Waiting } from "@/shared/ui/states";
@@ -48,6 +48,24 @@ function AttemptRow({ attempt, newest }: { attempt: Attempt; newest: boolean }) 
   );
 }
 
+function hostFacts({ host, worker, nodes }: Attempt): Fact[] {
+  if (nodes.length < 2)
+    return [
+      ["Host", host],
+      ["Worker", worker],
+    ];
+  return nodes.map(({ node, host, worker, outcome, cause, exit_code }) => {
+    const where = [host ?? "no host yet", worker && worker !== host && `(worker ${worker})`].filter(Boolean).join(" ");
+    const end = cause ? describeEnd(cause, exit_code) : outcome;
+    return [`Node ${node}`, end ? `${where}: ${end}` : where];
+  });
+}
+
+function describePackages({ packages, worker, environment }: Attempt): string | null {
+  if (!packages) return worker && (environment as Environment | null)?.packages ? "the worker's packages" : null;
+  return packages.built ? `built from ${packages.source}` : `the worker's packages, which satisfy ${packages.source}`;
+}
+
 function AttemptDetails({ attempt }: { attempt: Attempt }) {
   const { git, command, packages, ...environment } = (attempt.environment ?? {}) as Environment;
   const versions = Object.entries(packages ?? {});
@@ -59,8 +77,8 @@ function AttemptDetails({ attempt }: { attempt: Attempt }) {
           ["Resumed from", attempt.restored_step === null ? null : `step ${formatCount(attempt.restored_step)}`],
           ["Ended", attempt.ended && <Time value={attempt.ended} />],
           ["Dropped", attempt.dropped ? plural(attempt.dropped, "bad value") : null],
-          ["Host", attempt.host],
-          ["Worker", attempt.worker],
+          ...hostFacts(attempt),
+          ["Environment", describePackages(attempt)],
           ["Command", command && shellLine(command)],
           ["Directory", environment.directory],
           ["Commit", git?.commit?.slice(0, 12)],

@@ -11,12 +11,16 @@ import { Diff } from "./Diff";
 export function CodePanel({ run }: { run: Run }) {
   const query = useAttempts(run);
   const [chosen, setChosen] = useState<number>();
-  const versions = (query.data?.items ?? []).flatMap(({ number, environment }) => {
+  const versions = (query.data?.items ?? []).flatMap(({ number, code, environment }) => {
     const git = (environment as Environment | null)?.git;
-    return git ? [{ number, ...git }] : [];
+    return git || code ? [{ number, code, git }] : [];
   });
-  const git = versions.find(({ number }) => number === chosen) ?? versions.at(-1);
-  const changed = versions.some(({ commit, diff }) => commit !== git?.commit || diff !== git?.diff);
+  const version = versions.find(({ number }) => number === chosen) ?? versions.at(-1);
+  const git = version?.git && { number: version.number, ...version.git };
+  const changed = versions.some(
+    (other) => other.code !== version?.code || other.git?.commit !== git?.commit || other.git?.diff !== git?.diff,
+  );
+  const snapshot = `${ROOT_URL}/api/v1/runs/${run.id}/code${version?.code ? `?attempt=${version.number}` : ""}`;
   return (
     <Panel
       title="Code"
@@ -24,7 +28,7 @@ export function CodePanel({ run }: { run: Run }) {
       tools={
         <>
           {changed && (
-            <select aria-label="Attempt" value={git?.number} onChange={(event) => setChosen(+event.target.value)}>
+            <select aria-label="Attempt" value={version?.number} onChange={(event) => setChosen(+event.target.value)}>
               {versions.map(({ number }) => (
                 <option key={number} value={number}>
                   Attempt {number}
@@ -33,7 +37,7 @@ export function CodePanel({ run }: { run: Run }) {
             </select>
           )}
           {run.job?.code && (
-            <a className="button" href={`${ROOT_URL}/api/v1/runs/${run.id}/code`} download>
+            <a className="button" href={snapshot} download>
               Download snapshot
             </a>
           )}

@@ -1,10 +1,11 @@
-import type { Run } from "@/api/types";
+import type { Job, Run } from "@/api/types";
 import { formatDuration } from "@/shared/format/numbers";
 import { shellLine } from "@/shared/format/shell";
 import { Facts } from "@/shared/ui/Facts";
 import { Panel } from "@/shared/ui/Panel";
+import { InputLink, LinkById } from "./Links";
 
-export function JobPanel({ job }: { job: NonNullable<Run["job"]> }) {
+export function JobPanel({ job, inputs }: { job: Job; inputs: Run["inputs"] }) {
   return (
     <Panel title="Job">
       <div className="panel-body">
@@ -13,7 +14,29 @@ export function JobPanel({ job }: { job: NonNullable<Run["job"]> }) {
             ["Recipe", job.recipe],
             ["Command", job.command && shellLine(job.command)],
             ["Queue", job.queue],
-            ["GPUs", job.gpus],
+            ["Nodes", job.nodes > 1 ? job.nodes : null],
+            [job.nodes > 1 ? "GPUs per node" : "GPUs", job.gpus > 0 && job.gpus < 1 ? `${job.gpus} of one` : job.gpus],
+            ["Environment", job.environment],
+            [
+              "After",
+              job.after.length
+                ? job.after.map((id) => (
+                    <div key={id}>
+                      <LinkById id={id} />
+                    </div>
+                  ))
+                : null,
+            ],
+            [
+              "Inputs",
+              inputs.length
+                ? inputs.map((input) => (
+                    <div key={input.path}>
+                      <InputLink input={input} />
+                    </div>
+                  ))
+                : null,
+            ],
             ["Priority", job.priority || null],
             ["Retries", job.retries || null],
             ["Timeout", job.timeout && formatDuration(job.timeout)],

@@ -1,6 +1,7 @@
-import { useMutation } from "@tanstack/react-query";
 import { api, body, ofRun } from "@/api/client";
 import type { Environment } from "@/api/types";
+import { ChangeDialog } from "@/features/jobs/ChangeDialog";
+import type { JobChanges } from "@/features/jobs/options";
 import { pythonString } from "@/shared/format/python";
 import { shellLine } from "@/shared/format/shell";
 import { refreshRun, useAttempts } from "@/shared/runs/queries";
@@ -9,26 +10,17 @@ import { Snippet } from "@/shared/ui/Snippet";
 import { useRequestKey } from "@/shared/useRequestKey";
 import type { ActionProps } from "./actions";
 
-export function ResumeDialog(props: ActionProps) {
-  return props.run.job ? <ResumeJob {...props} /> : <ResumeScript {...props} />;
-}
-
-function ResumeJob({ run, onClose }: ActionProps) {
+export function ResumeDialog({ run, onClose }: ActionProps) {
   const header = useRequestKey();
-  const resume = useMutation({
-    mutationFn: () => body(api.POST("/api/v1/runs/{run_id}/resume", { params: { ...ofRun(run.id), header } })),
-    onSuccess: () => refreshRun(run.id).then(onClose),
-  });
+  if (!run.job) return <ResumeScript run={run} onClose={onClose} />;
+  async function send(changes: JobChanges) {
+    await body(api.POST("/api/v1/runs/{run_id}/resume", { params: { ...ofRun(run.id), header }, body: changes }));
+    await refreshRun(run.id);
+  }
   return (
-    <Dialog
-      title={`Resume ${run.name}?`}
-      action="Queue it again"
-      request={resume}
-      onSubmit={() => resume.mutate()}
-      onClose={onClose}
-    >
+    <ChangeDialog title={`Resume ${run.name}?`} action="Queue it again" job={run.job} send={send} onClose={onClose}>
       <p>The job goes back in the queue, and carries on from its newest checkpoint if it has one.</p>
-    </Dialog>
+    </ChangeDialog>
   );
 }
 

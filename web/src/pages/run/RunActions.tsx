@@ -2,6 +2,7 @@ import { useMutation } from "@tanstack/react-query";
 import { useState } from "react";
 import { api, body, ofRun } from "@/api/client";
 import type { Run } from "@/api/types";
+import { UpdateDialog } from "@/features/jobs/ChangeDialog";
 import { setParams } from "@/shared/params";
 import { useRights } from "@/shared/rights";
 import { CancelDialog } from "@/shared/runs/CancelDialog";
@@ -10,9 +11,17 @@ import { isActive } from "@/shared/runs/status";
 import { Dialog } from "@/shared/ui/Dialog";
 import type { ActionProps } from "./actions";
 import { EditDialog } from "./EditDialog";
+import { RerunDialog } from "./RerunDialog";
 import { ResumeDialog } from "./ResumeDialog";
 
-const DIALOGS = { Edit: EditDialog, "Cancel run": CancelDialog, Resume: ResumeDialog, Delete: DeleteDialog };
+const DIALOGS = {
+  Edit: EditDialog,
+  "Cancel run": CancelDialog,
+  Resume: ResumeDialog,
+  Rerun: RerunDialog,
+  Reprioritise: UpdateDialog,
+  Delete: DeleteDialog,
+};
 
 export function RunActions({ run }: { run: Run }) {
   const [open, setOpen] = useState<keyof typeof DIALOGS>();
@@ -28,6 +37,8 @@ export function RunActions({ run }: { run: Run }) {
   return (
     <div className="actions">
       {manages && opener("Edit")}
+      {rights.update(run) && opener("Reprioritise")}
+      {run.job && rights.submit && opener("Rerun")}
       {rights.fork(run) && (
         <button type="button" className="button" onClick={() => setParams({ fork: "latest" })}>
           Fork

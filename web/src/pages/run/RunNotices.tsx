@@ -32,6 +32,10 @@ export function RunNotices({ run, brief }: { run: Run; brief: boolean }) {
 
 const CAUSES = new Map([
   ["lease_expired", "its heartbeats stopped"],
+  ["peer_failed", "failed after another node did"],
+  ["peer_stopped", "stopped with another node"],
+  ["predecessor", "a run before it did not finish"],
+  ["unreachable", "its nodes could not reach each other"],
   ["replaced", "replaced by a newer attempt"],
   ["setup", "it could not be started"],
   ["signal", "died of a signal"],

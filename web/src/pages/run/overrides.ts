@@ -27,7 +27,7 @@ function read({ key, value }: Override, old: unknown): unknown {
   if (isBigInteger(json)) return json;
   const number = parseNumber(text);
   if (number !== undefined && (/^[-+]?\d+$/.test(text) ? !Number.isSafeInteger(number) : !Number.isFinite(number))) {
-    throw new RangeError(`${key}: ${text} is too large for a browser. Use \`epochal fork\`.`);
+    throw new RangeError(`${key}: ${text} is too large for a browser. Use the \`epochal\` command.`);
   }
   if (number !== undefined || json !== undefined) return number ?? json;
   if (!text) throw new RangeError(`Give ${key} a value, or remove it.`);

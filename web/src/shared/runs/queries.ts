@@ -93,7 +93,7 @@ export function useCancel(id: string) {
 
 export function useEdit(id: string) {
   return useMutation({
-    mutationFn: (changes: components["schemas"]["EditRun"]) =>
+    mutationFn: (changes: components["schemas"]["UpdateRun"]) =>
       body(api.PATCH("/api/v1/runs/{run_id}", { params: ofRun(id), body: changes })),
     onSettled: () => refreshRun(id),
   });

@@ -1,0 +1,24 @@
+import { type Form, FormField } from "@/shared/ui/FormField";
+import { useWorkers } from "./queries";
+
+export function OptionFields({ form }: { form: Form }) {
+  const queues = [...new Set(useWorkers().data?.items.flatMap((worker) => (worker.online ? worker.queues : [])))];
+  return (
+    <div className="form-row">
+      <FormField form={form} field="priority" label="Priority" placeholder="0; higher starts first" />
+      <FormField form={form} field="queue" label="Queue" placeholder="default" suggestions={queues} />
+      <FormField form={form} field="gpus" label="GPUs" placeholder="0; or a share: 0.25" />
+      <FormField form={form} field="nodes" label="Nodes" placeholder="1; GPUs count for each" />
+      <FormField
+        form={form}
+        field="environment"
+        label="Environment"
+        placeholder="auto; or worker; or a file"
+        suggestions={["auto", "worker"]}
+      />
+      <FormField form={form} field="outputs" label="Outputs to keep" placeholder="all; or *.pt logs; or none" />
+      <FormField form={form} field="after" label="After" placeholder="runs that must finish" />
+      <FormField form={form} field="inputs" label="Inputs" placeholder="model=RUN:best" />
+    </div>
+  );
+}

@@ -1,0 +1,109 @@
+/** A job's resources and links, between a form's texts and a request's fields. */
+
+import type { components } from "@/api/schema";
+import type { Job } from "@/api/types";
+import { shellLine } from "@/shared/format/shell";
+import type { ByField } from "@/shared/ui/FormField";
+import { readNumber } from "./settings";
+
+export type JobChanges = components["schemas"]["JobChanges"];
+
+export const OPTION_FIELDS = ["gpus", "nodes", "queue", "priority", "environment", "after", "inputs", "outputs"];
+
+/** What a field means when it is emptied. */
+const DEFAULTS: JobChanges = {
+  gpus: 0,
+  nodes: 1,
+  queue: "default",
+  priority: 0,
+  environment: "auto",
+  after: [],
+  inputs: {},
+  outputs: null,
+};
+
+/** Splits as a shell would, with quotes and backslashes, but expands nothing. */
+export function splitCommand(line: string): string[] {
+  const word = /(?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+/gs;
+  const joined = line.replaceAll("\\\n", "");
+  if (joined.replace(word, "").trim()) throw new Error("A quote is not closed, or a backslash ends the line.");
+  const unquote = (_: string, escaped?: string, single?: string, double = "") =>
+    escaped ?? single ?? double.replace(/\\(["\\$`])/g, "$1");
+  return (joined.match(word) ?? []).map((text) => text.replace(/\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)"/gs, unquote));
+}
+
+export const splitList = (text: string) => text.split(",").flatMap((item) => item.trim() || []);
+
+function readInputs(text: string): Record<string, string> {
+  const pairs = splitCommand(text).map((pair) => {
+    const [, path, ref] = /^([^=]+)=(.+)$/.exec(pair) ?? [];
+    if (!path || !ref) throw new Error(`Write each as PATH=REF, such as model=RUN:best, unlike "${pair}".`);
+    return [path, ref] as const;
+  });
+  if (new Set(pairs.map(([path]) => path)).size < pairs.length) throw new Error("A path is there twice. Remove one.");
+  return Object.fromEntries(pairs);
+}
+
+/** Reads a form's fields. An empty one gives undefined, and a bad one adds to `errors`. */
+export function readerOf(texts: ByField) {
+  const errors = new Map<string, string>();
+  function read<T>(field: string, parse: (text: string) => T, required = false): T | undefined {
+    const text = texts.get(field)?.trim();
+    try {
+      if (text) return parse(text);
+      if (required) errors.set(field, "Fill this in.");
+    } catch (error) {
+      errors.set(field, (error as Error).message);
+    }
+  }
+  const whole = (field: string, minimum?: number) =>
+    read(field, (text) => readNumber(text, { type: "integer", minimum }));
+  return { errors, read, whole };
+}
+
+export function readOptions({ read, whole }: ReturnType<typeof readerOf>) {
+  return {
+    gpus: read("gpus", (text) => readNumber(text, { minimum: 0 })),
+    nodes: whole("nodes", 1),
+    queue: read("queue", String),
+    priority: whole("priority"),
+    environment: read("environment", String),
+    after: read("after", splitList),
+    inputs: read("inputs", readInputs),
+    outputs: read("outputs", splitCommand),
+  };
+}
+
+export function textsOf(job: Job): ByField {
+  return new Map([
+    ["gpus", String(job.gpus)],
+    ["nodes", String(job.nodes)],
+    ["queue", job.queue],
+    ["priority", String(job.priority)],
+    ["environment", job.environment],
+    ["after", job.after.join(", ")],
+    ["inputs", shellLine(Object.entries(job.inputs).map(([path, ref]) => `${path}=${ref}`))],
+    ["outputs", job.outputs ? shellLine(job.outputs) || "none" : ""],
+  ]);
+}
+
+/** Only what was edited is sent, so that nobody else's change is undone, and an input stays the same checkpoint. */
+export function readChanges(texts: ByField, job: Job) {
+  const before = textsOf(job);
+  const edited = new Map([...texts].filter(([field, text]) => text.trim() !== before.get(field)));
+  const reader = readerOf(edited);
+  const entries = Object.entries(readOptions(reader)).filter(([field]) => edited.has(field));
+  const changes: JobChanges = Object.fromEntries(
+    entries.map(([field, value]) => [field, value ?? DEFAULTS[field as keyof JobChanges]]),
+  );
+  const { inputs } = changes;
+  if (inputs) {
+    changes.unset = Object.keys(job.inputs).filter((path) => !Object.hasOwn(inputs, path));
+    changes.inputs = Object.fromEntries(Object.entries(inputs).filter(([path, ref]) => job.inputs[path] !== ref));
+  }
+  return { changes, errors: reader.errors };
+}
+
+/** Which of the form's fields the server's error is about. */
+export const fieldAt = (fields: string[], faulty: string) =>
+  fields.find((name) => faulty === name || [".", "["].some((sign) => faulty.startsWith(name + sign)));
