@@ -32,6 +32,13 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.parametrize("inputs", ["input: [model=a:best]", "input: model=a:best", "inputs: {model: 'a:best'}"])
+def test_each_job_flag_is_a_key(read, inputs):
+    request = read(f"{TEXT}gpus: 0.25\nnodes: 1\nenvironment: worker\nafter: 0123456789e1\n{inputs}")
+    assert (request.gpus, request.environment, request.after) == (0.25, "worker", ["0123456789e1"])
+    assert request.inputs == {"model": "a:best"}
+
+
 def test_values_are_read_as_they_were_meant(read, monkeypatch):
     monkeypatch.setenv("KEY", "hunter2")
     request = read(TEXT + "secrets: [KEY]\nconfig: {a: &a {x: 1, y: 2}, b: {<<: *a, y: 3}, c: {1.10: x}}")

@@ -158,6 +158,21 @@ def test_guides_chain(reader, client):
     assert client.run(reader.printed[1].split()[0]).checkpoint().metrics == {"val/loss": 1, "test/loss": 25}
 
 
+def test_guides_rerun(reader, client):
+    (script := reader.folder / "train.py").write_text("raise SystemExit('broken')")
+
+    def fixed():
+        script.write_text("import sys; print(*sys.argv[1:])")
+        return "--code ."
+
+    reader.trains = True
+    output = reader.follow("guides/rerun.md", {"--code .": fixed})
+    assert "--lr=0.01\n" in output and "--lr=0.001\n" in output
+    assert "broken" in (reader.folder / "before/train.py").read_text()
+    large = client.find_run("large").details()
+    assert (large["status"], large["job"]["priority"]) == ("cancelled", 10)
+
+
 def test_guides_ddp(reader, client, examples):
     assert [job["job"]["gpus"] for job in queued(client, reader.follow("guides/ddp.md"))] == [2, 4]
 

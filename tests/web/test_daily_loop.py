@@ -28,10 +28,11 @@ def test_a_job_is_submitted_in_a_chain_reprioritised_and_rerun(visit, server, pr
     page.goto(f"{server.url}/queue")
     page.get_by_role("button", name=f"Reprioritise {project}").click()
     ok(server.api.patch(job.path, json={"gpus": 4}))
-    fill(form, {"Priority": "7", "Queue": "elsewhere"})
+    fill(form, {"Priority": "7", "Queue": "elsewhere", "Timeout": "90m"})
     page.keyboard.press("Enter")
     expect(page.get_by_role("row", name=project)).to_contain_text("elsewhere")
     spec = job.view()["job"]
+    assert spec["timeout"] == 5400
     assert [spec[key] for key in ("priority", "gpus", "nodes", "environment", "after")] == [7, 4, 2, "worker", [run.id]]
 
     page.get_by_role("row", name=project).get_by_role("link").first.click()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -9,7 +10,7 @@ from epochal._client import sources
 from epochal._client.replies import Comparison, MetricSummary
 from epochal._transport import Transport, route
 from epochal.protocol.jobs import CodeVersion
-from epochal.protocol.runs import Run
+from epochal.protocol.runs import Attempt, Run
 from epochal.protocol.settings import leaves
 
 _RESOURCES = {"gpus", "nodes", "queue", "environment", "timeout", "retries", "env"}
@@ -19,7 +20,7 @@ def compare(transport: Transport, ids: Sequence[str]) -> Comparison:
     replies = {run_id: transport.call("GET", route("runs", run_id)) for run_id in ids}
     runs = {run_id: Run.model_validate(reply) for run_id, reply in replies.items()}
     versions = {run_id: sources.version(transport, run_id) for run_id in runs}
-    reported = {run_id: _environment(transport, run_id) for run_id in runs}
+    attempts = {i: list(map(Attempt.model_validate, transport.items(route("runs", i, "attempts")))) for i in runs}
     metrics: dict[str, dict[str, MetricSummary]] = {}
     for run_id, run in runs.items():
         for name, summary in run.summary.items():
@@ -27,9 +28,9 @@ def compare(transport: Transport, ids: Sequence[str]) -> Comparison:
     return {
         "runs": [run.model_dump(include={"id", "name", "project", "status"}) for run in runs.values()],
         "config": differences({i: dict(leaves(run.config)) for i, run in runs.items()}),
-        "code": differences({i: _code(run, versions[i], reported[i]) for i, run in runs.items()}),
+        "code": differences({i: _code(run, versions[i], attempts[i]) for i, run in runs.items()}),
         "files": differences(_files(transport, versions)),
-        "packages": differences({i: _packages(one) for i, one in reported.items() if one.get("packages")}),
+        "packages": differences({i: found for i in runs if (found := _packages(attempts[i]))}),
         "resources": differences({i: _resources(run) for i, run in runs.items()}),
         "inputs": differences({i: _inputs(run) for i, run in runs.items()}),
         "metrics": dict(sorted(metrics.items())),
@@ -55,13 +56,8 @@ def _number(text: str) -> float:
     return int(number) if (number := float(text)).is_integer() else number
 
 
-def _environment(transport: Transport, run_id: str) -> dict[str, Any]:
-    """Of the newest attempt that got as far as listing its packages."""
-    reported = [attempt["environment"] or {} for attempt in transport.items(route("runs", run_id, "attempts"))]
-    return next((one for one in reversed(reported) if one.get("packages")), {})
-
-
-def _code(run: Run, code: CodeVersion, environment: Mapping[str, Any]) -> dict[str, Any]:
+def _code(run: Run, code: CodeVersion, attempts: Sequence[Attempt]) -> dict[str, Any]:
+    environment = (attempts[-1].environment if attempts else None) or {}
     git = code.git or {}
     known = {
         "recipe": run.job and run.job.recipe,
@@ -86,8 +82,22 @@ def _files(transport: Transport, versions: Mapping[str, CodeVersion]) -> dict[st
     return {run_id: listings[sha256] for run_id, sha256 in archives.items()}
 
 
-def _packages(environment: Mapping[str, Any]) -> dict[str, str]:
-    return {**environment["packages"], **({"python": environment["python"]} if environment.get("python") else {})}
+def _packages(attempts: Sequence[Attempt]) -> dict[str, str]:
+    """Of the newest attempt that lists any: what its script found installed, over what its worker resolved."""
+    for attempt in reversed(attempts):
+        reported, found = attempt.environment or {}, {}
+        for line in attempt.packages.requirements if attempt.packages else ():
+            name, *version = re.split(r"\s*(?:==|@)\s*", line, maxsplit=1)
+            found[_normal(name)] = "".join(version)
+        found |= {_normal(name): version for name, version in reported.get("packages", {}).items()}
+        if found:
+            python = reported.get("python") or (attempt.packages and attempt.packages.python)
+            return found | ({"python": python} if python else {})
+    return {}
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _resources(run: Run) -> dict[str, Any]:

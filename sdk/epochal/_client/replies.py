@@ -69,6 +69,7 @@ class AttemptDetails(TypedDict):
     restored_step: int | None
     dropped: int
     environment: dict[str, Any] | None
+    packages: dict[str, Any] | None
 
 
 class CheckpointFile(TypedDict):

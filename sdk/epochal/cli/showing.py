@@ -13,6 +13,7 @@ from epochal.cli import connect, find_ids, find_run, output
 from epochal.cli.arguments import JsonFlag, RunArgument, argument, option
 from epochal.protocol import SYSTEM_PREFIX
 from epochal.protocol.checkpoints import Checkpoint
+from epochal.protocol.packages import Packages
 from epochal.protocol.runs import Attempt, Job, Run
 from epochal.protocol.settings import leaves
 
@@ -53,7 +54,7 @@ def show(run: RunArgument, everything: _All = False, as_json: JsonFlag = False) 
     tables = [
         output.table(["Config", "Value"], config[: shown["config keys"]], clip_to=width),
         output.table(["Metric", "Last", "Min", "Max", "Points", "Step"], metrics[: shown["metrics"]], clip_to=width),
-        output.table(*_attempts(attempts, shown["attempts"]), spare=[2, 4, 1], clip_to=width),
+        output.table(*_attempts(attempts, shown["attempts"]), spare=[1, 2, 4], clip_to=width),
         output.checkpoint_table(_foremost(kept, shown["checkpoints"]), width),
     ]
     for label, text in rows:
@@ -103,7 +104,7 @@ def _facts(run: Run, attempts: Sequence[Attempt], url: str) -> list[_Fact]:
         _Fact("Waiting", run.waiting, 3),
         _Fact("Cause", run.cause),
         _Fact("Error", run.error and run.error.removeprefix("Error: ").rstrip(), 4),
-        *(_job_facts(run.job) if run.job else ()),
+        *(_job_facts(run.job, attempts[-1].packages if attempts else None) if run.job else ()),
         _Fact("Inputs", ", ".join(inputs), 2),
         _Fact("Hosts", len(hosts) > 1 and ", ".join(hosts)),
         _Fact("Forked from", source and (source.run if source.step is None else f"{source.run} at step {source.step}")),
@@ -117,7 +118,7 @@ def _facts(run: Run, attempts: Sequence[Attempt], url: str) -> list[_Fact]:
     return [fact for fact in facts if fact.value]
 
 
-def _job_facts(job: Job) -> list[_Fact]:
+def _job_facts(job: Job, packages: Packages | None) -> list[_Fact]:
     gpus = (
         "no GPU"
         if not job.gpus
@@ -132,10 +133,11 @@ def _job_facts(job: Job) -> list[_Fact]:
         job.timeout and f"timeout {output.duration(job.timeout)}",
         job.retries and f"retries {job.retries}",
     ]
+    used = packages and f"{'built from' if packages.built else 'the worker satisfies'} {packages.source}"
     return [
         _Fact("Job", job.recipe or shlex.join(job.command or [])),
         _Fact("Resources", ", ".join(str(part) for part in resources if part), 2),
-        _Fact("Environment", job.environment),
+        _Fact("Environment", f"{job.environment} ({used})" if used else job.environment),
         _Fact("After", ", ".join(job.after)),
     ]
 

@@ -13,12 +13,14 @@ export function OptionFields({ form }: { form: Form }) {
         form={form}
         field="environment"
         label="Environment"
-        placeholder="auto; or worker; or a file"
+        placeholder="auto, worker or a file"
         suggestions={["auto", "worker"]}
       />
       <FormField form={form} field="outputs" label="Outputs to keep" placeholder="all; or *.pt logs; or none" />
-      <FormField form={form} field="after" label="After" placeholder="runs that must finish" />
-      <FormField form={form} field="inputs" label="Inputs" placeholder="model=RUN:best" />
+      <FormField form={form} field="timeout" label="Timeout" placeholder="none; or 90m, 12h, 7d" />
+      <FormField form={form} field="retries" label="Retries" placeholder="0" />
+      <FormField form={form} field="after" label="After" placeholder="runs that must finish first: a, b" />
+      <FormField form={form} field="inputs" label="Inputs" placeholder="model=RUN:best teacher=@alias" />
     </div>
   );
 }

@@ -8,8 +8,6 @@ import { readNumber } from "./settings";
 
 export type JobChanges = components["schemas"]["JobChanges"];
 
-export const OPTION_FIELDS = ["gpus", "nodes", "queue", "priority", "environment", "after", "inputs", "outputs"];
-
 /** What a field means when it is emptied. */
 const DEFAULTS: JobChanges = {
   gpus: 0,
@@ -20,7 +18,24 @@ const DEFAULTS: JobChanges = {
   after: [],
   inputs: {},
   outputs: null,
+  timeout: null,
+  retries: 0,
 };
+
+export const OPTION_FIELDS = Object.keys(DEFAULTS);
+
+const SECONDS = { d: 86_400, h: 3600, m: 60, s: 1 };
+
+function readSeconds(text: string): number {
+  const [, amount, unit] = /^(\d*\.?\d+) ?([smhd]?)$/.exec(text) ?? [];
+  if (!amount) throw new Error("Give seconds, or a time such as 90m, 12h or 7d.");
+  return Number(amount) * SECONDS[(unit || "s") as keyof typeof SECONDS];
+}
+
+function secondsText(seconds: number): string {
+  const [unit, size] = Object.entries(SECONDS).find(([, size]) => seconds % size === 0) ?? ["s", 1];
+  return `${seconds / size}${unit}`;
+}
 
 /** Splits as a shell would, with quotes and backslashes, but expands nothing. */
 export function splitCommand(line: string): string[] {
@@ -71,6 +86,8 @@ export function readOptions({ read, whole }: ReturnType<typeof readerOf>) {
     after: read("after", splitList),
     inputs: read("inputs", readInputs),
     outputs: read("outputs", splitCommand),
+    timeout: read("timeout", (text) => (text === "none" ? null : readSeconds(text))),
+    retries: whole("retries", 0),
   };
 }
 
@@ -81,6 +98,8 @@ export function textsOf(job: Job): ByField {
     ["queue", job.queue],
     ["priority", String(job.priority)],
     ["environment", job.environment],
+    ["timeout", job.timeout ? secondsText(job.timeout) : ""],
+    ["retries", String(job.retries)],
     ["after", job.after.join(", ")],
     ["inputs", shellLine(Object.entries(job.inputs).map(([path, ref]) => `${path}=${ref}`))],
     ["outputs", job.outputs ? shellLine(job.outputs) || "none" : ""],

@@ -87,18 +87,20 @@ function Usage({ worker, running }: Props) {
   const partlyFree = [...shared].filter(([, used]) => hundredths(used) < 1);
   return (
     <dl className="usage">
-      {worker.jobs.map(({ run, node, gpus, gpu_count }, place) => (
-        <Line key={`${run ?? place} ${node}`} term={gpu_count ? nameGpus(gpus, gpu_count) : "CPU"}>
-          {run ? (
-            <RunLink id={run} name={running.get(run)?.name} color={running.get(run)?.color} />
-          ) : (
-            <span className="muted">a job of another project</span>
-          )}
-          {!worker.slurm && (node > 0 || (running.get(run ?? "")?.job?.nodes ?? 1) > 1) && (
-            <span className="muted"> node {node}</span>
-          )}
-        </Line>
-      ))}
+      {worker.jobs
+        .toSorted((a, b) => (a.gpus[0] ?? -1) - (b.gpus[0] ?? -1))
+        .map(({ run, node, gpus, gpu_count }, place) => (
+          <Line key={`${run ?? place} ${node}`} term={gpu_count ? nameGpus(gpus, gpu_count) : "CPU"}>
+            {run ? (
+              <RunLink id={run} name={running.get(run)?.name} color={running.get(run)?.color} />
+            ) : (
+              <span className="muted">a job of another project</span>
+            )}
+            {!worker.slurm && (node > 0 || (running.get(run ?? "")?.job?.nodes ?? 1) > 1) && (
+              <span className="muted"> node {node}</span>
+            )}
+          </Line>
+        ))}
       {worker.pending > 0 && (
         <Line term={plural(worker.pending, "job")}>
           <StatusLabel status="queued" text="pending in Slurm" />

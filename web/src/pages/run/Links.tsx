@@ -15,7 +15,7 @@ export function InputLink({ input: { path, ref, run, step, checkpoint } }: { inp
   const parts = [(isPlain || step === null) && selector, step !== null && `step ${formatCount(step)}`];
   return (
     <>
-      <code>{path}</code> from {run && <LinkById id={run} />} {parts.filter(Boolean).join(", ")}
+      <code>{path}</code> from {run && <LinkById id={run} />} ({parts.filter(Boolean).join(", ")})
     </>
   );
 }

@@ -8,7 +8,9 @@ export function RunNotices({ run, brief }: { run: Run; brief: boolean }) {
   const failed = run.status === "failed" || run.status === "lost";
   return (
     <>
-      {run.waiting && <Notice kind="info">Waiting: {run.waiting}</Notice>}
+      {run.waiting && (
+        <Notice kind="info">{run.waiting.startsWith("Waiting") ? run.waiting : `Waiting: ${run.waiting}`}</Notice>
+      )}
       {!isActive(run) && (failed || run.error) && (
         <Notice kind={failed ? "error" : "info"}>
           <strong>Ended: {describeEnd(run.cause ?? run.status, run.exit_code)}</strong>
