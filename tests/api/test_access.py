@@ -72,7 +72,7 @@ def rules(world):
         "renew_lease": Rule(WRITE_JOB),
         "begin_attempt": Rule(WRITE_JOB, body(host="node")),
         "report_node": Rule(WRITE_JOB, body()),
-        "list_peers": Rule(READ_JOB),
+        "list_peers": Rule(WRITE_JOB),
         "report_attempt": Rule(WRITE_JOB, body()),
         "record_packages": Rule(WRITE_JOB, body(source="s", digest="d", python="3", built=True, requirements=[])),
         "rewind_run": Rule(WRITE_JOB, body(checkpoint=None)),

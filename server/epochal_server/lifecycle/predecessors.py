@@ -70,7 +70,7 @@ def unfinished(session: Session, job_pks: Sequence[int]) -> dict[int, list[Pendi
     query = query.outerjoin(other, other.pk == Predecessor.after_pk).order_by(Predecessor.after_pk)
     found: dict[int, list[Pending]] = {pk: [] for pk in job_pks}
     for pk, *fields in session.execute(query.where(job.pk.in_(job_pks), other.status.is_distinct_from("finished"))):
-        found[pk].append(Pending(*fields))
+        found[pk].append(Pending._make(fields))
     return found
 
 
