@@ -43,7 +43,7 @@ def submit(client, project):
 
 
 def finished(run):
-    assert run.wait(400).status == "finished", "".join(run.logs())
+    assert run.wait(400).status == "finished", run.details()["error"]
     return run
 
 
@@ -99,7 +99,7 @@ def test_a_trainer_resumes_and_every_rank_ends_with_the_best_model(submit, curve
     assert weights(rough, tmp_path) == weights(calm, tmp_path)
     assert curves(rough.id)["train/loss"] == curves(calm.id)["train/loss"]
     best = rough.checkpoint("best")
-    assert (best.step < 12, rough.summary["final_loss"]) == (True, best.metrics["eval/loss"])
+    assert (best.step < 12, curves(rough.id)["final_loss"][0][1]) == (True, pytest.approx(best.metrics["eval/loss"]))
 
 
 @exhaustive
@@ -121,4 +121,4 @@ def test_classify_trains_once_on_two_nodes(client, project):
     run = finished(client.submit("classify", project=project, config={"epochs": 2}, nodes=2))
     assert run.scalars("train/loss").steps.tolist() == list(range(1, run.checkpoint("latest").step + 1))
     assert "".join(run.logs()).count("epoch 2/2") == 1
-    assert run.summary["test/accuracy"] > 0.7
+    assert run.scalars("test/accuracy").values[0] > 0.7

@@ -21,6 +21,6 @@ def strike(step, run):
         return
     if what == "crash":
         raise RuntimeError("the loss is on fire")
-    if what == "SIGKILL":
+    if what == "SIGKILL" and not run.rank:
         assert run.flush()  # So the server has points past the checkpoint, which a resume must take back.
     os.kill(os.getpid(), signal.Signals[what])
