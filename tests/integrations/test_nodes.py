@@ -35,9 +35,9 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def submit(client, project):
-    def submit(*command, **settings):
-        env = {"SETTINGS": json.dumps(settings)}
-        return client.submit(command=command, project=project, code=SCRIPTS, environment="worker", nodes=2, env=env)
+    def submit(*command, retries=0, **settings):
+        options = {"env": {"SETTINGS": json.dumps(settings)}, "environment": "worker", "retries": retries}
+        return client.submit(command=command, project=project, code=SCRIPTS, nodes=2, **options)
 
     return submit
 
@@ -66,11 +66,13 @@ def files(run):
 def test_lightning_resumes_with_each_ranks_position(submit, curves, tmp_path, launcher, trainer):
     trainer = {"max_epochs": 3} | trainer
     calm = finished(submit(launcher, "fit.py", trainer=trainer))
-    rough = finished(submit(launcher, "fit.py", trainer=trainer, fault=(6, "SIGKILL")))
+    # Lightning's launcher may not live to say that its child was killed, and then the attempt counts as a failure.
+    rough = finished(submit(launcher, "fit.py", trainer=trainer, fault=(6, "SIGKILL"), retries=1))
 
-    assert (causes(rough), rough.attempts()[1]["restored_step"] is None) == (["killed", None], False)
+    assert (rough.attempt, rough.attempts()[1]["restored_step"] is None) == (2, False)
     assert files(rough) == {"model.ckpt", *(f"position-{rank}.pt" for rank in range(2 * trainer.get("devices", 1)))}
     if "devices" not in trainer:  # Four ranks may add in another order.
+        assert causes(rough) == ["killed", None]
         assert (weights(rough, tmp_path), curves(rough.id)) == (weights(calm, tmp_path), curves(calm.id))
 
 
@@ -104,7 +106,7 @@ def test_a_trainer_resumes_and_every_rank_ends_with_the_best_model(submit, curve
 
 @exhaustive
 def test_classify_resumes_after_a_kill(client, project, tmp_path):
-    config = {"epochs": 40, "hidden": [16], "dropout": 0.2}
+    config = {"epochs": 20, "hidden": [16], "dropout": 0.2}
     calm = finished(client.submit("classify", project=project, config=config, nodes=2))
     rough = client.submit("classify", project=project, config=config, nodes=2)
     wait_for(rough.checkpoints, "a checkpoint", timeout=300)

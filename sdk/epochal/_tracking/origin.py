@@ -6,6 +6,7 @@ ended still shows whether its last instruction was a return. Where the script's 
 
 import ast
 import dis
+import gc
 import inspect
 import linecache
 import sys
@@ -71,7 +72,7 @@ class Origin:
     def is_busy_elsewhere(self) -> bool:
         """Whether another thread opened the run, and is still at work on it."""
         self.poll()
-        is_elsewhere = self._thread != threading.get_ident() and self._thread in sys._current_frames()
+        is_elsewhere = self._thread != threading.get_ident() and self._thread in _current_frames()
         return is_elsewhere and (self._is_in_block or any(call.frame for call in self._calls))
 
     def poll(self) -> None:
@@ -156,10 +157,21 @@ def _ends_idle_worker(error: BaseException) -> bool:
     )
 
 
+def _current_frames() -> dict[int, FrameType]:
+    """Before Python 3.12, a collection inside this call can freeze the whole process, by freeing a threading.local."""
+    if sys.version_info >= (3, 12) or not gc.isenabled():
+        return sys._current_frames()
+    gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        gc.enable()
+
+
 def _stack_of(thread: int) -> list[FrameType]:
     """Without Epochal's frames. One that held itself would keep all those around it alive."""
     found = []
-    frame = sys._current_frames().get(thread)
+    frame = _current_frames().get(thread)
     while frame:
         if not _module(frame).startswith("epochal."):
             found.append(frame)
