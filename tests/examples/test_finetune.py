@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,6 +15,7 @@ import epochal
 from tests.examples.conftest import EXAMPLES
 from tests.support.processes import EPOCHAL, Server, Worker
 from tests.support.waiting import wait_for
+from tests.support.wheels import wheel
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -27,14 +29,18 @@ HOLD = """
 """
 
 
-def fetch(tmp_path):
-    """The hosts reach no index and no hub, so they get the packages and the model beforehand."""
-    from huggingface_hub import snapshot_download
-
+def downloaded(folder):
     wanted = ["-r", EXAMPLES / "finetune/requirements.txt", "-c", EXAMPLES.parent / "constraints-dev.txt"]
-    subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", tmp_path / "wheels", *wanted], check=True)
-    files = ["config.json", "model.safetensors", "tokenizer*.json", "vocab.txt", "special_tokens_map.json"]
-    return tmp_path / "wheels", Path(snapshot_download(MODEL, allow_patterns=files)).parents[1]
+    subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", folder, *wanted], check=True)
+
+
+def linked(folder):
+    """Wheels that lead to the installed packages. To unpack and compile torch on three hosts takes minutes."""
+    for line in (EXAMPLES / "finetune/requirements.txt").read_text().split():
+        name, version = line.split("==")
+        scripts = "[console_scripts]\ntorchrun = torch.distributed.run:main\n" if name == "torch" else None
+        files = {f"{name}.pth": sysconfig.get_path("purelib"), f"{name}-{version}.dist-info/entry_points.txt": scripts}
+        wheel(folder, name, version, files={**files, f"{name}/__init__.py": None})
 
 
 def weights(checkpoint, folder):
@@ -42,8 +48,14 @@ def weights(checkpoint, folder):
     return {name: tensor.tobytes() for name, tensor in load_file(folder / "model.safetensors").items()}
 
 
-def test_it_goes_on_with_a_third_host_to_the_same_weights_and_its_best_is_scored(network, tmp_path):
-    wheels, model = fetch(tmp_path)
+@pytest.mark.parametrize("get_wheels", [linked, pytest.param(downloaded, marks=pytest.mark.exhaustive)])
+def test_it_goes_on_with_a_third_host_to_the_same_weights_and_its_best_is_scored(network, get_wheels, tmp_path):
+    from huggingface_hub import snapshot_download
+
+    # The hosts reach no index and no hub, so they get the packages and the model beforehand.
+    get_wheels(wheels := tmp_path / "wheels")
+    files = ["config.json", "model.safetensors", "tokenizer*.json", "vocab.txt", "special_tokens_map.json"]
+    model = Path(snapshot_download(MODEL, allow_patterns=files)).parents[1]
     code = shutil.copytree(EXAMPLES / "finetune", tmp_path / "code")
     (code / "train.py").write_text((code / "train.py").read_text().replace("\n            if stopping:\n", HOLD))
     venv.create(bare := tmp_path / "bare", symlinks=True)

@@ -1,5 +1,7 @@
 """Jobs of two nodes, whose workers are on hosts of their own."""
 
+import re
+
 import pytest
 
 import epochal
@@ -8,6 +10,20 @@ from tests.support.waiting import wait_for
 from tests.worker.jobs import Jobs, causes, ended
 
 pytestmark = pytest.mark.slow
+
+RANKS = """
+import os, time, epochal
+run = epochal.init()
+import torch
+torch.distributed.init_process_group("gloo")
+torch.distributed.all_reduce(ranks := torch.ones(1))
+run.log({"ranks": ranks})
+run.flush()
+run.should_stop
+if crash := os.environ.get("CRASH"):
+    os.abort() if os.environ["RANK"] == crash else time.sleep(600 * (run.rank == 2))
+torch.distributed.barrier()
+"""
 
 
 def test_nodes_find_their_addresses_and_end_when_they_lose_each_other(network, tmp_path):
@@ -43,3 +59,29 @@ def test_nodes_find_their_addresses_and_end_when_they_lose_each_other(network, t
             assert causes(run) == ["unreachable"] * 2
             assert near.address in (error := run.details()["error"]) and far.address in error
             assert len(list(jobs.shared.iterdir())) == 2
+
+
+@pytest.mark.exhaustive
+@pytest.mark.timeout(900)
+def test_torchrun_as_people_call_it_needs_no_names_for_the_hosts(network, tmp_path):
+    hub, first, second = map(network.host, ("server", "first", "second"))
+    (code := tmp_path / "code").mkdir()
+    (code / "train.py").write_text(RANKS)
+    with (
+        hub.entered(),
+        Server(tmp_path / "server", "--host", hub.address) as server,
+        first.adopt(Worker(server, tmp_path / "first")),
+        second.adopt(Worker(server, tmp_path / "second")),
+        epochal.Client(server.url, server.token) as client,
+    ):
+        jobs = Jobs(client, "p", "default", tmp_path / "shared")
+
+        def torchrun(flags, **env):
+            return jobs.shell(f"torchrun {flags} train.py", nodes=2, code=code, env=env, grace=600).wait(300)
+
+        c10d = torchrun("--nnodes $NNODES --rdzv-backend c10d --rdzv-endpoint $MASTER_ADDR:$MASTER_PORT")
+        assert (ended(c10d), c10d.summary["ranks"]["last"]) == (("finished", None), 2)
+        assert ended(torchrun("--standalone")) == ("failed", "setup")
+        crashed = torchrun("--nproc-per-node 2", CRASH="3")
+        assert (ended(crashed), crashed.summary["ranks"]["last"]) == (("failed", "exit_code"), 4)
+        assert re.match(r"On node 1 .*rank 3", crashed.details()["error"])

@@ -19,6 +19,7 @@ def wheel(folder, name, version, requires=(), source="", files=None):
         f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
         **(files or {}),
     }
+    contents = {path: text for path, text in contents.items() if text is not None}
     hashes = {path: base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()) for path, text in contents.items()}
     rows = [f"{path},sha256={hashes[path].decode().rstrip('=')},{len(text)}\n" for path, text in contents.items()]
     folder.mkdir(parents=True, exist_ok=True)
