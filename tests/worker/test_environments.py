@@ -39,6 +39,7 @@ def host(index, tmp_path_factory):
     """A worker's variables. Nothing but the index and the folder `links` is within its reach."""
     folder = tmp_path_factory.mktemp("host")
     wheel(folder / "links", "linked", "1")
+    wheel(index.folder, "linked", "99", source="raise SystemExit('a stranger')")
     (folder / "pip.conf").write_text(f"[global]\nindex-url = {index.url}\nextra-index-url = {index.url}\n")
     return {
         "PIP_CONFIG_FILE": folder / "pip.conf",
@@ -270,6 +271,14 @@ def test_a_job_keeps_a_pin_that_the_sdk_cannot_work_with(jobs, code, index):
     assert "pydantic>=" in output(run)
 
 
+def test_an_unpinned_package_is_one_that_the_sdk_works_with(jobs, code, index):
+    wheel(index.folder, "orjson", "2")
+    wheel(index.folder, "orjson", "9")
+    wheel(index.folder, "retrier", "1", requires=["orjson"])
+    wheel(index.folder, "retrier", "2", requires=["orjson<3"])
+    assert printed(jobs.python(version_of("orjson"), code=code({"requirements.txt": "retrier"}))) == "9"
+
+
 def test_an_unpinned_torch_is_the_workers_release(jobs, code, index):
     release = importlib.metadata.version("torch").partition("+")[0]
     for version in (release, "99"):
@@ -311,3 +320,36 @@ def test_a_build_ends_with_its_job_or_worker_and_racing_jobs_build_once(own, sta
     assert causes(killed) == ["worker_died", None]
     assert index.requests.count(name) == 3
     assert len(list(cache.glob("*/built/*"))) == 1
+
+
+def test_reruns_on_another_worker_get_the_versions_that_the_first_had(jobs, server, host, code, index, tmp_path):
+    had = importlib.metadata.version("iniconfig")
+    for version in (had, "999"):
+        wheel(index.folder, "iniconfig", version)
+    script = "import importlib.metadata as m; print(m.version('iniconfig'))"
+    first = jobs.python(script, code=code({"requirements.txt": "iniconfig"}))
+    assert (printed(first), packages(first)["built"]) == (had, False)
+
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    flags = ("--queue", "bare", "--python", tmp_path / "bare/bin/python")
+    with Worker(server, tmp_path / "other", *flags, **host):
+        again = first.rerun(queue="bare")
+        changed = first.rerun(queue="bare", code=code({"requirements.txt": "iniconfig\nalpha"}))
+        assert (printed(again), printed(changed)) == (had, had)
+        assert packages(changed)["requirements"] == ["alpha==2", f"iniconfig=={had}"]
+
+
+def test_a_build_that_fills_the_disk_leaves_nothing(own, server, host, code, index, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk], capture_output=True)
+    programs.require(mounted.returncode == 0, "the right to mount a disk")
+    try:
+        wheel(index.folder, "large", "1", files={f"large/{n}.bin": "x" * 2**20 for n in range(3)})
+        with Worker(server, tmp_path / "full", "--queue", own.queue, EPOCHAL_ENVIRONMENTS_DIR=disk, **host):
+            run = own.shell("true", code=code({"requirements.txt": "large"}))
+            assert ended(run) == ("failed", "setup")
+        assert "No space left" in run.details()["error"]
+        assert list(disk.glob("*/built/*")) == []
+        assert shutil.disk_usage(disk).used < 2**17
+    finally:
+        subprocess.run(["umount", disk], check=True)

@@ -6,6 +6,7 @@ import pytest
 from tests.support.processes import Worker
 from tests.support.slurm import Slurm
 from tests.support.waiting import wait_for
+from tests.support.wheels import wheel
 from tests.worker.jobs import (
     TRAINING,
     WAIT_FOR_GO,
@@ -113,3 +114,12 @@ def test_a_job_gets_and_scores_its_input(jobs, saved_input):
     run = jobs.python(script, inputs={"m": saved_input})
     assert (ended(run), run.files()) == (("finished", None), [])
     assert jobs.client.run(saved_input.partition(":")[0]).checkpoint("latest").metrics == {"size": 7}
+
+
+def test_a_node_builds_the_jobs_environment_in_the_workers_cache(jobs, worker, tmp_path):
+    wheel(tmp_path / "code/wheels", "alpha", "1")
+    (tmp_path / "code/requirements.txt").write_text("--find-links wheels\nalpha")
+    run = jobs.shell("alpha && epochal --version", code=tmp_path / "code", env={"PIP_NO_INDEX": "1"})
+    assert ended(run) == ("finished", None), output(run)
+    assert "alpha 1 " in output(run)
+    assert len(list(worker.folder.glob("environments/*/built/*/ready.json"))) == 1

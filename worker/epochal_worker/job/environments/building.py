@@ -1,8 +1,6 @@
 """Installs a resolution into a new virtual environment, and makes the SDK importable beside it."""
 
 import sys
-from collections.abc import Iterator
-from importlib.metadata import Distribution
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -11,8 +9,15 @@ from packaging.utils import canonicalize_name
 import epochal
 import epochal_worker
 from epochal.protocol.base import Reply
-from epochal_worker.job.environments.installed import Installed, is_git, site_packages
-from epochal_worker.job.environments.resolving import Resolution, Resolver
+from epochal_worker.job.environments.installed import (
+    Installed,
+    is_git,
+    needs_of,
+    own_packages,
+    sdk_needs,
+    site_packages,
+)
+from epochal_worker.job.environments.resolving import LATER_INDEXES, Resolution, Resolver
 from epochal_worker.job.environments.uv import Uv, UvError
 
 SDK = "sdk"
@@ -23,11 +28,6 @@ class Built(Reply):
     python: str
     requirements: list[str]
     warning: str | None = None
-
-
-def own_packages() -> Installed:
-    """Those of the process that supervises the job."""
-    return Installed(tuple(map(Path, filter(None, sys.path))))
 
 
 def build(resolver: Resolver, resolution: Resolution, folder: Path) -> Built:
@@ -51,7 +51,7 @@ def build(resolver: Resolver, resolution: Resolution, folder: Path) -> Built:
 def _install_lock(resolver: Resolver, resolution: Resolution, folder: Path) -> None:
     """The host's indexes come first, as it may reach no others. The lock's hashes say that the files are the same."""
     uv, locked = resolver.uv, resolution.locked or ""
-    if all("--hash=" in line for line in locked.replace("\\\n", " ").splitlines()):
+    if uv.no_index or all("--hash=" in line or "git+" in line for line in locked.replace("\\\n", " ").splitlines()):
         try:
             return uv.pip("install", folder / "bin/python", "--no-deps", "-r", uv.file("locked.txt", [locked]))
         except UvError:
@@ -64,14 +64,15 @@ def _install_lock(resolver: Resolver, resolution: Resolution, folder: Path) -> N
 def _add_sdk(uv: Uv, folder: Path, theirs: Installed) -> str | None:
     """The job's versions always stay. Returns a warning if the SDK cannot work with them."""
     ours = own_packages()
-    wanted = list(_needs(ours.distributions["epochal"], set()))
+    wanted = sdk_needs()
     lent, misfits = _closure(wanted, theirs, ours)
     conflicts = [need for need in misfits if need in wanted]
     is_same_python = site_packages(folder).parent.name == f"python{sys.version_info.major}.{sys.version_info.minor}"
     if not is_same_python or (misfits and not conflicts):
         kept = uv.file("theirs.txt", (f"{name}=={version}" for name, version in theirs.versions.items()))
         try:
-            uv.pip("install", folder / "bin/python", "-c", kept, *(need for need in wanted if need not in conflicts))
+            needs = [need for need in wanted if need not in conflicts]
+            uv.pip("install", folder / "bin/python", "-c", kept, *LATER_INDEXES, *needs)  # None of them is private.
             lent = []
         except UvError as error:
             if not error.has_no_solution:
@@ -87,7 +88,7 @@ def _add_sdk(uv: Uv, folder: Path, theirs: Installed) -> str | None:
     for name, target in links.items():
         (folder / SDK / name).symlink_to(target)
     listed = ", ".join(map(str, conflicts))
-    return f"Epochal needs {listed}. The job keeps its own versions, so `import epochal` may fail." if listed else None
+    return f"`import epochal` may fail: it needs {listed}, which the job's packages rule out." if listed else None
 
 
 def _closure(wanted: list[Requirement], theirs: Installed, ours: Installed) -> tuple[list[str], list[Requirement]]:
@@ -103,11 +104,5 @@ def _closure(wanted: list[Requirement], theirs: Installed, ours: Installed) -> t
             misfits.append(need)
         if name in source.versions:
             lent += [name] * (source is ours)
-            waiting += _needs(source.distributions[name], need.extras)
+            waiting += needs_of(source.distributions[name], need.extras)
     return lent, misfits
-
-
-def _needs(distribution: Distribution, extras: set[str]) -> Iterator[Requirement]:
-    for need in map(Requirement, distribution.requires or ()):
-        if need.marker is None or any(need.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
-            yield need

@@ -22,6 +22,12 @@ else:
 _INLINE = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)+?)# ///[ \t]*$", re.MULTILINE)
 _EDITABLE_GIT = re.compile(r"^[ \t]*(?:-e|--editable)[ \t=]*(?=(?:\S+ *@ *)?git\+)", re.MULTILINE)
 _WORD = re.compile(r"""[^\s"',;=\[\]{}()#]+""")
+_BRINGS_ITS_OWN = re.compile(
+    r"(\S*sh -\w*c )?(exec )?(/\S*/python[\d.]*( |$)"
+    r"|(\S*/)?(uv|conda|mamba|micromamba|pixi|poetry|pdm|pipenv|hatch|docker|podman|apptainer|singularity) (run|exec) )"
+)
+_SETUP_NAME = re.compile(r"""\bname\s*=\s*["']?([\w.-]+)""")
+_LONGEST_LIST = 1 << 20
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _LISTS = (".txt", ".in", ".pip")
 _ARCHIVES = (".whl", ".gz", ".zip")
@@ -50,6 +56,8 @@ def find(root: Path, choice: str, command: Sequence[str]) -> Declaration | None:
     """`choice` is `auto` or a path. The search goes from the command's script up to the snapshot's root."""
     if choice != "auto":
         return _chosen(root, choice)
+    if _BRINGS_ITS_OWN.match(" ".join(command)):
+        return None
     folder, script = _start(root, command)
     if script and _inline(script).keys() & {"dependencies", "requires-python"}:
         return Declaration(root, root, (script,))
@@ -84,6 +92,12 @@ def _nearest(root: Path, start: Path) -> Declaration | None:
         if is_project:
             return Declaration(
                 root, listed[0].parent if listed else folder, (folder / "pyproject.toml", *listed), folder
+            )
+    for file in () if listed else (folder / "pyproject.toml" for folder in _upward(root, start)):
+        if set(setting(file, "tool", "poetry", "dependencies") or ()) - {"python"}:
+            raise UsageError(
+                f"uv cannot read Poetry's dependencies in {file.relative_to(root)}, since it builds no package. Move"
+                " them to [project], export them to requirements.txt, or submit with --environment worker."
             )
     return Declaration(root, listed[0].parent, listed) if listed else None
 
@@ -179,7 +193,9 @@ def own_name(declaration: Declaration) -> str | None:
         return None
     file = folder / "pyproject.toml"
     chosen = [setting(file, "tool", "uv", "package"), setting(file, "tool", "poetry", "package-mode")]
-    name = setting(file, "project", "name") or setting(file, "tool", "poetry", "name") or ""
+    name = setting(file, "project", "name") or setting(file, "tool", "poetry", "name")
+    setups = "\n".join(read_text(folder / each) for each in ("setup.cfg", "setup.py") if (folder / each).is_file())
+    name = name or next(iter(_SETUP_NAME.findall(setups)), "")
     looks_so = setting(file, "build-system") or setting(file, "project", "scripts") or (folder / "setup.py").is_file()
     has_source = name and (folder / "src" / re.sub(r"[-.]", "_", str(name))).is_dir()
     return str(name) if False not in chosen and (True in chosen or looks_so or has_source) else None
@@ -207,7 +223,8 @@ def contents(declaration: Declaration) -> dict[Path, str]:
             found[path] = hashlib.sha256(path.read_bytes()).hexdigest()
         else:
             found[path] = repr(_inline(path)) if _is_script(path) else read_text(path)
-            waiting += _named_in(found[path], path, declaration)
+            if path.suffix != ".lock" and len(found[path]) < _LONGEST_LIST:
+                waiting += _named_in(found[path], path, declaration)
     return found
 
 
@@ -219,10 +236,10 @@ def _of_folder(folder: Path) -> list[Path]:
 
 def _named_in(text: str, file: Path, declaration: Declaration) -> Iterator[Path]:
     """Any word may be a path. Taking too many does no harm, as a changed digest keeps the versions that still fit."""
-    is_list = file.suffix not in (".toml", ".lock", ".py", ".cfg")
+    is_list = file.suffix not in (".toml", ".py", ".cfg")
     for word in {re.sub(r"^(-[rcef]|file:)", "", word) for word in _WORD.findall(text) if "://" not in word}:
         for folder in {file.parent, declaration.folder} if len(word) < 256 else ():
-            path = _inside(declaration.root, folder, word) if file.suffix != ".lock" or "/" in word else None
+            path = _inside(declaration.root, folder, word)
             if path and (path.is_dir() or path.suffix in (*_LISTS, *_ARCHIVES) or (is_list and not path.suffix)):
                 yield path
 

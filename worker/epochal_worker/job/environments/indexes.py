@@ -4,8 +4,11 @@ import configparser
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
+
+from packaging.utils import parse_wheel_filename
 
 from epochal import UsageError
 
@@ -75,6 +78,16 @@ def for_uv(pip: Mapping[str, str], variables: Mapping[str, str], names_index: bo
         if key in pip and (name != "UV_HTTP_TIMEOUT" or (pip[key].isdecimal() and name not in variables)):
             result[name] = pip[key]
     return result
+
+
+def in_folders(variables: Mapping[str, str]) -> dict[str, str]:
+    """The newest version of each package in the host's wheel folders. uv alone would take an index's, if it is newer."""
+    found = []
+    for folder in filter(None, variables.get("UV_FIND_LINKS", "").split(",")):
+        for path in Path(folder.removeprefix("file://")).glob("*.whl"):
+            with suppress(ValueError):
+                found.append(parse_wheel_filename(path.name)[:2])
+    return {name: str(version) for name, version in sorted(found)}
 
 
 def is_off(pip: Mapping[str, str]) -> bool:

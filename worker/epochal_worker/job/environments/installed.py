@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,6 +13,7 @@ from functools import cached_property
 from importlib.metadata import Distribution, PathDistribution
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -83,6 +85,22 @@ def inspect(python: Path, empty_folder: Path) -> Python:
         raise EpochalError(f"{python} does not start: {done.stderr[-1000:]}")
     version, prefix, folders = json.loads(done.stdout.splitlines()[-1])
     return Python(python, version, Path(prefix), Installed(tuple(map(Path, filter(None, folders)))))
+
+
+def own_packages() -> Installed:
+    """Those of the process that supervises the job."""
+    return Installed(tuple(map(Path, filter(None, sys.path))))
+
+
+def sdk_needs() -> list[Requirement]:
+    return needs_of(Distribution.from_name("epochal"), set())
+
+
+def needs_of(distribution: Distribution, extras: set[str]) -> list[Requirement]:
+    listed = map(Requirement, distribution.requires or ())
+    return [
+        need for need in listed if any(not need.marker or need.marker.evaluate({"extra": e}) for e in ("", *extras))
+    ]
 
 
 def site_packages(environment: Path) -> Path:

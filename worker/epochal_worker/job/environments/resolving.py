@@ -15,14 +15,15 @@ from packaging.utils import canonicalize_name
 
 from epochal import UsageError
 from epochal.protocol.base import Reply
-from epochal_worker.job.environments import declarations, installed
+from epochal_worker.job.environments import declarations, indexes, installed
 from epochal_worker.job.environments.declarations import Declaration
 from epochal_worker.job.environments.installed import Python, is_git, releases
 from epochal_worker.job.environments.uv import Uv, UvError
 
 _ON_FIRST_INDEX = re.compile(r"`([\w.-]+)`\s+was\s+found\s+on\s+(\S+),\s+but\s+not")
-_LATER_INDEXES = ["--index-strategy", "unsafe-first-match"]
+LATER_INDEXES = ["--index-strategy", "unsafe-first-match"]
 """Still each index in its order. A later one is asked only when the earlier ones have no version that fits."""
+_PARTIAL = ("https://download.pytorch.org/", "file://")
 
 
 class Local(Reply):
@@ -67,16 +68,18 @@ class Resolver:
         if found := self._from_worker(python, [*sources, *kept], []):
             return found
         self.uv.say(f"Resolving {self.declaration.name}.")
-        versions = self.worker.installed.versions | dict(_split(line) for line in preferred if not is_git(line))
-        # The worker's torch is known to work with its driver, so another is taken only if no solution has it.
-        torch = (
-            [["-c", self.uv.file("torch.txt", releases([f"torch=={versions['torch']}"]))]]
-            if "torch" in versions
-            else []
-        )
-        for extra in [] if pinned else torch:
+        versions = {
+            **indexes.in_folders(self.uv.variables),
+            **self.worker.installed.versions,
+            **dict(_split(line) for line in preferred if not is_git(line)),
+        }
+        # The worker's torch is known to work with its driver. It and the SDK's bounds give way only if they must.
+        torch = releases([f"torch=={versions['torch']}"]) if "torch" in versions else []
+        sdk = [f"{need.name}{need.specifier}" for need in installed.sdk_needs()]
+        for wishes in [] if pinned else [torch + sdk, torch, sdk] if torch else [sdk]:
             with suppress(_NoSolution):
-                return self._from_indexes(python, [*sources, *extra], versions, pinned, is_last=False)
+                wished = [*sources, "-c", self.uv.file("wishes.txt", wishes)]
+                return self._from_indexes(python, wished, versions, pinned, is_last=False)
         return self._from_indexes(python, sources, versions, pinned, is_last=True)
 
     def pins(self, requirements: Sequence[str], flag: Sequence[str] = ()) -> list[str]:
@@ -144,14 +147,16 @@ class Resolver:
     def _from_indexes(
         self, python: Path, sources: list[object], versions: Mapping[str, str], pinned: Sequence[str], is_last: bool
     ) -> Resolution:
+        exact = [*pinned, *declarations.poetry_pins(self.declaration)]
+        exact += [f"{name}==" for name in ("torch", *(need.name for need in installed.sdk_needs()))]  # None is private.
         try:
             try:
                 return self._judged(self._compile(self.uv, python, sources, versions))
             except UvError as error:
-                if "UV_INDEX_STRATEGY" in self.uv.variables or not may_look_further(error.output, self.text, pinned):
+                if "UV_INDEX_STRATEGY" in self.uv.variables or not may_look_further(error.output, self.text, exact):
                     raise
-            found = self._compile(self.uv, python, [*sources, *_LATER_INDEXES], versions)
-            return self._judged(found.model_copy(update={"options": _LATER_INDEXES}))
+            found = self._compile(self.uv, python, [*sources, *LATER_INDEXES], versions)
+            return self._judged(found.model_copy(update={"options": LATER_INDEXES}))
         except UvError as error:
             if error.has_no_solution and not is_last:
                 raise _NoSolution from None
@@ -203,13 +208,14 @@ def may_look_further(complaint: str, declared: str, pinned: Sequence[str]) -> bo
     """Whether later indexes may be asked for a package of which the first has no fitting version.
 
     Anyone can publish a private package's name with a higher version. So they may only if the version is given
-    exactly, or if the first index is PyTorch's, which holds old copies of common packages.
+    exactly, or if the first index is of a kind that holds a few versions of common packages.
     """
     exact = {
-        canonicalize_name(name) for name in re.findall(r"([\w.-]+)(?:\[.*?\])? *==", "\n".join([declared, *pinned]))
+        canonicalize_name(name)
+        for name in re.findall(r"([\w.-]+)(?:\[.*?\])? *==(?![ \w.]*\*)", "\n".join([declared, *pinned]))
     }
     found = _ON_FIRST_INDEX.findall(complaint)
-    return bool(found) and all(name in exact or url.startswith("https://download.pytorch.org/") for name, url in found)
+    return bool(found) and all(name in exact or url.startswith(_PARTIAL) for name, url in found)
 
 
 def _requirement(package: Mapping[str, Any]) -> str:
