@@ -9,7 +9,9 @@ import pytest
 from epochal import UsageError
 from epochal_worker.job.environments import cache, declarations, indexes
 from epochal_worker.job.environments.building import Built
-from epochal_worker.job.environments.resolving import may_look_further
+from epochal_worker.job.environments.installed import git_requirement
+from epochal_worker.job.environments.resolving import Resolver, may_look_further
+from epochal_worker.job.environments.uv import Uv
 
 PROJECT = '[project]\nname = "mine"\n'
 BACKEND = '[build-system]\nrequires = ["any"]\n'
@@ -127,6 +129,16 @@ def test_pypi_comes_after_a_private_index_however_pip_has_them():
 )
 def test_when_a_later_index_may_be_asked(index, declared, may):
     assert may_look_further(f"hint: `a-b` was found on {index}, but not at the requested version", declared, []) == may
+
+
+def test_a_recorded_commit_has_no_credentials_and_gets_them_back_from_the_declarations(tmp_path):
+    recorded = git_requirement("a", "https://me:word@git.example/a.git", "c0ffee", "sub")
+    assert "word" not in recorded
+    uv = Uv("", tmp_path, tmp_path, {"KEY": "new"}, False, [], print, print)
+    Resolver(uv, None, "a @ git+https://me:${KEY}@git.example/a.git@main", None).pins([recorded])
+    assert (
+        tmp_path / "commits.txt"
+    ).read_text() == "a @ git+https://me:new@git.example/a.git@c0ffee#subdirectory=sub\n"
 
 
 def test_credentials_are_found_and_left_out():

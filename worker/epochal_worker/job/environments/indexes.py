@@ -81,7 +81,7 @@ def for_uv(pip: Mapping[str, str], variables: Mapping[str, str], names_index: bo
 
 
 def in_folders(variables: Mapping[str, str]) -> dict[str, str]:
-    """The newest version of each package in the host's wheel folders. uv alone would take an index's, if it is newer."""
+    """The newest version of each package in the host's wheel folders. uv alone prefers an index's newer one."""
     found = []
     for folder in filter(None, variables.get("UV_FIND_LINKS", "").split(",")):
         for path in Path(folder.removeprefix("file://")).glob("*.whl"):
