@@ -75,9 +75,9 @@ def _add_sdk(uv: Uv, folder: Path, theirs: Installed) -> str | None:
             uv.pip("install", folder / "bin/python", "-c", kept, *LATER_INDEXES, *needs)  # None of them is private.
             lent = []
         except UvError as error:
-            if not error.has_no_solution:
+            if not (error.has_no_solution and misfits):
                 raise
-            conflicts, lent = misfits or wanted, lent * is_same_python
+            conflicts, lent = misfits, lent * is_same_python
 
     links = {package.__name__: Path(package.__path__[0]) for package in (epochal, epochal_worker)}
     for name in {"pip", *lent}.difference(theirs.versions).intersection(ours.versions):
