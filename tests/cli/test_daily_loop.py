@@ -6,7 +6,7 @@ import pytest
 from rich.cells import cell_len
 
 import epochal
-from tests.support.rest import Run, Worker, ok, unique
+from tests.support.rest import Run, ok, unique
 
 BROKEN = "echo job >> log.txt; echo '# patched by the job' >> train.sh; echo 1 > made; echo 1 > new.txt; exit 1\n"
 FIXED = "cat log.txt made new.txt; echo lr $1\n"
@@ -98,16 +98,16 @@ def test_a_handle_changes_only_what_it_is_given(server, project):
 
 
 def test_show_fits_a_screen_whatever_the_run_holds(cli, server, project):
-    worker = Worker(server.api, gpus=2)
     config = {f"key{n}" * 9: "值" * 90 for n in range(300)}
-    worker.submit(project, gpus=2, retries=20, config=config, tags=["t" * 200], command=["x" * 500], name="n" * 200)
-    for _ in range(11):
-        worker.take(free_gpus=2).finish("failed")
-    run = worker.take(free_gpus=2)
+    job = {"gpus": 2, "queue": "nowhere", "config": config, "tags": ["t" * 200], "command": ["x" * 500]}
+    run = Run(server.api, ok(server.api.post("/jobs", json={"project": project, "name": "n" * 200, **job})))
+    run.cancel()
+    for _ in range(49):
+        run.reopen().finish("failed")
+    run = run.reopen()
     series = {f"layer{n}/" * 12: {"values": [-n / 7e9]} for n in range(500)} | {"val/loss": {"values": [1]}}
     ok(server.api.post(f"{run.path}/scalars", json={"attempt": run.attempt, "series": series}))
     newest = [run.save(step, dict.fromkeys(list(series)[:6], 1 / 3)) for step in range(8)][-1]
-    run.cancel()
     run.finish("failed", error="Traceback\n" + f"  File {'f' * 200}\n" * 50 + "ValueError: the cause")
 
     text = cli("show", run.id).text
