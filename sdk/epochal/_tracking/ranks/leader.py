@@ -190,7 +190,7 @@ class Leader:
         self, own: dict[str, Path], freshness: folders.Freshness, is_folder: bool
     ) -> tuple[dict[str, Path], dict[str, Remote]]:
         """Inside a meeting, find what the ranks of other hosts have put in their folders. So none need be shared."""
-        if self._world.is_one_host or not is_folder:
+        if not (is_folder and self._world.has_several_disks):
             return own, {}
         self.tell({"value": {"list": True}})
         listings = self.gather("listed")

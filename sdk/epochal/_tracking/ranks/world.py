@@ -18,6 +18,12 @@ class World:
     """The host of rank 0."""
     is_one_host: bool
 
+    @property
+    def has_several_disks(self) -> bool:
+        """Two workers on one host meet on loopback, and still have a folder each."""
+        job = JobFolder.of_this_process()
+        return not self.is_one_host or bool(job and job.node() is not None)
+
 
 def is_one_of_several(given_rank: int | None, given_size: int | None) -> bool:
     """Whether a launcher or the script has numbered the processes, so that the script can tell which should record."""
