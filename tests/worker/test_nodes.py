@@ -116,8 +116,9 @@ def test_the_cause_is_the_failure_that_came_first_though_its_node_exits_last(job
     assert [node["cause"] for node in run.attempts()[0]["nodes"]] == ["peer_failed", "exit_code"]
 
 
-def test_nodes_that_would_each_train_alone_are_stopped(jobs):
-    run = jobs.shell("GROUP_WORLD_SIZE=1 sleep 600; true", nodes=2)  # As the ranks of `torchrun --standalone`.
+@pytest.mark.parametrize("launch", ["GROUP_WORLD_SIZE=1 sleep 600", "sh -c 'sleep 600; true' torchrun --standalone"])
+def test_nodes_that_would_each_train_alone_are_stopped(jobs, launch):
+    run = jobs.shell(f"{launch}; true", nodes=2)
     assert ended(run) == ("failed", "setup")
 
 

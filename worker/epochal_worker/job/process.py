@@ -73,6 +73,9 @@ class JobProcess:
     def values_of(self, variable: str) -> set[str]:
         return set(self._each(lambda process: process.environ().get(variable, ""))) - {""}
 
+    def commands(self) -> list[list[str]]:
+        return self._each(lambda process: process.cmdline())
+
     def memory(self) -> int:
         return sum(self._each(lambda process: process.memory_info().rss))
 

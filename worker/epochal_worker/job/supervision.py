@@ -194,6 +194,6 @@ def _apart(process: JobProcess) -> Callable[[], StopReason | None]:
             return None
         sizes = process.values_of("GROUP_WORLD_SIZE")
         due = math.inf if sizes else now + min(0.25 + (now - started) / 50, 10)
-        return "apart" if sizes == {"1"} else None
+        return "apart" if sizes == {"1"} or any(map(distributed.is_standalone, process.commands())) else None
 
     return check
