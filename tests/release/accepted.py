@@ -14,4 +14,8 @@ WITH_UPGRADE_STEP = {f"{reply}.policy.last: can now be null": "`policy.last` is 
 # Reported by a comparer, though no program that follows the manual could notice. The value is the reason.
 HARMLESS: dict[str, str] = {
     "epochal.Policy.__init__: no longer takes **kwargs": "It names the five keywords, and any other has always raised.",
+    **{
+        f"{reply}.job.gpus: can now be number": "It is a whole number unless the job asked for a share."
+        for reply in _WITH_POLICY
+    },
 }

@@ -31,6 +31,7 @@ from epochal_server.models import (
     duration_of,
 )
 from epochal_server.placement import waiting
+from epochal_server.placement.queues import needs_of
 from epochal_server.scalars import reads
 
 View = dict[str, Any]
@@ -116,8 +117,11 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
             "env": mask_config(job.env),
         }
         views[pk].update(job.refusal or {})
-    for pk, reason in chains.why_waiting(session, jobs.values()).items():
-        views[pk]["waiting"] = reason
+    if blocked := chains.why_waiting(session, jobs.values()):
+        needs = {pk: needs_of(jobs[pk], views[pk]["project"]) for pk in blocked}
+        further = waiting.of_blocked(session, needs)
+        for pk, reason in blocked.items():
+            views[pk]["waiting"] = f"{reason} {further[pk]}" if pk in further else reason
     if reading := [pk for pk, job in jobs.items() if job.inputs]:
         for used in session.scalars(select(Input).where(Input.run_pk.in_(reading)).order_by(Input.number)):
             views[used.run_pk]["inputs"].append(_input(used))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import bindparam, func, select
@@ -43,8 +43,19 @@ _WORKERS = select(
 ).where(Worker.forgotten.is_(None))
 
 
+def needs_of(job: Job, project: str) -> Needs:
+    return Needs(job.queue, project, job.recipe, job.gpus, job.nodes)
+
+
 def load(session: Session, only: list[int] | None = None) -> Cluster:
     return _cluster(session, raw_rows(session, _QUEUED if only is None else _QUEUED.where(Run.pk.in_(only))))
+
+
+def load_for(session: Session, kinds: Iterable[Needs]) -> Cluster:
+    """The workers, as if one job of each kind were all that is queued."""
+    return Cluster(
+        [Queued(0, pk, needs, now(session)) for pk, needs in enumerate(kinds)], _offers(session), now(session)
+    )
 
 
 def load_heads(session: Session) -> Cluster:

@@ -1,6 +1,7 @@
 """Why a queued run has not started."""
 
 from bisect import bisect_left
+from collections.abc import Mapping
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -42,15 +43,28 @@ def of_jobs(session: Session, pks: list[int]) -> dict[int, str]:
     return found
 
 
+def why_unable(cluster: Cluster, needs: Needs) -> str | None:
+    """Why the job could not start even if no other were running."""
+    able = cluster.able[needs]
+    if not able:
+        return _why_none_is_able(cluster, needs)
+    is_short = len(able) < needs.nodes and not any(worker.scheduler for worker in able)
+    return _why_too_few_are_able(cluster, needs) if is_short else None
+
+
+def of_blocked(session: Session, jobs: Mapping[int, Needs]) -> dict[int, str]:
+    """For jobs that wait for other runs: what would still keep them, which is better known before those have ended."""
+    cluster = queues.load_for(session, set(jobs.values()))
+    return {pk: reason for pk, needs in jobs.items() if (reason := why_unable(cluster, needs))}
+
+
 def explain(cluster: Cluster, job: Queued) -> str:
     """The reason names no other run, which may be in a project that the reader does not see."""
     needs = job.needs
     able = cluster.able[needs]
-    if not able:
-        return _why_none_is_able(cluster, needs)
+    if reason := why_unable(cluster, needs):
+        return reason
     schedulers = [worker for worker in able if worker.scheduler]
-    if len(able) < needs.nodes and not schedulers:
-        return _why_too_few_are_able(cluster, needs)
     kept = cluster.kept_for(job)
     if needs.nodes > 1 and (busy := [worker for worker in kept if not worker.has_room(needs)]):
         return f"It is reserved on workers {_names(kept)}, and waits for jobs on {_names(busy)} to end."

@@ -108,8 +108,7 @@ def _start_next(
 
 
 def _is_as_read(job: Job, queued: Queued) -> bool:
-    needs = queued.needs
-    return job.kind is not None and (job.queue, job.gpus, job.nodes) == (needs.queue, needs.gpus, needs.nodes)
+    return job.kind is not None and queues.needs_of(job, queued.needs.project) == queued.needs
 
 
 def _assign(session: Session, team: list[Worker], run: Run, job: Job, key: str, lease: float) -> Allocation:

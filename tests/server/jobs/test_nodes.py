@@ -146,3 +146,8 @@ def test_shares_of_a_gpu_are_claimed_while_they_fit(api, project):
 @pytest.mark.parametrize("wrong", [{"gpus": 1.5}, {"gpus": 0.001}, {"gpus": "1"}, {"gpus": True}, {"nodes": 0}])
 def test_impossible_resources_are_refused(api, project, wrong):
     refused(api.post("/jobs", json={"project": project, "command": ["x"], **wrong}), 422, *wrong)
+
+
+def test_more_nodes_than_exist_is_said_at_once_even_of_a_job_that_waits_for_another(project, worker, run):
+    for job in (worker.submit(project, nodes=3), worker.submit(project, nodes=3, after=[run.id])):
+        assert "needs 3 nodes" in job.view()["waiting"]
