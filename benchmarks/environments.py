@@ -35,7 +35,7 @@ def start_seconds(client: epochal.Client, code: Path, environment: str = "auto")
 
 def with_pip(folder: Path, requirements: Path) -> None:
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-cache-dir", "-r", requirements], check=True)
+    subprocess.run([folder / "bin/pip", "install", "-qq", "--no-cache-dir", "-r", requirements], check=True)
 
 
 def main() -> None:

@@ -190,6 +190,23 @@ def test_the_projects_own_package_is_the_snapshots(jobs, code, dependency, more)
         assert packages(run)["built"] == (dependency != "numpy")
 
 
+def test_a_build_backend_is_fetched_once_and_its_leavings_are_no_outputs(jobs, code, index):
+    made = wheel(jobs.shared, "mine", "1")
+    backend = f"""
+import os, shutil
+def build_editable(folder, *_, **__):
+    open("generated.py", "w").write("version = " + open("version").read())
+    return os.path.basename(shutil.copy({str(made)!r}, folder))
+"""
+    wheel(index.folder, "flit_core", "1", source=backend)
+    project = project_file("alpha==1", more=BACKEND.replace("uv_build", "flit_core"))
+    for version in "12":
+        index.requests.clear()
+        run = jobs.python(version_of("generated"), code=code({"pyproject.toml": project, "version": version}))
+        assert (printed(run), run.files()) == (version, [])
+    assert index.requests == []
+
+
 def test_a_lock_and_inline_metadata_are_followed(jobs, code, index, tmp_path):
     project = project_file("alpha", more=BACKEND)
     folder = code({"pyproject.toml": project, "src/mine/__init__.py": "from alpha import version"})

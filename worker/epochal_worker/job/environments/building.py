@@ -1,6 +1,7 @@
 """Installs a resolution into a new virtual environment, and makes the SDK importable beside it."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -46,6 +47,12 @@ def build(resolver: Resolver, resolution: Resolution, folder: Path) -> Built:
     requirements = [theirs.requirement(name) for name in sorted(theirs.versions)]
     settings = dict(line.partition(" = ")[::2] for line in (folder / "pyvenv.cfg").read_text().splitlines())
     return Built(python=settings["version_info"], requirements=requirements, warning=_add_sdk(uv, folder, theirs))
+
+
+def build_backends(uv: Uv, python: Path, needs: Sequence[str], folder: Path) -> Built:
+    uv.run("venv", "--quiet", "--no-project", "--python", python, folder)
+    uv.pip("install", folder / "bin/python", "--quiet", *LATER_INDEXES, *needs)  # None of them is private.
+    return Built(python=str(python), requirements=list(needs))
 
 
 def _install_lock(resolver: Resolver, resolution: Resolution, folder: Path) -> None:

@@ -4,7 +4,8 @@ import hashlib
 import math
 import re
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from epochal.protocol.packages import Packages, RecordPackages
 from epochal_worker.job.environments import building, declarations, overlay
 from epochal_worker.job.environments.building import Built
 from epochal_worker.job.environments.cache import Altered, Cache
-from epochal_worker.job.environments.installed import is_git, own_packages, releases
+from epochal_worker.job.environments.installed import is_git, own_packages, releases, site_packages
 from epochal_worker.job.environments.resolving import Resolution, Resolver
 from epochal_worker.job.environments.uv import UvError
 
@@ -118,25 +119,32 @@ class Chooser:
             overlay.over_built(folder, shared)
         elif listed or is_implied:
             overlay.over_worker(folder, self._worker, self._uv)
-        install = partial(self._install_own, folder / "bin/python")
         if listed or is_implied:
             self._uv.say("Installing the job's own code as a package.")
         if listed:
-            install(*(word for path, editable in listed.items() for word in (*["-e"] * editable, path)))
-        if is_implied:
+            self._install_own(folder / "bin/python", listed)
+        if project and is_implied:
             try:
-                install("-e", project)
+                self._install_own(folder / "bin/python", {project: True})
             except UvError:
                 if shared:
                     raise
                 self._uv.say("The project itself could not be installed. The job runs from its folder without that.")
 
-    def _install_own(self, python: Path, *packages: object) -> None:
-        """The build backend is usually in uv's cache, and then no index is waited for."""
-        try:
-            self._uv.pip("install", python, "--no-deps", "--offline", *packages, is_quiet=True)
-        except UvError as error:
-            if "network" not in error.output.lower():
-                self._uv.show(error.output)
-                raise
-            self._uv.pip("install", python, "--no-deps", *packages)
+    def _install_own(self, python: Path, packages: Mapping[Path, bool]) -> None:
+        """`packages` says of each folder whether it is to be editable.
+
+        uv would set the build backend up anew each time, which takes seconds. So the common ones are cached.
+        """
+        words = [word for path, editable in packages.items() for word in (*["-e"] * editable, path)]
+        if needs := declarations.common_backends(packages):
+            with suppress(UvError, Altered):
+                key = self._key(python.resolve(), needs)
+                build = partial(building.build_backends, self._uv, python.resolve(), needs)
+                with self._store.locked(f"backends-{key[:2]}", self._uv.tick):
+                    tools, _ = self._store.take(key, self._held) or self._store.add(key, build, self._held)
+                uv = replace(self._uv, variables={**self._uv.variables, "PYTHONPATH": str(site_packages(tools))})
+                uv.pip("install", python, "--no-deps", "--no-build-isolation", *words)
+                return
+            self._uv.say("Trying that in an isolated build.")
+        self._uv.pip("install", python, "--no-deps", *words)

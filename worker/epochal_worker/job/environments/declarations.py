@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -27,6 +27,9 @@ _BRINGS_ITS_OWN = re.compile(
     r"|(\S*/)?(uv|conda|mamba|micromamba|pixi|poetry|pdm|pipenv|hatch|docker|podman|apptainer|singularity) (run|exec) )"
 )
 _SETUP_NAME = re.compile(r"""\bname\s*=\s*["']?([\w.-]+)""")
+_COMMON_BACKEND = re.compile(
+    r"(setuptools([-_]scm)?|wheel|hatchling|hatch-vcs|editables|poetry-core|flit[-_]core|pdm-backend)(?![\w.-])[^@]*"
+)
 _LONGEST_LIST = 1 << 20
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _LISTS = (".txt", ".in", ".pip")
@@ -199,6 +202,17 @@ def own_name(declaration: Declaration) -> str | None:
     looks_so = setting(file, "build-system") or setting(file, "project", "scripts") or (folder / "setup.py").is_file()
     has_source = name and (folder / "src" / re.sub(r"[-.]", "_", str(name))).is_dir()
     return str(name) if False not in chosen and (True in chosen or looks_so or has_source) else None
+
+
+def common_backends(folders: Iterable[Path]) -> list[str]:
+    """What the packages in these folders are built with, or nothing if one needs more than a common build backend."""
+    needs: set[str] = set()
+    for folder in folders:
+        listed = setting(folder / "pyproject.toml", "build-system", "requires")
+        needs.update(map(str, listed) if isinstance(listed, list) else ["setuptools"])
+    if any(need.startswith("hatchling") for need in needs):
+        needs.add("editables")  # It asks for this only during a build.
+    return sorted(needs) if all(map(_COMMON_BACKEND.fullmatch, needs)) else []
 
 
 def poetry_pins(declaration: Declaration) -> list[str]:
