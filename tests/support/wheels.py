@@ -68,7 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
         links = [
             f'<a href="/simple/{path.name}#sha256={hashlib.sha256(path.read_bytes()).hexdigest()}"'
             f' data-core-metadata="true">{path.name}</a>'
-            for path in index.folder.glob(f"{name}-*.whl")
+            for path in index.folder.glob(f"{name.replace('-', '_')}-*.whl")
         ]
         return self._send(200 if links else 404, "".join(links).encode())
 

@@ -105,7 +105,7 @@ def _closure(wanted: list[Requirement], theirs: Installed, ours: Installed) -> t
         if (need := waiting.pop()) in seen:
             continue
         seen.add(need)
-        name = canonicalize_name(need.name)
+        name = str(canonicalize_name(need.name))
         source = theirs if name in theirs.versions else ours
         if name not in source.versions or not need.specifier.contains(source.versions[name], prereleases=True):
             misfits.append(need)

@@ -76,7 +76,7 @@ class Environment(ExitStack):
     def _provide(self, declaration: Declaration, scratch: Path) -> None:
         settings = Settings()
         home = settings.environments_dir or self._host.environments or self._job.path / "environments"
-        store = Cache.open(home.expanduser().resolve(), settings.environments_bytes)
+        store = Cache.open(home.expanduser().resolve(), int(settings.environments_bytes))
         texts = declarations.contents(declaration)
         text, worker = "\n".join(texts.values()), installed.inspect(self._host.python, scratch)
         uv = self._uv(declaration, text, worker.prefix, store, scratch)
