@@ -15,7 +15,7 @@ from epochal.cli.job_flags import JobFlags, takes_job_flags
 from epochal.cli.runs import follow_to_the_end
 from epochal.protocol.base import suggest
 from epochal.protocol.jobs import DrainWorker, Worker
-from epochal.protocol.runs import ENDED, Run
+from epochal.protocol.runs import Run
 
 _Follow = Annotated[
     bool,
@@ -77,7 +77,7 @@ def submit(
 
 def _check_may_start(run: Run) -> None:
     """A job ends at once if it comes after a run that has failed."""
-    if run.status in ENDED:
+    if run.status in ("failed", "cancelled"):
         raise EpochalError(f"Run {run.id} is {run.status}. {run.error or ''}".strip())
 
 

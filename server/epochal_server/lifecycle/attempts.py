@@ -14,6 +14,7 @@ from epochal_server.errors import Conflict, Forbidden
 from epochal_server.lifecycle import chains, overrides, predecessors
 from epochal_server.lifecycle.status import ATTEMPT_TRANSITIONS, TRANSITIONS, status_after
 from epochal_server.models import UNCLAIMED, Allocation, Attempt, AttemptState, Job, Run, Worker
+from epochal_server.placement.queues import needs_of
 from epochal_server.projects import events, lookup
 from epochal_server.scalars import compactor
 
@@ -75,7 +76,7 @@ def _offer(session: Session, run: Run) -> None:
             job.waits_for = job.freed = None
         attempt = current(session, run)
         is_held = attempt and attempt.state != "ended" and attempt.allocations[0].scheduler
-        needs = repr((run.project_pk, job.queue, job.recipe, float(job.gpus), job.nodes))
+        needs = repr(tuple(needs_of(job, str(run.project_pk))))
         job.kind = needs if run.status == "queued" and not is_held and not job.waits_for else None
         notify(session)  # Even a job that ends may let another start.
 

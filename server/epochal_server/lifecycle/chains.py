@@ -23,11 +23,17 @@ class Refusal(NamedTuple):
 
 
 def link(
-    session: Session, who: Principal, run: Run, after: Sequence[str] | None, given: Mapping[str, str] | None
+    session: Session,
+    who: Principal,
+    run: Run,
+    after: Sequence[str] | None,
+    given: Mapping[str, str] | None,
+    anew: Collection[str] = (),
 ) -> None:
     """Set a job's predecessors and its inputs, or with None leave them. Queueing or reviewing the job applies them.
 
     Call it for any change to what the job runs, since its token may read no more than `who`.
+    The inputs at the paths `anew` are resolved again, if they have come to name something else.
     """
     job = session.get_one(Job, run.pk)
     is_new = run.status == "queued" and not (run.attempt or job.kind or job.waits_for)
@@ -36,19 +42,19 @@ def link(
         found = [predecessors.find(session, who, run.project.name, word, "after") for word in after]
         predecessors.replace(session, job, found)
     if given is not None and (given or job.inputs):
-        inputs.replace(session, who, run, job, given, {other.pk for other in _pending(session, job)})
+        inputs.replace(session, who, run, job, given, {other.pk for other in pending(session, job)}, anew)
     if (after or given) and not is_new:
         predecessors.refuse_cycle(session, run, "after" if after else "inputs")
 
 
-def _pending(session: Session, job: Job) -> list[predecessors.Pending]:
+def pending(session: Session, job: Job) -> list[predecessors.Pending]:
     return predecessors.unfinished(session, [job.run_pk])[job.run_pk] if job.after else []
 
 
 def as_started(session: Session, run: Run) -> tuple[list[str], dict[str, str]]:
     """What `link` needs for a job like this one: the predecessors that it still awaits, and the same checkpoints."""
     job = session.get_one(Job, run.pk)
-    after = [other.id for other in _pending(session, job)]
+    after = [other.id for other in pending(session, job)]
     rows = inputs.of(session, run) if job.inputs else ()
     return after, {r.path: str(Reference(r.source_id, str(r.checkpoint_id))) if r.attempt else r.ref for r in rows}
 
@@ -56,8 +62,8 @@ def as_started(session: Session, run: Run) -> tuple[list[str], dict[str, str]]:
 def assess(session: Session, run: Run, job: Job) -> Refusal | None:
     """Note what a queued job waits for, unless it can never start."""
     waits_for = None
-    if pending := _pending(session, job):
-        if error := predecessors.why_hopeless(pending, now(session)):
+    if awaited := pending(session, job):
+        if error := predecessors.why_hopeless(awaited, now(session)):
             return Refusal("cancelled", "predecessor", error)
         waits_for = "predecessor"
     elif missing := inputs.why_missing(session, run) if job.inputs else None:
@@ -73,8 +79,8 @@ def assess(session: Session, run: Run, job: Job) -> Refusal | None:
 def why_waiting(session: Session, jobs: Collection[Job]) -> dict[int, str]:
     """For those of the jobs that are not yet free to start."""
     following = [job.run_pk for job in jobs if job.waits_for == "predecessor"]
-    pending = predecessors.unfinished(session, following) if following else {}
-    reasons = {pk: predecessors.why_waiting(runs) for pk, runs in pending.items()}
+    awaited = predecessors.unfinished(session, following) if following else {}
+    reasons = {pk: predecessors.why_waiting(runs) for pk, runs in awaited.items()}
     for job in (job for job in jobs if job.waits_for == "input"):
         missing = inputs.why_missing(session, session.get_one(Run, job.run_pk))
         reasons[job.run_pk] = f"Waiting for an input. {missing.reason}" if missing else "Its inputs have just come."
@@ -84,7 +90,7 @@ def why_waiting(session: Session, jobs: Collection[Job]) -> dict[int, str]:
 def to_review(session: Session) -> list[int]:
     """The waiting jobs that need wait no longer."""
     due = list(session.scalars(select(Job.run_pk).where(Job.waits_for == "predecessor", predecessors.are_decided())))
-    for run in session.scalars(select(Run).join(Job).where(Job.waits_for == "input")).all():
-        missing = inputs.why_missing(session, run)
-        due += [run.pk] * (not missing or not missing.may_come)
+    for alike in inputs.waiting_alike(session):
+        missing = inputs.why_missing(session, session.get_one(Run, alike[0]))
+        due += alike * (not missing or not missing.may_come)
     return due

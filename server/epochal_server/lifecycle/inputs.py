@@ -3,6 +3,7 @@
 A job is locked before the runs that it reads. A hold changes only under both locks, so no pruning can miss it.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -72,9 +73,15 @@ def check(session: Session, project: Project, rows: Iterable[Input], pending: Co
 
 
 def replace(
-    session: Session, who: Principal, run: Run, job: Job, given: Mapping[str, str], pending: Collection[int]
+    session: Session,
+    who: Principal,
+    run: Run,
+    job: Job,
+    given: Mapping[str, str],
+    pending: Collection[int],
+    anew: Collection[str],
 ) -> None:
-    """An input that stays as it was also stays resolved."""
+    """An input that stays as it was also stays resolved, unless it is asked for `anew` and may have moved."""
     try:
         check_inputs(given)  # A change to a job adds to the inputs that it has.
     except ValueError as error:
@@ -84,7 +91,8 @@ def replace(
     sources = _lock_sources(session, [*old.values(), *rows])
     for number, row in enumerate(rows):
         row.run_pk, row.number, row.privileged = run.pk, number, who.user == run.owner and who.has("admin")
-        if (same := old.get((row.path, row.ref))) and same.attempt:
+        same = old.get((row.path, row.ref))
+        if same and same.attempt and not (row.path in anew and _may_have_moved(session, run, row, same, pending)):
             row.attempt, row.source_pk, row.source_id = same.attempt, same.source_pk, same.source_id
             row.checkpoint_id, row.step = same.checkpoint_id, same.step
     _bring_back(session, rows)
@@ -95,6 +103,17 @@ def replace(
     session.add_all(rows)
     job.inputs = {row.path: row.ref for row in rows}
     _enforce(session, sources)
+
+
+def _may_have_moved(session: Session, run: Run, row: Input, resolved: Input, pending: Collection[int]) -> bool:
+    if row.checkpoint_id or row.step is not None:
+        return False
+    if row.source_pk in pending if row.source_pk else pending:
+        return True
+    try:
+        return _select(session, run.project, row).id != resolved.checkpoint_id
+    except (NotYet, ApiError):
+        return True
 
 
 def hold_again(session: Session, run: Run) -> None:
@@ -118,6 +137,18 @@ def why_missing(session: Session, run: Run) -> Missing | None:
         except ApiError as error:
             return Missing(_explain(row, error), may_come=False)
     return later
+
+
+def waiting_alike(session: Session) -> list[list[int]]:
+    """The jobs that wait for an input, grouped so that `why_missing` gives one verdict for each group."""
+    query = select(Run.pk, Run.project_pk, Input.source_pk, Input.ref, Input.checkpoint_id).select_from(Job)
+    wanted: dict[int, set[object]] = defaultdict(set)
+    for pk, *named in session.execute(query.join(Run).join(Input).where(Job.waits_for == "input")):
+        wanted[pk].add(tuple(named))
+    groups: dict[object, list[int]] = defaultdict(list)
+    for pk, rows in wanted.items():
+        groups[frozenset(rows)].append(pk)
+    return list(groups.values())
 
 
 def lock(session: Session, run: Run) -> list[Run]:

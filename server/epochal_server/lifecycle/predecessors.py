@@ -11,7 +11,7 @@ from epochal_server.auth.access import Principal, require_run
 from epochal_server.db import Clock, batches, lock
 from epochal_server.errors import Invalid, NotFound
 from epochal_server.lifecycle.status import LOST_SECONDS, may_yet_finish
-from epochal_server.models import Input, Job, Predecessor, Run
+from epochal_server.models import Checkpoint, Input, Job, Predecessor, Run
 from epochal_server.projects import naming
 
 _NAMED = 3
@@ -34,8 +34,8 @@ class Pending(NamedTuple):
 
 
 def find(session: Session, who: Principal, project: str, word: str, field: str) -> Run:
-    """The run that a job of `project` names."""
-    run = naming.resolve(session, who, word, project=project, field=field)
+    """The run that a job of `project` names. Nobody is there to notice if it reads `exp10` for `exp1`."""
+    run = naming.resolve(session, who, word, project=project, strict=True, field=field)
     require_run(who, run, "read")
     if run.deleted is not None:
         raise NotFound(f"Run {run.id} is in the trash. `epochal undelete` brings it back.", field=field, code="trashed")
@@ -128,8 +128,10 @@ def refuse_cycle(session: Session, run: Run, field: str) -> None:
 
 
 def _edges(session: Session, pks: Sequence[int]) -> list[tuple[int, int]]:
-    """Each of the jobs with each run that it waits for. A run that never started has no checkpoint to give."""
+    """Each of the jobs with each run that it waits for. A run that lacks the checkpoint has yet to save it."""
     after = select(Predecessor.run_pk, Predecessor.after_pk).where(Predecessor.run_pk.in_(pks))
     reading = select(Input.run_pk, Run.pk).join(Run, Run.pk == Input.source_pk)
-    reading = reading.where(Input.run_pk.in_(pks), Run.attempt == 0)
+    fits = Input.step.is_(None) | (Checkpoint.step == Input.step)
+    is_there = exists().where(Checkpoint.run_pk == Input.source_pk, Checkpoint.state == "kept", fits)
+    reading = reading.where(Input.run_pk.in_(pks), Input.checkpoint_id.is_(None), ~is_there)
     return [(job, other) for job, other in session.execute(union(after, reading))]

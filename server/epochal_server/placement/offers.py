@@ -12,6 +12,8 @@ class Needs(NamedTuple):
     recipe: str | None
     gpus: float
     nodes: int = 1
+    is_prepared: bool = False
+    """It has inputs, or names the file of its packages."""
 
 
 class Queued(NamedTuple):
@@ -57,10 +59,10 @@ class Offer:
     paused: str | None = None
     revision: int = 0
     is_outdated: bool = False
-    """It would run a node as if it were the whole job, and cannot share a GPU."""
+    """It would run a node as if it were the whole job, prepare no inputs or packages, and cannot share a GPU."""
 
     def understands(self, needs: Needs) -> bool:
-        return not self.is_outdated or (needs.nodes == 1 and needs.gpus % 1 == 0)
+        return not self.is_outdated or (needs.nodes == 1 and needs.gpus % 1 == 0 and not needs.is_prepared)
 
     def sees(self, needs: Needs) -> bool:
         return self.projects is None or needs.project in self.projects

@@ -5,20 +5,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, exists, func, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.jobs import free_slots, is_slice, share_left
 from epochal_server.db import now, raw_rows
-from epochal_server.models import NEWEST_ATTEMPT, UNCLAIMED, Allocation, Attempt, Job, Project, Run, Worker
+from epochal_server.models import NEWEST_ATTEMPT, UNCLAIMED, Allocation, Attempt, Input, Job, Project, Run, Worker
 from epochal_server.placement.offers import Needs, Offer, Queued, Running
 from epochal_server.placement.rules import Cluster
 
 _HEAD_JOBS = 64
+_USUAL_ENVIRONMENTS = ("auto", "worker")
 _LONGEST = Job.timeout + Job.grace
 _QUEUED = (
     select(Job.kind, Job.priority, Run.pk, func.coalesce(Job.freed, Attempt.ended, Run.created), Run.attempt)
     .add_columns(_LONGEST, Job.queue, Project.name, Job.recipe, Job.gpus, Job.nodes)
+    .add_columns(Job.environment.not_in(_USUAL_ENVIRONMENTS) | exists().where(Input.run_pk == Job.run_pk))
     .select_from(Job)
     .join(Run)
     .join(Project)
@@ -44,7 +46,8 @@ _WORKERS = select(
 
 
 def needs_of(job: Job, project: str) -> Needs:
-    return Needs(job.queue, project, job.recipe, job.gpus, job.nodes)
+    is_prepared = job.environment not in _USUAL_ENVIRONMENTS or bool(job.inputs)
+    return Needs(job.queue, project, job.recipe, float(job.gpus), job.nodes, is_prepared)
 
 
 def load(session: Session, only: list[int] | None = None) -> Cluster:

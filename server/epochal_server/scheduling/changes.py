@@ -15,6 +15,7 @@ from epochal_server.blobs import filesets
 from epochal_server.errors import Conflict, Invalid
 from epochal_server.lifecycle import attempts, chains, copies, inputs, predecessors, runs
 from epochal_server.models import Job, Run, Sweep, Trial
+from epochal_server.placement import recipes
 from epochal_server.projects import lookup
 from epochal_server.scheduling import snapshots
 
@@ -59,7 +60,8 @@ def resume(session: Session, who: Principal, run: Run, request: JobChanges, leas
         job = _job_of(session, run)
         _apply(session, run, job, _differences(job, request), request)
         links = _relinked(session, who, run, job, request)
-        chains.link(session, who, run, links.get("after"), links.get("inputs"))
+        given = links.get("inputs", job.inputs if request.inputs else None)
+        chains.link(session, who, run, links.get("after"), given, anew=request.inputs)
     return runs.resume(session, run, lease)
 
 
@@ -114,11 +116,17 @@ def _differences(job: Job, request: JobChanges) -> dict[str, Any]:
 def _relinked(session: Session, who: Principal, run: Run, job: Job, request: JobChanges) -> dict[str, Any]:
     """The job's new `after` and `inputs`, with runs by id, where they differ."""
     named = {path: inputs.name(session, who, run.project, path, ref).ref for path, ref in request.inputs.items()}
-    wanted: dict[str, Any] = {"inputs": _without(job.inputs, request.unset) | named}
+    links: dict[str, Any] = {}
+    if (given := _without(job.inputs, request.unset) | named) != job.inputs:
+        links["inputs"] = given
     if "after" in request.model_fields_set:
-        found = (predecessors.find(session, who, run.project.name, word, "after") for word in request.after)
-        wanted["after"] = list(dict.fromkeys(other.id for other in found))
-    return {name: value for name, value in wanted.items() if value != getattr(job, name)}
+        found = [predecessors.find(session, who, run.project.name, word, "after") for word in request.after]
+        ids = list(dict.fromkeys(other.id for other in found))
+        # A job that has started awaits none of those that it lists, and they may have been resumed since.
+        awaited = {other.pk for other in chains.pending(session, job)}
+        if ids != job.after or awaited != {other.pk for other in found if other.status != "finished"}:
+            links["after"] = ids
+    return links
 
 
 def _without(values: Mapping[str, str], keys: Container[str]) -> dict[str, str]:
@@ -138,6 +146,8 @@ def _apply(session: Session, run: Run, job: Job, changes: dict[str, Any], reques
         check_shares(job.gpus, job.nodes)
     except ValueError as error:
         raise Invalid("gpus", f"{error}.") from None
+    if job.recipe and "nodes" in changes:
+        recipes.check(session, job.recipe, run.overrides, job.nodes)
     if "code_id" in changes:
         session.flush()
         filesets.release(session, run.project_pk, [replaced])

@@ -12,6 +12,7 @@ from epochal_server.placement import queues
 from epochal_server.projects import lookup
 from epochal_server.scheduling import jobs
 from tests.support.rest import Run, new_token, ok, refused, unique
+from tests.support.waiting import wait_for
 
 
 def ending(run):
@@ -73,6 +74,55 @@ def test_a_predecessor_that_goes_on_again_holds_back_only_a_job_that_has_not_sta
     assert worker.take().id == job.id
 
 
+def test_a_job_that_has_started_waits_again_when_it_is_given_the_same_predecessor(api, project, worker, run):
+    run.finish()
+    job = worker.submit(project, after=[run.id], retries=1)
+    taken = worker.take()
+    again = run.reopen()
+    taken.finish("failed")
+    ok(api.patch(job.path, json={"after": run.id}))
+    assert worker.claim() is None
+    again.finish()
+    worker.take().finish()
+    again = run.reopen()
+    ok(api.post(f"{job.path}/resume", json={"after": run.id}))
+    assert worker.claim() is None
+    again.finish()
+    assert worker.take().id == job.id
+
+
+def sweep_of(worker, project, **body):
+    grid = {"metric": "x", "mode": "max", "method": "grid", "parameters": {"lr": list(range(50))}, "parallel": 1}
+    made = ok(
+        worker.api.post("/sweeps", json={"project": project, "command": ["x"], "queue": worker.queue, **grid, **body})
+    )
+    return f"/sweeps/{made['id']}"
+
+
+@pytest.mark.parametrize(("outcome", "ends_as"), [("failed", "cancelled"), ("finished", "failed")])
+def test_a_sweep_that_cannot_start_ends_and_says_why(api, project, worker, run, outcome, ends_as):
+    path = sweep_of(worker, project, after=run.id, input=f"m={run.id}:latest")
+
+    def trials():
+        return ok(api.get("/runs", params={"project": project}))["items"][:-1]
+
+    wait_for(trials, "the first trial")
+    run.finish(outcome)
+    wait_for(lambda: ok(api.get(path))["status"] == ends_as, "the sweep to end")
+    assert run.id in ok(api.get(path))["note"]
+    assert len(trials()) == 1
+
+
+def test_a_sweep_that_has_started_goes_on_without_its_predecessor(api, project, worker, run):
+    run.finish()
+    path = sweep_of(worker, project, after=run.id)
+    first = worker.take(wait=30)
+    ok(api.delete(run.path))
+    first.finish()
+    assert worker.take(wait=30).id != first.id
+    ok(api.post(f"{path}/cancel"))
+
+
 def test_a_lost_script_has_an_hour_to_come_back(db, project, worker, run):
     job = worker.submit(project, after=[run.id])
     assert run.finish("interrupted")["status"] == "lost"
@@ -103,6 +153,8 @@ def test_a_predecessor_must_exist_and_be_readable(server, api, project, worker):
     hidden = Run.start(api, unique(), name="hidden-name")
     body = {"project": project, "command": ["x"], "queue": worker.queue}
     refused(api.post("/jobs", json=body | {"after": ["nothing"]}), 404, field="after")
+    Run.start(api, project, id=f"{project}-10")
+    refused(api.post("/jobs", json=body | {"after": [f"{project}-1"]}), 404, field="after")
     with server.http(new_token(api, "bob", "submit", "read", projects=[project])) as bob:
         refused(bob.post("/jobs", json=body | {"after": [hidden.id]}), 403)
         assert "hidden-name" not in bob.get(worker.submit(project, after=[hidden.id]).path).text
@@ -120,6 +172,16 @@ def test_a_change_that_closes_a_cycle_is_refused(api, project, worker):
     refused(api.post(f"{first.path}/resume", json={"after": [second.id]}), 422, field="after")
     ok(api.post(f"{second.path}/resume", json={"after": []}))
     assert worker.take().id == second.id
+
+
+def test_a_cycle_through_a_checkpoint_that_a_started_job_has_yet_to_save_is_refused(api, project, worker):
+    first = worker.submit(project, retries=1)
+    taken = worker.take()
+    taken.save(1)
+    taken.finish("failed")
+    waiting, free = (worker.submit(project, inputs={"m": f"{first.id}:step:{step}"}) for step in (2, 1))
+    refused(api.patch(first.path, json={"after": waiting.id}), 422, waiting.id, field="after")
+    ok(api.patch(first.path, json={"after": free.id}))
 
 
 def test_a_cascade_goes_on_past_what_one_transaction_takes(db, who, project, worker, monkeypatch):

@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.rest import Run, Worker, file_spec, new_token, ok, on_disk, refused, unique, upload
 from tests.support.waiting import wait_for
 
@@ -141,3 +143,38 @@ def test_predecessors_and_inputs_change_like_the_rest(server, project):
     assert again["job"]["after"] == [busy.id]
     resumed = ok(api.post(f"{job.path}/resume", json={"after": "busy", "unset": ["c"]}))
     assert (resumed["job"]["after"], list(resumed["job"]["inputs"]), worker.claim()) == ([busy.id], ["a"], None)
+
+
+def test_no_change_puts_a_recipe_for_one_node_on_several(server, project):
+    api, recipe = server.api, unique()
+    worker = Worker(api, recipes={recipe: {"config_schema": {}}})
+    path = f"/runs/{ok(api.post('/jobs', json={'project': project, 'recipe': recipe, 'queue': worker.queue}))['id']}"
+
+    refused(api.patch(path, json={"nodes": 2}), 422, field="nodes")
+    ok(api.post(f"{path}/cancel"))
+    for action in ("rerun", "resume"):
+        refused(api.post(f"{path}/{action}", json={"nodes": 2}), 422, field="nodes")
+
+
+def test_a_rerun_gets_the_recorded_package_versions(server, project):
+    worker = Worker(server.api)
+    job = worker.submit(project)
+    attempt = worker.take()
+    packages = {"source": "requirements.txt", "built": True, "python": "3.11.7", "requirements": ["a==1"]}
+    recorded = ok(server.api.put(f"{attempt.attempt_path}/packages", json=packages | {"digest": "0" * 64}))
+    attempt.finish()
+
+    ok(rerun(job))
+    assert worker.claim()["packages"] == recorded
+
+
+@pytest.mark.parametrize(("change", "stop"), [({"priority": 1}, None), ({"env": {"A": "b"}}, "ended")])
+def test_a_silent_attempt_comes_back_only_if_its_job_is_still_the_same(server, project, change, stop):
+    worker = Worker(server.api)
+    job = worker.submit(project)
+    attempt = worker.take()
+    assert attempt.finish("interrupted", cause="lease_expired")["status"] == "queued"
+
+    ok(server.api.patch(job.path, json=change))
+    assert ok(server.api.post(f"{attempt.attempt_path}/heartbeat"))["stop"] == stop
+    assert job.view()["status"] == ("queued" if stop else "running")

@@ -70,6 +70,32 @@ def test_a_resumed_job_and_a_fork_get_the_same_checkpoint(api, project, worker, 
     assert [steps(worker.take()) for _ in range(2)] == [{"m": 1}] * 2
 
 
+def test_an_input_that_is_given_again_to_a_resume_is_what_it_names_by_then(api, project, worker, start):
+    source = start()
+    source.save(1)
+    given = {"m": f"{source.id}:latest"}
+    job = worker.submit(project, inputs=given | {"other": given["m"]})
+    worker.take().finish()
+    ok(api.post(f"{job.path}/resume", json={"inputs": given}))
+    worker.take().finish()
+    assert [used["attempt"] for used in job.view()["inputs"]] == [1, 1]
+    source.save(2)
+    ok(api.post(f"{job.path}/resume", json={"inputs": given, "after": source.id}))
+    source.save(3)
+    source.finish()
+    assert steps(worker.take()) == {"m": 3, "other": 1}
+
+
+def test_a_worker_of_the_first_release_gets_no_job_that_it_would_run_unprepared(api, project, run):
+    run.save(1)
+    old = Worker(api, release=None)
+    waiting = [old.submit(project, inputs={"m": f"{run.id}:latest"}), old.submit(project, environment="gpu.txt")]
+    assert old.submit(project).id == old.take().id
+    assert all("newer Epochal" in job.view()["waiting"] for job in waiting)
+    new = Worker(api, old.queue)
+    assert [new.take().id for _ in waiting] == [job.id for job in waiting]
+
+
 def test_an_input_that_cannot_come_to_exist_is_refused(api, project, start):
     ended, going, elsewhere = start(policy={"last": 1}), start(), Run.start(api, unique())
     pruned = ended.save(1)

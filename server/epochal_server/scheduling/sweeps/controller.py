@@ -20,7 +20,7 @@ from epochal.protocol.runs import ENDED
 from epochal.protocol.sweeps import Halving, StartSweep, SweepStatus
 from epochal_server.db import Database
 from epochal_server.errors import ApiError
-from epochal_server.models import Run, Sweep, Trial
+from epochal_server.models import Job, Run, Sweep, Trial
 from epochal_server.scalars import reads, tail
 from epochal_server.scheduling.sweeps import halving, sampling, sweeps
 
@@ -41,6 +41,12 @@ class _Plan:
     new: dict[int, dict[str, Any]] = field(default_factory=dict)
     note: str | None = None
     end: SweepStatus | None = None
+    refusal: dict[str, Any] | None = None
+    """Why a trial could not be started."""
+
+    @property
+    def has_begun(self) -> bool:
+        return any(trial.attempt for trial in self.trials)
 
 
 def advance_all(db: Database) -> None:
@@ -77,10 +83,16 @@ def _advance(db: Database, sweep_pk: int) -> None:
 
 
 def _observe(session: Session, plan: _Plan) -> None:
-    query = select(Trial, Run.status, Run.attempt, Run.cancel_requested).outerjoin(Run)
+    query = (
+        select(Trial, Run.status, Run.attempt, Run.cancel_requested, Job.refusal)
+        .select_from(Trial)
+        .outerjoin(Run)
+        .outerjoin(Job)
+    )
     rows = session.execute(query.where(Trial.sweep_pk == plan.sweep.pk).order_by(Trial.number)).all()
     plan.trials = [row[0] for row in rows]
-    for trial, status, attempt, is_stopping in rows:
+    for trial, status, attempt, is_stopping, refusal in rows:
+        plan.refusal = plan.refusal or refusal
         before = [getattr(trial, name) for name in _OBSERVED]
         is_live = trial.run_pk is not None and status not in ENDED
         if trial.run_pk is not None and (is_live or trial.live or attempt != trial.attempt):
@@ -132,7 +144,11 @@ def _rung_values(session: Session, series: tail.Merged, rule: Halving, rung: int
 def _decide(plan: _Plan) -> None:
     sweep, spec = plan.sweep, plan.spec
     made, live = len(plan.trials), sum(trial.live for trial in plan.trials)
-    if made == sweep.total and not sweep.cancel_requested:
+    if plan.refusal and not plan.has_begun and not sweep.cancel_requested:
+        if not live:  # Every further trial would meet the same predecessors and inputs.
+            plan.end = "cancelled" if plan.refusal["cause"] == "predecessor" else "failed"
+            plan.note = plan.refusal["error"]
+    elif made == sweep.total and not sweep.cancel_requested:
         if not live:
             plan.end = "finished" if any(trial.score is not None for trial in plan.trials) else "failed"
     elif sweep.cancel_requested:
@@ -157,7 +173,7 @@ def _apply(session: Session, plan: _Plan) -> None:
     sweep.note = plan.note
     stopped = sweeps.stop_runs(session, plan.stops)
     for number, parameters in plan.new.items():
-        if not _add_trial(session, sweep, plan.spec, number, parameters):
+        if not _add_trial(session, sweep, plan, number, parameters):
             break
     if plan.end:
         sweeps.end(session, sweep, plan.end)
@@ -168,12 +184,13 @@ def _apply(session: Session, plan: _Plan) -> None:
         session.execute(update(Trial).where(Trial.sweep_pk == sweep.pk, Trial.number == trial.number).values(values))
 
 
-def _add_trial(session: Session, sweep: Sweep, spec: StartSweep, number: int, parameters: dict[str, Any]) -> bool:
+def _add_trial(session: Session, sweep: Sweep, plan: _Plan, number: int, parameters: dict[str, Any]) -> bool:
     """Refused parameters fail their trial. Any other refusal would meet every trial, so the sweep waits."""
     trial = Trial(sweep_pk=sweep.pk, number=number, parameters=parameters, live=False)
     try:
         with session.begin_nested():
-            trial.run_pk, trial.live = sweeps.submit_trial(session, sweep, spec, number, parameters).pk, True
+            run = sweeps.submit_trial(session, sweep, plan.spec, number, parameters, waits=not plan.has_begun)
+            trial.run_pk, trial.live = run.pk, True
     except ValidationError as error:
         trial.refused = describe_errors(error.errors())
     except ApiError as error:

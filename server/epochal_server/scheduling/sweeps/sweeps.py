@@ -87,7 +87,10 @@ def spec_of(sweep: Sweep) -> StartSweep:
     return StartSweep.model_validate(sweep.spec)
 
 
-def submit_trial(session: Session, sweep: Sweep, spec: StartSweep, number: int, parameters: dict[str, Any]) -> Run:
+def submit_trial(
+    session: Session, sweep: Sweep, spec: StartSweep, number: int, parameters: dict[str, Any], waits: bool
+) -> Run:
+    """Once one has started, no later trial `waits` for the sweep's predecessors, whatever has become of them."""
     policy = spec.policy.layer() if spec.policy else {}
     own = {"metric": spec.metric, "mode": spec.mode}
     rules = policy.get("best") or []
@@ -97,6 +100,7 @@ def submit_trial(session: Session, sweep: Sweep, spec: StartSweep, number: int, 
         "name": sweep.trial_name(number),
         "config": configure(spec.config, parameters),
         "tags": [*spec.tags, sweep.tag],
+        "after": spec.after if waits else [],
         "policy": policy | {"best": [first, *(rule for rule in rules if rule is not first)]},
         "code": sweep.code_id and snapshots.copy(session, sweep.project, sweep.code_id),
     }
