@@ -109,7 +109,7 @@ def test_a_sweep_that_cannot_start_ends_and_says_why(api, project, worker, run, 
     wait_for(trials, "the first trial")
     run.finish(outcome)
     wait_for(lambda: ok(api.get(path))["status"] == ends_as, "the sweep to end")
-    assert run.id in ok(api.get(path))["note"]
+    assert run.id in ok(api.get(path))["warnings"][0]
     assert len(trials()) == 1
 
 
