@@ -93,6 +93,10 @@ def test_a_handle_changes_only_what_it_is_given(server, project):
         assert [run.id for run in client.queue(project)] == [job.id, again.id]
         with pytest.raises(epochal.UsageError, match="priority"):
             job.update(priorty=1)
+        for change in (job.update, job.rerun, job.resume):
+            with pytest.raises(epochal.UsageError, match="'B'"):
+                change(unset=["A", "B"])
+        assert job.update(unset=["A"]).details()["job"]["env"] == {}
         with pytest.raises(epochal.NotFoundError):
             client.run(job.id[:8])
 

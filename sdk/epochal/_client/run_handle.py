@@ -26,6 +26,7 @@ from epochal._transport import Transport, route
 from epochal.protocol import SYSTEM_PREFIX, checkpoints
 from epochal.protocol import files as wire_files
 from epochal.protocol import runs as wire
+from epochal.protocol.base import suggest
 from epochal.protocol.jobs import JobChanges, RerunJob, UpdateRun
 from epochal.protocol.policy import Mode, Policy
 from epochal.protocol.runs import RunEvent
@@ -133,6 +134,7 @@ class RunHandle:
                 f' epochal.init(project={self.project!r}, id={self.id!r}, resume="must").'
             )
         request = job_requests.build(JobChanges, job)
+        self._check_unset(request)
         job_requests.complete(self._transport, request, self.project, code)
         return self._request("POST", "resume", body=request, key=secrets.token_hex(16))
 
@@ -150,6 +152,7 @@ class RunHandle:
             AuthError: It is someone else's, and uses secrets.
         """
         request = job_requests.build(RerunJob, {"config": config, **job})
+        self._check_unset(request)
         job_requests.complete(self._transport, request, self.project, code if self._info.job else None)
         reply = self._transport.call("POST", self._address("rerun"), request, key=secrets.token_hex(16))
         return RunHandle(self._transport, reply)
@@ -166,8 +169,16 @@ class RunHandle:
         """
         code = changes.pop("code", None)
         request = job_requests.build(UpdateRun, changes)
+        self._check_unset(request)
         job_requests.complete(self._transport, request, self.project, code)
         return self._request("PATCH", body=request)
+
+    def _check_unset(self, request: JobChanges) -> None:
+        """The server cannot refuse a misspelt name, which looks like the repeat of a request."""
+        if request.unset and (job := self._request("GET")._info.job):
+            known = {*job.env, *job.secrets, *job.inputs}
+            for name in (name for name in request.unset if name not in known):
+                raise UsageError(f"Run {self.id} has no variable, secret or input {name!r}. {suggest(name, known)}")
 
     def download_code(self, directory: str | os.PathLike[str], *, attempt: int | None = None) -> Path:
         """Write a job's code, or else a script's commit and diff as `commit.txt` and `changes.patch`.

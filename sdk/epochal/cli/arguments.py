@@ -63,7 +63,7 @@ def config(pairs: Sequence[str]) -> dict[str, Any]:
         key, equals, text = pair.partition("=")
         *parents, last = key.strip().split(".")
         if not equals or not all([*parents, last]):
-            raise UsageError(f"{pair!r} is not a setting. Write key=value, and put a command after `--`.")
+            raise UsageError(f"{pair!r} is not a setting. Write key=value. Only `submit` takes a command, after `--`.")
         target: dict[str, Any] = parsed
         for depth, parent in enumerate(parents, 1):
             if isinstance(target.get(parent), str):  # Hydra's optimizer=sgd optimizer.lr=0.5.
