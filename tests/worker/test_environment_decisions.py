@@ -15,6 +15,7 @@ from epochal_worker.job.environments.uv import Uv
 
 PROJECT = '[project]\nname = "mine"\n'
 BACKEND = '[build-system]\nrequires = ["any"]\n'
+SETUP = 'from setuptools import setup\nsetup(name="mine")'
 INLINE = '# /// script\r\n# dependencies = ["a"]\r\n# ///\r\n'
 
 
@@ -28,7 +29,11 @@ def write(root, files):
     ("files", "command", "expected"),
     [
         ({"pyproject.toml": "[tool.ruff]"}, "python t.py", None),
-        ({"setup.py": ""}, "python t.py", None),
+        ({"pyproject.toml": '[project]\nrequires-python = ">=3"'}, "python t.py", None),
+        ({"setup.py": "install_requires = 'not for setuptools'"}, "python t.py", None),
+        ({"setup.py": SETUP}, "python t.py", None),
+        ({"setup.py": SETUP, "setup.cfg": "install_requires = a"}, "python t.py", "setup.py"),
+        ({"setup.py": SETUP, "requirements.txt": ""}, "python t.py", "requirements.txt"),
         ({"pyproject.toml": "[tool.ruff]", "requirements.txt": ""}, "python t.py", "requirements.txt"),
         ({"pyproject.toml": PROJECT, "requirements.txt": ""}, "python t.py", "pyproject.toml and requirements.txt"),
         ({"pyproject.toml": PROJECT, "requirements.txt": "", "uv.lock": ""}, "python t.py", "uv.lock"),
@@ -66,11 +71,26 @@ def test_a_choice_that_is_no_declaration_is_refused(tmp_path, choice):
 
 
 def test_poetrys_dependencies_are_not_passed_over_when_it_makes_no_package(tmp_path):
-    write(tmp_path, {"pyproject.toml": "[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\na = '^1'"})
-    with pytest.raises(UsageError):
-        declarations.find(tmp_path, "auto", ["true"])
+    text, file = (
+        "[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\na = '^1'",
+        tmp_path / "pyproject.toml",
+    )
+    file.write_text(text)
+    found = declarations.find(tmp_path, "auto", ["true"])
+    with declarations.readable_by_uv(found, declarations.contents(found)):
+        poetry = declarations.setting(file, "tool", "poetry")
+        assert poetry.keys() == {"name", "version", "description", "authors", "dependencies"}
+        assert declarations.setting(file, "build-system", "requires") == ["poetry-core"]
+        assert declarations.own_name(found) is None
+    assert file.read_text() == text
     write(tmp_path, {"requirements.txt": ""})
     assert declarations.find(tmp_path, "auto", ["true"]).name == "requirements.txt"
+
+
+def test_a_setup_py_beside_the_requirements_is_the_jobs_own_package(tmp_path):
+    write(tmp_path, {"setup.py": SETUP, "requirements.txt": ""})
+    for choice in ("auto", "requirements.txt"):
+        assert declarations.own_name(declarations.find(tmp_path, choice, ["true"])) == "mine"
 
 
 def test_the_digest_follows_what_the_declarations_name_and_no_code(tmp_path):

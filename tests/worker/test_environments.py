@@ -190,6 +190,18 @@ def test_the_projects_own_package_is_the_snapshots(jobs, code, dependency, more)
         assert packages(run)["built"] == (dependency != "numpy")
 
 
+def test_a_project_that_cannot_be_built_runs_from_its_folder_unless_it_is_in_src(jobs, code):
+    files = {"pyproject.toml": project_file("alpha==1", more=BACKEND)}
+    flat, src = (jobs.python(version_of("alpha"), code=code(files | more)) for more in ({}, {"src/mine/a.py": ""}))
+    assert (printed(flat), ended(src)) == ("1", ("failed", "setup"))
+
+
+def test_the_hosts_launcher_does_not_run_a_job_with_the_hosts_packages(jobs, code):
+    path = f"{os.path.dirname(sys.executable)}/../bin:{os.defpath}"
+    run = jobs.shell("pytest --version; echo $?", code=code({"requirements.txt": "alpha==1"}), env={"PATH": path})
+    assert printed(run) == "127"
+
+
 def test_a_build_backend_is_fetched_once_and_its_leavings_are_no_outputs(jobs, code, index):
     made = wheel(jobs.shared, "mine", "1")
     backend = f"""

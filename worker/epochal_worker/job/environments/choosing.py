@@ -114,9 +114,10 @@ class Chooser:
         """Make the job's own environment, if it needs one, and install its own packages there."""
         root, project = self._declaration.root, self._declaration.project
         listed = {root / package.path: package.editable for package in resolution.local}
-        is_implied = project not in listed and declarations.own_name(self._declaration) is not None
+        name = declarations.own_name(self._declaration)
+        is_implied = project not in listed and name is not None
         if shared:
-            overlay.over_built(folder, shared)
+            overlay.over_built(folder, shared, self._worker)
         elif listed or is_implied:
             overlay.over_worker(folder, self._worker, self._uv)
         if listed or is_implied:
@@ -127,7 +128,7 @@ class Chooser:
             try:
                 self._install_own(folder / "bin/python", {project: True})
             except UvError:
-                if shared:
+                if shared and declarations.is_in_src(project, name or ""):
                     raise
                 self._uv.say("The project itself could not be installed. The job runs from its folder without that.")
 

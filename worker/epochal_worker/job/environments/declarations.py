@@ -30,6 +30,8 @@ _SETUP_NAME = re.compile(r"""\bname\s*=\s*["']?([\w.-]+)""")
 _COMMON_BACKEND = re.compile(
     r"(setuptools([-_]scm)?|wheel|hatchling|hatch-vcs|editables|poetry-core|flit[-_]core|pdm-backend)(?![\w.-])[^@]*"
 )
+_USES_SETUPTOOLS = re.compile(r"^\s*(from|import) (setuptools|distutils)", re.MULTILINE)
+_NO_PACKAGE = re.compile(r"""^[ \t]*["']?package-mode["']?[ \t]*=[ \t]*false""", re.MULTILINE)
 _LONGEST_LIST = 1 << 20
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _LISTS = (".txt", ".in", ".pip")
@@ -80,7 +82,7 @@ def _chosen(root: Path, choice: str) -> Declaration | None:
         return Declaration(root, path.parent, (path,), path.parent)
     if path.suffix == ".py":
         return Declaration(root, root, (path,))
-    project = next(filter(_is_project, _upward(root, path.parent)), None)
+    project = next((each for each in _upward(root, path.parent) if _is_project(each) or _has_setup(each)), None)
     return Declaration(root, path.parent if path.name == "requirements.txt" else root, (path,), project)
 
 
@@ -96,12 +98,12 @@ def _nearest(root: Path, start: Path) -> Declaration | None:
             return Declaration(
                 root, listed[0].parent if listed else folder, (folder / "pyproject.toml", *listed), folder
             )
-    for file in () if listed else (folder / "pyproject.toml" for folder in _upward(root, start)):
-        if set(setting(file, "tool", "poetry", "dependencies") or ()) - {"python"}:
-            raise UsageError(
-                f"uv cannot read Poetry's dependencies in {file.relative_to(root)}, since it builds no package. Move"
-                " them to [project], export them to requirements.txt, or submit with --environment worker."
-            )
+        if not listed and set(setting(folder / "pyproject.toml", "tool", "poetry", "dependencies") or ()) - {"python"}:
+            return Declaration(root, folder, (folder / "pyproject.toml",), folder)
+        if _has_setup(folder):
+            sources = (*[folder / "setup.py"] * ("install_requires" in _setups(folder)), *listed)
+            if sources:
+                return Declaration(root, sources[-1].parent, sources, folder)
     return Declaration(root, listed[0].parent, listed) if listed else None
 
 
@@ -118,11 +120,20 @@ def _lock_of(root: Path, project: Path) -> Path | None:
 def _is_project(folder: Path) -> bool:
     """A pyproject.toml with only tools' settings is not one."""
     file = folder / "pyproject.toml"
-    if setting(file, "project") or setting(file, "tool", "uv", "workspace"):
+    if set(setting(file, "project") or ()) - {"requires-python"} or setting(file, "tool", "uv", "workspace"):
         return True
     has_setup = any((folder / name).is_file() for name in ("setup.py", "setup.cfg"))
     is_poetry = setting(file, "tool", "poetry") and setting(file, "tool", "poetry", "package-mode") is not False
     return bool(setting(file, "build-system") and (has_setup or is_poetry))
+
+
+def _has_setup(folder: Path) -> bool:
+    """A script that only has that name is never run."""
+    return (folder / "setup.py").is_file() and bool(_USES_SETUPTOOLS.search(read_text(folder / "setup.py")))
+
+
+def _setups(folder: Path) -> str:
+    return "\n".join(read_text(folder / each) for each in ("setup.cfg", "setup.py") if (folder / each).is_file())
 
 
 def _start(root: Path, command: Sequence[str]) -> tuple[Path, Path | None]:
@@ -197,11 +208,15 @@ def own_name(declaration: Declaration) -> str | None:
     file = folder / "pyproject.toml"
     chosen = [setting(file, "tool", "uv", "package"), setting(file, "tool", "poetry", "package-mode")]
     name = setting(file, "project", "name") or setting(file, "tool", "poetry", "name")
-    setups = "\n".join(read_text(folder / each) for each in ("setup.cfg", "setup.py") if (folder / each).is_file())
-    name = name or next(iter(_SETUP_NAME.findall(setups)), "")
+    name = name or next(iter(_SETUP_NAME.findall(_setups(folder))), "")
     looks_so = setting(file, "build-system") or setting(file, "project", "scripts") or (folder / "setup.py").is_file()
-    has_source = name and (folder / "src" / re.sub(r"[-.]", "_", str(name))).is_dir()
-    return str(name) if False not in chosen and (True in chosen or looks_so or has_source) else None
+    is_package = True in chosen or looks_so or is_in_src(folder, str(name))
+    return str(name) if False not in chosen and is_package else None
+
+
+def is_in_src(project: Path, name: str) -> bool:
+    """Such a package cannot be imported unless it is installed."""
+    return bool(name) and (project / "src" / re.sub(r"[-.]", "_", name)).is_dir()
 
 
 def common_backends(folders: Iterable[Path]) -> list[str]:
@@ -264,14 +279,31 @@ def digest(declaration: Declaration, texts: dict[Path, str]) -> str:
 
 
 @contextmanager
-def readable_by_uv(texts: dict[Path, str]) -> Iterator[None]:
-    """`pip freeze` writes `-e git+URL`, which uv refuses. Meanwhile such lines lose their `-e`."""
-    lists = (path for path, text in texts.items() if path.suffix in _LISTS and _EDITABLE_GIT.search(text))
-    originals = {path: path.read_bytes() for path in lists if not path.is_symlink()}
+def readable_by_uv(declaration: Declaration, texts: dict[Path, str]) -> Iterator[None]:
+    """Meanwhile, the files that uv would refuse are reworded. `pip freeze` writes `-e git+URL`, which loses its `-e`."""
+    reworded = {path: _EDITABLE_GIT.sub("", text) for path, text in texts.items() if path.suffix in _LISTS}
+    if (first := declaration.sources[0]).name == "pyproject.toml":
+        reworded[first] = _as_poetry_package(texts[first], first)
+    changed = (path for path, text in reworded.items() if text != texts[path])
+    originals = {path: path.read_bytes() for path in changed if not path.is_symlink()}
     try:
         for path in originals:
-            path.write_text(_EDITABLE_GIT.sub("", texts[path]), "utf-8")
+            path.write_text(reworded[path], "utf-8")
         yield
     finally:
         for path, data in originals.items():
             path.write_bytes(data)
+
+
+def _as_poetry_package(text: str, file: Path) -> str:
+    """uv gets Poetry's dependencies from its build backend, which tells only those of a package."""
+    poetry, project = setting(file, "tool", "poetry") or {}, setting(file, "project") or {}
+    if "dependencies" not in poetry or "dependencies" in project:
+        return text
+    if poetry.get("package-mode") is False:
+        needed = {"name": "epochal-job", "version": "0", "description": "", "authors": []}
+        lines = [f"{key} = {value!r}" for key, value in needed.items() if key not in poetry | project]
+        text = _NO_PACKAGE.sub("\n".join(lines), text)
+        text += "\n[tool.uv]\npackage = false\n" * (setting(file, "tool", "uv") is None)
+    backend = '\n[build-system]\nrequires = ["poetry-core"]\nbuild-backend = "poetry.core.masonry.api"\n'
+    return text + backend * (setting(file, "build-system") is None)

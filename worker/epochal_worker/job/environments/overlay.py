@@ -22,9 +22,15 @@ import {module} as module
 if __name__ == "__main__":
     sys.exit(module.{function}())
 """
+_LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "fabric", "ipython", "jupyter", "papermill", "pytest")
+"""The host's own would run the job's code with the host's packages."""
+_UNDECLARED = """#!/bin/sh
+echo "epochal: None of the job's packages has {name}. Declare the one that does, or submit with --environment worker." >&2
+exit 127
+"""
 
 
-def over_built(folder: Path, shared: Path) -> None:
+def over_built(folder: Path, shared: Path, worker: Python) -> None:
     site = site_packages(shared)
     (folder / site.relative_to(shared)).mkdir(parents=True)
     (folder / "bin").mkdir()
@@ -37,6 +43,12 @@ def over_built(folder: Path, shared: Path) -> None:
             own.symlink_to(entry)
     _see(folder, [site, shared / SDK])
     _add_scripts(folder, {"epochal": "epochal.cli:main"})
+    for name in _LAUNCHERS:
+        if not os.path.lexists(script := folder / "bin" / name) and (
+            worker.path.with_name(name).exists() or shutil.which(name)
+        ):
+            script.write_text(_UNDECLARED.format(name=name))
+            script.chmod(0o755)
 
 
 def over_worker(folder: Path, worker: Python, uv: Uv) -> None:

@@ -27,6 +27,7 @@ _WORKERS_OWN = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
 """uv compiles nothing, so with the last of these every job would compile torch anew."""
 _CHOSEN_HERE = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_NO_CACHE", "UV_LINK_MODE", "UV_PROJECT", "UV_WORKING_DIR")
 _NAMES_INDEX = re.compile(r"^[ \t]*(-i|--index-url)", re.MULTILINE)
+_AS_BEFORE = "To run with the worker's packages instead, submit with --environment worker."
 _NO_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
@@ -82,13 +83,16 @@ class Environment(ExitStack):
         uv = self._uv(declaration, text, worker.prefix, store, scratch)
         chooser = Chooser(Resolver(uv, declaration, text, worker), declarations.digest(declaration, texts), store, self)
         try:
-            with store.locked("uv", self._tick, fcntl.LOCK_SH), declarations.readable_by_uv(texts):
+            with store.locked("uv", self._tick, fcntl.LOCK_SH), declarations.readable_by_uv(declaration, texts):
                 resolution, shared = chooser.agree(self._assignment.packages, self._record)
                 self._is_built = shared is not None
                 chooser.lay_over(self._folder, resolution, shared)
         except (UvError, OSError) as error:
             store.tidy(is_disk_full=any(words in str(error) for words in _NO_SPACE))
+            uv.say(_AS_BEFORE)
             raise
+        if shared:
+            uv.say(f"The job has only the packages that {declaration.name} asks for. {_AS_BEFORE}")
         if chooser.has_grown:
             store.tidy()
 
