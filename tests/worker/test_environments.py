@@ -197,7 +197,7 @@ def test_a_project_that_cannot_be_built_runs_from_its_folder_unless_it_is_in_src
 
 
 def test_the_hosts_launcher_does_not_run_a_job_with_the_hosts_packages(jobs, code):
-    path = f"{os.path.dirname(sys.executable)}/../bin:{os.defpath}"
+    path = f"{sys.prefix}/lib/../bin:{os.defpath}"
     run = jobs.shell("pytest --version; echo $?", code=code({"requirements.txt": "alpha==1"}), env={"PATH": path})
     assert printed(run) == "127"
 

@@ -280,7 +280,7 @@ def digest(declaration: Declaration, texts: dict[Path, str]) -> str:
 
 @contextmanager
 def readable_by_uv(declaration: Declaration, texts: dict[Path, str]) -> Iterator[None]:
-    """Meanwhile, the files that uv would refuse are reworded. `pip freeze` writes `-e git+URL`, which loses its `-e`."""
+    """Meanwhile, what uv would refuse is reworded. `pip freeze` writes `-e git+URL`, which loses its `-e`."""
     reworded = {path: _EDITABLE_GIT.sub("", text) for path, text in texts.items() if path.suffix in _LISTS}
     if (first := declaration.sources[0]).name == "pyproject.toml":
         reworded[first] = _as_poetry_package(texts[first], first)

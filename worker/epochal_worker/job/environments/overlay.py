@@ -25,7 +25,7 @@ if __name__ == "__main__":
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "fabric", "ipython", "jupyter", "papermill", "pytest")
 """The host's own would run the job's code with the host's packages."""
 _UNDECLARED = """#!/bin/sh
-echo "epochal: None of the job's packages has {name}. Declare the one that does, or submit with --environment worker." >&2
+echo "epochal: No package of the job has {name}. Declare one that does, or submit with --environment worker." >&2
 exit 127
 """
 
