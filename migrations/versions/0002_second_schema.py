@@ -112,7 +112,7 @@ def _add_outputs() -> None:
     op.create_table(
         "outputs",
         *_required(fileset_id=_Text, number=_Int, run_pk=_Int, committed=_Bool, attempt=_Int, node=_Int),
-        *_required(path=_Text, size=_Int, sha256=_Text, modified=_Float, executable=_Bool),
+        *_required(path=_Text, size=_Int, sha256=_Text, modified=_Float, executable=_Bool, outdated=_Bool),
         sa.Column("link", _Text),
         sa.PrimaryKeyConstraint("fileset_id", "number"),
         sa.ForeignKeyConstraint(["fileset_id"], ["filesets.id"], ondelete="CASCADE"),

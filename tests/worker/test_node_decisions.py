@@ -126,6 +126,7 @@ def test_lines_of_nodes_are_never_mixed():
 
 
 def test_a_node_that_was_lost_gets_the_newer_model_and_keeps_its_other_files():
-    stored = [RunFile.model_construct(path=path, node=0, attempt=2) for path in ("last.ckpt", "log", "a/b", "c")]
-    stored += [RunFile.model_construct(path=f"node-1/{path}", node=1, attempt=1) for path in ("last.ckpt", "log", "a")]
-    assert {file.path for file in outputs.for_node(stored, 1)} == {"last.ckpt", "node-1/log", "node-1/a", "c"}
+    stored = [RunFile.model_construct(path=path, node=0, attempt=2) for path in ("last.ckpt", "part.pt", "a/b", "c")]
+    stored += [RunFile.model_construct(path=f"node-1/{path}", node=1, attempt=1) for path in ("part.pt", "a")]
+    stored += [RunFile.model_construct(path="node-1/last.ckpt", node=1, attempt=1, outdated=True)]
+    assert {file.path for file in outputs.for_node(stored, 1)} == {"last.ckpt", "node-1/part.pt", "node-1/a", "c"}

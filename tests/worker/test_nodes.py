@@ -203,3 +203,19 @@ def test_each_node_gets_the_inputs(jobs, saved_input):
     assert ended(run) == ("finished", None)
     assert [(jobs.shared / node).read_text() for node in "01"] == ["weights"] * 2
     assert run.files() == []
+
+
+def test_a_node_gets_its_own_model_file_back_though_another_has_changed_the_one_of_that_name(jobs):
+    script = """
+        case $EPOCHAL_ATTEMPT$NODE_RANK in
+            1?) echo $NODE_RANK > part.pt ;;
+            20) echo new > part.pt ;;
+            3?) cat part.pt > "$SHARED/$NODE_RANK" ;;
+        esac
+    """
+    run = jobs.shell(script, nodes=2)
+    for _ in range(2):
+        assert ended(run) == ("finished", None)
+        run.resume()
+    assert ended(run) == ("finished", None)
+    assert [(jobs.shared / node).read_text() for node in "01"] == ["new\n", "1\n"]

@@ -93,6 +93,7 @@ class RunFile(TypedDict):
     link: str | None
     attempt: int | None
     node: int
+    outdated: bool
 
 
 class Comparison(TypedDict):

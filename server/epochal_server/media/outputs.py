@@ -41,6 +41,7 @@ def commit(session: Session, run: Run, node: int, parts: Collection[str]) -> Non
     if not known.issuperset(parts):
         raise Conflict("A part has expired, or is not of this run. Declare it again.", field="parts", code="undeclared")
     models = _models(session, run)
+    _mark_outdated(session, run, node, parts)
     _remove(session, known.difference(parts))
     for part in parts:
         filesets.keep(session, part)
@@ -55,6 +56,23 @@ def commit(session: Session, run: Run, node: int, parts: Collection[str]) -> Non
         raise Invalid("parts", "a path is listed twice. List each file once.")
     if not _models(session, run) <= models:  # A script that saves in its own way has made progress too.
         session.execute(update(Job).where(Job.run_pk == run.pk).values(interruptions=0))
+
+
+def _mark_outdated(session: Session, run: Run, node: int, parts: Collection[str]) -> None:
+    """Model files that were the same on two nodes are copies of one model. Those that differed may be its shards."""
+    committed = select(Output).where(Output.run_pk == run.pk, Output.committed)
+    others = [file for file in session.scalars(committed.where(Output.node != node)) if holds_tensors(file.path)]
+    if not others:
+        return
+    own = select(Output.path, Output.sha256, Output.committed, Output.fileset_id)
+    rows = session.execute(own.where(Output.run_pk == run.pk, Output.node == node)).all()
+    before = {row.path: row.sha256 for row in rows if row.committed}
+    after = {row.path: row.sha256 for row in rows if row.fileset_id in parts}
+    for file in others:
+        path = node_folder(node) + file.path.removeprefix(node_folder(file.node))
+        if before.get(path) == file.sha256 != after.get(path, file.sha256):
+            file.outdated = True
+    session.flush()
 
 
 def clear(session: Session, run: Run) -> None:

@@ -93,6 +93,7 @@ class Output(Base):
     attempt: Mapped[int]
     """The first that stored these contents at this path."""
     node: Mapped[int] = mapped_column(default=0)
+    outdated: Mapped[bool] = mapped_column(default=False)
     path: Mapped[str]
     size: Mapped[int]
     sha256: Mapped[str]

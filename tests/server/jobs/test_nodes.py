@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.rest import Run, Worker, ok, refused
+from tests.support.rest import Run, Worker, file_spec, ok, refused, upload
 from tests.support.waiting import wait_for
 
 
@@ -151,3 +151,21 @@ def test_impossible_resources_are_refused(api, project, wrong):
 def test_more_nodes_than_exist_is_said_at_once_even_of_a_job_that_waits_for_another(project, worker, run):
     for job in (worker.submit(project, nodes=3), worker.submit(project, nodes=3, after=[run.id])):
         assert "needs 3 nodes" in job.view()["waiting"]
+
+
+def test_a_nodes_model_file_is_outdated_only_if_it_was_a_copy_of_one_that_is_replaced(api, project):
+    run = start(hosts(api, 2), project)
+
+    def store(node, contents):
+        files = [file_spec(path, data) | {"modified": "2026-01-01T00:00:00Z"} for path, data in contents.items()]
+        part = ok(api.post(f"{run.path}/outputs", json={"attempt": 1, "node": node, "files": files}))
+        upload(api, project, part["missing"], contents.values())
+        for _ in range(2):
+            ok(api.put(f"{run.path}/outputs", json={"attempt": 1, "node": node, "parts": [part["id"]]}))
+
+    for node in (0, 1):
+        store(node, {"copy.pt": b"old", "frozen.pt": b"same", "shard.pt": b"%d" % node, "log": b"old"})
+    store(0, {"copy.pt": b"new", "frozen.pt": b"same", "shard.pt": b"new", "log": b"new"})
+    assert [file["path"] for file in ok(api.get(f"{run.path}/files"))["items"] if file["outdated"]] == [
+        "node-1/copy.pt"
+    ]

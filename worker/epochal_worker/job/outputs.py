@@ -77,13 +77,13 @@ def put_back(transport: Transport, run: StartedRun, job: JobFolder, tick: Callab
 
 
 def for_node(stored: Iterable[RunFile], node: int) -> list[RunFile]:
-    """Those of all nodes. For one path it is the node's own, unless that is a model that another has saved since.
+    """Those of all nodes. For one path it is the node's own, unless that is a copy of a model that has moved on.
 
     A node that was lost has stored nothing of its last attempt, and its ranks must not resume from an older step.
     """
 
-    def lateness(file: RunFile) -> tuple[int, bool, int]:
-        return -(file.attempt or 0) if holds_tensors(file.path) else 0, file.node != node, file.node
+    def lateness(file: RunFile) -> tuple[bool, bool, int, int]:
+        return file.outdated, file.node != node, -(file.attempt or 0) if holds_tensors(file.path) else 0, file.node
 
     by_path = {file.own_path: file for file in sorted(stored, key=lateness, reverse=True)}
     chosen: dict[str, RunFile] = {}
