@@ -123,9 +123,7 @@ class RunFile(Reply):
     link: str | None = Field(default=None, description="Where it points, if it is a symbolic link.")
     attempt: int | None = Field(default=None, description="The first attempt that stored it so, if it is an output.")
     node: int = 0
-    outdated: bool = Field(
-        default=False, description="Another node had this same model file, and has replaced its own."
-    )
+    outdated: bool = Field(default=False, description="Another node had the same model file, and replaced it.")
 
     @property
     def own_path(self) -> str:

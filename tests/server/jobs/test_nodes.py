@@ -166,6 +166,5 @@ def test_a_nodes_model_file_is_outdated_only_if_it_was_a_copy_of_one_that_is_rep
     for node in (0, 1):
         store(node, {"copy.pt": b"old", "frozen.pt": b"same", "shard.pt": b"%d" % node, "log": b"old"})
     store(0, {"copy.pt": b"new", "frozen.pt": b"same", "shard.pt": b"new", "log": b"new"})
-    assert [file["path"] for file in ok(api.get(f"{run.path}/files"))["items"] if file["outdated"]] == [
-        "node-1/copy.pt"
-    ]
+    listed = ok(api.get(f"{run.path}/files"))["items"]
+    assert [file["path"] for file in listed if file["outdated"]] == ["node-1/copy.pt"]
