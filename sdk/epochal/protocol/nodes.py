@@ -64,6 +64,8 @@ def first_cause(endings: Sequence[FinishAttempt], hosts: Sequence[str | None]) -
     first = min(endings, key=lateness)
     if first.outcome == "finished":
         return FinishAttempt(exit_code=first.exit_code)
+    if first.outcome == "cancelled" and not first.error:  # No node is to blame.
+        return FinishAttempt(outcome=first.outcome, cause=first.cause, exit_code=first.exit_code)
     node = first.node or 0
     where = f"On node {node} ({hosts[node]})" if hosts[node] else f"On node {node}"
     where += "" if first.rank is None else f", in rank {first.rank}"

@@ -118,6 +118,7 @@ def test_a_cancel_ends_the_run_when_every_node_has_stopped(api, project):
     run.cancel()
     assert beat(run, 0) == beat(run, 1) == "cancelled"
     assert [run.finish("cancelled", node=node)["status"] for node in (1, 0)] == ["running", "cancelled"]
+    assert run.view()["error"] is None
     refused(api.post(f"{run.attempt_path}/heartbeat", params={"node": 2}), 409, code="unknown_node")
 
 
