@@ -148,7 +148,9 @@ def test_the_largest_good_requests_fit(capped, project):
     assert rest.ok(run.api.post(f"{run.path}/scalars", json={"attempt": 1, "series": wide}))["stored"] == 80_000
 
 
-@pytest.mark.parametrize(("rows", "width"), [(1_040_000, 1), (4000, 1000), (380, 10_000)])
+@pytest.mark.parametrize(
+    ("rows", "width"), [(1_040_000, 1), (4000, 1000), pytest.param(380, 10_000, marks=pytest.mark.exhaustive)]
+)
 def test_the_largest_batches_fit_and_are_stored_whole(capped, project, rows, width):
     run, steps = rest.Run.start(capped.api, project), np.arange(rows)
     values = np.broadcast_to(steps[:, None] * 1.0, (rows, width))

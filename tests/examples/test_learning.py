@@ -63,6 +63,7 @@ def test_the_convlstm_predicts_better_than_a_blank_or_a_still_frame(example):
     assert np.corrcoef(last[:, 0, 4:-4, 4:, 4:-4].ravel(), last[:, 1, 4:-4, 4:, 4:-4].ravel())[0, 1] > 0.5
 
 
+@pytest.mark.exhaustive
 def test_the_world_model_learns_the_pendulum_and_swings_it_up(example):
     script = example("world_model")
     run = script.run("--rounds 4")

@@ -17,6 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 SMALL = ["train.steps=12", "train.eval_every=4", "train.warmup_steps=0", "train.batch_size=2"]
 
 
+@pytest.mark.exhaustive
 def test_it_trains_as_submitted_survives_a_kill_forks_and_comes_back(server, project, tmp_path):
     from peft import AutoPeftModelForCausalLM
     from transformers import AutoModelForCausalLM

@@ -16,7 +16,10 @@ DELETED_ONLY, ALL = 2, 3
 
 
 @pytest.fixture(
-    params=["mlflow_server", "epochal_on_sqlite", pytest.param("epochal_on_postgres", marks=pytest.mark.slow)],
+    params=[
+        "epochal_on_sqlite",
+        *(pytest.param(name, marks=pytest.mark.exhaustive) for name in ("mlflow_server", "epochal_on_postgres")),
+    ],
 )
 def mlflow(request, connect):
     return connect(request.getfixturevalue(request.param))

@@ -133,6 +133,7 @@ def test_dqn_learns_the_values_of_a_small_task(client):
     assert 0.5 < run.summary["eval/mean_max_q"]["last"] < 1 and run.summary["eval/td_error"]["last"] < 0.02
 
 
+@pytest.mark.exhaustive
 def test_pong_is_killed_and_resumes_from_a_slim_checkpoint(site, client, project):
     server, worker = site
     small = {"envs": 4, "batch_size": 4, "round_steps": 16, "replay_size": 2000, "learning_starts": 64}

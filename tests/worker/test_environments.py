@@ -300,6 +300,7 @@ def test_a_job_keeps_a_pin_that_the_sdk_cannot_work_with(jobs, code, index):
     assert "pydantic>=" in output(run)
 
 
+@pytest.mark.exhaustive
 def test_an_unpinned_package_is_one_that_the_sdk_works_with(jobs, code, index):
     wheel(index.folder, "orjson", "2")
     wheel(index.folder, "orjson", "9")

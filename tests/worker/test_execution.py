@@ -20,7 +20,7 @@ def execute(workspace, **launcher):
     allocation = Allocation(Host(None, Path(sys.executable)), workspace, RUN)
     allocation.open_console = lambda: SimpleNamespace(recorder=SimpleNamespace(close=lambda: None))
     begun = execution.Execution(SimpleNamespace(launcher=lambda _: launcher), allocation)
-    begun.begin(SimpleNamespace(run=RUN))
+    begun.begin(SimpleNamespace(run=RUN, node=0, job=SimpleNamespace(nodes=1)))
     assert begun.done.wait(60)
     return begun
 

@@ -84,6 +84,7 @@ def test_every_node_saves_at_a_time_limit_a_preemption_and_a_cancel(jobs, slurm)
     assert sorted(re.findall(r"saved (\d) (\d)", output(run))) == [(a, node) for a in "123" for node in "01"]
 
 
+@pytest.mark.exhaustive
 def test_a_killed_supervisor_and_a_failed_node_queue_it_again(jobs, slurm):
     run = jobs.shell(f'echo $PPID > "$SHARED/parent-$NODE_RANK"; {HOLD}', nodes=2)
     wait_for_both(jobs, 1)
