@@ -24,6 +24,10 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+_ALIKE_ON_POSTGRES = ("test_evidence", "test_resting", "test_limits", "test_chart_model")
+"""These are long and test mostly Python, so CI runs them on SQLite alone."""
+
+
 def pytest_configure(config):
     if sys.platform == "linux" and not hasattr(config, "workerinput") and "EPOCHAL_TEST_COLD" not in os.environ:
         config.add_cleanup((stack := ExitStack()).close)
@@ -45,6 +49,8 @@ def pytest_collection_modifyitems(items):
     """Tests that share servers, workers or a browser go to one process, so that each of those starts once."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group(item)))
+        if _group(item).endswith("-postgres") and item.path.stem in _ALIKE_ON_POSTGRES:
+            item.add_marker(pytest.mark.exhaustive)
     yield
     # The groups that take longest go first, so that no process is left alone with one at the end.
     weights = Counter()

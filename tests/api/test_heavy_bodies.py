@@ -95,6 +95,7 @@ def test_a_readers_body_is_refused_unparsed_by_all_but_the_queries(capped, proje
     assert parsed == {"table", "groups", "fields", "query", "leaderboard", "views", "search", "session"}
 
 
+@pytest.mark.exhaustive
 def test_a_long_list_of_bad_items_is_refused_within_the_cap_wherever_it_is(capped, project):
     items = "[" + "{}," * 200_000 + "{}]"
     pairs = json.dumps(dict.fromkeys(map(str, range(150_000)), ()))

@@ -206,7 +206,7 @@ def test_guides_automate(reader):
     assert [weights.tolist() for weights in load_file("model.safetensors").values()] == [[1, 1]]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_guides_lora(reader, client, examples):
     reader.trains = True
     reader.placeholders["RUN"] = lambda: next(run.id for run in client.runs("examples") if run.status == "finished")

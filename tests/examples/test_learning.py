@@ -16,6 +16,7 @@ from tests.support.processes import Server, Worker
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.exhaustive
 def test_adapters_learn_mirrored_digits_and_only_they_are_saved(example, tmp_path):
     script = example("adapters")
     run = script.run("--epochs 4 --rank 3")

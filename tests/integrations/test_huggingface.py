@@ -49,6 +49,7 @@ def test_a_disturbed_training_ends_like_an_undisturbed_one(train, client, curves
     assert repeatable(curves(project)) == repeatable(before)
 
 
+@pytest.mark.exhaustive
 def test_two_ranks_resume_elsewhere_and_end_with_the_best_model(train, client, curves, project):
     best = {"load_best_model_at_end": True, "metric_for_best_model": "loss", "greater_is_better": True}
     settings = {"ranks": 2, "args": ARGS | best | {"max_steps": 12, "ddp_backend": "gloo"}}

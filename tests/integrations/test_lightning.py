@@ -69,6 +69,7 @@ def test_the_logger_alone_records_until_sigterm(train, client, curves, project):
     assert [step for step, _ in curves(project)["loss"]] == [0, 1]
 
 
+@pytest.mark.exhaustive
 def test_each_fold_trains_and_resumes_as_itself(train, client, curves, project, tmp_path):
     expected = train("folds.py", f"{project}-calm")
     train("folds.py", project, fault=(101, "SIGTERM"))

@@ -106,6 +106,7 @@ def files(server, run_id):
     return {item["name"]: server.api.get(f"/runs/{run_id}/media/{item['id']}/content").content for item in items}
 
 
+@pytest.mark.exhaustive
 def test_experiments_arrive_whole_over_a_bad_link(
     server, mlflow_server, tracking, run_import, client, project, tmp_path
 ):

@@ -15,7 +15,7 @@ from tests.support.waiting import wait_for
 FILES = "mlflow-artifacts/artifacts"
 
 
-@pytest.fixture(params=["epochal_on_sqlite", pytest.param("epochal_on_postgres", marks=pytest.mark.slow)])
+@pytest.fixture(params=["epochal_on_sqlite", pytest.param("epochal_on_postgres", marks=pytest.mark.exhaustive)])
 def server(request):
     return request.getfixturevalue(request.param)
 

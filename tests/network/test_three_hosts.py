@@ -30,6 +30,7 @@ with epochal.init() as run:
 """
 
 
+@pytest.mark.exhaustive
 def test_a_job_goes_from_submission_to_its_best_model_through_a_restart_and_a_cut_link(network, tmp_path):
     hub, gpu_host, laptop = map(network.host, ("server", "worker", "client"))
     authority = trustme.CA()

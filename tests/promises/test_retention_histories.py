@@ -141,8 +141,8 @@ class Life:
     "seed",
     [
         *range(2),
-        *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, len(WAYS))),
-        *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(len(WAYS), 3 * len(WAYS))),
+        pytest.param(2, marks=pytest.mark.slow),
+        *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(3, 3 * len(WAYS))),
     ],
 )
 def test_the_best_and_the_newest_that_resumes_are_never_gone(server, project, seed):

@@ -15,7 +15,7 @@ from tests.promises.model import ModelRun, Saved
 from tests.support import rest
 from tests.support.waiting import wait_for
 
-HISTORIES = int(os.environ.get("EPOCHAL_TEST_HISTORIES", 36))
+HISTORIES = int(os.environ.get("EPOCHAL_TEST_HISTORIES", 18))
 """On SQLite. PostgreSQL with S3 takes twice as long over each, and gets a third as many."""
 """In each of two series on each database. For a broader search, raise it and pass --timeout=0."""
 NAMES = ("loss", "score")

@@ -92,7 +92,7 @@ def weights(server, run, selector):
     return safetensors.torch.load(get(server, f"/runs/{run}/checkpoints/{selector}/files/model.safetensors").content)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_defaults_reach_95_percent_and_the_best_checkpoint_is_the_one_tested(own_server, project):
     run = submit(own_server, project, recipe="classify")
     ended = finish(own_server, run)
@@ -284,6 +284,7 @@ def test_without_a_best_rule_the_final_weights_are_tested(own_server, train_here
     assert list(curve(own_server, project, "test/accuracy")) == [2 * STEPS_IN_EPOCH]
 
 
+@pytest.mark.exhaustive
 def test_an_outage_at_the_end_of_training_is_waited_out(own_server, train_here, project, monkeypatch):
     steps, said = itertools.count(1), []
 

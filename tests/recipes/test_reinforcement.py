@@ -117,6 +117,7 @@ def test_a_killed_job_resumes_to_the_same_bits(site, client, project, recipe, co
     assert [(item.name, item.kind) for item in killed.media()] == [("test/clip", "image")]
 
 
+@pytest.mark.exhaustive
 def test_ppo_learns_discrete_and_continuous_actions(client):
     assert train_here(client, ppo, steps=5000, **BRIEF).summary["eval/reward"]["max"] > 100  # At random: 22.
     quick = {"env": "Aim-v0", "steps": 5000, "epochs": 5}

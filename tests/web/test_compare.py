@@ -120,6 +120,7 @@ def test_runs_are_chosen_by_id_or_filter_and_a_wrong_filter_changes_nothing(visi
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
+@pytest.mark.exhaustive
 def test_wide_configs_render_only_what_is_in_view_and_runs_left_out_are_counted(visit, server, project):
     for number in range(27):
         Run.start(server.api, project, name=f"run-{number}", config={f"k{key:04}": number for key in range(4000)})

@@ -202,6 +202,7 @@ def test_the_hosts_launcher_does_not_run_a_job_with_the_hosts_packages(jobs, cod
     assert printed(run) == "127"
 
 
+@pytest.mark.exhaustive
 def test_a_build_backend_is_fetched_once_and_its_leavings_are_no_outputs(jobs, code, index):
     made = wheel(jobs.shared, "mine", "1")
     backend = f"""
@@ -283,6 +284,7 @@ def test_the_first_record_stands_until_the_declarations_change(jobs, server):
     assert record("c", "x==1\n--index-url elsewhere").status_code == 422
 
 
+@pytest.mark.exhaustive
 def test_a_job_that_installs_or_edits_packages_does_not_change_them_for_the_next(jobs, code, index):
     folder = code({"requirements.txt": "edited"})
     wheel(index.folder, "edited", "1")
@@ -293,6 +295,7 @@ def test_a_job_that_installs_or_edits_packages_does_not_change_them_for_the_next
     assert printed(jobs.python(version_of("edited"), code=folder)) == "1"
 
 
+@pytest.mark.exhaustive
 def test_a_job_keeps_a_pin_that_the_sdk_cannot_work_with(jobs, code, index):
     wheel(index.folder, "pydantic", "1.10")
     run = jobs.python(version_of("pydantic"), code=code({"requirements.txt": "pydantic<2"}))

@@ -10,7 +10,7 @@ from tests.support.rest import new_token, ok, refused
 from tests.worker.jobs import TRAINING, Jobs, ended, wait_until
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_killed_worker_goes_from_the_admins_token_to_its_own_and_to_another_once_forgotten(tmp_path):
     with Server(tmp_path, EPOCHAL_LEASE_SECONDS=4) as server, epochal.Client(server.url, server.token) as client:
         jobs = Jobs(client, "p", "default", tmp_path / "shared")

@@ -91,6 +91,7 @@ def test_a_time_limit_and_a_preemption_save_and_queue_it_again(jobs, slurm):
     assert [state for _, state in slurm.jobs(run)] == ["COMPLETED", "CANCELLED", "COMPLETED"]
 
 
+@pytest.mark.exhaustive
 def test_a_controller_that_is_down_is_waited_out_and_a_cancel_leaves_the_grace(jobs, slurm):
     slurm.controller.stop()
     run = jobs.shell(f"trap 'echo saved; exit 0' TERM; {WAIT_FOR_GO}")

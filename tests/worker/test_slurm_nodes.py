@@ -71,6 +71,7 @@ def test_a_bare_torchrun_joins_the_nodes_and_the_first_failure_is_the_cause(jobs
     assert re.search(r"node 1 \(n2\).*rank 1.*the second rank is on fire", run.details()["error"], re.DOTALL)
 
 
+@pytest.mark.exhaustive
 def test_every_node_saves_at_a_time_limit_a_preemption_and_a_cancel(jobs, slurm):
     run = jobs.shell(f"trap 'sleep 0.5; echo saved $EPOCHAL_ATTEMPT $NODE_RANK; exit 0' TERM; {HOLD}", nodes=2)
     wait_for_both(jobs, 1)

@@ -25,7 +25,7 @@ def _first_reasons(kept):
 @pytest.mark.slow
 @pytest.mark.parametrize("new_server", ["sqlite"], indirect=True)
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.exhaustive] * (n % 2)) for n in range(len(POLICIES))]
+    "seed", [pytest.param(n, marks=[pytest.mark.exhaustive] * (n > 0)) for n in range(len(POLICIES))]
 )
 def test_a_full_decision_changes_nothing(api, project, seed):
     choose, run = random.Random(seed), Run.start(api, project)
