@@ -11,7 +11,7 @@ TYPED := hatch_build.py $(wildcard sdk server worker migrations scripts benchmar
 help:
 	@echo "make demo              train three jobs and leave the dashboard up; ARGS=--exit exits at the end"
 	@echo "make test              run the fast tests; ARGS goes to pytest"
-	@echo "make test-slow         run the slow tests: PostgreSQL, the browser, the state machine, convergence, the wheel"
+	@echo "make test-slow         run the slow tests: PostgreSQL, the browser, the state machine, several hosts"
 	@echo "make test-all          run both, as CI does"
 	@echo "make test-exhaustive   run what is too long for CI: the images, the lowest versions, a 40-job sweep"
 	@echo "make lint              check the Python and the dashboard"

@@ -162,6 +162,7 @@ def test_the_largest_batches_fit_and_are_stored_whole(capped, project, rows, wid
     assert {(one["count"], one["last_step"], one["last"]) for one in summary.values()} == {(rows, rows - 1, rows - 1)}
 
 
+@pytest.mark.exhaustive
 def test_punctuation_in_text_has_no_weight():
     assert not weight.is_too_heavy(json.dumps(["\\", '{[,:"' * 10**6, "\\"]).encode())
     assert weight.is_too_heavy(json.dumps(["\\", *[[]] * 10**6, '"']).encode())

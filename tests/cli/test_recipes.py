@@ -113,6 +113,7 @@ def test_with_no_server_it_describes_what_is_installed(unconfigured, package, mo
     ]
 
 
+@pytest.mark.exhaustive
 def test_a_package_adds_a_recipe_that_is_listed_and_runs_as_a_job(unconfigured, package, monkeypatch, tmp_path):
     with Server(tmp_path / "server") as server:
         monkeypatch.setenv("EPOCHAL_URL", server.url)

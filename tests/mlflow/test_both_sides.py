@@ -54,6 +54,7 @@ def test_a_script_runs_unchanged(prefixed, tmp_path, project):
     assert [(item["name"], item["kind"]) for item in media] == [("model.json", "file"), ("plots/sample.png", "image")]
 
 
+@pytest.mark.exhaustive
 def test_a_script_can_log_to_the_run_of_the_job_that_it_is(prefixed, project, tmp_path):
     joining = "MLFLOW_TRACKING_URI=$EPOCHAL_URL MLFLOW_TRACKING_TOKEN=$EPOCHAL_TOKEN MLFLOW_RUN_ID=$EPOCHAL_RUN_ID"
     with Worker(prefixed, tmp_path, **QUIET):

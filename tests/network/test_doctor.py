@@ -35,6 +35,7 @@ def doctor(server, tmp_path):
     return run
 
 
+@pytest.mark.exhaustive
 def test_on_a_sound_host_every_check_passes(doctor):
     found = doctor("--devices", "")
     passed = [name for name, said in found.items() if said.startswith("ok") and name != "disk"]

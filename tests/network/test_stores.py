@@ -45,6 +45,7 @@ def test_sqlite_on_a_network_file_system_is_refused_at_the_start(tmp_path, monke
     open_installation(Settings(data=tmp_path / "data-local", store=str(tmp_path / "blobs"))).db.engine.dispose()
 
 
+@pytest.mark.exhaustive
 def test_pgbouncer_in_transaction_mode(postgres, tmp_path):
     program, port = require_program("pgbouncer", f"{os.environ['PATH']}:/usr/sbin"), free_port()
     postgres.new_database(name := f"pooled_{port}")

@@ -122,7 +122,7 @@ def check_services(environment):
         check_job(server, worker, environment)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_wheel_built_from_the_sdist_works_bare_and_with_extras(repository, environment):
     run(sys.executable, "-m", "build", cwd=repository)
     (wheel,) = (repository / "dist").glob("*.whl")

@@ -28,6 +28,7 @@ def means(page, name):
     return found
 
 
+@pytest.mark.exhaustive
 def test_groups_are_whole_under_any_order_and_limit_and_their_keys_can_be_chosen(visit, server, project):
     for lr in range(1, 7):
         for seed in range(3):

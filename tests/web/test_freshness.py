@@ -37,6 +37,7 @@ def test_nothing_of_the_earlier_user_remains_in_any_tab(visit, server, run):
     expect(page.get_by_text("The sign-in link did not work, so you are still signed in")).to_be_visible()
 
 
+@pytest.mark.exhaustive
 def test_failing_polls_and_a_deleted_project_are_noticed_and_the_trash_brings_it_back(visit, server, run):
     run.finish()
     page = visit(f"/projects/{run.project}")

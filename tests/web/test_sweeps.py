@@ -9,6 +9,7 @@ from tests.web.accessibility import assert_accessible
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.exhaustive
 def test_a_sweep_is_found_read_and_cancelled(visit, tmp_path, project):
     with Server(tmp_path) as server:  # A worker that has connected changes what a server accepts.
         worker = Worker(server.api, slots=2)
