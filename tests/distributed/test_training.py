@@ -82,6 +82,7 @@ def test_classify_as_a_job_on_two_gpus_ends_alike_after_a_rank_is_killed(classif
         assert history(run, tmp_path) == history(calm, tmp_path)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("batch_size", [11, 16])
 def test_two_ranks_learn_what_one_does_from_uneven_batches_and_stop_early_together(
     classify, config, tmp_path, batch_size

@@ -17,7 +17,7 @@ from tests.support.processes import EPOCHAL, Server, Worker
 from tests.support.waiting import wait_for
 from tests.support.wheels import wheel
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.exhaustive, pytest.mark.timeout(900)]
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SMALL = ["steps=6", "eval_every=2", "batch_size=2"]
@@ -48,7 +48,7 @@ def weights(checkpoint, folder):
     return {name: tensor.tobytes() for name, tensor in load_file(folder / "model.safetensors").items()}
 
 
-@pytest.mark.parametrize("get_wheels", [linked, pytest.param(downloaded, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("get_wheels", [linked, downloaded])
 def test_it_goes_on_with_a_third_host_to_the_same_weights_and_its_best_is_scored(network, get_wheels, tmp_path):
     from huggingface_hub import snapshot_download
 
