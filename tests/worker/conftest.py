@@ -5,6 +5,7 @@ import pytest
 import epochal
 from tests.support.processes import Server, Worker
 from tests.support.proxy import Proxy
+from tests.support.slurm import Slurm
 from tests.worker.jobs import Jobs, unique_queue
 
 
@@ -22,6 +23,12 @@ def worker(server, tmp_path_factory):
     flags = ("--queue", "common", "--slots", "2", "--name", "common-worker")
     with Worker(server, tmp_path_factory.mktemp("worker"), *flags, **variables) as worker:
         yield worker
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with Slurm() as slurm:
+        yield slurm
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import psutil
 import pytest
 
 from tests.support.processes import Worker
-from tests.support.slurm import Slurm
 from tests.support.waiting import wait_for
 from tests.support.wheels import wheel
 from tests.worker.jobs import (
@@ -20,12 +19,6 @@ from tests.worker.jobs import (
 )
 
 COUNT = 'echo "$EPOCHAL_RUN_ID" >> "$SHARED/starts"'
-
-
-@pytest.fixture(scope="module")
-def slurm():
-    with Slurm() as slurm:
-        yield slurm
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ import psutil
 import pytest
 
 from tests.support.processes import Worker
-from tests.support.slurm import Slurm
 from tests.support.waiting import wait_for
 from tests.worker.jobs import WAIT_FOR_GO, causes, ended, output, wait_for_reason
 
@@ -20,12 +19,6 @@ if os.environ["RANK"] == "1":
     raise ValueError("the second rank is on fire")
 torch.distributed.barrier()
 """
-
-
-@pytest.fixture(scope="module")
-def slurm():
-    with Slurm() as slurm:
-        yield slurm
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,6 @@
 """Runs jobs on the worker's own host, as processes that end when the worker does."""
 
-import errno
 import logging
-import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +12,9 @@ from epochal.internal import GPU_BUSY, discover_gpus, gpu_driver, probe_gpu
 from epochal.protocol.jobs import Assignment, Gpu, RegisterWorker
 from epochal.protocol.runs import FinishAttempt
 from epochal_worker.agent.launcher import Allocation, Launcher
-from epochal_worker.job import outcome, supervision
+from epochal_worker.job import failures, outcome, supervision
 from epochal_worker.job.host import Host
 
-_NO_SPACE = [os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)]
 _FIRST_PAUSE_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 3600
 
@@ -50,7 +47,7 @@ class Local:
         """The full disk may be one that the worker cannot probe. Only the next job can tell, ever more rarely."""
         if self.trouble():
             return
-        if report.outcome == "failed" and any(words in (report.error or "") for words in _NO_SPACE):
+        if report.outcome == "failed" and failures.is_disk_full(report.error or ""):
             self._paused_until = time.monotonic() + self._next_pause
             self._next_pause = min(2 * self._next_pause, _LONGEST_PAUSE_SECONDS)
         else:

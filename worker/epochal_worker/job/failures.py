@@ -1,5 +1,7 @@
-"""Which rank of a node failed, and whether that only followed from another's end, by what the node printed."""
+"""What a failure's words tell: which rank failed, whether that only followed from another's end, and a full disk."""
 
+import errno
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -25,6 +27,10 @@ class Failure(NamedTuple):
     """Its traceback, if it has one."""
     follows: bool
     """It is an error of a collective, or of another wait for other ranks."""
+
+
+def is_disk_full(text: str) -> bool:
+    return any(os.strerror(code) in text for code in (errno.ENOSPC, errno.EDQUOT))
 
 
 def torchrun_is_closing(output: str) -> bool:

@@ -1,6 +1,5 @@
 """From a job's declarations to the Python that it runs in, with the versions that the server has on record."""
 
-import errno
 import fcntl
 import os
 import re
@@ -14,7 +13,7 @@ from epochal.internal import JOB_VARIABLE, JobFolder, recognised_secrets, route
 from epochal.protocol import secrets
 from epochal.protocol.jobs import Assignment
 from epochal.protocol.packages import Packages, RecordPackages
-from epochal_worker.job import preparing
+from epochal_worker.job import failures, preparing
 from epochal_worker.job.environments import declarations, indexes, installed
 from epochal_worker.job.environments.cache import Cache
 from epochal_worker.job.environments.choosing import Chooser
@@ -28,7 +27,6 @@ _WORKERS_OWN = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
 _CHOSEN_HERE = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_NO_CACHE", "UV_LINK_MODE", "UV_PROJECT", "UV_WORKING_DIR")
 _NAMES_INDEX = re.compile(r"^[ \t]*(-i|--index-url)", re.MULTILINE)
 _AS_BEFORE = "To run with the worker's packages instead, submit with --environment worker."
-_NO_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
 class Environment(ExitStack):
@@ -88,7 +86,7 @@ class Environment(ExitStack):
                 self._is_built = shared is not None
                 chooser.lay_over(self._folder, resolution, shared)
         except (UvError, OSError) as error:
-            store.tidy(is_disk_full=any(words in str(error) for words in _NO_SPACE))
+            store.tidy(is_disk_full=failures.is_disk_full(str(error)))
             uv.say(_AS_BEFORE)
             raise
         if shared:
