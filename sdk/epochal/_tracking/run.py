@@ -1,11 +1,11 @@
 """The run that a training script writes to. Its calls hand the work to parts that suit this process.
 
-|                       | output          | checkpoints            | ranks               |
-|-----------------------|-----------------|------------------------|---------------------|
-| It records            | `AttemptOutput` | `OwnCheckpoints`       | `Alone` or `Leader` |
-| Another rank          | `Output`        | `SharedCheckpoints`    | `Member`            |
-| Another node, no rank | `Output`        | `ElsewhereCheckpoints` | `Alone`             |
-| Disabled              | `Output`        | `NoCheckpoints`        | `Alone`             |
+|                       | output          | saves         | restores            | ranks               |
+|-----------------------|-----------------|---------------|---------------------|---------------------|
+| It records            | `AttemptOutput` | `OwnSaves`    | `OwnRestores`       | `Alone` or `Leader` |
+| Another rank          | `Output`        | `SharedSaves` | `SharedRestores`    | `Member`            |
+| Another node, no rank | `Output`        | `NoSaves`     | `ElsewhereRestores` | `Alone`             |
+| Disabled              | `Output`        | `NoSaves`     | `NoRestores`        | `Alone`             |
 """
 
 import os
@@ -26,18 +26,14 @@ from epochal._spool.spool import Meta, Spool
 from epochal._threads import start_thread
 from epochal._tracking import ending, process
 from epochal._tracking.attempt import AttemptOutput
-from epochal._tracking.checkpointing import (
-    Checkpoints,
-    ElsewhereCheckpoints,
-    NoCheckpoints,
-    OwnCheckpoints,
-    SharedCheckpoints,
-)
 from epochal._tracking.configuring import Configuration
 from epochal._tracking.origin import Origin
+from epochal._tracking.ranks.folders import Freshness
 from epochal._tracking.ranks.leader import Alone, Leader
 from epochal._tracking.ranks.member import Member
 from epochal._tracking.ranks.world import World
+from epochal._tracking.restores import ElsewhereRestores, NoRestores, OwnRestores, Restores, SharedRestores
+from epochal._tracking.saves import NoSaves, OwnSaves, Saves, SharedSaves
 from epochal._tracking.stopping import StopFlag
 from epochal._tracking.writer import Writer
 from epochal.protocol.policy import EffectivePolicy
@@ -63,16 +59,18 @@ class Run(Writer):
         self._origin = Origin()
         self._stop = StopFlag(quiet=rank > 0)
         self._ranks: Alone | Leader | Member = Alone(rank)
-        self._checkpoints: Checkpoints = NoCheckpoints(self._points)
+        self._saves: Saves = NoSaves(self._points)
+        self._restores: Restores = NoRestores()
+        self._freshness = Freshness()
 
     def _record(self, spool: Spool, sender: Sender | None, is_new: bool = False) -> Self:
         """`is_new` says that the run has no earlier attempt and no source, so there is nothing to restore."""
         if self._is_copy and spool.meta.attempt is None:
             refusal = f"Run {self.id} has not reached a server, so only the process that opened it has checkpoints."
-            self._checkpoints = NoCheckpoints(self._points, refusal)
+            self._saves, self._restores = NoSaves(self._points, refusal), NoRestores(refusal)
             return super()._record(spool, sender)
         output = AttemptOutput(self._points, spool, sender, self._config, self._stop, self._policy)
-        self._checkpoints = OwnCheckpoints(output, is_new)
+        self._saves, self._restores = OwnSaves(output, self._freshness), OwnRestores(output, is_new, self._freshness)
         self._send_to(output)
         if not self._is_copy:
             self._origin = Origin(watches=True)
@@ -86,13 +84,14 @@ class Run(Writer):
         self._ranks = self._output.ranks = Leader(world, {**welcome, "attempt": self.attempt, "url": self._meta.url})
 
     def _follow(self, member: Member) -> Self:
-        self._ranks, self._checkpoints = member, SharedCheckpoints(member, self._config)
+        self._ranks, self._saves = member, SharedSaves(member, self._freshness)
+        self._restores = SharedRestores(member, self._config, self._freshness)
         self._stop.open(None, JobFolder.of_this_process())
         process.register(self)
         return self
 
     def _stand_by(self, job: JobFolder) -> Self:
-        self._checkpoints = ElsewhereCheckpoints(self._points)
+        self._restores = ElsewhereRestores()
         self._stop.open(None, job)
         start_thread("stop", self._stop.keep_watching)
         process.register(self)
@@ -171,7 +170,8 @@ class Run(Writer):
             CheckpointError: A part cannot be stored without pickle, or an earlier save has failed.
             UsageError: An argument is wrong.
         """
-        self._open_checkpoints().save(state, step, metrics)
+        self._open()
+        self._saves.save(state, step, metrics)
 
     def save_files(
         self,
@@ -195,7 +195,8 @@ class Run(Writer):
             CheckpointError: The files cannot be copied, or an earlier save has failed.
             UsageError: An argument is wrong.
         """
-        self._open_checkpoints().save_files(path, step, metrics, export, stage)
+        self._open()
+        self._saves.save_files(path, step, metrics, export, stage)
 
     def restore(self, state: MutableMapping[str, Any], *, timeout: float | None = None) -> Checkpoint | None:
         """Load the newest healthy checkpoint that `save` made, and rewind the run's curves to it.
@@ -211,7 +212,8 @@ class Run(Writer):
             CheckpointError: The checkpoint does not fit the parts, or all are damaged.
             UnreachableError: The server did not answer in time.
         """
-        return self._open_checkpoints().restore(state, timeout)
+        self._open()
+        return self._restores.restore(state, timeout)
 
     def restore_files(
         self, directory: str | os.PathLike[str], *, timeout: float | None = None, stage: int = 0
@@ -223,7 +225,8 @@ class Run(Writer):
             timeout: As in `restore`.
             stage: Only this stage's checkpoints count.
         """
-        return self._open_checkpoints().restore_files(Path(directory), timeout, stage)
+        self._open()
+        return self._restores.restore_files(Path(directory), timeout, stage)
 
     def load(self, state: MutableMapping[str, Any], checkpoint: str | int | Checkpoint = "best") -> Checkpoint:
         """Load one of this run's checkpoints once the server has them all. It neither rewinds nor sets random state.
@@ -238,7 +241,8 @@ class Run(Writer):
             UnreachableError: The server does not have all checkpoints yet.
             UsageError: The run is offline or disabled.
         """
-        return self._open_checkpoints().load(state, checkpoint)
+        self._open()
+        return self._restores.load(state, checkpoint)
 
     def finish(self) -> None:
         """End the attempt, with the exception under way if there is one, and deliver what is left.
@@ -252,10 +256,6 @@ class Run(Writer):
     def __enter__(self) -> Self:
         self._origin.forget(is_in_block=True)
         return self
-
-    def _open_checkpoints(self) -> Checkpoints:
-        self._open()
-        return self._checkpoints
 
     def _log_checked(self, values: Mapping[str, Any], step: object) -> None:
         if self._ranks.rank == 0:
@@ -295,7 +295,7 @@ class Run(Writer):
         self._stop.signals.held = False
 
     def _stand_alone(self) -> None:
-        self._ranks, self._checkpoints = Alone(self.rank), NoCheckpoints(self._points)
+        self._ranks, self._saves, self._restores = Alone(self.rank), NoSaves(self._points), NoRestores()
 
     def _blank(self) -> Callable[[], Writer]:
         return partial(Run, self._meta, self._config, self._points.strict, self._policy, self.rank)

@@ -13,15 +13,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from epochal._client.checkpoint import Checkpoint
 from epochal._errors import RankError
 from epochal._notices import Notices
 from epochal._settings import Settings
 from epochal._threads import start_thread
 from epochal._tracking.ranks import folders
-from epochal._tracking.ranks.link import Link, Message, pack_error, unpack_error
+from epochal._tracking.ranks.link import Link, Message, pack_error
 from epochal._tracking.ranks.rendezvous import Rendezvous
-from epochal._tracking.ranks.world import World, host_name
+from epochal._tracking.ranks.world import World
 from epochal._tracking.saver import Remote
 from epochal.protocol.files import check_path
 
@@ -53,9 +52,6 @@ class Alone:
 
     def agree_to_stop(self, wanted: bool) -> bool:
         return wanted
-
-    def share(self, *_: object) -> None:
-        pass
 
     def gather_files(self, own: dict[str, Path], **_: object) -> tuple[dict[str, Path], dict[str, Remote]]:
         return own, {}
@@ -169,22 +165,6 @@ class Leader:
         with self.meet("should_stop") as meeting:
             meeting.reply = wanted = wanted or any(meeting.values.values())
         return wanted
-
-    def share(self, checkpoint: Checkpoint, folder: Path, paths: Collection[str], parts: list[str] | None) -> None:
-        """Inside a meeting, hand over verified files. Returns once every rank has loaded them, or raises its error.
-
-        So all load the same checkpoint, it is downloaded once, and no other rank needs a token or a way to the server.
-        """
-        sizes = {file.path: file.size for file in checkpoint._info.files if file.path in paths}
-        where = {"host": host_name(), "folder": str(folder.absolute()), "sizes": sizes}
-        self.tell({"value": {**where, "checkpoint": checkpoint._info.model_dump_json(), "parts": parts}})
-        for rank, wants_bytes in self.gather("fetch").items():
-            self.links[rank].send({"value": None})
-            for path in sizes if wants_bytes else ():
-                self.links[rank].send_file(folder / path)
-        for failure in self.gather("loaded").values():
-            if failure:
-                raise unpack_error(failure)
 
     def gather_files(
         self, own: dict[str, Path], freshness: folders.Freshness, is_folder: bool

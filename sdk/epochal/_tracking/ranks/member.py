@@ -1,29 +1,21 @@
 """The side of every rank but 0: it finds rank 0, and asks it in each call that all ranks make."""
 
-import os
 import socket
-import tempfile
 import time
-from collections.abc import Callable, Collection
-from contextlib import ExitStack, suppress
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from epochal import _home
-from epochal._client.checkpoint import Checkpoint
-from epochal._errors import CheckpointError, EpochalError, RankError
+from epochal._errors import CheckpointError, RankError
 from epochal._notices import Notices
 from epochal._settings import Settings
 from epochal._tracking.ranks.folders import Freshness, Listing
-from epochal._tracking.ranks.link import Link, Message, pack_error, unpack_error
+from epochal._tracking.ranks.link import Link, Message, unpack_error
 from epochal._tracking.ranks.rendezvous import Rendezvous
-from epochal._tracking.ranks.world import World, host_name
+from epochal._tracking.ranks.world import World
 from epochal._tracking.saver import list_files
-from epochal._transport import Transport
-from epochal.protocol import checkpoints as wire
-from epochal.protocol.files import check_path
 
 _CONNECT_SECONDS = 10
 _QUIET_SECONDS = 60
@@ -96,46 +88,6 @@ class Member:
             if sent != size:  # Rank 0 counts bytes, and would take a message for some of them.
                 self.disown()
                 self._broken = f"This rank could not send {path}, and is out of step with the others."
-
-    def accept(self, call: str, load: Callable[[Checkpoint, Path, list[str] | None], None]) -> Checkpoint | None:
-        """Load what rank 0 shares in `call`, if anything."""
-        if (offered := self.ask(call)) is None:
-            return None
-        url, info = self.welcome["url"], wire.Checkpoint.model_validate_json(offered["checkpoint"])
-        checkpoint = Checkpoint(Transport(url) if url else None, info, self.welcome["id"])
-        with ExitStack() as stack:
-            folder = self._fetch(offered, stack)
-            try:
-                load(checkpoint, folder, offered["parts"])
-            except Exception as error:
-                # A more exact class would have rank 0 try an older checkpoint, while this rank has given up.
-                told = CheckpointError(error) if isinstance(error, CheckpointError) else error
-                with suppress(EpochalError):  # The answer is this error, or another rank's.
-                    self.ask("loaded", pack_error(told, self.rank))
-                raise
-        self.ask("loaded")
-        return checkpoint
-
-    def _fetch(self, offered: Message, stack: ExitStack) -> Path:
-        folder, sizes = Path(offered["folder"]), offered["sizes"]
-        is_here = offered["host"] == host_name() and all(os.access(folder / path, os.R_OK) for path in sizes)
-        self.ask("fetch", not is_here)
-        if is_here:
-            return folder
-        scratch = _home.home() / "tmp"
-        try:
-            scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True)))
-            for path, size in sizes.items():
-                target = folder / check_path(path)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with target.open("wb") as out:
-                    self.link.receive_file(size, out)
-        except OSError as error:
-            problem = f"Cannot copy the checkpoint from rank 0 to {scratch}: {error}."
-            self.leave(problem)  # The rest of the bytes are still on their way, so nothing more can be said.
-            raise (RankError if isinstance(error, ConnectionError) else CheckpointError)(problem) from None
-        return folder
 
     def leave(self, failure: str | None) -> None:
         if self._link:
