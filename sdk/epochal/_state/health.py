@@ -3,12 +3,14 @@
 +inf counts as NaN, which it becomes at the next step. -inf does not, since masks are made of it.
 """
 
+import io
 import json
+import os
 import pickle
 import re
 import struct
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -16,6 +18,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from epochal._config import valid_text
+from epochal._state import layouts
 from epochal.protocol import limits
 from epochal.protocol.contents import unnumbered
 
@@ -24,6 +27,12 @@ _INDEX_BYTES = 64 * limits.MIB
 _TORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".tar")
 _NOT_WEIGHTS = re.compile(r"(?i)optim|sched|scaler|rng|random|position-|training_args|^(callbacks|loops|opt)$")
 _METRICS = re.compile(r"(?i)loss|metric|score|history|stats|(^|_)(acc|accuracy|m?iou|auc|f\d|m?ap|val|eval)($|_)")
+_ZERO_SHARD = re.compile(r"(bf16_)?zero_pp_rank_.*_optim_states\.pt")
+_ARCHIVE_END = struct.Struct("<56x4s4xQ26x")
+"""The last three records of a ZIP64 archive. The second has the offset of the first."""
+
+Findings = tuple[int, list[str]]
+"""A count of tensors, and those with NaN. A piece of a DCP shard, whose name is not known yet, is /OFFSET/PATH."""
 
 
 class _Float(NamedTuple):
@@ -40,21 +49,51 @@ _SAFETENSORS = {
 _STORAGES = {"HalfStorage": "F16", "BFloat16Storage": "BF16", "FloatStorage": "F32", "DoubleStorage": "F64"}
 
 
-def scan(folder: Path, paths: Iterable[str]) -> tuple[int, list[str]]:
-    """How many tensors were checked, and the names of those with NaN. A file of another format has none."""
-    count, found = 0, []
+def scan(folder: Path, paths: Iterable[str]) -> Findings:
+    """Checks one host's files, for `merge`. A file of another format has no tensors."""
+    count, found, pieces = 0, [], []
     for path in paths:
-        if path.endswith((".safetensors", *_TORCH_SUFFIXES)):
-            read = _of_safetensors if path.endswith(".safetensors") else _of_torch
-            with suppress(Exception):  # Scripts give these suffixes to anything.
+        with suppress(Exception):  # Scripts give these suffixes to anything.
+            if path.endswith(".distcp"):
+                pieces += [f"/{offset}/{path}" for offset in _nan_pieces(folder / path)]
+            elif path.endswith((".safetensors", *_TORCH_SUFFIXES)):
+                read = _of_safetensors if path.endswith(".safetensors") else _of_torch
                 for name, has_nan in read(folder / path):
                     count += 1
-                    found += [valid_text(f"{unnumbered(Path(path).name)}:{name}")[-200:]] * has_nan
-    return count, ["".join(filter(str.isprintable, name)) for name in found[: limits.NAN_TENSORS]]
+                    found += [_label(Path(path).name, name)] * has_nan
+    return count, found[: limits.NAN_TENSORS] + pieces
+
+
+def merge(findings: Iterable[Findings], folder: Path) -> Findings:
+    """From all hosts' findings and rank 0's files: how many tensors were checked, and the names of those with NaN."""
+    count, found = 0, []
+    pieces: dict[str, set[tuple[str, int]]] = {}
+    for tensors, names in findings:
+        count += tensors
+        for name in names:
+            if name.startswith("/"):
+                _, offset, path = name.split("/", 2)
+                parent, base = layouts.split(path)
+                pieces.setdefault(parent, set()).add((base, int(offset)))
+            else:
+                found.append(name)
+    for parent, places in pieces.items():
+        with suppress(Exception):
+            index = _weights_in_index(folder / parent / layouts.DCP_INDEX)
+            count += len(set(index.values()))
+            found += [_label("distcp", name) for name in sorted({index[place] for place in places & index.keys()})]
+    return count, found[: limits.NAN_TENSORS]
 
 
 def may_hold_weights(path: str) -> bool:
-    return not _NOT_WEIGHTS.search(path.rpartition("/")[2])
+    parent, base = layouts.split(path)
+    if base.endswith(".distcp"):
+        return "optim" not in parent.lower()
+    return bool(_ZERO_SHARD.fullmatch(base)) or not _NOT_WEIGHTS.search(base)
+
+
+def _label(file: str, tensor: str) -> str:
+    return "".join(filter(str.isprintable, valid_text(f"{unnumbered(file)}:{tensor}")[-200:])).lstrip("/")
 
 
 def _has_nan(file: IO[bytes], size: int, kind: _Float) -> bool:
@@ -80,16 +119,76 @@ def _of_safetensors(path: Path) -> Iterator[tuple[str, bool]]:
 
 
 def _of_torch(path: Path) -> Iterator[tuple[str, bool]]:
-    with zipfile.ZipFile(path) as archive:
+    return _of_archive(path, _partitions if _ZERO_SHARD.fullmatch(path.name) else _without_extras)
+
+
+def _of_archive(source: Path | IO[bytes], choose: Callable[[Any], Any]) -> Iterator[tuple[str, bool]]:
+    with zipfile.ZipFile(source) as archive:
         index = next(entry for entry in archive.infolist() if entry.filename.endswith("/data.pkl"))
         if index.file_size > _INDEX_BYTES:
             return
         with archive.open(index) as file:
             content = _InertUnpickler(file).load()
-        for name, storage in _storages(_without_extras(content), (), set()):
+        for name, storage in _storages(choose(content), (), set()):
             entry = archive.getinfo(f"{index.filename.removesuffix('.pkl')}/{storage.key}")
-            with archive.open(entry) as file:
-                yield name, _has_nan(file, entry.file_size, storage.kind)
+            if entry.file_size:
+                with archive.open(entry) as file:
+                    yield name, _has_nan(file, entry.file_size, storage.kind)
+
+
+def _partitions(content: Any) -> Any:
+    """A rank's share of the weights under ZeRO 3. The other stages have them whole in another file."""
+    return {"fp32_flat_groups": content["optimizer_state_dict"].get("fp32_flat_groups")}
+
+
+def _nan_pieces(path: Path) -> Iterator[int]:
+    """DCP writes one archive of `torch.save` after another, and only its index, on another host, has their names."""
+    with path.open("rb") as file:
+        end = file.seek(0, os.SEEK_END)
+        while end:
+            file.seek(end - _ARCHIVE_END.size)
+            signature, length = _ARCHIVE_END.unpack(file.read(_ARCHIVE_END.size))
+            if signature != b"PK\x06\x07":
+                return
+            start = end - _ARCHIVE_END.size - length
+            if any(has_nan for _, has_nan in _of_archive(io.BufferedReader(_Window(file, start, end)), lambda x: x)):
+                yield start
+            end = start
+
+
+class _Window(io.RawIOBase):
+    def __init__(self, file: IO[bytes], start: int, end: int) -> None:
+        self._file, self._start, self._size, self._place = file, start, end - start, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._place = offset + (0, self._place, self._size)[whence]
+        return self._place
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._start + self._place)
+        data = self._file.read(max(0, min(len(buffer), self._size - self._place)))
+        buffer[: len(data)] = data
+        self._place += len(data)
+        return len(data)
+
+
+def _weights_in_index(path: Path) -> dict[tuple[str, int], str]:
+    """The tensor to which each piece belongs, by its file and offset."""
+    with path.open("rb") as file:
+        places = _InertUnpickler(file).load()[None]["storage_data"]
+    found = {}
+    for piece, place in places.items():
+        name, corner = piece[None]["fqn"], piece[None].get("offset")
+        first, *rest = name.split(".")
+        is_extra = _METRICS.search(first) or any(map(_NOT_WEIGHTS.search, [first, *rest[:1]]))
+        if corner and corner[""] != ((),) and not is_extra:
+            found[place[None]["relative_path"], place[None]["offset"]] = name
+    return found
 
 
 class _Storage(NamedTuple):

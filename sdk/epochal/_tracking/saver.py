@@ -16,7 +16,7 @@ from epochal._notices import warn
 from epochal._spool.recorder import Recorder
 from epochal._spool.records import Kind
 from epochal._spool.staging import Manifest, Staged
-from epochal._state import health, snapshot
+from epochal._state import health, layouts, snapshot
 from epochal._threads import Pool
 from epochal._tracking.waiting import Room
 from epochal.protocol import limits
@@ -25,9 +25,6 @@ from epochal.protocol.files import FileSpec, check_path
 from epochal.protocol.policy import EffectivePolicy
 
 Scores = dict[str, float]
-_WEIGHT_SUFFIXES = (".safetensors", ".safetensors.index.json", ".onnx", ".gguf")
-_MODEL_CONFIGS = ("config.json", "adapter_config.json", "generation_config.json")
-"""`from_pretrained` needs them beside the weights."""
 _TOO_MANY = "a checkpoint has at most 10,000 files"
 
 
@@ -107,7 +104,8 @@ class Saver:
             self._job.note_checkpointed(files.values())
 
         def describe(staged: Staged) -> list[FileSpec]:
-            return [_blobs.describe(staged.files / name, name, weights=_looks_like_weights(name)) for name in names]
+            weights = layouts.weights(names)
+            return [_blobs.describe(staged.files / name, name, weights=name in weights) for name in names]
 
         self._enqueue(staged, describe, kind="files", step=step, metrics=metrics, export=export, stage=stage)
 
@@ -125,7 +123,7 @@ class Saver:
                 for file in files:
                     sync_file(staged.files / file.path)
                 weights = [f.path for f in files if (f.weights if is_state else health.may_hold_weights(f.path))]
-                tensors, nan_tensors = health.scan(staged.files, weights)
+                tensors, nan_tensors = health.merge([health.scan(staged.files, weights)], staged.files)
                 staged.seal(record.model_copy(update={"files": files, "tensors": tensors, "nan_tensors": nan_tensors}))
             except Exception as error:
                 staged.drop("failed")
@@ -182,9 +180,3 @@ def list_files(source: Path) -> dict[str, Path]:
         if len(files) > limits.CHECKPOINT_FILES:
             raise ValueError(_TOO_MANY)
     return dict(sorted(files.items()))
-
-
-def _looks_like_weights(path: str) -> bool:
-    name = path.rpartition("/")[2].lower()
-    is_model = name.endswith(_WEIGHT_SUFFIXES) or any(word in name for word in ("model", "weights"))
-    return name in _MODEL_CONFIGS or (is_model and "optim" not in name)
