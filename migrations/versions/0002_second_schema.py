@@ -23,6 +23,7 @@ def upgrade() -> None:
     _extend_runs()
     _extend_checkpoints()
     _list_files()
+    _add_transfers()
     _add_outputs()
     _list_rewinds()
     _add_states()
@@ -105,6 +106,24 @@ def _list_files() -> None:
         ]
         op.bulk_insert(files, rows)
     op.drop_column("filesets", "files")
+
+
+def _add_transfers() -> None:
+    op.create_table(
+        "fileset_spans",
+        *_required(fileset_id=_Text, number=_Int, start=_Int, size=_Int, count=_Int, span=_Json),
+        sa.PrimaryKeyConstraint("fileset_id", "number", "start"),
+        sa.ForeignKeyConstraint(["fileset_id"], ["filesets.id"], ondelete="CASCADE"),
+    )
+    op.create_table(
+        "direct_uploads",
+        *_required(key=_Text, user=_Text, expires=_Float),
+        sa.Column("blob_pk", _Int),
+        sa.PrimaryKeyConstraint("key"),
+        sa.ForeignKeyConstraint(["blob_pk"], ["blobs.pk"], ondelete="SET NULL"),
+    )
+    for column in ("blob_pk", "expires"):
+        op.create_index(f"ix_direct_uploads_{column}", "direct_uploads", [column])
 
 
 def _add_outputs() -> None:

@@ -68,13 +68,16 @@ class Transport:
         body: BaseModel | None = None,
         *,
         params: Mapping[str, Any] | None = None,
-        content: bytes | Iterable[bytes] | None = None,
+        content: bytes | Iterable[bytes | memoryview] | None = None,
+        size: int | None = None,
         key: str | None = None,
         patience: float | None = None,
         timeout: float = 60,
     ) -> Any:
-        """The reply's JSON, or None if it has no body."""
+        """The reply's JSON, or None if it has no body. With its `size`, content in pieces is sent unframed."""
         headers = {"Idempotency-Key": key} if key else {}
+        if size is not None:
+            headers["Content-Length"] = str(size)
         if body is not None:
             content = body.model_dump_json(exclude_unset=True, by_alias=True).encode()
         if content is not None:
@@ -148,6 +151,15 @@ class Transport:
         target = reply.headers.get("location", "").partition("?")[0].partition(API_PREFIX)[0]
         where = f", and points to {target[:200]}" if target else ""
         return _outage(f"{answer}{where}. Check the address, and any proxy before it.", reply)
+
+
+def large_pieces(reply: httpx.Response) -> Iterator[bytes]:
+    """Its body. httpcore asks a socket for 64 KiB at a time, and its work for each costs more than the bytes do."""
+    stream = reply.extensions.get("network_stream")
+    if stream is not None and "read" not in vars(stream):
+        read, own = type(stream).read, weakref.proxy(stream)
+        stream.read = lambda _size, timeout=None: read(own, limits.MIB, timeout)
+    return reply.iter_bytes()
 
 
 def _outage(message: str, reply: httpx.Response) -> UnreachableError:

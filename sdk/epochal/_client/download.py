@@ -30,7 +30,7 @@ def fetch(transport: Transport, address: str, file: FileInfo, target: Path, adva
         advance(file.size)
         return
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name[:50]}.{file.sha256[:16]}.part")
+    partial = target.with_name(f".{target.name[:50]}.{(file.sha256 or '')[:16]}.part")
     continued = partial.exists()
     sha256 = _complete(transport, address, file.size, partial, advance)
     if sha256 != file.sha256 and continued:  # What an earlier process left may be at fault.

@@ -77,7 +77,7 @@ class CheckpointFile(TypedDict):
 
     path: str
     size: int
-    sha256: str
+    sha256: str | None
     weights: bool
 
 

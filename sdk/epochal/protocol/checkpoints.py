@@ -8,7 +8,7 @@ from typing_extensions import Self
 
 from epochal.protocol import base, limits
 from epochal.protocol.base import AttemptNumber, Count, Identifier, Label, Moment, Number, Reply, Request
-from epochal.protocol.files import Declared, FileInfo, Files
+from epochal.protocol.files import Declared, FileInfo, Files, Sha256, Span
 from epochal.protocol.policy import EffectivePolicy
 
 Kind = Literal["state", "files"]
@@ -24,6 +24,7 @@ class DeclareCheckpoint(Request):
     kind: Kind = Field(default="files", description="`state` is the SDK's own layout, which `restore` loads.")
     metrics: Metrics = Field(default_factory=dict)
     files: Files = Field(default_factory=list)
+    blobs_follow: bool = Field(default=False, description="Files with no blobs get theirs from further requests.")
     stage: Stage = Field(default=0, description="Which of a script's trainings, such as a fold, it belongs to.")
     export: bool | None = Field(
         default=None, description="Whether it is a model to use, not a state to resume. By default its files tell."
@@ -42,6 +43,19 @@ class DeclareCheckpoint(Request):
     def _has_files(self) -> Self:
         if not self.files and not self.dropped:
             raise ValueError("files: a checkpoint needs at least one file")
+        for file in () if self.blobs_follow else self.files:
+            file.check_size()
+        return self
+
+
+class DeclareBlobs(Request):
+    attempt: AttemptNumber
+    spans: list[Span]
+
+    @model_validator(mode="after")
+    def _is_a_part(self) -> Self:
+        if sum(len(span.blobs) for span in self.spans) > limits.BLOBS_A_PART or not all(s.blobs for s in self.spans):
+            raise ValueError(f"spans: each needs a blob, and together they have at most {limits.BLOBS_A_PART}")
         return self
 
 
@@ -51,6 +65,9 @@ class DeclaredCheckpoint(Declared):
 
 class CommitCheckpoint(Request):
     attempt: AttemptNumber
+    sha256: Annotated[dict[str, Sha256], Field(max_length=limits.CHECKPOINT_FILES)] = Field(
+        default_factory=dict, description="By path, the checksums of whole files that were declared without one."
+    )
 
 
 class Checkpoint(Reply):

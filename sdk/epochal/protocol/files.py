@@ -36,17 +36,40 @@ class BlobRef(Request):
 class FileSpec(Request):
     path: Annotated[str, AfterValidator(check_path)]
     size: Count
-    sha256: Sha256
+    sha256: Sha256 | None = Field(default=None, description="Of the whole file. The commit can give it instead.")
     blobs: list[BlobRef] = Field(description="The file's bytes in order, cut anywhere into pieces of up to 16 MiB.")
     weights: bool = Field(default=False, description="Whether a weights-only download includes it.")
 
     @model_validator(mode="after")
     def _blobs_add_up(self) -> Self:
-        if (total := sum(blob.size for blob in self.blobs)) != self.size:
-            raise ValueError(f"size is {self.size}, but the blobs add up to {total}")
-        if len(self.blobs) == 1 and self.blobs[0].sha256 != self.sha256:
+        if self.blobs:
+            self.check_size()
+        if len(self.blobs) == 1 and self.sha256 not in (None, self.blobs[0].sha256):
             raise ValueError("a file of one blob must have that blob's sha256")
         return self
+
+    def check_size(self) -> None:
+        if (total := sum(blob.size for blob in self.blobs)) != self.size:
+            raise ValueError(f"size is {self.size}, but the blobs add up to {total}")
+
+
+class HashedFileSpec(FileSpec):
+    """Any file but a checkpoint's comes with its checksum and all its blobs."""
+
+    sha256: Sha256
+
+    @model_validator(mode="after")
+    def _has_blobs(self) -> Self:
+        self.check_size()
+        return self
+
+
+class Span(Request):
+    """Blobs that follow each other in a file."""
+
+    path: Annotated[str, AfterValidator(check_path)]
+    offset: Count
+    blobs: list[BlobRef]
 
 
 def _check_fileset(files: list[FileSpec]) -> list[FileSpec]:
@@ -71,8 +94,16 @@ Files = Annotated[list[FileSpec], Field(max_length=limits.CHECKPOINT_FILES), Aft
 class FileInfo(Reply):
     path: str
     size: int
-    sha256: str
+    sha256: str | None = Field(default=None, description="Null if no host saw the whole file. Its blobs each have one.")
     weights: bool = False
+
+
+class HashedFileInfo(FileInfo):
+    sha256: str
+
+
+class Blobs(Request):
+    blobs: Annotated[list[Sha256], Field(min_length=1, max_length=limits.BLOBS_A_BATCH)]
 
 
 class Declared(Reply):
@@ -80,7 +111,7 @@ class Declared(Reply):
     missing: list[str] = Field(description="The SHA-256 of each blob that still has to be uploaded.")
 
 
-class OutputSpec(FileSpec):
+class OutputSpec(HashedFileSpec):
     modified: Moment
     executable: bool = False
     link: Annotated[Text, Field(min_length=1, max_length=4096)] | None = Field(
@@ -138,7 +169,7 @@ class DeclareMedia(Request):
     kind: MediaKind
     step: Step | None = Field(default=None, description="By default, the one after the name's highest.")
     caption: Label | None = None
-    file: FileSpec
+    file: HashedFileSpec
 
 
 class CommitMedia(Request):
@@ -154,7 +185,7 @@ class Media(Reply):
     attempt: int = Field(description="Who logged it: 0 is a fork's source, -1 a side writer.")
     caption: str | None
     created: datetime
-    file: FileInfo
+    file: HashedFileInfo
 
 
 class MediaName(Reply):

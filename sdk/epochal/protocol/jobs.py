@@ -10,7 +10,7 @@ from typing_extensions import Self
 from epochal.protocol import base, limits
 from epochal.protocol.base import Count, Identifier, Label, Reply, Request, Seconds
 from epochal.protocol.chains import After, Inputs
-from epochal.protocol.files import FileInfo
+from epochal.protocol.files import HashedFileInfo
 from epochal.protocol.packages import Packages
 from epochal.protocol.runs import EditRun, Job, Run, Settings, Source, Spellings, StartedRun
 from epochal.protocol.settings import fill_command
@@ -145,7 +145,7 @@ class UpdateRun(JobChanges, EditRun):
 
 class CodeVersion(Reply):
     snapshot: str | None = Field(description="Its id, for a job that was submitted with code.")
-    archive: FileInfo | None
+    archive: HashedFileInfo | None
     git: dict[str, Any] | None = Field(description="The `commit`, `branch`, `remote` and `diff` of its checkout.")
 
 
@@ -281,7 +281,7 @@ class Assignment(Reply):
     run: StartedRun
     job: Job
     node: int = Field(default=0, description="Which of the job's nodes this worker runs. A scheduler runs them all.")
-    code: FileInfo | None
+    code: HashedFileInfo | None
     packages: Packages | None = Field(default=None, description="The versions that the job has on record.")
     secrets: dict[str, str]
     token: str = Field(description="Limited to this run, its inputs, and reading its project's checkpoints and files.")

@@ -1,7 +1,7 @@
 """Request bodies: bounded in size, also after decompression, and parsed as JSON with clear errors."""
 
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import Any, TypeVar
 
 from fastapi import HTTPException, Request
@@ -15,6 +15,8 @@ from epochal.protocol import limits, weight
 from epochal_server.errors import ApiError, TooLarge
 
 M = TypeVar("M", bound=BaseModel)
+_GATHERED_BYTES = 16 * limits.MIB
+_uploads: set[int] = set()
 
 
 def _too_large(limit: int) -> str:
@@ -56,20 +58,29 @@ def bounded(scope: Scope, receive: Receive, limit: int) -> Receive:
     return receive_bounded
 
 
-def pieces(request: Request, limit: int, refusal: str) -> AsyncIterator[bytearray]:
-    """An upload in pieces of about 1 MiB. One that states a length over `limit` is refused before any is read."""
+def pieces(request: Request, limit: int, refusal: str) -> AsyncGenerator[list[bytes], None]:
+    """An upload, some pieces at a time. One that states a length over `limit` is refused before any is read.
+
+    The more uploads there are, the less each gathers, so that together they hold little.
+    """
     if int(request.headers.get("content-length", 0)) > limit:
         raise TooLarge(refusal)
 
-    async def read() -> AsyncIterator[bytearray]:
-        pending, size = bytearray(), 0
-        async for data in request.stream():
-            pending += data
-            if (size := size + len(data)) > limit:
-                raise TooLarge(refusal)
-            if len(pending) >= limits.MIB:
-                yield pending
-                pending.clear()
+    async def read() -> AsyncGenerator[list[bytes], None]:
+        pending: list[bytes] = []
+        size = passed = 0
+        _uploads.add(id(request))
+        try:
+            async for data in request.stream():
+                pending.append(data)
+                if (size := size + len(data)) > limit:
+                    raise TooLarge(refusal)
+                if size - passed >= _GATHERED_BYTES // max(len(_uploads), 8):
+                    yield pending
+                    pending.clear()
+                    passed = size
+        finally:
+            _uploads.discard(id(request))
         yield pending
 
     return read()

@@ -19,6 +19,7 @@ _ROUTINE = frozenset(
         *("renew_lease", "report_attempt", "report_worker", "claim_job"),
         *("write_scalars", "write_scalar_batch", "flush_scalars", "write_console"),
         *("declare_checkpoint", "commit_checkpoint", "declare_media", "commit_media", "declare_code", "upload_blob"),
+        *("declare_blobs", "upload_blobs", "read_blobs", "link_uploads", "confirm_uploads", "link_downloads"),
         *("query_chart", "query_table", "query_fields", "query_leaderboard"),
         *("mlflow_log_metric", "mlflow_log_param", "mlflow_log_batch", "mlflow_upload_artifact"),
         *("mlflow_search_runs", "mlflow_search_experiments", "mlflow_search_models"),

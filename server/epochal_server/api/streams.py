@@ -1,6 +1,7 @@
 """Download replies: whole files with Range and a checksum, and streams that never look complete when they are not."""
 
 import base64
+import hashlib
 import re
 from collections.abc import Mapping
 from itertools import chain
@@ -51,17 +52,15 @@ def file_reply(
     ctx: Context = request.app.state.context
     reader = ctx.downloads.open(fileset_id, path)
     file = reader.files[0]
-    etag = f'"{file.sha256}"'
+    of_blobs = hashlib.sha256("".join(blob.sha256 for blob in file.blobs).encode())
+    etag = f'"{file.sha256}"' if file.sha256 else f'"blobs-{of_blobs.hexdigest()}"'
     span = None
     if request.headers.get("if-range", etag) == etag:
         span = parse_range(request.headers.get("range", ""), file.size)
     start, end = span or (0, file.size)
-    headers = {
-        "Accept-Ranges": "bytes",
-        "Content-Length": str(end - start),
-        "ETag": etag,
-        "Repr-Digest": f"sha-256=:{base64.b64encode(bytes.fromhex(file.sha256)).decode()}:",
-    }
+    headers = {"Accept-Ranges": "bytes", "Content-Length": str(end - start), "ETag": etag}
+    if file.sha256:
+        headers["Repr-Digest"] = f"sha-256=:{base64.b64encode(bytes.fromhex(file.sha256)).decode()}:"
     if span:
         headers["Content-Range"] = f"bytes {start}-{end - 1}/{file.size}"
     name, media_type = file.path.rpartition("/")[2], media_type or "application/octet-stream"

@@ -17,6 +17,8 @@ _BATCH_ITEMS = 256
 
 # Threads apart from those that serve scalars, and few, since each holds a whole blob on its way to S3.
 _STORING = CapacityLimiter(6)
+# These only hash and write what has arrived, and so never wait for a sync or for S3.
+_RECEIVING = CapacityLimiter(8)
 
 
 def new_write_pool(has_one_writer: bool) -> CapacityLimiter:
@@ -30,6 +32,10 @@ async def in_write_pool(request: Request, write: Callable[[], T]) -> T:
 
 async def in_storing_thread(store: Callable[[], T]) -> T:
     return await to_thread.run_sync(store, limiter=_STORING)
+
+
+async def in_receiving_thread(receive: Callable[[], T]) -> T:
+    return await to_thread.run_sync(receive, limiter=_RECEIVING)
 
 
 class Batcher(Generic[T, R]):

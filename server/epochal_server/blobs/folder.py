@@ -4,7 +4,7 @@ import fcntl
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -46,17 +46,23 @@ class FolderStore(Store):
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Tells a server that starts now to leave it alone.
         return Incoming(file, path)
 
-    def put(self, key: str, incoming: Incoming) -> None:
-        assert incoming.path
-        path = self.root / key
+    def put(self, blobs: Sequence[tuple[str, Incoming]]) -> None:
+        changed: set[Path] = set()
         with writing():
-            incoming.file.flush()
-            os.fsync(incoming.file.fileno())
-            new_folders = [folder for folder in path.parents if not folder.exists()]
-            path.parent.mkdir(parents=True, exist_ok=True)
-            incoming.path.replace(path)
-            for entry in (path, *new_folders):
-                sync_folder(entry.parent)
+            for _, incoming in blobs:
+                incoming.file.flush()
+                os.fsync(incoming.file.fileno())
+            for key, incoming in blobs:
+                assert incoming.path
+                path = self.root / key
+                if not path.parent.exists():
+                    changed.update(folder.parent for folder in path.parents if not folder.exists())
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                incoming.path.replace(path)
+                incoming.path = None
+                changed.add(path.parent)
+            for folder in changed:
+                sync_folder(folder)
 
     def open(self, key: str) -> IO[bytes]:
         return (self.root / key).open("rb", buffering=0)

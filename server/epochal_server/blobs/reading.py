@@ -1,4 +1,4 @@
-"""Reads whole files back from their blobs, never passing on a byte that fails its checksum."""
+"""Reads files back from their blobs. Only a client that checks for itself gets bytes that were not checked here."""
 
 import io
 import logging
@@ -12,9 +12,10 @@ from typing import Any
 
 from sqlalchemy import exists, select, update
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
 
 from epochal.protocol.base import suggest
-from epochal.protocol.files import FileSpec
+from epochal.protocol.files import BlobRef, FileSpec
 from epochal_server.blobs import filesets
 from epochal_server.blobs.store import READ_BYTES, Store, verified
 from epochal_server.db import Database, batches, now
@@ -33,39 +34,59 @@ class Downloads:
         self._lock = threading.Lock()
         self._active: Counter[str] = Counter()
 
-    def open(self, fileset_id: str | None, path: str | None = None) -> "Reader":
-        """For all its files, or only the one at `path`."""
+    @contextmanager
+    def holding(self, fileset_id: str | None, seconds: float = 0) -> Iterator[tuple[Session, Fileset]]:
+        """A snapshot in which the files are there, as they will be for a short while or for `seconds`."""
         if fileset_id is not None:
-            self._hold([fileset_id])
+            self._hold([fileset_id], max(seconds, self._seconds))
         with self.db.read() as session:
-            project_pk = session.scalar(select(Fileset.project_pk).where(Fileset.id == fileset_id))
-            if fileset_id is None or project_pk is None:
+            fileset = session.scalar(select(Fileset).where(Fileset.id == fileset_id, filesets.IS_WHOLE))
+            if fileset is None:
                 raise Gone(
                     "These files were pruned or replaced, and are gone. Choose a kept checkpoint, or list them again.",
                     code="pruned",
                 )
+            yield session, fileset
+
+    def open_blobs(self, fileset_id: str | None, hashes: Sequence[str], seconds: float = 0) -> "Reader":
+        """For some of its blobs, whichever files they are in."""
+        with self.holding(fileset_id, seconds) as (session, fileset):
+            is_own = exists().where(FilesetBlob.fileset_id == fileset.id, FilesetBlob.blob_pk == Blob.pk)
+            among = (Blob.project_pk == fileset.project_pk, Blob.sha256.in_(hashes), is_own)
+            rows = session.execute(select(Blob.sha256, Blob.key, Blob.size).where(*among)).all()
+        blobs = {row.sha256: BlobRef(sha256=row.sha256, size=row.size) for row in rows}
+        if unknown := [sha256 for sha256 in hashes if sha256 not in blobs]:
+            raise NotFound(f"This checkpoint has no blob {unknown[0]}. Its `spans` list those it has.", field="blobs")
+        chosen = [blobs[sha256] for sha256 in hashes]
+        file = FileSpec(path="This checkpoint", size=sum(blob.size for blob in chosen), blobs=chosen)
+        return Reader(self, fileset.id, [file], {row.sha256: row.key for row in rows})
+
+    def open(self, fileset_id: str | None, path: str | None = None) -> "Reader":
+        """For all its files, or only the one at `path`."""
+        with self.holding(fileset_id) as (session, fileset):
             files = filesets.files_of(session, fileset_id, path)
             if path is not None and not files:
                 paths = (file.path for file in filesets.files_of(session, fileset_id))
                 raise NotFound(f"There is no file {path!r}. {suggest(path, paths)}", field="path")
-            query = select(Blob.sha256, Blob.key).where(Blob.project_pk == project_pk)
+            query = select(Blob.sha256, Blob.key).where(Blob.project_pk == fileset.project_pk)
             keys = {
                 sha256: key
                 for some in batches([blob.sha256 for file in files for blob in file.blobs])
                 for sha256, key in session.execute(query.where(Blob.sha256.in_(some)))
             }
-        return Reader(self, fileset_id, files, keys)
+        return Reader(self, fileset.id, files, keys)
 
-    def _hold(self, fileset_ids: Sequence[str]) -> None:
+    def _hold(self, fileset_ids: Sequence[str], seconds: float) -> None:
         """Hold for a short while. Whatever still exists after this call is safe to read."""
         with self.db.read() as session:
-            soon = now(session) + self._seconds
+            soon = now(session) + seconds
             if not session.scalar(select(exists().where(Fileset.id.in_(fileset_ids), Fileset.held_until < soon))):
                 return
         try:
             with self.db.write() as session:
-                until = now(session) + 1.2 * self._seconds  # A little longer, so that the next files need no write.
-                session.execute(update(Fileset).where(Fileset.id.in_(fileset_ids)).values(held_until=until))
+                until = now(session) + 1.2 * seconds  # A little longer, so that the next files need no write.
+                sooner = update(Fileset).where(Fileset.id.in_(fileset_ids), Fileset.held_until < until)
+                session.execute(sooner.values(held_until=until))
         except OperationalError as error:
             # Reads go on when the disk is full. The collector cannot write then either.
             log.warning("Could not record a download: %s", error.orig)
@@ -84,7 +105,7 @@ class Downloads:
         with self._lock:
             active = list(self._active)
         if active:
-            self._hold(active)
+            self._hold(active, self._seconds)
 
 
 @dataclass(frozen=True)
@@ -101,6 +122,29 @@ class Reader:
                 if offset < end and offset + blob.size > start:
                     yield from self._read(file, blob.sha256, max(0, start - offset), end - offset)
                 offset += blob.size
+
+    def unchecked(self, file: FileSpec) -> Stream:
+        """A blob that is missing, or not of its size, is passed on as zeros, so that the others keep their places."""
+        with self.downloads.renewing(self.fileset_id):
+            pieces: list[bytes] = []
+            for data in (data for blob in file.blobs for data in self._read_unchecked(blob)):
+                pieces.append(data)
+                if sum(map(len, pieces)) >= READ_BYTES:
+                    yield b"".join(pieces)
+                    pieces.clear()
+            yield b"".join(pieces)
+
+    def _read_unchecked(self, blob: BlobRef) -> Stream:
+        try:
+            source = self.downloads.store.open(self.keys[blob.sha256])
+        except FileNotFoundError:
+            source = io.BytesIO()
+        with source:
+            left = blob.size
+            while size := min(left, 2 * READ_BYTES):
+                data = source.read(size) or bytes(size)
+                left -= len(data)
+                yield data
 
     def archive(self, files: Sequence[FileSpec]) -> Stream:
         """An uncompressed zip, made as it is sent."""
@@ -128,8 +172,9 @@ class Reader:
                 return
         log.error("Blob %s is damaged or missing. The next save that has it repairs it.", key)
         with self.downloads.db.write() as session:
-            used = select(FilesetBlob.blob_pk).where(FilesetBlob.fileset_id == self.fileset_id)
-            session.execute(update(Blob).where(Blob.pk.in_(used), Blob.key == key).values(stored=False))
+            project_pk = select(Fileset.project_pk).where(Fileset.id == self.fileset_id).scalar_subquery()
+            same = (Blob.project_pk == project_pk, Blob.sha256 == sha256, Blob.key == key)
+            session.execute(update(Blob).where(*same).values(stored=False))
         raise Gone(
             f"{file.path} is damaged in the server's store: blob {sha256} fails its checksum. Use another checkpoint.",
             code="damaged",

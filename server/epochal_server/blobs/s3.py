@@ -8,7 +8,7 @@ import re
 import secrets
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from typing import IO
@@ -116,7 +116,11 @@ class S3Store(Store):
     def receive(self, size: int) -> Incoming:
         return Incoming(tempfile.SpooledTemporaryFile(limits.MIB))
 
-    def put(self, key: str, incoming: Incoming) -> None:
+    def put(self, blobs: Sequence[tuple[str, Incoming]]) -> None:
+        for key, incoming in blobs:
+            self._put(key, incoming)
+
+    def _put(self, key: str, incoming: Incoming) -> None:
         with writing():
             incoming.file.seek(0)
             data = incoming.file.read()

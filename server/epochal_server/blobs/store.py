@@ -2,9 +2,10 @@
 
 import hashlib
 import logging
+import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Protocol
@@ -48,11 +49,18 @@ class Incoming:
     def sha256(self) -> str:
         return self._hash.hexdigest()
 
-    def write(self, data: bytes | bytearray) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         self._hash.update(data)
         self.size += len(data)
         with writing():
             self.file.write(data)
+
+    def set_aside(self) -> None:
+        """It is whole, and waits for others. Meanwhile the system can begin to write it out."""
+        if self.path and hasattr(os, "posix_fadvise"):
+            with writing():
+                self.file.flush()
+                os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def close(self) -> None:
         with suppress(OSError):
@@ -70,8 +78,8 @@ class Store(Protocol):
 
     def receive(self, size: int) -> Incoming: ...
 
-    def put(self, key: str, incoming: Incoming) -> None:
-        """Durable on return, and never visible in part."""
+    def put(self, blobs: Sequence[tuple[str, Incoming]]) -> None:
+        """Each under its key: durable on return, and never visible in part."""
 
     def open(self, key: str) -> IO[bytes]:
         """The bytes as a seekable file. Raises FileNotFoundError only if the store is there and the blob is not."""
@@ -130,5 +138,5 @@ def copy(source: Store, target: Store, key: str, sha256: str, size: int) -> bool
         except FileNotFoundError:
             return False
         if incoming.sha256 == sha256:
-            target.put(key, incoming)
+            target.put([(key, incoming)])
         return incoming.sha256 == sha256

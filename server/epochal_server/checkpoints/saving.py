@@ -1,7 +1,8 @@
 """Saving a checkpoint (declare, upload, commit), and changing one."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from sqlalchemy import select, update
@@ -11,6 +12,7 @@ from epochal.protocol import contents
 from epochal.protocol.base import spell
 from epochal.protocol.batch import Group
 from epochal.protocol.checkpoints import DeclareCheckpoint, DeclaredCheckpoint
+from epochal.protocol.files import Span
 from epochal_server.auth.access import Principal, may_manage
 from epochal_server.blobs import filesets
 from epochal_server.checkpoints import enforcement, evidence, resting, scores, selectors, settling, undo, warnings
@@ -59,10 +61,41 @@ def declare(
     if checkpoint.state == "pending" and request.dropped:
         undo.discard(session, checkpoint, f"dropped:{request.dropped}")
     elif checkpoint.state == "pending":
-        if (checkpoint.step, checkpoint.files) != (request.step, files):
+        if checkpoint.step != request.step or not _are_alike(checkpoint.files, files):
             raise Conflict("This key was declared with another step or other files. Make a new key.", field="key")
         missing = filesets.declare_for(session, who, checkpoint, request.files, seconds)
+        _give_checksums(session, checkpoint, {file.path: file.sha256 for file in request.files if file.sha256})
     return DeclaredCheckpoint(id=checkpoint.id, missing=missing, state=checkpoint.state)
+
+
+def _are_alike(known: list[dict[str, Any]], given: list[dict[str, Any]]) -> bool:
+    """Either may lack a file's checksum."""
+    return len(known) == len(given) and all(
+        a | {"sha256": a["sha256"] or b["sha256"]} == b | {"sha256": b["sha256"] or a["sha256"]}
+        for a, b in zip(known, given, strict=True)
+    )
+
+
+def _give_checksums(session: Session, checkpoint: Checkpoint, checksums: Mapping[str, str]) -> None:
+    known = {file["path"]: file["sha256"] for file in checkpoint.files}
+    if new := {path: sha256 for path, sha256 in checksums.items() if known.get(path) != sha256}:
+        filesets.give_checksums(session, checkpoint.fileset_id, new)
+        checkpoint.files = [file | {"sha256": new.get(file["path"], file["sha256"])} for file in checkpoint.files]
+
+
+def _declared(session: Session, run: Run, checkpoint_id: str) -> Checkpoint:
+    checkpoint = session.get(Checkpoint, checkpoint_id)
+    if checkpoint is None or checkpoint.run_pk != run.pk:
+        raise NotFound(
+            f"Run {run.id} has declared no checkpoint {checkpoint_id!r}. Declare it first.", field="checkpoint_id"
+        )
+    return checkpoint
+
+
+def extend(session: Session, who: Principal, run: Run, checkpoint_id: str, spans: Sequence[Span]) -> list[str]:
+    """Returns the blobs among these that are missing."""
+    checkpoint = _declared(session, run, checkpoint_id)
+    return filesets.extend(session, who, checkpoint.fileset_id, spans) if checkpoint.state == "pending" else []
 
 
 def _of_stage(session: Session, run: Run, stage: int) -> list[Checkpoint]:
@@ -87,16 +120,14 @@ def _log_metrics(session: Session, run: Run, attempt: Attempt, request: DeclareC
         scores.take(session, run, attempt, arrival.groups)
 
 
-def commit(session: Session, run: Run, checkpoint_id: str) -> Checkpoint:
+def commit(session: Session, run: Run, checkpoint_id: str, checksums: Mapping[str, str] = {}) -> Checkpoint:
     """Make the checkpoint real and apply the policy, in one transaction."""
-    checkpoint = session.get(Checkpoint, checkpoint_id)
-    if checkpoint is None or checkpoint.run_pk != run.pk:
-        raise NotFound(
-            f"Run {run.id} has declared no checkpoint {checkpoint_id!r}. Declare it first.", field="checkpoint_id"
-        )
+    checkpoint = _declared(session, run, checkpoint_id)
     if checkpoint.state != "pending":
         return checkpoint
     filesets.keep(session, checkpoint.fileset_id)
+    filesets.check_spans(session, checkpoint.fileset_id)
+    _give_checksums(session, checkpoint, checksums)
     checkpoint.state = "kept"
     # `+ 0` keeps the database from walking the index of steps, which also has all that are at rest.
     passed = (*settling.is_live(run), Checkpoint.awaits_restore, Checkpoint.step + 0 < checkpoint.step)

@@ -16,7 +16,17 @@ from epochal_server.models.attempts import (
 from epochal_server.models.base import Base
 from epochal_server.models.chains import Input, Predecessor
 from epochal_server.models.checkpoints import SAVE_ORDER, WITH_FILES, Alias, AliasMove, Checkpoint
-from epochal_server.models.files import Blob, Fileset, FilesetBlob, FilesetFile, Garbage, Media, Output
+from epochal_server.models.files import (
+    Blob,
+    DirectUpload,
+    Fileset,
+    FilesetBlob,
+    FilesetFile,
+    FilesetSpan,
+    Garbage,
+    Media,
+    Output,
+)
 from epochal_server.models.installation import BackupMark, CollectorPause, Token, Uptime
 from epochal_server.models.jobs import Job, Worker
 from epochal_server.models.mlflow import ExperimentExtras, LoggedModel, RunExtras

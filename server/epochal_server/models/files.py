@@ -49,6 +49,21 @@ class FilesetFile(Base):
     """As `epochal.protocol.files.FileSpec`."""
 
 
+class FilesetSpan(Base):
+    """Some blobs of a file that has too many for one request. Its `spec` then lists none."""
+
+    __tablename__ = "fileset_spans"
+
+    fileset_id: Mapped[str] = mapped_column(ForeignKey("filesets.id", ondelete="CASCADE"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    """The file's."""
+    start: Mapped[int] = mapped_column(primary_key=True)
+    size: Mapped[int]
+    count: Mapped[int]
+    span: Mapped[dict[str, Any]]
+    """As `epochal.protocol.files.Span`."""
+
+
 class FilesetBlob(Base):
     __tablename__ = "fileset_blobs"
 
@@ -100,6 +115,17 @@ class Output(Base):
     modified: Mapped[float]
     executable: Mapped[bool]
     link: Mapped[str | None]
+
+
+class DirectUpload(Base):
+    """A key that a client may write to, until nothing can arrive there any more."""
+
+    __tablename__ = "direct_uploads"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    blob_pk: Mapped[int | None] = mapped_column(ForeignKey("blobs.pk", ondelete="SET NULL"), index=True)
+    user: Mapped[str]
+    expires: Mapped[float] = mapped_column(index=True)
 
 
 class Garbage(Base):

@@ -61,7 +61,7 @@ def move(source: Context, to_db: str, to_store: str, progress: Progress) -> Move
             if name := _differing_table(writing, expected):
                 raise StartupError(f"The table {name} differs between the databases, so no row was moved.")
         with closing(store.receive(0)) as empty:
-            store.put(MOVED_KEY, empty)
+            store.put([(MOVED_KEY, empty)])
     return result
 
 

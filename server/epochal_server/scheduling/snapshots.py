@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from epochal.protocol.files import FileInfo, FileSpec
+from epochal.protocol.files import FileSpec, HashedFileInfo
 from epochal.protocol.jobs import CodeVersion
 from epochal_server.blobs import filesets
 from epochal_server.errors import Invalid, NotFound
@@ -25,9 +25,9 @@ def copy(session: Session, project: Project, code_id: str) -> str:
     return copy_id
 
 
-def of_job(session: Session, job: Job | Attempt) -> FileInfo | None:
+def of_job(session: Session, job: Job | Attempt) -> HashedFileInfo | None:
     files = filesets.files_of(session, job.code_id)
-    return FileInfo.model_validate(files[0].model_dump()) if files else None
+    return HashedFileInfo.model_validate(files[0].model_dump()) if files else None
 
 
 def version(session: Session, run: Run, number: int | None) -> CodeVersion:

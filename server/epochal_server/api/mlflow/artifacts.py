@@ -10,11 +10,11 @@ from sqlalchemy import ColumnElement, func, or_, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import limits
-from epochal.protocol.files import BlobRef, DeclareMedia, FileSpec, check_path
+from epochal.protocol.files import BlobRef, DeclareMedia, HashedFileSpec, check_path
 from epochal_server.api.mlflow import experiments, messages, paths, runs
 from epochal_server.api.mlflow.messages import Reply
 from epochal_server.auth.access import Principal, require_run
-from epochal_server.blobs import filesets
+from epochal_server.blobs import filesets, receiving
 from epochal_server.blobs.store import Incoming
 from epochal_server.db import now
 from epochal_server.errors import Conflict, NotFound
@@ -94,7 +94,8 @@ class Upload:
             self._earlier(session, run)
             self._project_pk, self._project = run.project_pk, run.project.name
 
-    def write(self, data: bytes | bytearray) -> None:
+    def write(self, pieces: Sequence[bytes]) -> None:
+        data = memoryview(b"".join(pieces))
         self._hash.update(data)
         while data:
             self._incoming = self._incoming or self._ctx.store.receive(limits.BLOB_BYTES)
@@ -107,7 +108,7 @@ class Upload:
     def commit(self) -> None:
         self._store_blob()
         size, shown = sum(blob.size for blob in self._blobs), paths.shown_as(self._path)
-        file = FileSpec(path=self._path, size=size, sha256=self._hash.hexdigest(), blobs=self._blobs)
+        file = HashedFileSpec(path=self._path, size=size, sha256=self._hash.hexdigest(), blobs=self._blobs)
         with self._ctx.db.write() as session:
             run = lookup.lock(session, self._who, self._run_id, "annotate")
             earlier = self._earlier(session, run)
@@ -144,13 +145,13 @@ class Upload:
         if (incoming := self._incoming) is None:
             return
         blob = BlobRef(sha256=incoming.sha256, size=incoming.size)
-        piece = FileSpec(path="piece", size=blob.size, sha256=blob.sha256, blobs=[blob])
+        piece = HashedFileSpec(path="piece", size=blob.size, sha256=blob.sha256, blobs=[blob])
         with self._ctx.db.write() as session:
             holder = filesets.declare(session, None, self._project_pk, [piece], self._ctx.settings.declaration_seconds)
-            row = filesets.expected(session, self._who, self._project, blob.sha256)
+            (row,) = receiving.expected(session, self._who, self._project, [blob.sha256])
         self._holders.append(holder)
         if not row.stored:
-            filesets.accept(self._ctx.db, self._ctx.store, self._who, row, incoming)
+            receiving.accept(self._ctx.db, self._ctx.store, self._who, [(row, incoming)])
         self._blobs.append(blob)
         incoming.close()
         self._incoming = None

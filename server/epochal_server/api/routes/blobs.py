@@ -1,18 +1,19 @@
-from contextlib import closing
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, closing
 from functools import partial
 from typing import Annotated
 
 from fastapi import Path, Request
-from starlette.concurrency import run_in_threadpool
 
 from epochal.protocol import limits
-from epochal.protocol.files import Declared, FileSpec, Sha256
+from epochal.protocol.files import Blobs, Declared, HashedFileSpec, Sha256
 from epochal_server.api import bodies, permits
 from epochal_server.api.params import ProjectSegment
 from epochal_server.api.routing import Ctx, Who, Writing, api_router
-from epochal_server.api.thread_pool import in_storing_thread
-from epochal_server.blobs import filesets
-from epochal_server.models import Blob
+from epochal_server.api.thread_pool import in_receiving_thread, in_storing_thread
+from epochal_server.auth.access import Principal
+from epochal_server.blobs import filesets, receiving
+from epochal_server.operations.context import Context
 
 router = api_router("blobs")
 
@@ -27,21 +28,52 @@ async def upload_blob(
     ctx: Ctx, who: Who, project: ProjectSegment, sha256: Annotated[Sha256, Path()], request: Request
 ) -> None:
     """Upload a blob that a declaration named as missing. It is stored only if its hash is right."""
-
-    def find() -> Blob:
-        with ctx.db.read() as session:
-            return filesets.expected(session, who, project, sha256)
-
     pieces = bodies.pieces(request, limits.BLOB_BYTES, "A blob is at most 16 MiB. Cut the file into more blobs.")
-    blob = await run_in_threadpool(find)
-    with closing(ctx.store.receive(blob.size)) as incoming:
-        async for piece in pieces:
-            await run_in_threadpool(incoming.write, piece)
-        await in_storing_thread(partial(filesets.accept, ctx.db, ctx.store, who, blob, incoming))
+    await _receive(ctx, who, project, [sha256], [], pieces)
+
+
+@router.put("/projects/{project}/blobs", status_code=204, openapi_extra=_RAW_BODY)
+@permits.needs()
+async def upload_blobs(ctx: Ctx, who: Who, project: ProjectSegment, request: Request) -> None:
+    """Upload up to 256 blobs, of 16 MiB together. The body is a line `{"blobs": [SHA256, ...]}`, then their bytes."""
+    receiving.require_uploader(who, project)
+    refusal = "Blobs that are sent together are at most 16 MiB. Send fewer at a time."
+    pieces = bodies.pieces(request, limits.BLOB_BYTES + permits.BRIEF_BYTES, refusal)
+    head = b""
+    async for some in pieces:
+        head += b"".join(some)
+        if b"\n" in head or len(head) > permits.BRIEF_BYTES:
+            break
+    line, _, head = head.partition(b"\n")
+    hashes = bodies.validated(Blobs, bodies.parse_json(line[: permits.BRIEF_BYTES])).blobs
+    first = [head]
+    del head
+    await _receive(ctx, who, project, hashes, first, pieces)
+
+
+async def _receive(
+    ctx: Context,
+    who: Principal,
+    project: str,
+    hashes: list[str],
+    first: list[bytes],
+    pieces: AsyncGenerator[list[bytes], None],
+) -> None:
+    def find() -> list[receiving.Expected]:
+        with ctx.db.read() as session:
+            return receiving.expected(session, who, project, hashes)
+
+    async with aclosing(pieces):
+        with closing(receiving.Upload(ctx.store, await in_receiving_thread(find))) as upload:
+            if first:
+                await in_receiving_thread(partial(upload.write, [first.pop()]))
+            async for some in pieces:
+                await in_receiving_thread(partial(upload.write, some))
+            await in_storing_thread(partial(upload.finish, ctx.db, who))
 
 
 @router.post("/projects/{project}/code", status_code=201)
 @permits.needs("submit")
-def declare_code(ctx: Ctx, session: Writing, who: Who, project: ProjectSegment, archive: FileSpec) -> Declared:
+def declare_code(ctx: Ctx, session: Writing, who: Who, project: ProjectSegment, archive: HashedFileSpec) -> Declared:
     """Declare a code snapshot, a gzipped tar file. Upload its missing blobs, then pass its id as a job's `code`."""
     return filesets.declare_code(session, who, project, archive, ctx.settings.declaration_seconds)

@@ -4,6 +4,7 @@ from fastapi import Path, Query
 
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.base import Page
+from epochal.protocol.files import Declared
 from epochal.protocol.policy import Policy
 from epochal.protocol.tables import Leaderboard, LeaderboardQuery
 from epochal_server.api import permits
@@ -76,6 +77,14 @@ def declare_checkpoint(
     return saving.declare(session, who, run, attempt, body, ctx.settings.declaration_seconds)
 
 
+@router.post("/runs/{run_id}/checkpoints/{checkpoint_id}/spans")
+@permits.on_run("write")
+def declare_blobs(session: Writing, who: Who, hold: Hold, checkpoint_id: Segment, body: wire.DeclareBlobs) -> Declared:
+    """After a declaration with `blobs_follow`, list up to 2,000 of its blobs. `missing` is about these alone."""
+    run, _ = hold(session, body.attempt)
+    return Declared(id=checkpoint_id, missing=saving.extend(session, who, run, checkpoint_id, body.spans))
+
+
 @router.post("/runs/{run_id}/checkpoints/{checkpoint_id}/commit")
 @permits.on_run("write")
 def commit_checkpoint(
@@ -83,7 +92,7 @@ def commit_checkpoint(
 ) -> wire.Committed:
     """The last step of a save, which also applies the policy. Repeating it changes nothing."""
     run, _ = hold(session, body.attempt)
-    checkpoint = checkpoint_replies.one(session, saving.commit(session, run, checkpoint_id))
+    checkpoint = checkpoint_replies.one(session, saving.commit(session, run, checkpoint_id, body.sha256))
     warnings = run.warnings.get("checkpoints", []) + run.warnings.get("divergence", []) + ctx.store.warnings()
     return wire.Committed(checkpoint=checkpoint, policy=run.policy, warnings=warnings)
 

@@ -1,12 +1,18 @@
 import re
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import Path, Query, Request, Response
+from pydantic_core import to_json
 
-from epochal_server.api.params import Segment
+from epochal.protocol.base import Page
+from epochal.protocol.files import Blobs, Sha256, Span
+from epochal_server.api import permits
+from epochal_server.api.params import NumberCursor, Segment
 from epochal_server.api.routing import Ctx, api_router
 from epochal_server.api.selection import InProject, InRun, Select
 from epochal_server.api.streams import BYTES_REPLY, Download, file_reply
+from epochal_server.blobs import filesets
+from epochal_server.blobs.reading import Stream
 from epochal_server.errors import NotFound
 from epochal_server.models import Run
 from epochal_server.operations.context import Context
@@ -19,9 +25,12 @@ _Weights = Annotated[bool, Query(description="Leave out all but the model's weig
 
 
 def _file(ctx: Context, select: Select, path: str, request: Request) -> Response:
+    return file_reply(request, _fileset(ctx, select), path)
+
+
+def _fileset(ctx: Context, select: Select) -> str | None:
     with ctx.db.read() as session:
-        found = select(session).checkpoint
-    return file_reply(request, found.fileset_id, path)
+        return select(session).checkpoint.fileset_id
 
 
 def _archive(ctx: Context, select: Select, weights: bool) -> Response:
@@ -37,7 +46,7 @@ def _archive(ctx: Context, select: Select, weights: bool) -> Response:
 
 @router.get(f"{_IN_RUN}/files/{{path:path}}", response_class=Response, responses=BYTES_REPLY)
 def download_file(ctx: Ctx, select: InRun, path: Segment, request: Request) -> Response:
-    """One whole file. It honours `Range`, and its `ETag` is its SHA-256."""
+    """One whole file. It honours `Range`, and its `ETag` is its SHA-256 if that is known."""
     return _file(ctx, select, path, request)
 
 
@@ -45,6 +54,35 @@ def download_file(ctx: Ctx, select: InRun, path: Segment, request: Request) -> R
 def download_archive(ctx: Ctx, select: InRun, weights: _Weights = False) -> Response:
     """A zip of the checkpoint's files."""
     return _archive(ctx, select, weights)
+
+
+@router.get(f"{_IN_RUN}/spans", response_model=Page[Span])
+def list_spans(ctx: Ctx, select: InRun, cursor: NumberCursor = None) -> Response:
+    """The blobs of each file, in order. Name the checkpoint by its id, so that every page is of the same one."""
+    with ctx.downloads.holding(_fileset(ctx, select)) as (session, fileset):
+        spans, has_more = filesets.spans_page(session, fileset.id, offset := cursor or 0)
+    page = {"items": spans, "next_cursor": str(offset + len(spans)) if has_more else None}
+    return Response(to_json(page), media_type="application/json")
+
+
+@router.get(f"{_IN_RUN}/blobs/{{sha256}}", response_class=Response, responses=BYTES_REPLY)
+def download_blob(ctx: Ctx, select: InRun, sha256: Annotated[Sha256, Path()]) -> Response:
+    """One blob, which the server checks first. One that fails is marked, so that the next save repairs it."""
+    reader = ctx.downloads.open_blobs(_fileset(ctx, select), [sha256])
+    file = reader.files[0]
+    return _bytes(reader.stream(file, 0, file.size), file.size)
+
+
+@router.post(f"{_IN_RUN}/blobs", response_class=Response, responses=BYTES_REPLY)
+@permits.needs()
+def read_blobs(ctx: Ctx, select: InRun, body: Blobs) -> Response:
+    """These blobs, one after another and unchecked. Hash each, and ask for any that is wrong by itself."""
+    reader = ctx.downloads.open_blobs(_fileset(ctx, select), body.blobs)
+    return _bytes(reader.unchecked(reader.files[0]), reader.files[0].size)
+
+
+def _bytes(stream: Stream, size: int) -> Response:
+    return Download(stream, "blobs", "application/octet-stream", headers={"Content-Length": str(size)})
 
 
 @router.get(f"{_IN_PROJECT}/files/{{path:path}}", response_class=Response, responses=BYTES_REPLY)

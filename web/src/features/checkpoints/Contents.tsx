@@ -24,7 +24,11 @@ export function Contents({ checkpoint }: { checkpoint: Checkpoint }) {
           <ul>
             {files.slice(0, shown).map(({ path, size, sha256 }) => (
               <li key={path}>
-                <a href={fileUrl(checkpoint, path)} download={path.split("/").at(-1)} title={`SHA-256 ${sha256}`}>
+                <a
+                  href={fileUrl(checkpoint, path)}
+                  download={path.split("/").at(-1)}
+                  title={sha256 ? `SHA-256 ${sha256}` : undefined}
+                >
                   {path}
                 </a>
                 <span className="muted">{formatBytes(size)}</span>

@@ -1,0 +1,21 @@
+"""Files as lists of content-addressed blobs: hashing them, and moving them to and from the store."""
+
+from epochal._blobs.contents import Content, FileRange, describe, digest, hash_blobs
+from epochal._blobs.fetching import fetch, list_files
+from epochal._blobs.sending import declare, send, upload
+
+__all__ = [
+    "PARALLEL",
+    "Content",
+    "FileRange",
+    "declare",
+    "describe",
+    "digest",
+    "fetch",
+    "hash_blobs",
+    "list_files",
+    "send",
+    "upload",
+]
+
+PARALLEL = 4
