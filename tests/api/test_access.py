@@ -115,6 +115,10 @@ def rules(world):
     }
 
 
+def lacks(reply):
+    return "has no file" in reply.text or "has no blob" in reply.text
+
+
 def test_every_route_refuses_whoever_may_not_use_it(server, document, world):
     operations = {
         operation["operationId"]: (method, path, operation)
@@ -150,7 +154,7 @@ def test_every_route_refuses_whoever_may_not_use_it(server, document, world):
             if too_narrow := sorted(SCOPES.difference(rule.scopes.split())):
                 refused(ask(name, owner_with(*too_narrow)), 403, "scope")
             if name in FOR_THE_PROJECTS_JOBS:
-                assert (reply := ask(name, other_job)).is_success or "has no file" in reply.text, (name, reply.text)
+                assert (reply := ask(name, other_job)).is_success or lacks(reply), (name, reply.text)
                 refused(ask(name, foreign_job), 403, "limited to the projects")
             elif name not in FOR_ANY_JOB:
                 refused(ask(name, other_job), 403, "job's token")
@@ -159,7 +163,7 @@ def test_every_route_refuses_whoever_may_not_use_it(server, document, world):
             assert not any(word in reply.text for word in (world.project, world.run.id, '"ann"')), (name, reply.text)
         for name, rule in table.items():
             reply = ask(name, owner_with((rule.scopes or "admin").split()[0]))
-            assert reply.is_success or reply.status_code == 409 or "has no file" in reply.text, (name, reply.text)
+            assert reply.is_success or reply.status_code == 409 or lacks(reply), (name, reply.text)
 
 
 def test_a_forks_token_reads_the_checkpoint_it_starts_from_and_cannot_change_it(server, project):

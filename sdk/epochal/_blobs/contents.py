@@ -33,7 +33,7 @@ def size_of(content: Content) -> int:
 def read(content: Content) -> Iterator[memoryview | bytes]:
     """In small pieces. A file that is too short ends early."""
     if not isinstance(content, FileRange):
-        for view in map(memoryview, content):
+        for view in (memoryview(piece) for piece in content):
             yield from (view[start : start + _PIECE_BYTES] for start in range(0, len(view), _PIECE_BYTES))
         return
     with content.path.open("rb", buffering=0) as file:

@@ -22,7 +22,7 @@ from epochal.protocol.files import (
     CommitMedia,
     Declared,
     DeclareMedia,
-    FileSpec,
+    HashedFileSpec,
     Media,
     MediaKind,
     check_path,
@@ -146,7 +146,7 @@ class Artifacts:
                 if file.tell() > self.max_size:
                     raise UnreadableError("It is larger than MLflow listed it, and over --max-file-size. Raise that.")
 
-    def _upload(self, run: Sent, name: str, step: int, folder: Path, local: FileSpec) -> None:
+    def _upload(self, run: Sent, name: str, step: int, folder: Path, local: HashedFileSpec) -> None:
         """Upload as a side writer, so that a run keeps its files when its points are imported anew."""
         key = _KEY_PREFIX + hashlib.sha256(f"{name} {step} {local.sha256}".encode()).hexdigest()[:32]
         file = local.model_copy(update={"path": name})
