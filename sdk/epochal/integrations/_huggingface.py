@@ -3,19 +3,20 @@
 import copy
 import enum
 import json
-import os
+import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+import transformers.trainer
 from accelerate.utils import broadcast_object_list  # type: ignore[import-untyped]
 from transformers import EarlyStoppingCallback, set_seed
 
 import epochal
-from epochal.integrations import _common
+from epochal.integrations import _common, _hosts
 
 _OPTIMIZER = frozenset(
     {"learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "optim", "optim_args"}
@@ -101,12 +102,42 @@ def copy_to_other_hosts(trainer: Any, path: Path) -> None:
     trainer.accelerator.wait_for_everyone()
 
 
+def is_sharded_over_hosts(trainer: Any) -> bool:
+    return (trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled) and not _hosts.is_one(trainer.args.world_size)
+
+
+def rotate(trainer: Any) -> None:
+    """The trainer applies `save_total_limit` only on rank 0's host, and the others' shards would fill their disks."""
+    args = trainer.args
+    if not args.save_total_limit or args.save_on_each_node or _hosts.is_one(args.world_size):
+        return
+    folders = [path for path in Path(args.output_dir).glob("checkpoint-*") if path.name[11:].isdecimal()]
+    (kept,) = broadcast_object_list([{path.name for path in folders}])
+    for path in folders if args.local_process_index == 0 else ():
+        if path.name not in kept:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _complete_best_checkpoint(trainer: Any, since: float) -> None:
+    """All ranks load it together, and each may read what another has written."""
+    args, state = trainer.args, trainer.state
+    if not (args.load_best_model_at_end and is_sharded_over_hosts(trainer)):
+        return
+    (best,) = broadcast_object_list([state.best_model_checkpoint])
+    if best and not (state.best_model_checkpoint and Path(state.best_model_checkpoint).name == Path(best).name):
+        state.best_model_checkpoint = str(Path(args.output_dir, Path(best).name))
+    if not best:
+        state.best_model_checkpoint = None
+        return
+    folder, is_writer = Path(state.best_model_checkpoint), args.local_process_index == 0
+    _hosts.complete(folder, lambda name: not name.startswith("optimizer"), since, is_writer, args.device)
+
+
 @contextmanager
 def _best_model_from_rank_0(trainer: Any) -> Iterator[None]:
     """Only its host has the best checkpoint. The other hosts' ranks would go on to evaluate the last weights."""
     is_replicated = isinstance(trainer.model_wrapped, torch.nn.parallel.DistributedDataParallel)
-    is_one_host = os.environ.get("LOCAL_WORLD_SIZE") == str(trainer.args.world_size)
-    if is_one_host or not (is_replicated and trainer.args.load_best_model_at_end):
+    if _hosts.is_one(trainer.args.world_size) or not (is_replicated and trainer.args.load_best_model_at_end):
         yield
         return
     trained = {name for name, parameter in trainer.model.named_parameters() if parameter.requires_grad}
@@ -137,18 +168,40 @@ class Progress:
         finalize = trainer._finalize_training
 
         def finalize_whole(trial: Any, samples: int, start: float) -> Any:
+            _complete_best_checkpoint(trainer, self._began)
             with _best_model_from_rank_0(trainer):
                 return finalize(trial, samples, start - self._earlier)
 
         trainer._finalize_training = finalize_whole
-        load = trainer._load_optimizer_and_scheduler
+        self._patches = ExitStack()
+        if restored:
+            self._keep_own_settings()
+
+    def _keep_own_settings(self) -> None:
+        trainer, settings = self._trainer, ExitStack()
+        module: Any = transformers.trainer
+        load, load_engine = trainer._load_optimizer_and_scheduler, module.deepspeed_load_checkpoint
+
+        def begin() -> None:
+            quiet = trainer.args.process_index > 0
+            settings.enter_context(self._settings().loading(self._saved.get("built"), quiet=quiet))
+
+        def load_engine_first(*args: Any, **kwargs: Any) -> None:
+            """DeepSpeed loads the optimizer with the model."""
+            self._patches.close()
+            begin()
+            load_engine(*args, **kwargs)
 
         def load_with_own_settings(checkpoint: str | None) -> None:
-            with self._settings().loading(self._saved.get("built"), quiet=trainer.args.process_index > 0):
+            if not trainer.is_deepspeed_enabled:
+                begin()
+            with settings:
                 load(checkpoint)
 
-        if restored:
-            trainer._load_optimizer_and_scheduler = load_with_own_settings
+        trainer._load_optimizer_and_scheduler = load_with_own_settings
+        if trainer.is_deepspeed_enabled:
+            module.deepspeed_load_checkpoint = load_engine_first
+            self._patches.callback(setattr, module, "deepspeed_load_checkpoint", load_engine)
 
     def _settings(self) -> "epochal.OptimizerSettings":
         trainer = self._trainer
@@ -189,6 +242,7 @@ class Progress:
         (folder / f"epochal-{trainer.args.process_index}.json").write_text(json.dumps(progress))
 
     def remove(self) -> None:
+        self._patches.close()
         for name in ("_run_epoch", "_finalize_training", "_load_best_model", "_load_optimizer_and_scheduler"):
             vars(self._trainer).pop(name, None)
 

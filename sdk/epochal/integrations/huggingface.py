@@ -151,7 +151,9 @@ class EpochalCallback(TrainerCallback):
                 with epochal.Client() as client:
                     client.run(run.id).checkpoint(step).download(target)
         except epochal.EpochalError as error:
-            if self._is_fork or not (target / _STATE).exists():
+            ranks = self._trainer.args.world_size if _huggingface.is_sharded_over_hosts(self._trainer) else 0
+            needed = [_STATE, *(f"epochal-{rank}.json" for rank in range(ranks))]
+            if self._is_fork or not all((target / name).exists() for name in needed):
                 # The trainer chooses among the checkpoints that follow, instead of waiting for one to beat a lost one.
                 lost = dict.fromkeys(("best_metric", "best_global_step", "best_model_checkpoint"))
                 (restored / _STATE).write_text(json.dumps(state | lost))
@@ -209,6 +211,7 @@ class EpochalCallback(TrainerCallback):
             self._progress.write(folder)
             _huggingface.hide_tokens(args, folder)
         run.save_files(folder, stage.offset + state.global_step, export=False, stage=stage.number)
+        _huggingface.rotate(self._trainer)
         if self._stopping:
             raise _common.Stopped(0)
 

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 
 import epochal
 from epochal.integrations import _common, _stages
-from epochal.integrations._lightning import loops
+from epochal.integrations._lightning import loading, loops
 from epochal.integrations._lightning.logger import SPAN_NODES, Logger
 
 _CHECKPOINT = "model.ckpt"
@@ -50,6 +50,7 @@ class Checkpoint:
 
     def _reset(self) -> None:
         self._run: epochal.Run | None = None
+        self._folder: Path | None = None
         self._seams: loops.Seams | None = None
         self._position: dict[str, Any] | None = None
         self._handlers: dict[int, Any] = {}
@@ -106,7 +107,7 @@ class Checkpoint:
         return logger
 
     def _restore(self, trainer: Any, run: "epochal.Run", is_new: bool) -> None:
-        folder = _common.scratch_folder(trainer.default_root_dir, run)
+        self._folder = folder = loading.of_this_host(trainer, _common.scratch_folder(trainer.default_root_dir, run))
         shutil.rmtree(folder, ignore_errors=True)
         # A run that is known to be new must start even while the server is away. Rank 0 decides for all.
         assert self._stage
@@ -122,17 +123,17 @@ class Checkpoint:
             path = own if own.exists() else folder / "position-0.pt"
             self._position = position = torch.load(path, weights_only=True)
             _common.check_version(position.get("version"), path)
-            loops.keep_own_settings(trainer, position.get("built"))
             self._counts = True
             stopped_early = position.get("stopped_early", False) and restored.run == run.id
             trainer.should_stop = restored.ends_stage or stopped_early
-        loops.load_from(trainer, folder / _CHECKPOINT if restored else None, partial(setattr, self, "_checks_types"))
+        start, built = (folder / _CHECKPOINT, position.get("built")) if restored else (None, None)
+        loading.load_from(trainer, start, built, partial(setattr, self, "_checks_types"))
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if not (run := self._run) or not self._stage or trainer.fast_dev_run:
             return
         self._counts, self._saved_at = True, trainer.global_step
-        self._built = loops.settings_of(trainer).built
+        self._built = loading.settings_of(trainer).built
         self._listen(run)
         self._seams = loops.Seams(trainer, partial(self._after_step, trainer), partial(self._after_epoch, trainer))
         if self._position:
@@ -176,16 +177,17 @@ class Checkpoint:
             raise _common.Stopped(128 + signal.SIGTERM if hasattr(trainer.strategy.launcher, "_start_method") else 0)
 
     def _save(self, trainer: Any) -> None:
-        assert self._run and self._seams and self._stage and self._logger
-        folder = _common.scratch_folder(trainer.default_root_dir, self._run)
+        assert self._run and self._seams and self._stage and self._logger and self._folder
+        folder = self._folder
         folder.mkdir(parents=True, exist_ok=True)
         stopped_early = bool(trainer.should_stop and loops.is_over(trainer))
         position = {"offset": self._logger._offset, "built": self._built, "stopped_early": stopped_early}
         torch.save(self._seams.position() | position, folder / f"position-{trainer.global_rank}.pt")
-        trainer.save_checkpoint(folder / _CHECKPOINT, weights_only=False)
+        with loading.keeping(trainer, path := folder / _CHECKPOINT):
+            trainer.save_checkpoint(path, weights_only=False)
         if self._checks_types and trainer.is_global_zero:
             self._checks_types = False
-            _warn_if_unloadable(folder / _CHECKPOINT)
+            loading.warn_if_unloadable(path)
         step = self._logger._offset + loops.logged_step(trainer)
         self._run.save_files(folder, step, export=False, stage=self._stage.number)
         self._validated, self._saved_at = False, trainer.global_step
@@ -197,8 +199,8 @@ class Checkpoint:
                 checkpoint[key] = epochal.without_secrets(checkpoint[key])
 
     def _clean(self, trainer: Any) -> None:
-        if self._run and trainer.local_rank == 0:
-            shutil.rmtree(_common.scratch_folder(trainer.default_root_dir, self._run), ignore_errors=True)
+        if self._folder and trainer.local_rank == 0:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if self._run and self._logger and self._stage and self._counts:
@@ -216,15 +218,3 @@ class Checkpoint:
         if self._seams:
             self._seams.remove()
             self._seams = None
-
-
-def _warn_if_unloadable(path: Path) -> None:
-    """Now, and not when a week-old run fails to resume."""
-    if path.is_file():
-        with torch.serialization.safe_globals(loops.plain_types()):
-            refused = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        if refused:
-            _common.warn_once(
-                f"The checkpoint holds {', '.join(sorted(refused))}, which torch refuses to load by default. For this"
-                " run to resume, pass weights_only=False to trainer.fit."
-            )

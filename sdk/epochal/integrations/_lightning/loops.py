@@ -4,9 +4,6 @@ Its hooks fire in the middle of a step's or an epoch's bookkeeping. A checkpoint
 or a plateau scheduler's step, and resumes with other steps, batches and random numbers. These seams lie between steps.
 """
 
-import argparse
-import collections
-import pathlib
 import random
 import sys
 import warnings
@@ -19,18 +16,6 @@ from lightning_utilities import apply_to_collection
 from torchmetrics import Metric
 
 import epochal
-
-_NODES = ("Any", "Boolean", "Bytes", "Float", "Integer", "Path", "String")
-
-
-def plain_types() -> list[Any]:
-    """Common in hyperparameters, and harmless to unpickle."""
-    types: list[Any] = [argparse.Namespace, pathlib.Path, pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath]
-    if omegaconf := sys.modules.get("omegaconf"):
-        nodes = [getattr(omegaconf.nodes, f"{kind}Node") for kind in _NODES]
-        types += [omegaconf.DictConfig, omegaconf.ListConfig, omegaconf.base.ContainerMetadata, omegaconf.base.Metadata]
-        types += [*nodes, Any, collections.defaultdict, dict, list, int, float, bool, str]
-    return types
 
 
 def check(trainer: Any) -> None:
@@ -51,39 +36,6 @@ def is_over(trainer: Any) -> bool:
     out_of_epochs = trainer.max_epochs is not None and 0 <= trainer.max_epochs <= trainer.current_epoch
     stops_early = trainer.should_stop and trainer.fit_loop._can_stop_early
     return bool(out_of_epochs or 0 <= trainer.max_steps <= trainer.global_step or stops_early)
-
-
-def load_from(trainer: Any, path: pathlib.Path | None, note_weights_only: Callable[[bool], None]) -> None:
-    """`fit` has chosen its `ckpt_path` before any callback runs, so the choice is replaced where it is used."""
-    connector = trainer._checkpoint_connector
-    vars(connector).pop("resume_start", None)
-
-    def resume_start(checkpoint_path: Any = None, weights_only: bool | None = None) -> None:
-        del connector.resume_start
-        note_weights_only(weights_only is not False)
-        with torch.serialization.safe_globals(plain_types() if path else []):
-            connector.resume_start(path or checkpoint_path, weights_only=weights_only)
-
-    connector.resume_start = resume_start
-
-
-def settings_of(trainer: Any) -> "epochal.OptimizerSettings":
-    schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
-    return epochal.OptimizerSettings({"optimizers": list(trainer.optimizers), "schedulers": schedulers})
-
-
-def keep_own_settings(trainer: Any, built: dict[str, Any] | None) -> None:
-    connector = trainer._checkpoint_connector
-
-    def restore() -> None:
-        del connector.restore_optimizers_and_schedulers
-        then = None if built else connector._loaded_checkpoint.get("hyper_parameters")
-        with settings_of(trainer).loading(
-            built, then, trainer.lightning_module.hparams, quiet=not trainer.is_global_zero
-        ):
-            connector.restore_optimizers_and_schedulers()
-
-    connector.restore_optimizers_and_schedulers = restore
 
 
 def is_tuning(trainer: Any) -> bool:
