@@ -127,11 +127,17 @@ def test_lightning_resumes(resumes, launch, curves, project, tmp_path, strategy)
     ],
     ids="{0[0]}-{0[1]}".format,
 )
-def test_a_trainer_resumes_and_ends_with_the_best_model(resumes, curves, project, tmp_path, strategy):
+def test_a_trainer_resumes_and_ends_with_the_best_model(resumes, launch, curves, project, tmp_path, strategy):
     run = resumes("sharded_finetune.py", 10, strategy=strategy)
     rough, calm, best = curves(run.id), curves(f"{project}-calm"), run.checkpoint("best")
-    assert all(rough[name] == calm[name] for name in ("train/loss", "train/learning_rate", "eval/loss"))
+    for name in ("train/loss", "train/grad_norm", "train/learning_rate", "eval/loss"):
+        assert rough[name] == calm[name]
     assert (best.step < 10, rough["final_loss"][0][1]) == (True, pytest.approx(best.metrics["eval/loss"]))
     for host in "abxy":
         kept = {path.name for path in (tmp_path / f"host-{host}" / "out").iterdir()}
         assert kept == {f"checkpoint-{best.step}", "checkpoint-12"}
+
+    launch("sharded_finetune.py", f"{project}-slow", "cb", strategy=strategy, fault=(4, "SIGKILL"))
+    launch("sharded_finetune.py", f"{project}-slow", "bc", strategy=strategy, lr=0.001)
+    rates = dict(curves(f"{project}-slow")["train/learning_rate"])
+    assert [rates[2], rates[3]] == pytest.approx([0.01 * 11 / 12, 0.001 * 10 / 12])

@@ -118,6 +118,15 @@ def rotate(trainer: Any) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
+def _make_moments(trainer: Any, checkpoint: str | None) -> None:
+    """Accelerate loads sharded moments of FSDP 1 only into those that exist, and a new optimizer has none."""
+    plugin = trainer.accelerator.state.fsdp_plugin if trainer.is_fsdp_enabled else None
+    if plugin and plugin.fsdp_version == 1 and checkpoint and Path(checkpoint, "optimizer_0").is_dir():
+        from torch.distributed.checkpoint.state_dict import _init_optim_state
+
+        _init_optim_state(trainer.optimizer.optimizer)
+
+
 def _complete_best_checkpoint(trainer: Any, since: float) -> None:
     """All ranks load it together, and each may read what another has written."""
     args, state = trainer.args, trainer.state
@@ -196,6 +205,7 @@ class Progress:
             if not trainer.is_deepspeed_enabled:
                 begin()
             with settings:
+                _make_moments(trainer, checkpoint)
                 load(checkpoint)
 
         trainer._load_optimizer_and_scheduler = load_with_own_settings
