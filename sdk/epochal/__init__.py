@@ -43,6 +43,7 @@ if _typing.TYPE_CHECKING:
     from epochal._policy import BestRule, Policy
     from epochal._settings import Settings
     from epochal._state.modules import trainable
+    from epochal._state.per_rank import per_rank
     from epochal._state.settings import OptimizerSettings
     from epochal._tracking.run import Run
     from epochal._tracking.start import attach, init
@@ -91,6 +92,7 @@ __all__ = [
     "__version__",
     "attach",
     "init",
+    "per_rank",
     "trainable",
     "without_secrets",
 ]
@@ -111,6 +113,7 @@ _HOMES = {
     "_policy": "BestRule Policy",
     "_settings": "Settings",
     "_state.modules": "trainable",
+    "_state.per_rank": "per_rank",
     "_state.settings": "OptimizerSettings",
     "_tracking.run": "Run",
     "_tracking.start": "attach init",

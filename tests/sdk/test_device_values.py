@@ -10,7 +10,7 @@ import torch
 
 import epochal
 from epochal import _cuda
-from epochal._state import snapshot
+from epochal._state import buffers
 from tests.support.cuda import DeviceTensor, Gpu, Stream
 from tests.support.waiting import wait_for
 
@@ -107,7 +107,7 @@ def test_a_value_is_waited_for_if_no_memory_can_be_pinned(gpu):
 
 @pytest.mark.parametrize("can_pin", [0, 2, 100])
 def test_a_state_is_saved_whole_across_chunks_however_few_can_be_pinned(gpu, start, monkeypatch, can_pin):
-    monkeypatch.setattr(snapshot, "_CHUNK_BYTES", 4096)
+    monkeypatch.setattr(buffers, "_CHUNK_BYTES", 4096)
     gpu.can_pin = can_pin
     plain = {
         "turned": torch.rand(40, 50).T,

@@ -107,8 +107,8 @@ def test_a_checkpoint_that_does_not_fit_is_named(round_trip, loaded, words):
 
 
 def test_a_checkpoint_in_a_newer_format_is_refused_by_name(round_trip, monkeypatch):
-    monkeypatch.setattr(snapshot, "VERSION", 2)
-    with pytest.raises(epochal.CheckpointError, match="format 2"):
+    monkeypatch.setattr(snapshot, "VERSION", 3)
+    with pytest.raises(epochal.CheckpointError, match="format 3"):
         round_trip({"w": 1}, {"w": 0})
 
 

@@ -111,14 +111,6 @@ def test_wrappers_leave_no_trace_in_the_names(round_trip, one_rank, tmp_path, wr
     assert_same(saved, plain)
 
 
-def test_sharded_state_is_refused_by_name(start, one_rank):
-    from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
-
-    sharded = distribute_tensor(torch.ones(4), init_device_mesh("cpu", (1,)), [Shard(0)])
-    with start() as run, pytest.raises(epochal.CheckpointError, match=r"model\.weight is a DTensor.*save_files"):
-        run.save({"model": {"weight": sharded}}, 1)
-
-
 def test_a_fused_optimizer_of_a_channels_last_model_resumes_exactly(round_trip):
     def build():
         model = nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)

@@ -10,7 +10,7 @@ import pickle
 import re
 import struct
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -23,6 +23,7 @@ from epochal.protocol import limits
 from epochal.protocol.contents import unnumbered
 
 _PIECE_BYTES = limits.MIB
+_CACHED_BYTES = 512 * limits.KIB
 _INDEX_BYTES = 64 * limits.MIB
 _TORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".tar")
 _NOT_WEIGHTS = re.compile(r"(?i)optim|sched|scaler|rng|random|position-|training_args|^(callbacks|loops|opt)$")
@@ -60,7 +61,7 @@ def scan(folder: Path, paths: Iterable[str]) -> Findings:
                 read = _of_safetensors if path.endswith(".safetensors") else _of_torch
                 for name, has_nan in read(folder / path):
                     count += 1
-                    found += [_label(Path(path).name, name)] * has_nan
+                    found += [label(Path(path).name, name)] * has_nan
     return count, found[: limits.NAN_TENSORS] + pieces
 
 
@@ -81,7 +82,7 @@ def merge(findings: Iterable[Findings], folder: Path) -> Findings:
         with suppress(Exception):
             index = _weights_in_index(folder / parent / layouts.DCP_INDEX)
             count += len(set(index.values()))
-            found += [_label("distcp", name) for name in sorted({index[place] for place in places & index.keys()})]
+            found += [label("distcp", name) for name in sorted({index[place] for place in places & index.keys()})]
     return count, found[: limits.NAN_TENSORS]
 
 
@@ -92,17 +93,31 @@ def may_hold_weights(path: str) -> bool:
     return bool(_ZERO_SHARD.fullmatch(base)) or not _NOT_WEIGHTS.search(base)
 
 
-def _label(file: str, tensor: str) -> str:
+def label(file: str, tensor: str) -> str:
     return "".join(filter(str.isprintable, valid_text(f"{unnumbered(file)}:{tensor}")[-200:])).lstrip("/")
 
 
-def _has_nan(file: IO[bytes], size: int, kind: _Float) -> bool:
+def is_checked(name: str, code: str, shape: Sequence[int] | None) -> bool:
+    """Whether a tensor in a file of weights is one. A lone number, such as the last loss, is not."""
+    return bool(shape) and code in _SAFETENSORS and not _NOT_WEIGHTS.search(name.partition(".")[0])
+
+
+def holds_nan(memory: memoryview, code: str) -> bool:
+    """A piece stays in the processor's cache between the two comparisons, so memory is read once."""
+    pieces = (memory[start : start + _CACHED_BYTES] for start in range(0, len(memory), _CACHED_BYTES))
+    return any(_is_nan(piece, _SAFETENSORS[code]) for piece in pieces)
+
+
+def _is_nan(data: bytes | memoryview, kind: _Float) -> bool:
     """As integers, NaNs lie above the infinity of their sign. NumPy has no bfloat16, and is slow at float16."""
-    negative_infinity = kind.infinity | 1 << (8 * kind.size - 1)
+    signed, unsigned = (int(np.frombuffer(data, f"<{code}{kind.size}").max()) for code in "iu")
+    return signed >= kind.infinity or unsigned > (kind.infinity | 1 << (8 * kind.size - 1))
+
+
+def _has_nan(file: IO[bytes], size: int, kind: _Float) -> bool:
     while size and (data := file.read(min(size, _PIECE_BYTES))):
         size -= len(data)
-        signed, unsigned = (int(np.frombuffer(data, f"<{code}{kind.size}").max()) for code in "iu")
-        if signed >= kind.infinity or unsigned > negative_infinity:
+        if _is_nan(data, kind):
             return True
     return False
 
@@ -111,11 +126,10 @@ def _of_safetensors(path: Path) -> Iterator[tuple[str, bool]]:
     with path.open("rb") as file:
         (length,) = struct.unpack("<Q", file.read(8))
         for name, entry in json.loads(file.read(min(length, _INDEX_BYTES))).items():
-            is_weight = entry.get("shape") and not _NOT_WEIGHTS.search(name.partition(".")[0])
-            if is_weight and (kind := _SAFETENSORS.get(entry["dtype"])):
+            if is_checked(name, entry.get("dtype"), entry.get("shape")):
                 start, end = entry["data_offsets"]
                 file.seek(8 + length + start)
-                yield name, _has_nan(file, end - start, kind)
+                yield name, _has_nan(file, end - start, _SAFETENSORS[entry["dtype"]])
 
 
 def _of_torch(path: Path) -> Iterator[tuple[str, bool]]:

@@ -1,24 +1,24 @@
-"""Loads a checkpoint made by `save` into a script's parts."""
+"""Loads a checkpoint made by `save` into a script's parts, in two phases so that ranks can agree between them."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, MutableMapping
-from contextlib import ExitStack, nullcontext
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any
-
-from safetensors import safe_open
 
 from epochal import _overriding
 from epochal._config import fields_of, plain
-from epochal._errors import CheckpointError, MissingPartError, UsageError
+from epochal._errors import CheckpointError, EpochalError, MissingPartError, UsageError
 from epochal._notices import warn
-from epochal._state import modules, randomness, tree
+from epochal._state import matching, modules, per_rank, randomness, reading, shards, tree
+from epochal._state.layout import INDEX
+from epochal._state.reading import FolderSource, Range, Source
 from epochal._state.settings import OptimizerSettings
-from epochal._state.snapshot import INDEX, VERSION
 from epochal.protocol.base import suggest
 
-Provide = Callable[[list[str]], Path]
-"""Makes the named files available, verified, and returns their folder."""
+__all__ = ["FolderSource", "Prepared", "Range", "Source", "check_left_out", "check_state", "load", "prepare"]
+
+_VERSIONS = (1, 2)
 
 
 def check_state(state: object) -> None:
@@ -26,57 +26,131 @@ def check_state(state: object) -> None:
         raise UsageError(f'state must be a dict of parts, such as {{"model": model}}, not {type(state).__name__}.')
 
 
-def load(
-    state: MutableMapping[str, Any],
-    provide: Provide,
-    *,
-    only: Collection[str] | None = None,
-    config: Mapping[str, Any] | None = None,
-    rank: int = 0,
-    world_size: int = 1,
-) -> None:
-    """Nothing is changed until every file needed is here. With `config`, this resumes: random generators load too.
+def check_left_out(of_ranks: Sequence[Collection[str]]) -> None:
+    """A rank may hold only some of the saved layers, but each must be on some rank."""
+    if nowhere := sorted(set(of_ranks[0]).intersection(*of_ranks[1:])):
+        more = f" and {len(nowhere) - 1} more" if len(nowhere) > 1 else ""
+        raise CheckpointError(f"Cannot load: the checkpoint has {nowhere[0]}{more}, which the state lacks.")
 
-    Rank 0 asks for the files of all `world_size` ranks, and is the one to warn.
-    """
-    check_state(state)
-    index = json.loads((provide([INDEX]) / INDEX).read_bytes())
-    if index.get("version") != VERSION:
-        raise CheckpointError(f"The checkpoint has format {index.get('version')}, from a newer Epochal. Upgrade it.")
-    parts = index["parts"]
-    saved_names = [name for name in parts if not name.startswith("epochal.")]
-    names = [name for name in state if only is None or name in only]
-    for name in (*names, *(only or ())):
-        if name not in saved_names:
-            raise MissingPartError(f"The checkpoint has no part {name!r}. {suggest(str(name), saved_names)}")
-    resumes = config is not None and only is None
-    generators = [name for name in parts if resumes and name.startswith(randomness.PREFIX)]
-    folder = provide([file for name in names + generators if (file := parts[name]["file"])])
 
-    settings = OptimizerSettings({name: state[name] for name in names})
-    # Loading for an evaluation takes the checkpoint as it is.
-    kept = settings.loading(index.get("built"), index["config"], config, quiet=rank > 0)
-    with nullcontext() if config is None else kept:
-        for name in names:
-            own = _changed_settings(state[name], index["config"], config) if config else {}
-            try:
-                # A module copies what it is given. Anything else may keep it, and must not be left with a mapped file.
-                saved = _read(folder, parts[name], copy=not modules.is_module(state[name]))
-                if (filled := tree.fill(state[name], saved, name)) is not state[name]:
-                    state[name] = filled
-            except Exception as error:
-                raise CheckpointError(f"Cannot load the part {name!r}: {str(error).rstrip('.')}.") from error
-            _overriding.apply(state[name], _overriding.Overrides(own))
-    if (own_generators := f"{randomness.PREFIX}{rank}") in generators:
-        part = parts[own_generators]
-        if not modules.loaded_torch():  # Reading its generators would import it.
-            part["tree"]["dict"] = [pair for pair in part["tree"]["dict"] if pair[0] not in ("torch", "cuda")]
-        randomness.put(_read(folder, part, copy=True))
-    if resumes and rank == 0 and len(generators) != world_size:
-        warn(
-            f"The world size was {len(generators)} at the checkpoint, and is {world_size} now. Training goes on, but"
-            " not as it would have: a rank that is new keeps its own random state."
-        )
+class Prepared:
+    """A load that fits, and has changed nothing yet. With `config`, it resumes: random generators load too."""
+
+    def __init__(
+        self,
+        state: MutableMapping[str, Any],
+        source: Source,
+        *,
+        only: Collection[str] | None = None,
+        config: Mapping[str, Any] | None = None,
+        rank: int | None = None,
+        world_size: int = 1,
+    ) -> None:
+        check_state(state)
+        self._state, self._source, self._config, self._world_size = state, source, config, world_size
+        self._rank = shards.torch_ranks()[0] if rank is None else rank
+        self._index = index = json.loads(reading.read_bytes(source, INDEX, 0, sum(source.blob_sizes(INDEX))))
+        if index.get("version") not in _VERSIONS:
+            raise CheckpointError(
+                f"The checkpoint has format {index.get('version')}, from a newer Epochal. Upgrade it."
+            )
+        parts = index["parts"]
+        saved_names = [name for name in parts if not name.startswith("epochal.")]
+        names = [name for name in state if only is None or name in only]
+        for name in (*names, *(only or ())):
+            if name not in saved_names:
+                raise MissingPartError(f"The checkpoint has no part {name!r}. {suggest(str(name), saved_names)}")
+        self._resumes = config is not None and only is None
+        targets = {name: state[name] for name in names}
+        if self._resumes and (generators := f"{randomness.PREFIX}{self._rank}") in parts:
+            targets[generators] = None
+            if not modules.loaded_torch():  # Reading its generators would import it.
+                pairs = parts[generators]["tree"]["dict"]
+                pairs[:] = [pair for pair in pairs if pair[0] not in ("torch", "cuda")]
+
+        header = cache(partial(reading.read_header, source))
+        own = parts.get(f"{per_rank.PREFIX}{self._rank}")
+        context = matching.context_of(state, index, own, lambda file, name: header(file)[name])
+        self._parts: list[tuple[matching.Matcher, Any]] = []
+        for name, target in targets.items():
+            matcher = matching.Matcher(name, parts[name], context)
+            with _naming(name):
+                self._parts.append((matcher, matcher.match(parts[name]["tree"], target)))
+        # What may yet be refused goes first, while the rest is unchanged.
+        self._parts.sort(key=lambda pair: not pair[0].is_doubtful)
+        self.left_out = [name for matcher, _ in self._parts for name in matcher.left_out]
+        # A rank that loads by itself cannot ask the others, so it goes by whether the layers were spread before.
+        is_stage = rank is None and shards.torch_ranks()[1] > 1 and any("joined" in parts[name] for name in names)
+        if world_size == 1 and not is_stage:
+            check_left_out([self.left_out])
+
+    def needs(self) -> list[tuple[str, int, int]]:
+        """The file, offset and size of each range that `apply` reads from."""
+        return sorted(read.span for matcher, _ in self._parts for read in matcher.reads.values())
+
+    def apply(self) -> None:
+        index, config, state = self._index, self._config, self._state
+        settings = OptimizerSettings({one.name: state[one.name] for one, _ in self._parts if one.name in state})
+        # How rank 0 built its optimizer says nothing of one that drives other layers.
+        regrouped = {place for matcher, _ in self._parts for place in matcher.regrouped}
+        built = {name: one for name, one in (index.get("built") or {}).items() if name not in regrouped}
+        unsaved = [place for matcher, _ in self._parts for place in matcher.kept]
+        generators = None
+        # Loading for an evaluation takes the checkpoint as it is.
+        with (
+            nullcontext() if config is None else settings.loading(built, index["config"], config, quiet=self._rank > 0)
+        ):
+            while self._parts:
+                matcher, shape = self._parts.pop(0)  # So that its copies are freed once it is loaded.
+                if matcher.name in state:
+                    self._load_part(matcher, shape)
+                else:
+                    generators = self._read(matcher, shape)
+        if generators:
+            randomness.put(generators)
+        saved_size = sum(name.startswith(randomness.PREFIX) for name in index["parts"])
+        if self._resumes and self._rank == 0 and saved_size != self._world_size:
+            has_own = any(name.startswith(per_rank.PREFIX) for name in index["parts"])
+            own = "random state and per_rank parts" if has_own else "random state"
+            warn(
+                f"The world size was {saved_size} at the checkpoint, and is {self._world_size} now. Training goes on,"
+                f" but not as it would have: a rank that is new keeps its own {own}."
+            )
+        elif unsaved and self._rank < saved_size:
+            warn(f"Rank {self._rank} did not save {unsaved[0]}, and keeps its own.")
+
+    def _read(self, matcher: matching.Matcher, shape: Any) -> Any:
+        reading.read_all(self._source, list(matcher.reads.values()))
+        for value in matcher.values:
+            if shards.is_dtensor(value):
+                shards.spread(value)
+        return tree.build(shape, matcher.values.__getitem__)
+
+    def _load_part(self, matcher: matching.Matcher, shape: Any) -> None:
+        name, state, config = matcher.name, self._state, self._config
+        own = _changed_settings(state[name], self._index["config"], config) if config else {}
+        with _naming(name):
+            if (filled := tree.fill(state[name], self._read(matcher, shape), name)) is not state[name]:
+                state[name] = filled
+        _overriding.apply(state[name], _overriding.Overrides(own))
+
+
+prepare = Prepared
+
+
+def load(state: MutableMapping[str, Any], source: Source, **options: Any) -> None:
+    Prepared(state, source, **options).apply()
+
+
+@contextmanager
+def _naming(part: str) -> Iterator[None]:
+    """The source's errors pass as they are: damage and an outage are not a part that does not fit."""
+    try:
+        yield
+    except (EpochalError, ConnectionError):
+        raise
+    except Exception as error:
+        raise CheckpointError(f"Cannot load the part {part!r}: {str(error).rstrip('.')}.") from error
 
 
 def _changed_settings(part: object, then: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,17 +164,3 @@ def _changed_settings(part: object, then: Mapping[str, Any], now: Mapping[str, A
             elif not modules.is_tensor(fields[key]) and plain(fields[key]) == value:
                 changed[key] = value
     return changed
-
-
-def _read(folder: Path, part: Mapping[str, Any], copy: bool) -> Any:
-    with ExitStack() as stack:
-        files: dict[str, Any] = {}
-
-        def fetch(name: str, framework: str) -> Any:
-            if framework not in files:
-                opened: Any = safe_open(folder / part["file"], framework)
-                files[framework] = stack.enter_context(opened)
-            tensor = files[framework].get_tensor(name)
-            return (tensor.clone() if framework == "pt" else tensor.copy()) if copy else tensor
-
-        return tree.build(part["tree"], fetch)

@@ -2,10 +2,15 @@
 
 import sys
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from epochal._errors import UsageError
+
+USE_FSDP2 = "Shard with fully_shard, or write the shards with torch and store them with save_files"
+CHECKPOINTED = "_checkpoint_wrapped_module."
+_ONLY_COPY = ("torch.nn.modules.module", "torch.nn.modules.batchnorm", "torch.distributed.", "torch._dynamo.")
+"""Where the loading code is from that copies each tensor to the parameter of its name, and no more."""
 
 
 def loaded_torch() -> Any:
@@ -20,46 +25,68 @@ def is_module(value: object) -> bool:
     return (torch := loaded_torch()) is not None and isinstance(value, torch.nn.Module)
 
 
-def is_sharded(value: object) -> bool:
-    return type(value).__name__ in ("DTensor", "ShardedTensor")
+def holds_layers(value: object) -> bool:
+    return is_module(value) or isinstance(value, Trainable)
 
 
-def _plain_names(module: Any, names: list[str]) -> dict[str, str]:
-    """Maps each name to what it would be without `torch.compile` and the data-parallel wrappers."""
+def plain_names(module: Any, names: Iterable[str]) -> dict[str, str]:
+    """Maps each name to what it would be without `torch.compile`, activation checkpoints and data-parallel wrappers."""
     nn = loaded_torch().nn
     wrappers = []
     for path, child in module.named_modules(remove_duplicate=False):
-        prefix = f"{path}." if path else ""
-        if "FullyShardedDataParallel" in type(child).__name__:
-            raise ValueError("it is sharded with FSDP. Write the shards with torch, and store them with save_files")
+        prefix = f"{path}.".replace(CHECKPOINTED, "") if path else ""
         if isinstance(child, nn.DataParallel | nn.parallel.DistributedDataParallel):
             wrappers.append((prefix, f"{prefix}module."))
         elif "_orig_mod" in child._modules:
             wrappers.append((prefix, f"{prefix}_orig_mod."))
     plain = {}
     for name in names:
-        plain[name] = name
+        short = name.replace(CHECKPOINTED, "")
         for outer, inner in reversed(wrappers):
-            if plain[name].startswith(inner):
-                plain[name] = outer + plain[name].removeprefix(inner)
+            if short.startswith(inner):
+                short = outer + short.removeprefix(inner)
+        plain[name] = short
     return plain
 
 
+def named_parameters(module: Any) -> dict[str, Any]:
+    for child in module.modules():
+        # After a forward pass alone, FSDP2 leaves whole copies in place of the parameters that it trains.
+        if hasattr(type(child), "_get_fsdp_state"):
+            child.reshard()
+    named = dict(module.named_parameters(remove_duplicate=False))
+    return {plain: named[name] for name, plain in plain_names(module, named).items()}
+
+
+def _refuse_fsdp1(module: Any) -> None:
+    """Before its `state_dict` waits for the other ranks."""
+    if any("FullyShardedDataParallel" in type(child).__name__ for child in module.modules()):
+        raise ValueError(f"it is sharded with FullyShardedDataParallel. {USE_FSDP2}")
+
+
 def module_state(module: Any) -> dict[str, Any]:
-    _plain_names(module, [])  # Refuses a sharded module before `state_dict` waits for the other ranks.
+    _refuse_fsdp1(module)
     state = module.state_dict()
-    return {plain: state[name] for name, plain in _plain_names(module, list(state)).items()}
+    return {plain: state[name] for name, plain in plain_names(module, state).items()}
 
 
 def load_module(module: Any, state: Mapping[str, Any]) -> None:
-    _plain_names(module, [])
     own = module.state_dict()
-    if sharded := next((name for name, value in own.items() if is_sharded(value)), None):
-        raise ValueError(f"{sharded} is a {type(own[sharded]).__name__}. Store sharded state with save_files")
-    actual = {plain: name for name, plain in _plain_names(module, list(own)).items()}
+    actual = {plain: name for name, plain in plain_names(module, own).items()}
     renamed: Any = OrderedDict((actual.get(name, name), value) for name, value in state.items())
     renamed._metadata = getattr(own, "_metadata", None)
     module.load_state_dict(renamed)
+
+
+def custom_prefixes(module: Any) -> tuple[str, ...]:
+    """Of the layers that load in a way of their own. They may rename, resize or ignore what they are given."""
+    found = []
+    for path, child in module.named_modules(remove_duplicate=False):
+        hooks = [*child._load_state_dict_pre_hooks.values(), *child._load_state_dict_post_hooks.values()]
+        steps = [child._load_from_state_dict, *hooks, *([] if path else [child.load_state_dict])]
+        if not all(str(getattr(step, "__module__", "")).startswith(_ONLY_COPY) for step in steps):
+            found.append(f"{path}." if path else "")
+    return tuple(plain_names(module, found).values())
 
 
 def load_optimizer(optimizer: Any, state: Mapping[str, Any]) -> None:
@@ -77,11 +104,11 @@ def _is_dense(value: Any) -> bool:
 
 class Trainable:
     def __init__(self, module: Any) -> None:
-        self._module = module
+        self.module = module
 
     def state_dict(self) -> dict[str, Any]:
-        named = {name: p for name, p in self._module.named_parameters(remove_duplicate=False) if p.requires_grad}
-        return {plain: named[name].detach() for name, plain in _plain_names(self._module, list(named)).items()}
+        _refuse_fsdp1(self.module)
+        return {name: one.detach() for name, one in named_parameters(self.module).items() if one.requires_grad}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         own = self.state_dict()

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,7 +29,9 @@ def find(parts: object) -> list[Driven]:
     if not modules.loaded_torch():
         return []
     found: dict[int, Driven] = {}
-    reached = sorted(_walk(parts), key=lambda pair: _is_scheduler(pair[1]))
+    reached = sorted(
+        walk(parts, lambda value: is_optimizer(value) or _is_scheduler(value)), key=lambda pair: _is_scheduler(pair[1])
+    )
     inner = {id(child) for _, value in reached for child in members(value)[1:]}
     for name, value in reached:
         optimizer = _unwrap(value.optimizer if _is_scheduler(value) else value)
@@ -39,7 +41,7 @@ def find(parts: object) -> list[Driven]:
     return list(found.values())
 
 
-def _walk(parts: object) -> Iterator[tuple[str, Any]]:
+def walk(parts: object, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
     pending: deque[tuple[tuple[str, ...], Any]] = deque([((), parts)])
     seen = set()
     while pending:
@@ -47,7 +49,7 @@ def _walk(parts: object) -> Iterator[tuple[str, Any]]:
         if value is None or isinstance(value, int | float | str) or id(value) in seen:
             continue
         seen.add(id(value))
-        if _is_optimizer(value) or _is_scheduler(value):
+        if is_wanted(value):
             yield ".".join(path), value
         elif len(path) < _DEPTH:
             pending += [((*path, str(key)), item) for key, item in _children(value)]
@@ -61,21 +63,30 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
     return list(getattr(value, "__dict__", {}).items()) if holds_parts else []
 
 
-def _is_optimizer(value: object) -> bool:
-    return isinstance(value, modules.loaded_torch().optim.Optimizer)
+def is_optimizer(value: object) -> bool:
+    return (torch := modules.loaded_torch()) is not None and isinstance(value, torch.optim.Optimizer)
+
+
+def is_state_dict(value: Any) -> bool:
+    if not isinstance(value, dict) or not isinstance(value.get("state"), dict):
+        return False
+    groups = value.get("param_groups")
+    return isinstance(groups, list) and all(
+        isinstance(one, dict) and isinstance(one.get("params"), list) for one in groups
+    )
 
 
 def _is_scheduler(value: Any) -> bool:
     """Those of other libraries, such as timm's, have no base class in common with torch's."""
     named = any("scheduler" in f"{kind.__module__}.{kind.__name__}".lower() for kind in type(value).__mro__)
-    usable = named and hasattr(value, "load_state_dict") and not _is_optimizer(value)
-    return usable and _is_optimizer(getattr(value, "optimizer", None))
+    usable = named and hasattr(value, "load_state_dict") and not is_optimizer(value)
+    return usable and is_optimizer(getattr(value, "optimizer", None))
 
 
 def _unwrap(optimizer: Any) -> Any:
     """Accelerate and Lightning wrap an optimizer in another, which shares its groups."""
     inner = getattr(optimizer, "optimizer", None)
-    return _unwrap(inner) if inner is not None and _is_optimizer(inner) else optimizer
+    return _unwrap(inner) if inner is not None and is_optimizer(inner) else optimizer
 
 
 def members(scheduler: Any) -> list[Any]:

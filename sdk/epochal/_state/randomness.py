@@ -1,12 +1,15 @@
 """The global random generators, which are a part of the checkpoint for each rank."""
 
+import base64
 import random
 from typing import Any
 
 import numpy as np
 
 from epochal import _cuda
-from epochal._state import modules, tree
+from epochal._state import layout, modules
+from epochal._state.parameters import Parameters
+from epochal._state.splitting import Splitter
 
 PREFIX = "epochal.random."
 
@@ -31,12 +34,12 @@ def put(state: dict[str, Any]) -> None:
 
 
 def pack() -> dict[str, Any]:
-    """This process's state as JSON, for rank 0 to save."""
-    splitter = tree.Splitter(PREFIX)
+    """This process's state as JSON, for rank 0 to save: its tree and its whole file."""
+    splitter = Splitter(PREFIX, Parameters({}))
     shape = splitter.split(get())
     arrays = {name: np.asarray(tensor) for name, tensor in splitter.tensors.items()}
-    return {"tree": shape, "arrays": {name: [array.tolist(), array.dtype.str] for name, array in arrays.items()}}
-
-
-def unpack(packed: dict[str, Any]) -> Any:
-    return tree.build(packed["tree"], lambda name, _: np.array(*packed["arrays"][name]))
+    laid = layout.plan(
+        {name: layout.Spec(layout.dtype_code(a) or "", a.itemsize, a.shape) for name, a in arrays.items()}
+    )
+    content = b"".join([laid.header, *(arrays[name].tobytes() for name in laid.places)])
+    return {"tree": shape, "file": base64.b64encode(content).decode()}

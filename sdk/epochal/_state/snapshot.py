@@ -1,141 +1,183 @@
-"""Takes a copy of a training state, quickly, to be written to disk later.
+"""Takes a copy of this rank's share of a training state, quickly, to be written later.
 
 A checkpoint made by `save` is a folder. Each part that has tensors is `NAME.safetensors`. `epochal.json` holds the
 format's version, the config, how the optimizers were built, and each part's file and tree.
-The random generators are one more part for each rank.
+The random generators are one more part for each rank, and so is all that is `per_rank`.
 """
 
+import base64
 import json
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
-from urllib.parse import quote
-
-import numpy as np
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from epochal import _cuda
-from epochal._cuda import Memory
 from epochal._errors import CheckpointError
-from epochal._state import layout, modules, randomness, settings
-from epochal._state.tree import Splitter
+from epochal._state import buffers as memory
+from epochal._state import health, layout, merging, modules, per_rank, randomness, trading
+from epochal._state.buffers import Buffer, Buffers
+from epochal._state.describing import Description, unpack
+from epochal._state.layout import INDEX
+from epochal._state.schedule import Schedule
 from epochal.protocol import limits
 from epochal.protocol.base import check_config
-from epochal.protocol.files import check_path
 
-INDEX = "epochal.json"
+__all__ = ["INDEX", "Blob", "Buffers", "File", "Snapshot", "capture"]
+
+Values = Sequence[Mapping[str, Any] | None]
+"""Of each rank's description. None stands for a rank that has left."""
+
 VERSION = 1
-# A small state gets a second buffer, so that frequent saves overlap. A large one would double a large cost.
-_SMALL_BYTES = 128 * limits.MIB
-_CHUNK_BYTES = 256 * limits.MIB
-"""torch rounds each request for pinned memory up to a power of two, so 17 GiB in one piece would take 32."""
+BY_NAME_VERSION = 2
+"""Only where an optimizer's state is joined from several stages. A reader of version 1 would go by position."""
 
-
-class Buffer:
-    """With a `gpu`, it is pinned, as far as the host allows. Copies into the rest are only slower."""
-
-    def __init__(self, size: int, gpu: Any) -> None:
-        self.size, self.is_for_gpu = size, gpu is not None
-        self._chunks: list[Memory] = []
-        while size and gpu is not None and (chunk := _cuda.pin(min(size, _CHUNK_BYTES), gpu)) is not None:
-            self._chunks.append(chunk)
-            size -= len(chunk)
-        self._chunks.append(np.empty(size, np.uint8))
-
-    def pieces(self, start: int, size: int) -> Iterator[Memory]:
-        for chunk in self._chunks:
-            if len(piece := chunk[start : start + size]):
-                yield piece
-            start, size = max(0, start - len(chunk)), size - len(piece)
-
-
-class Buffers:
-    """Host memory that tensors are copied into, reused from save to save."""
-
-    def __init__(self) -> None:
-        self._returned = threading.Condition()
-        self._taken = 0
-        self._free: list[Buffer] = []
-
-    def take(self, size: int, gpu: Any) -> Buffer:
-        """Waits while all buffers are being written to disk."""
-        with self._returned:
-            self._returned.wait_for(lambda: self._taken < (2 if size <= _SMALL_BYTES else 1))
-            self._free = [free for free in self._free if free.size >= size and (free.is_for_gpu or gpu is None)]
-            taken = self._free.pop() if self._free else Buffer(size, gpu)
-            self._taken += 1
-            return taken
-
-    def give_back(self, taken: Buffer) -> None:
-        with self._returned:
-            self._free.append(taken)
-            self._taken -= 1
-            self._returned.notify()
+_schedules: WeakKeyDictionary[Buffers, tuple[str, Schedule]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class File:
+class Blob:
+    file: str
+    offset: int
+    pieces: list[memoryview]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.pieces))
+
+
+class File(NamedTuple):
     name: str
-    pieces: list[bytes | memoryview]
-    cuts: list[int]
+    size: int
     weights: bool
+    sharded: bool
+    """Whether rank 0 lacks some of it."""
 
 
-Snapshot = tuple[list[File], Buffer]
+class Snapshot:
+    """Its blobs are views of a buffer. Release it once they are written."""
+
+    def __init__(self, schedule: Schedule, buffer: Buffer, buffers: Buffers) -> None:
+        self.blobs: list[Blob] = []
+        self.files: list[File] = []
+        self.parts: list[str] = []
+        self._checked: dict[str, int] = {}
+        self.tensors = 0
+        """On rank 0, how many tensors all ranks check for NaN."""
+        self._schedule, self._buffer, self._owners = schedule, buffer, [buffers]
+
+    def release(self) -> None:
+        for owner in self._owners[:1]:
+            self._owners.clear()
+            owner.give_back(self._buffer)
+
+    def nan_tensors(self) -> list[str]:
+        found = [
+            label
+            for label, code, position, size in self._schedule.checks
+            if any(health.holds_nan(piece.data, code) for piece in self._buffer.pieces(position, size))
+        ]
+        return list(dict.fromkeys(found))[: limits.NAN_TENSORS]
+
+    def merge_nan(self, found: Iterable[Iterable[str]]) -> list[str]:
+        names = {name for of_rank in found for name in of_rank}
+        return sorted(names, key=lambda name: self._checked.get(name, 0))[: limits.NAN_TENSORS]
+
+    def _add_bytes(self, file: str, content: bytes) -> None:
+        for start in range(0, len(content), limits.BLOB_BYTES):
+            self.blobs.append(Blob(file, start, [memoryview(content)[start : start + limits.BLOB_BYTES]]))
 
 
-def capture(state: Mapping[str, Any], config: dict[str, Any], buffers: Buffers, others: Mapping[int, Any]) -> Snapshot:
-    """Give the buffer back once the files are written. `others` has the packed random state of each other rank."""
-    if _cuda.is_capturing():
-        raise CheckpointError("Cannot save while a CUDA graph is captured. Save before the capture, or after it.")
-    generators = {f"{randomness.PREFIX}0": randomness.get()}
-    generators |= {f"{randomness.PREFIX}{rank}": randomness.unpack(others[rank]) for rank in sorted(others)}
-    index: dict[str, Any] = {"version": VERSION, "config": check_config(config), "parts": {}}
-    index["built"] = settings.at_save(state)
-    planned = []
-    size = 0
-    for name, value in {**state, **generators}.items():
-        splitter = Splitter(name)
-        try:
-            file = _file_name(name, state)
-            index["parts"][name] = {"tree": splitter.split(value), "file": file if splitter.tensors else None}
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise CheckpointError(f"Cannot save the part {name!r}: {str(error).rstrip('.')}.") from error
-        if splitter.tensors:
-            plan = layout.plan(splitter.tensors)
-            planned.append((file, splitter, plan, size))
-            size += plan.size + -plan.size % 64
-
-    tensors = [(t, start + plan.offsets[key]) for _, part, plan, start in planned for key, t in part.tensors.items()]
-    gpus = {tensor.device for tensor, _ in tensors if getattr(tensor, "is_cuda", False)}
-    taken = buffers.take(size, next(iter(gpus), None))
+def capture(
+    described: Description,
+    plan: Mapping[str, Any],
+    buffers: Buffers,
+    config: dict[str, Any] | None = None,
+    values: Values = (),
+) -> Snapshot:
+    """All ranks call it together. Rank 0 gives the config, and the `values` of all ranks' descriptions."""
+    if _schedules.get(buffers, (None,))[0] != plan["id"]:
+        _schedules[buffers] = plan["id"], Schedule(plan, iter(described.tensors))
+    schedule, tensors = _schedules[buffers][1], described.tensors
+    gpus = {tensors[one.key].device for one in schedule.copies if getattr(tensors[one.key], "is_cuda", False)}
+    device = plan["device"] and modules.loaded_torch().empty(0, device=plan["device"]).device
+    gpus |= {device} if plan["device"] == "cuda" else set()
+    buffer = buffers.take(schedule.size, next(iter(gpus), None))
+    taken = Snapshot(schedule, buffer, buffers)
     try:
-        for tensor, offset in tensors:
-            _copy(tensor, list(taken.pieces(offset, tensor.nbytes)))
+        # Trading comes first, so that a fault in what follows leaves no other rank waiting.
+        for one in schedule.rounds:
+            trading.trade(one, tensors, buffer, plan["world"], device)
+        for key, first, position, size in schedule.copies:
+            memory.copy(tensors[key], first, list(buffer.pieces(position, size)))
+        headers = {layout.file_name(file["part"]): base64.b64decode(file["header"]) for file in plan.get("files", ())}
+        if described.index is not None:
+            _add_files(taken, plan, _index(described.index, plan, config or {}, values), values)
+        for blob in schedule.blobs:
+            pieces, offset = [piece.data for piece in buffer.pieces(blob.position, blob.size)], blob.offset
+            if blob.follows_header and blob.file in headers and offset + blob.size <= limits.BLOB_BYTES:
+                pieces, offset = [memoryview(headers.pop(blob.file)), *pieces], 0
+            taken.blobs.append(Blob(blob.file, offset, pieces))
+        for file, header in headers.items():
+            taken._add_bytes(file, header)
+        taken.blobs.sort(key=lambda blob: (blob.file, blob.offset))
         _cuda.finish_copies(gpus)
     except BaseException:
-        buffers.give_back(taken)
+        taken.release()
         raise
-    files = []
-    for file, part, plan, start in planned:
-        pieces = (piece.data for piece in taken.pieces(start, plan.size))
-        files.append(File(file, [plan.header, *pieces], plan.cuts, part.has_weights))
-    files.append(File(INDEX, [json.dumps(index, separators=(",", ":")).encode()], [], False))
-    return files, taken
+    return taken
 
 
-def _file_name(part: object, state: Mapping[str, Any]) -> str:
-    if not isinstance(part, str) or not part or (part.startswith("epochal.") and part in state):
-        raise ValueError("a part's name is a string that does not start with 'epochal.'")
-    return check_path(f"{quote(part, safe='')}.safetensors")
+def _add_files(
+    taken: Snapshot, plan: Mapping[str, Any], index: dict[str, Any], values: Values
+) -> None:
+    taken.parts = list(plan["parts"])
+    for file in plan["files"]:
+        taken.files.append(File(layout.file_name(file["part"]), file["size"], file["weights"], file["sharded"]))
+        taken.tensors += len(file["checked"])
+        taken._checked |= {label: len(taken._checked) + place for place, label in enumerate(file["checked"])}
+    small = {
+        f"{randomness.PREFIX}{rank}.safetensors": base64.b64decode(one["random"]["file"])
+        for rank, one in _present(values).items()
+    }
+    for name, content in (small | {INDEX: json.dumps(index, separators=(",", ":")).encode()}).items():
+        taken.files.append(File(name, len(content), False, False))
+        taken._add_bytes(name, content)
 
 
-def _copy(tensor: Any, targets: list[Memory]) -> None:
-    flat, start = tensor.reshape(-1) if len(targets) > 1 else None, 0
-    for target in targets:
-        source = tensor if flat is None else flat[start : (start := start + len(target) // tensor.itemsize)]
-        if isinstance(source, np.ndarray):
-            np.copyto(target.view(source.dtype).reshape(source.shape), source)
-        else:
-            host = modules.loaded_torch().from_numpy(target).view(source.dtype).view(source.shape)
-            host.copy_(source, non_blocking=source.is_cuda)
+def _index(
+    own: Mapping[str, Any], plan: Mapping[str, Any], config: dict[str, Any], values: Values
+) -> dict[str, Any]:
+    parts: dict[str, Any] = {}
+    index = {"version": VERSION, "config": check_config(config), "parts": parts, "built": own["built"]}
+    files = {file["part"]: file for file in plan["files"]}
+    trees = {0: own["trees"]}
+    for name, part in plan["parts"].items():
+        tree, joined = None, set[str]()
+        for rank, optimizers in part["trees"]:
+            if rank not in trees:
+                trees[rank] = unpack(_present(values)[rank]["trees"])
+            try:
+                tree = merging.merge(tree, merging.by_name(trees[rank][name], optimizers), joined)
+            except ValueError as error:
+                raise CheckpointError(f"Cannot save the part {name!r}: {error}.") from None
+            if optimizers:
+                index["version"] = BY_NAME_VERSION
+        parts[name] = {"tree": tree, "file": layout.file_name(name) if name in files else None}
+        marks = {
+            "sharded": files.get(name, {}).get("sharded"),
+            "joined": sorted(joined),
+            "parameters": part["parameters"],
+        }
+        parts[name] |= {key: mark for key, mark in marks.items() if mark}
+    for rank, one in _present(values).items():
+        name = f"{randomness.PREFIX}{rank}"
+        parts[name] = {"tree": one["random"]["tree"], "file": layout.file_name(name)}
+        if one["own"]:
+            name, tree = f"{per_rank.PREFIX}{rank}", {"dict": [list(pair) for pair in one["own"].items()]}
+            parts[name] = {"tree": tree, "file": layout.file_name(name) if name in files else None}
+    return index | ({"tied": own["aliases"]} if own["aliases"] else {})
+
+
+def _present(values: Values) -> dict[int, Mapping[str, Any]]:
+    return {rank: one for rank, one in enumerate(values) if one}

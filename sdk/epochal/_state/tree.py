@@ -1,4 +1,4 @@
-"""Splits a part into its tensors and a JSON tree of everything else, and puts the two together again.
+"""A part is stored as its tensors and a JSON tree of everything else. This puts the two together again.
 
 In a tree, null, booleans, integers, finite floats, strings and lists stand for themselves. Everything else is an
 object with one key, which names its type: `{"tuple": [...]}`, `{"tensor": "its name in the safetensors file"}`.
@@ -7,11 +7,10 @@ object with one key, which names its type: `{"tuple": [...]}`, `{"tensor": "its 
 import base64
 import enum
 import importlib
-import math
 import random
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, MutableMapping
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,101 +18,14 @@ import numpy as np
 from epochal import _masking
 from epochal._config import fields_of, has_fields, is_omegaconf, plain
 from epochal._overriding import writable
-from epochal._state import layout, modules
-from epochal.protocol.base import spell
+from epochal._state import modules
+from epochal._state.per_rank import PerRank
 from epochal.protocol.secrets import MASK, is_secret
 
-_SEQUENCES: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
-_MAX_DEPTH = 100
+SEQUENCES: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
-class Splitter:
-    def __init__(self, part: str) -> None:
-        self.tensors: dict[str, Any] = {}
-        self.has_weights = part == "model"
-        self._part = part
-
-    def split(self, value: Any, path: tuple[str, ...] = ()) -> Any:
-        """Raises ValueError, naming the place, for what cannot be stored without pickle."""
-        if len(path) > _MAX_DEPTH:
-            raise ValueError("it contains itself")
-        if isinstance(value, enum.Enum):
-            return self.split(value.value, path)
-        if isinstance(value, np.generic) and not isinstance(value, str | bytes):
-            return {"scalar": [value.dtype.str, base64.b64encode(value.tobytes()).decode()]}
-        if isinstance(value, str):
-            return _masked(value, path)
-        if value is None or isinstance(value, bool | int):
-            return value
-        if is_omegaconf(value):
-            return self.split(plain(value) if fields_of(value) is None else dict(fields_of(value) or {}), path)
-        if isinstance(value, float):
-            return value if math.isfinite(value) else {"float": spell(value)}
-        if modules.is_tensor(value):
-            return self._tensor(value, path)
-        if isinstance(value, np.ndarray):
-            return self._array(value, path)
-        if accessors := _accessors(value):
-            self.has_weights |= modules.is_module(value) or isinstance(value, modules.Trainable)
-            get, _ = accessors
-            return self.split(get(), path)
-        if isinstance(value, Mapping) or has_fields(value):
-            fields = fields_of(value) or {}
-            pairs = [[self.split(key, path), self.split(item, (*path, str(key)))] for key, item in fields.items()]
-            return {"counter" if isinstance(value, Counter) else "dict": pairs}
-        if isinstance(value, list | tuple | set | frozenset | deque):
-            items = [self.split(item, (*path, str(index))) for index, item in enumerate(value)]
-            if isinstance(value, deque):
-                return {"deque": [items, value.maxlen]}
-            return next(({tag: items} for tag, kind in _SEQUENCES.items() if isinstance(value, kind)), items)
-        if isinstance(value, bytes | bytearray):
-            return {"bytes": base64.b64encode(value).decode()}
-        if isinstance(value, complex):
-            return {"complex": [spell(value.real), spell(value.imag)]}
-        if isinstance(value, PurePath):
-            return {"path": str(value)}
-        if (torch := modules.loaded_torch()) and isinstance(value, torch.dtype | torch.device):
-            return {type(value).__name__: str(value).removeprefix("torch.")}
-        raise ValueError(
-            f"{self._place(path)} is a {type(value).__name__}, which cannot be stored without pickle."
-            " Give it state_dict and load_state_dict, or use save_files"
-        )
-
-    def _tensor(self, tensor: Any, path: tuple[str, ...]) -> Any:
-        torch = modules.loaded_torch()
-        if modules.is_sharded(tensor):
-            raise ValueError(f"{self._place(path)} is a {type(tensor).__name__}. Store sharded state with save_files")
-        tensor = tensor.detach()
-        if tensor.layout == torch.sparse_coo:
-            indices = self._tensor(tensor._indices(), (*path, "indices"))
-            return {"sparse": [indices, self._tensor(tensor._values(), (*path, "values")), list(tensor.shape)]}
-        if tensor.dtype == torch.complex128:
-            return {"pairs": self._tensor(torch.view_as_real(tensor.resolve_conj()), path)}
-        if tensor.is_meta or tensor.layout != torch.strided or layout.dtype_code(tensor) is None:
-            kind = "meta" if tensor.is_meta else f"{tensor.dtype}, {tensor.layout}"
-            raise ValueError(f"{self._place(path)} is a tensor ({kind}) that safetensors cannot hold. Use save_files")
-        return {"tensor": self._add(tensor, path)}
-
-    def _array(self, array: Any, path: tuple[str, ...]) -> Any:
-        if array.dtype.hasobject:
-            raise ValueError(f"{self._place(path)} is an array of Python objects. Give it a numeric dtype")
-        if array.dtype.isnative and layout.dtype_code(array):
-            return {"array": self._add(array, path)}
-        raw = self._add(np.frombuffer(array.tobytes(), np.uint8), path)
-        return {"raw": [raw, self.split(np.lib.format.dtype_to_descr(array.dtype), path), list(array.shape)]}
-
-    def _add(self, tensor: Any, path: tuple[str, ...]) -> str:
-        name = ".".join(path) or self._part
-        while name in self.tensors or name == "__metadata__":
-            name += "_"
-        self.tensors[name] = tensor
-        return name
-
-    def _place(self, path: tuple[str, ...]) -> str:
-        return ".".join((self._part, *path))
-
-
-def _accessors(value: Any) -> tuple[Callable[[], Any], Callable[[Any], object]] | None:
+def accessors(value: Any) -> tuple[Callable[[], Any], Callable[[Any], object]] | None:
     """How to get the state of an object that has methods for it, and how to put it back."""
     torch = modules.loaded_torch()
     if modules.is_module(value):
@@ -135,7 +47,7 @@ def _accessors(value: Any) -> tuple[Callable[[], Any], Callable[[Any], object]] 
     return None
 
 
-def _masked(text: str, path: tuple[str, ...]) -> str:
+def masked(text: str, path: tuple[str, ...]) -> str:
     """Only what this process knows for a secret. Anything else may be state that a resume needs."""
     if text in _masking.known and path and is_secret(path[-1], text):
         return MASK
@@ -144,8 +56,8 @@ def _masked(text: str, path: tuple[str, ...]) -> str:
     return text
 
 
-Fetch = Callable[[str, str], Any]
-"""Gives a tensor by its name and its framework, `pt` or `np`."""
+Fetch = Callable[[Any], Any]
+"""Gives a tensor or an array by what the tree calls it."""
 
 
 def build(tree: Any, fetch: Fetch) -> Any:
@@ -156,12 +68,12 @@ def build(tree: Any, fetch: Fetch) -> Any:
     ((tag, content),) = tree.items()
     match tag:
         case "tensor" | "array":
-            return fetch(content, "pt" if tag == "tensor" else "np")
+            return fetch(content)
         case "dict" | "counter":
             pairs = {build(key, fetch): build(item, fetch) for key, item in content}
             return pairs if tag == "dict" else Counter(pairs)
         case "tuple" | "set" | "frozenset":
-            return _SEQUENCES[tag](build(content, fetch))
+            return SEQUENCES[tag](build(content, fetch))
         case "deque":
             return deque(build(content[0], fetch), content[1])
         case "float":
@@ -176,7 +88,7 @@ def build(tree: Any, fetch: Fetch) -> Any:
             return np.frombuffer(base64.b64decode(content[1]), content[0])[0]
         case "raw":
             dtype = np.lib.format.descr_to_dtype(build(content[1], fetch))
-            return fetch(content[0], "np").view(dtype).reshape(content[2])
+            return fetch(content[0]).view(dtype).reshape(content[2])
     return _build_torch(tag, content, fetch)
 
 
@@ -196,8 +108,12 @@ def _build_torch(tag: str, content: Any, fetch: Fetch) -> Any:
 
 def fill(target: Any, saved: Any, place: str) -> Any:
     """Put `saved` into `target` wherever that can be done in place. Returns what should now stand there."""
-    if accessors := _accessors(target):
-        _, put = accessors
+    if saved is target:
+        return target
+    if isinstance(target, PerRank):
+        target.value = fill(target.value, saved, place)
+    elif methods := accessors(target):
+        _, put = methods
         put(saved)
     elif modules.is_tensor(target) or isinstance(target, np.ndarray):
         if (shape := getattr(saved, "shape", None)) is None or tuple(shape) != tuple(target.shape):
@@ -210,7 +126,7 @@ def fill(target: Any, saved: Any, place: str) -> Any:
             target.detach().copy_(modules.loaded_torch().as_tensor(saved))
     elif is_omegaconf(target) and isinstance(saved, dict | list):
         return _fill_omegaconf(target, saved, place)
-    elif isinstance(saved, str) and MASK in saved and isinstance(target, str) and saved in (MASK, _masked(target, ())):
+    elif isinstance(saved, str) and MASK in saved and isinstance(target, str) and saved in (MASK, masked(target, ())):
         return target
     elif isinstance(target, MutableMapping) and isinstance(saved, dict):
         filled = {key: fill(target.get(key), item, f"{place}.{key}") for key, item in saved.items()}

@@ -9,7 +9,7 @@ import numpy as np
 from epochal import _cuda
 from epochal._errors import UsageError
 from epochal._notices import Notices
-from epochal._state import modules
+from epochal._state import modules, shards
 from epochal._tracking.rows import Rows
 from epochal.protocol import limits
 from epochal.protocol.base import check_metric_name
@@ -100,7 +100,7 @@ def read_value(value: Any) -> float | _cuda.DeviceValue:
             raise ValueError(f"it has {count} elements, not one. Log a mean or a sum")
         if is_tensor:
             _tensor_types.add(type(value))
-        if is_tensor and value.is_cuda and not (value.is_complex() or value.is_sparse or modules.is_sharded(value)):
+        if is_tensor and value.is_cuda and not (value.is_complex() or value.is_sparse or shards.is_dtensor(value)):
             return _cuda.fetch(value)
         try:
             value = value.item()
