@@ -112,7 +112,7 @@ class Checkpoint:
         """
         self._check_loadable()
         with self._provider(_home.home() / "tmp") as provide:
-            loading.load(state, provide)
+            loading.load(state, loading.FolderSource(provide([file.path for file in self._info.files])))
 
     def pin(self) -> None:
         """Keep it whatever the policy says. For a day, this also brings back one that a person's action pruned."""

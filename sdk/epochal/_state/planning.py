@@ -23,7 +23,7 @@ _GATHERED_BYTES = (0, 64 * limits.KIB, limits.MIB, 8 * limits.MIB)
 """Shards under the first of these sizes that keeps the blobs few enough are gathered into runs of that size."""
 _ROUND_BYTES = 32 * limits.MIB
 
-_ABSENT = {"common": pack({"parts": {}, "kinds": []}), "own": [], "own_weights": False, "torch": []}
+_ABSENT: Mapping[str, Any] = {"common": pack({"parts": {}, "kinds": []}), "own": [], "own_weights": False, "torch": []}
 
 Member = tuple[Box, list[int]]
 """A shard, and the ranks that hold it."""

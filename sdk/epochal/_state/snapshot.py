@@ -128,9 +128,7 @@ def capture(
     return taken
 
 
-def _add_files(
-    taken: Snapshot, plan: Mapping[str, Any], index: dict[str, Any], values: Values
-) -> None:
+def _add_files(taken: Snapshot, plan: Mapping[str, Any], index: dict[str, Any], values: Values) -> None:
     taken.parts = list(plan["parts"])
     for file in plan["files"]:
         taken.files.append(File(layout.file_name(file["part"]), file["size"], file["weights"], file["sharded"]))
@@ -145,9 +143,7 @@ def _add_files(
         taken._add_bytes(name, content)
 
 
-def _index(
-    own: Mapping[str, Any], plan: Mapping[str, Any], config: dict[str, Any], values: Values
-) -> dict[str, Any]:
+def _index(own: Mapping[str, Any], plan: Mapping[str, Any], config: dict[str, Any], values: Values) -> dict[str, Any]:
     parts: dict[str, Any] = {}
     index = {"version": VERSION, "config": check_config(config), "parts": parts, "built": own["built"]}
     files = {file["part"]: file for file in plan["files"]}

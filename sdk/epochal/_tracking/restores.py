@@ -72,7 +72,8 @@ class OwnRestores:
                 provided.update(dict.fromkeys(paths, folder))
                 return folder
 
-            loading.load(state, provide_and_list, only=parts, config=config, world_size=ranks.size)
+            source = loading.FolderSource(provide_and_list([file.path for file in chosen._info.files]))
+            loading.load(state, source, only=parts, config=config, world_size=ranks.size)
             sharing.share(ranks, chosen, provided[INDEX], provided, parts)
 
     def _load_files(self, directory: Path, chosen: Checkpoint, parts: Parts) -> None:
@@ -96,7 +97,9 @@ class SharedRestores:
 
     def restore(self, state: State, timeout: float | None) -> Checkpoint | None:
         def load(checkpoint: Checkpoint, folder: Path, parts: Parts) -> None:
-            loading.load(state, lambda _: folder, only=parts, config=self._config.saved, rank=self._member.rank)
+            loading.load(
+                state, loading.FolderSource(folder), only=parts, config=self._config.saved, rank=self._member.rank
+            )
 
         return sharing.accept(self._member, "restore", load)
 
@@ -113,7 +116,9 @@ class SharedRestores:
         return found
 
     def load(self, state: State, checkpoint: object) -> Checkpoint:
-        loaded = sharing.accept(self._member, "load", lambda _, folder, __: loading.load(state, lambda _: folder))
+        loaded = sharing.accept(
+            self._member, "load", lambda _, folder, __: loading.load(state, loading.FolderSource(folder))
+        )
         assert loaded is not None
         return loaded
 

@@ -16,7 +16,7 @@ from epochal._notices import warn
 from epochal._spool.recorder import Recorder
 from epochal._spool.records import Kind
 from epochal._spool.staging import Manifest, Staged
-from epochal._state import health, layouts, snapshot
+from epochal._state import describing, health, layouts, planning, snapshot
 from epochal._threads import Pool
 from epochal._tracking.waiting import Room
 from epochal.protocol import limits
@@ -60,18 +60,21 @@ class Saver:
     def save(
         self, state: Mapping[str, Any], config: dict[str, Any], others: Mapping[int, Any], step: int, metrics: Scores
     ) -> None:
-        files, buffer = snapshot.capture(state, config, self._buffers, others)
+        described = describing.describe(state)
+        values = [described.values, *(others.get(rank) for rank in range(1, 1 + max(others, default=0)))]
+        taken = snapshot.capture(described, planning.plan([described.structure])[0], self._buffers, config, values)
 
         def write(staged: Staged) -> list[FileSpec]:
             try:
-                self.room.make(sum(len(piece) for file in files for piece in file.pieces))
+                self.room.make(sum(file.size for file in taken.files))
                 staged.files.mkdir(parents=True)
-                for file in files:
-                    with (staged.files / file.name).open("wb") as out:
-                        out.writelines(file.pieces)
+                for blob in taken.blobs:
+                    with (staged.files / blob.file).open("ab") as out:
+                        out.writelines(blob.pieces)
             finally:
-                self._buffers.give_back(buffer)
-            return [_blobs.describe(staged.files / f.name, f.name, f.cuts, f.weights) for f in files]
+                taken.release()
+            cuts = {f.name: [blob.offset for blob in taken.blobs if blob.file == f.name] for f in taken.files}
+            return [_blobs.describe(staged.files / f.name, f.name, cuts[f.name], f.weights) for f in taken.files]
 
         parts = [without_controls(name)[:200] for name in state][: limits.CHECKPOINT_FILES]
         self._enqueue(self._staging.reserve(), write, kind="state", step=step, metrics=metrics, parts=parts)

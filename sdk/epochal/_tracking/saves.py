@@ -9,7 +9,7 @@ from typing import Any
 from epochal import _cuda
 from epochal._errors import UsageError
 from epochal._job import JobFolder
-from epochal._state import loading, randomness
+from epochal._state import describing, loading
 from epochal._tracking.attempt import AttemptOutput
 from epochal._tracking.points import Points, read_step
 from epochal._tracking.ranks.folders import Freshness
@@ -58,7 +58,7 @@ class SharedSaves:
         self._freshness = freshness
 
     def save(self, *_: object) -> None:
-        self._member.ask("save", randomness.pack())
+        self._member.ask("save", describing.describe(None, self._member.rank).values)
 
     def save_files(self, path: object, *_: object) -> None:
         files = self._member.offer(Path(path) if isinstance(path, str | PathLike) else None, self._freshness)
