@@ -25,10 +25,10 @@ from epochal.protocol import limits
 from epochal.protocol.base import Reply
 from epochal.protocol.files import FileSpec
 
-FOLDER = "copies"
-"""In `EPOCHAL_HOME`. In a job's folder it is a link to the worker's, which outlasts the attempt."""
+_FOLDER = "copies"
 _VERSION = "v1"
 _KEPT_SECONDS = 2 * 86400
+_TIDY_SECONDS = 10
 _INDEX = "blobs.jsonl"
 
 
@@ -56,7 +56,7 @@ class _Summary(Reply):
     """The first line of the index. The second lists the places."""
 
     host: str
-    pid: int
+    pid: int | None
     size: int
 
 
@@ -64,21 +64,23 @@ class _Copy(NamedTuple):
     made: float
     folder: Path
     size: int
-    is_in_use: bool
-    """Whether the process that saved it still runs."""
+    user: int | None
+    """The process that saved it, while that runs."""
 
 
 class Copies:
     def __init__(self, home: Path | None = None) -> None:
         self._home = home or _home.home()
-        self._root = self._home / FOLDER / _VERSION
+        self._root = self._home / _FOLDER / _VERSION
+        self._tidy_due = 0.0
 
     def make_room(self, run: str, incoming: int) -> None:
         """Before a save is staged, free as much as it takes, so that copies never raise the most that a disk holds."""
         copies = self._all()
         freed = 0
         for copy in sorted(copies, key=lambda copy: copy.folder.parent.name != run):
-            if copy.folder.parent.name == run or (freed < incoming and not copy.is_in_use):
+            is_idle = copy.user in (None, os.getpid())  # A loop of trials runs one after another in one process.
+            if copy.folder.parent.name == run or (is_idle and freed < incoming):
                 _delete(copy.folder)
                 freed += copy.size
         if copies:
@@ -86,19 +88,21 @@ class Copies:
 
     def keep(self, run: str, key: str, files: Path, held: Iterable[Place]) -> None:
         """Move a committed checkpoint's `files` here, if there is room. Each rank may add its own part."""
-        if self._home != _home.home() and not self._root.parent.exists():  # A spool that was carried here.
+        is_own = self._home == _home.home()
+        if not is_own and not self._root.parent.exists():  # Its spool was carried here, to be sent.
             return
         for older in self._folders(run):
             if older.name.partition("-")[0] < key:
                 _delete(older)
         blobs = list(held)
-        summary = _Summary(host=socket.gethostname(), pid=os.getpid(), size=sum(blob.size for blob in blobs))
+        pid = os.getpid() if is_own else None
+        summary = _Summary(host=socket.gethostname(), pid=pid, size=sum(blob.size for blob in blobs))
         folder = self._root / run / f"{key}-{secrets.token_hex(4)}"
         try:
             if not 0 < summary.size <= _most_bytes():
                 return
             self._root.parent.mkdir(mode=0o700, exist_ok=True)
-            folder.mkdir(parents=True)
+            folder.mkdir(mode=0o700, parents=True)
             (folder / _INDEX).write_bytes(summary.model_dump_json().encode() + b"\n" + _PLACES.dump_json(blobs))
             files.rename(folder / "files")
         except OSError:
@@ -115,6 +119,16 @@ class Copies:
                 found.update({blob.sha256: (paths[blob.path], blob.offset) for blob in blobs})
         return found
 
+    def scratch(self, run: str, name: str) -> Path:
+        """A folder for blobs on their way. If a kill leaves it behind, it goes as a copy without an index does."""
+        return self._root / run / f"0-{name}"
+
+    def lend(self, home: Path) -> None:
+        """Have the copies of another `EPOCHAL_HOME`, on the same file system, kept here so that they outlast it."""
+        with suppress(OSError):
+            self._root.parent.mkdir(mode=0o700, exist_ok=True)
+            (home / _FOLDER).symlink_to(self._root.parent.absolute())
+
     def remove(self, run: str) -> None:
         for folder in self._folders(run):
             _delete(folder)
@@ -130,10 +144,16 @@ class Copies:
         total = sum(copy.size for copy in copies)
         room = disk.free + total - incoming - min(limits.GIB, disk.total // 10)
         bound = min(_most_bytes(), room / 2)
-        for copy in sorted(copies, key=lambda copy: copy.is_in_use):
+        for copy in sorted(copies, key=lambda copy: copy.user is not None):
             if total > bound or abs(time.time() - copy.made) > _KEPT_SECONDS:
                 _delete(copy.folder)
                 total -= copy.size
+
+    def tidy_if_due(self) -> None:
+        """Call it often, since anything else may fill the disk."""
+        if time.monotonic() >= self._tidy_due:
+            self._tidy_due = time.monotonic() + _TIDY_SECONDS
+            self.tidy()
 
     def _folders(self, run: str | None = None) -> list[Path]:
         # Unlike `Path.glob`, this does not mind that another process removes a folder meanwhile.
@@ -155,8 +175,8 @@ class Copies:
                 if time.time() - made > 60:  # Until then, another process may be making it.
                     _delete(folder)
                 continue
-            is_in_use = summary.host == socket.gethostname() and psutil.pid_exists(summary.pid)
-            copies.append(_Copy(made, folder, summary.size, is_in_use))
+            is_in_use = summary.pid and summary.host == socket.gethostname() and psutil.pid_exists(summary.pid)
+            copies.append(_Copy(made, folder, summary.size, summary.pid if is_in_use else None))
         return sorted(copies)
 
 

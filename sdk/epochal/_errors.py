@@ -39,6 +39,10 @@ class MissingPartError(CheckpointError):
     """The checkpoint lacks a part that the state names."""
 
 
+class PartlyLoadedError(EpochalError):
+    """Damage or an outage ended a load halfway, and the state must not be trained on. It is no `CheckpointError`."""
+
+
 class RankError(EpochalError):
     """The ranks can no longer act together: one has died, has not come, or is in another call."""
 

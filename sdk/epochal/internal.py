@@ -13,6 +13,7 @@ from epochal._client.files import download as download_run_files
 from epochal._client.files import listed as list_run_files
 from epochal._client.sources import changed_since as code_changed_since
 from epochal._config import valid_text
+from epochal._copies import Copies
 from epochal._doctor.connection import check as check_connection
 from epochal._doctor.devices import BUSY as GPU_BUSY
 from epochal._doctor.devices import run as probe_gpu

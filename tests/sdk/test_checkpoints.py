@@ -16,6 +16,7 @@ from epochal._spool.client import SpoolClient
 from epochal._spool.spool import Spool
 from epochal._threads import Pool
 from epochal._transport import Transport
+from epochal.protocol import limits
 from tests.support.processes import Server
 from tests.support.proxy import Fault, always, once
 from tests.support.rest import on_disk
@@ -148,7 +149,7 @@ def test_an_upload_that_recovers_counts_as_progress_again(start, proxy, spooled,
 
 
 def test_a_cut_download_goes_on_in_this_process_or_the_next(start, proxy, client, tmp_path):
-    data = noise(0, 2_000_000).tobytes()
+    data = noise(0, limits.BLOB_BYTES + 1_000_000).tobytes()
     (tmp_path / "model.bin").write_bytes(data)
     with start() as run:
         run.save_files(tmp_path / "model.bin", 1)
@@ -159,15 +160,15 @@ def test_a_cut_download_goes_on_in_this_process_or_the_next(start, proxy, client
 
     with epochal.Client() as through_proxy:
         checkpoint = through_proxy.run(run.id).checkpoint(1)
-        with pytest.raises(RuntimeError, match="killed"):
+        with pytest.raises(RuntimeError, match="killed"), pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Pool, "run_all", lambda _, tasks: [task() for task in tasks])
             client.run(run.id).checkpoint(1).download(tmp_path / "out", progress=give_up)
         [partial] = (tmp_path / "out").iterdir()
         assert partial.name != "model.bin"
-        lacking = len(data) - partial.stat().st_size
-        proxy.rule = once(Fault.CUT_REPLY, "GET", "/files/")
+        proxy.rule = once(Fault.CUT_REPLY, "POST", "/checkpoints/.*/blobs")
         checkpoint.download(tmp_path / "out")
     assert [(path.name, path.read_bytes() == data) for path in (tmp_path / "out").iterdir()] == [("model.bin", True)]
-    assert len(proxy.faults) == 1 and proxy.total(proxy.received, "/files/") == lacking < len(data)
+    assert len(proxy.faults) == 1 and proxy.total(proxy.received, "/checkpoints/.*/blobs") <= 1_500_000
 
 
 def test_restore_passes_over_a_damaged_checkpoint_and_the_next_save_repairs_it(start, server, client, caplog):

@@ -66,7 +66,7 @@ def test_jobs_wait_in_slurm_and_run_once_whatever_becomes_of_the_worker(jobs, sl
     assert [run.attempt for run in (first, second)] == [1, 1]
 
 
-def test_a_time_limit_and_a_preemption_save_and_queue_it_again(jobs, slurm):
+def test_a_time_limit_and_a_preemption_save_and_queue_it_again(jobs, slurm, worker):
     run = jobs.python(
         TRAINING.replace("step == 3:", "step in (2, 3, 4):").replace("/waiting", '/waiting" + str(step) + "')
     )
@@ -75,6 +75,7 @@ def test_a_time_limit_and_a_preemption_save_and_queue_it_again(jobs, slurm):
     jobs.wait_for_file("waiting3")
     slurm.run("scontrol", "requeue", slurm.jobs(run)[1][0])
     jobs.wait_for_file("waiting4")
+    assert len(list((worker.folder / "copies").rglob("weight.safetensors"))) == 1
     jobs.go()
 
     assert ended(run) == ("finished", None)

@@ -5,6 +5,7 @@ import signal
 import psutil
 
 from tests.support.rest import ok
+from tests.support.rest import on_disk
 from tests.support.waiting import wait_for
 from tests.worker.jobs import (
     FAMILY,
@@ -68,9 +69,9 @@ def test_a_job_that_reads_should_stop_saves_and_gets_no_signal(jobs):
     assert "signalled" not in output(run)
 
 
-def test_stopping_a_busy_worker_lets_the_job_save_and_queues_it_again(own, start_worker):
+def test_stopping_a_busy_worker_lets_the_job_save_and_queues_it_again(own, start_worker, server):
     worker = start_worker()
-    run = own.python(TRAINING)
+    run = own.python(TRAINING.replace("zeros(1)", "zeros(7)"))  # No other run shares its blobs.
     own.wait_for_file()
     worker.popen.send_signal(signal.SIGTERM)
 
@@ -79,9 +80,13 @@ def test_stopping_a_busy_worker_lets_the_job_save_and_queues_it_again(own, start
     assert run.details()["waiting"].startswith("No ")
     assert list((worker.folder / "jobs").iterdir()) == []
 
+    [copy] = (worker.folder / "copies").rglob("weight.safetensors")
+    for blob in on_disk(server, copy.read_bytes()):  # Only the host's copy has step 3 now.
+        blob.unlink()
     worker.start()
     assert (ended(run), curve(run)) == (("finished", None), WHOLE_CURVE)
     assert run.attempts()[1]["restored_step"] == 3
+    assert list((worker.folder / "copies/v1").iterdir()) == []
 
 
 def test_a_second_ctrl_c_does_not_wait_for_the_grace(own, start_worker):

@@ -2,23 +2,21 @@
 
 import operator
 import os
-import tempfile
-from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import closing, contextmanager
-from functools import partial
+from collections.abc import Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from epochal import _blobs, _home
-from epochal._client.download import Advance, fetch
+from epochal import _blobs
+from epochal._client import assembling, reading
+from epochal._client.download import Advance
+from epochal._client.filling import Order, StateFilling, fill
 from epochal._client.replies import CheckpointFile
-from epochal._errors import ApiError, CheckpointError, DamagedError, UsageError, checking_arguments
+from epochal._copies import Copies
+from epochal._errors import CheckpointError, UsageError, checking_arguments
 from epochal._job import JobFolder
-from epochal._state import loading
-from epochal._threads import Pool
 from epochal._transport import Transport, route
 from epochal.protocol import checkpoints as wire
-from epochal.protocol.files import FileInfo, check_path
+from epochal.protocol.files import BlobRef, FileSpec
 
 
 class Checkpoint:
@@ -36,7 +34,10 @@ class Checkpoint:
         self.stage: int = info.stage
         """Which of the run's trainings saved it, counting from 0."""
         # A fork's token reaches its source checkpoint only through the fork.
-        self._address = route("runs", through_run or info.run, "checkpoints", info.id)
+        self._through_run = through_run or info.run
+        self._address = route("runs", self._through_run, "checkpoints", info.id)
+        self._staged: Path | None = None
+        """The folder in which one that was saved offline waits."""
 
     def __repr__(self) -> str:
         return f"<Checkpoint {self.id} of run {self.run} at step {self.step}>"
@@ -93,10 +94,10 @@ class Checkpoint:
         Raises:
             CheckpointError: The files cannot be written, or are damaged (`DamagedError`).
         """
-        files = [file for file in self._info.files if file.weights or not weights]
+        files = [file for file in self._list() if file.weights or not weights]
         if not files:
             raise CheckpointError(f"No file of checkpoint {self.id} is marked as weights. Download all of it.")
-        self._fetch(files, Path(directory), progress or (lambda _: None))
+        assembling.write(files, self._getter(files), Path(directory), progress or (lambda _: None))
         if job := JobFolder.of_this_process():
             job.note_checkpointed(Path(directory, file.path) for file in files)
         return Path(directory)
@@ -109,10 +110,10 @@ class Checkpoint:
 
         Raises:
             CheckpointError: It does not fit the parts, lacks one (`MissingPartError`), or `save_files` made it.
+            PartlyLoadedError: Damage or an outage has ended it halfway.
         """
         self._check_loadable()
-        with self._provider(_home.home() / "tmp") as provide:
-            loading.load(state, loading.FolderSource(provide([file.path for file in self._info.files])))
+        self._load(state)
 
     def pin(self) -> None:
         """Keep it whatever the policy says. For a day, this also brings back one that a person's action pruned."""
@@ -153,34 +154,24 @@ class Checkpoint:
     def _change(self, method: str, address: str, body: wire.SetScores | None = None) -> None:
         self._info = wire.Checkpoint.model_validate(self._server().call(method, address, body))
 
-    @contextmanager
-    def _provider(self, scratch: Path) -> Iterator[loading.Provide]:
-        scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
+    def _load(self, state: MutableMapping[str, Any]) -> None:
+        files, filling = self._list(), StateFilling(state, rank=None)
+        with filling.guard():
+            fill(filling, Order(files), self._getter(files))
 
-            def provide(paths: Collection[str]) -> Path:
-                self._fetch([file for file in self._info.files if file.path in paths], Path(folder), lambda _: None)
-                return Path(folder)
+    def _list(self) -> list[FileSpec]:
+        """It is asked each time, so that the host's copy serves nobody whom the server refuses."""
+        return _blobs.list_files(self._server(), self._through_run, self.id)
 
-            yield provide
+    def _on_disk(self, files: Sequence[FileSpec]) -> reading.OnDisk:
+        return reading.in_folder(self._staged, files) if self._staged else Copies().find(self.run)
 
-    def _fetch(self, files: Sequence[FileInfo], folder: Path, advance: Advance) -> None:
-        try:
-            targets = [folder / check_path(file.path) for file in files]
-            with closing(Pool("download", min(len(files), _blobs.PARALLEL))) as pool:
-                pool.run_all(partial(self._fetch_one, *pair, advance) for pair in zip(files, targets, strict=True))
-        except ApiError as error:
-            if error.code != "damaged":
-                raise
-            raise DamagedError(str(error)) from None
-        except (OSError, ValueError) as error:
-            if isinstance(error, ConnectionError | UsageError):
-                raise
-            raise CheckpointError(f"Cannot download checkpoint {self.id} to {folder}: {error}.") from None
+    def _fetch(self, wanted: reading.Wanted) -> None:
+        blobs = [(BlobRef(sha256=place.sha256, size=place.size), buffer) for place, buffer in wanted]
+        _blobs.fetch(self._server(), None, self._through_run, self.id, blobs)
 
-    def _fetch_one(self, file: FileInfo, target: Path, advance: Advance) -> None:
-        address = f"{self._address}/files{route(*file.path.split('/'))}"
-        fetch(self._server(), address, file, target, advance)
+    def _getter(self, files: Sequence[FileSpec]) -> reading.Get:
+        return reading.disk_first(self._on_disk(files), self._fetch)
 
 
 def selector_of(given: str | int | Checkpoint) -> str:

@@ -1,8 +1,8 @@
 """The checkpoints that a job was given."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import MutableMapping
 from pathlib import Path
+from typing import Any
 
 from epochal._client.checkpoint import Checkpoint
 from epochal._job import JobFolder
@@ -22,9 +22,8 @@ class Input(Checkpoint):
         self.path: Path = path
         """The folder with its files. It is absolute, so it holds wherever the script has gone."""
 
-    @contextmanager
-    def _provider(self, scratch: Path) -> Iterator[loading.Provide]:
-        yield lambda _: self.path
+    def _load(self, state: MutableMapping[str, Any]) -> None:
+        loading.load(state, loading.FolderSource(self.path))
 
 
 def of_this_job(url: str | None = None, token: str | None = None) -> dict[str, Input]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from epochal import _blobs
+from epochal._copies import Copies
 from epochal._errors import ApiError
 from epochal._files import write_atomically
 from epochal._notices import Notices
@@ -144,6 +145,8 @@ class SpoolClient:
                 self._place_media(payloads[0])
             case Kind.FINISH:
                 reply = call("POST", self._attempt("finish"), FinishAttempt.model_validate_json(payloads[0]))
+                if reply["status"] == "finished":
+                    Copies(self.spool.folder.parents[2]).remove(meta.run)
                 for warning in reply["warnings"]:
                     self.notices.warn(warning)
 

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from epochal._copies import Copies
 from epochal._errors import UsageError
 from epochal._job import JobFolder
 from epochal._settings import Settings
@@ -60,7 +61,7 @@ class AttemptOutput(SpoolOutput):
                 with suppress(AttributeError, TypeError):  # There is no stream, or it takes no attributes.
                     self._tees.append(_Tee(stream, partial(self._print, origin)))
         self._stop.open(self.sender, job)
-        self.recorder.on_tick += [self._stop.watch, origin.poll, self.report]
+        self.recorder.on_tick += [self._stop.watch, origin.poll, self.report, Copies().tidy_if_due]
         self.report()
         if (seconds := settings.system_seconds) and not (job and job.node() is not None):  # Or each node's worker does.
             sample = partial(system.sample, self.points.add_system, seconds, Path.cwd(), self.notices, self._ended)

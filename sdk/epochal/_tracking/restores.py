@@ -6,22 +6,21 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from epochal._client.checkpoint import Checkpoint, selector_of
-from epochal._errors import DamagedError, UsageError
+from epochal._client.filling import Filling, FolderFilling, StateFilling
+from epochal._errors import UsageError
 from epochal._job import JobFolder, note
 from epochal._state import loading
 from epochal._state.settings import OptimizerSettings
-from epochal._state.snapshot import INDEX
 from epochal._tracking import restoring
 from epochal._tracking.attempt import AttemptOutput
 from epochal._tracking.configuring import Configuration
 from epochal._tracking.ranks import sharing
 from epochal._tracking.ranks.folders import Freshness
+from epochal._tracking.ranks.leader import Meeting
 from epochal._tracking.ranks.member import Member
 from epochal.protocol.checkpoints import Kind
-from epochal.protocol.files import check_path
 
 State = MutableMapping[str, Any]
-Parts = list[str] | None
 
 
 class OwnRestores:
@@ -32,14 +31,19 @@ class OwnRestores:
         self._is_new, self._freshness = is_new, freshness
 
     def restore(self, state: State, timeout: float | None) -> Checkpoint | None:
-        with self._output.ranks.meet("restore"):
+        filling = StateFilling(state, 0, self._output.config.saved)
+        with self._output.ranks.meet("restore") as meeting, filling.guard():
             loading.check_state(state)
             OptimizerSettings(state)  # On a first start too, so that the saves can say how they were built.
-            return self._restore("state", timeout, 0, partial(self._load_state, state, self._output.config.saved))
+            return self._restore("state", timeout, 0, self._loader(meeting, filling))
 
     def restore_files(self, directory: Path, timeout: float | None, stage: int) -> Checkpoint | None:
-        with self._output.ranks.meet("restore_files"):
-            return self._restore("files", timeout, stage, partial(self._load_files, directory))
+        with self._output.ranks.meet("restore_files") as meeting:
+            found = self._restore("files", timeout, stage, self._loader(meeting, FolderFilling(directory)))
+            return _noted(found, directory, self._freshness)
+
+    def _loader(self, meeting: Meeting, filling: Filling) -> restoring.Load:
+        return partial(sharing.share, self._output.ranks, meeting.values, filling)
 
     def _restore(self, kind: Kind, timeout: float | None, stage: int, load: restoring.Load) -> Checkpoint | None:
         output = self._output
@@ -54,39 +58,14 @@ class OwnRestores:
         return restoring.restore(output.recorder, choices, kind, stage, load)
 
     def load(self, state: State, checkpoint: str | int | Checkpoint) -> Checkpoint:
-        output = self._output
-        with output.ranks.meet("load"):
+        output, filling = self._output, StateFilling(state, 0)
+        with output.ranks.meet("load") as meeting, filling.guard():
             if not output.sender:
                 raise UsageError(f"No server has the checkpoints of run {output.spool.meta.run}: it is offline.")
             chosen = restoring.by_selector(output.sender, selector_of(checkpoint), output.flush(10))
             chosen._check_loadable()
-            self._load_state(state, None, chosen, None)
+            self._loader(meeting, filling)(chosen, None)
             return chosen
-
-    def _load_state(self, state: State, config: dict[str, Any] | None, chosen: Checkpoint, parts: Parts) -> None:
-        ranks, provided = self._output.ranks, dict[str, Path]()
-        with chosen._provider(self._output.spool.folder / "restore") as provide:
-
-            def provide_and_list(paths: list[str]) -> Path:
-                folder = provide(paths)
-                provided.update(dict.fromkeys(paths, folder))
-                return folder
-
-            source = loading.FolderSource(provide_and_list([file.path for file in chosen._info.files]))
-            loading.load(state, source, only=parts, config=config, world_size=ranks.size)
-            sharing.share(ranks, chosen, provided[INDEX], provided, parts)
-
-    def _load_files(self, directory: Path, chosen: Checkpoint, parts: Parts) -> None:
-        """A damaged checkpoint leaves none of its files to mix with those of the one before."""
-        new = [path for file in chosen._info.files if not (path := directory / check_path(file.path)).exists()]
-        try:
-            chosen.download(directory)
-        except DamagedError:
-            for path in new:
-                path.unlink(missing_ok=True)
-            raise
-        sharing.share(self._output.ranks, chosen, directory, {file.path for file in chosen._info.files}, parts)
-        self._freshness.note_restored(directory, chosen)
 
 
 class SharedRestores:
@@ -96,31 +75,26 @@ class SharedRestores:
         self._member, self._config, self._freshness = member, config, freshness
 
     def restore(self, state: State, timeout: float | None) -> Checkpoint | None:
-        def load(checkpoint: Checkpoint, folder: Path, parts: Parts) -> None:
-            loading.load(
-                state, loading.FolderSource(folder), only=parts, config=self._config.saved, rank=self._member.rank
-            )
-
-        return sharing.accept(self._member, "restore", load)
+        return sharing.accept(self._member, "restore", StateFilling(state, self._member.rank, self._config.saved))
 
     def restore_files(self, directory: Path, timeout: float | None, stage: int) -> Checkpoint | None:
         if job := JobFolder.of_this_process():
             note(job.restores)
-        found = sharing.accept(
-            self._member, "restore_files", lambda chosen, folder, _: restoring.copy(chosen, folder, directory)
-        )
-        if found:
-            self._freshness.note_restored(directory, found)
-            if job:
-                job.note_checkpointed(directory / file.path for file in found._info.files)
-        return found
+        found = sharing.accept(self._member, "restore_files", FolderFilling(directory))
+        return _noted(found, directory, self._freshness)
 
     def load(self, state: State, checkpoint: object) -> Checkpoint:
-        loaded = sharing.accept(
-            self._member, "load", lambda _, folder, __: loading.load(state, loading.FolderSource(folder))
-        )
+        loaded = sharing.accept(self._member, "load", StateFilling(state, self._member.rank))
         assert loaded is not None
         return loaded
+
+
+def _noted(restored: Checkpoint | None, directory: Path, freshness: Freshness) -> Checkpoint | None:
+    if restored:
+        freshness.note_restored(directory, restored)
+        if job := JobFolder.of_this_process():
+            job.note_checkpointed(directory / file.path for file in restored._info.files)
+    return restored
 
 
 class NoRestores:

@@ -1,17 +1,14 @@
 """Finds the checkpoint that a resuming script should load, and rewinds the run to it."""
 
 import secrets
-import shutil
-import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
-from pathlib import Path
 from typing import NamedTuple
 
 from epochal._client.checkpoint import Checkpoint
-from epochal._client.download import Advance, has_content
-from epochal._errors import ApiError, CheckpointError, DamagedError, MissingPartError, NotFoundError, UnreachableError
+from epochal._client.reading import Wanted
+from epochal._errors import ApiError, DamagedError, MissingPartError, NotFoundError, UnreachableError
 from epochal._notices import warn
 from epochal._settings import Settings
 from epochal._spool import spool as spools
@@ -19,12 +16,11 @@ from epochal._spool.recorder import Recorder
 from epochal._spool.records import Kind
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Spool
-from epochal._state import loading
 from epochal._tracking import waiting
 from epochal._transport import Transport, route
 from epochal.protocol import checkpoints as wire
 from epochal.protocol import contents
-from epochal.protocol.files import FileInfo, check_path
+from epochal.protocol.files import FileInfo, FileSpec
 
 Load = Callable[[Checkpoint, list[str] | None], None]
 """Takes a checkpoint, and the only parts to load."""
@@ -112,23 +108,7 @@ def _load_newest(checkpoints: list[Checkpoint], load: Callable[[Checkpoint], obj
                 raise
         else:
             return checkpoint
-    raise CheckpointError(
-        f"None of the run's {len(checkpoints)} checkpoints loads, so nothing was rewound. {damage[0]}"
-    )
-
-
-def copy(checkpoint: Checkpoint, source: Path, directory: Path) -> None:
-    """Other ranks may be filling the same directory, or it may be `source` itself."""
-    try:
-        for file in checkpoint._info.files:
-            origin, target = source / check_path(file.path), directory / file.path
-            if target.exists() and (target.samefile(origin) or has_content(target, file)):
-                continue
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as scratch:
-                Path(shutil.copyfile(origin, Path(scratch, target.name))).replace(target)
-    except OSError as error:
-        raise CheckpointError(f"Cannot copy checkpoint {checkpoint.id} to {directory}: {error}.") from None
+    raise DamagedError(f"None of the run's {len(checkpoints)} checkpoints loads, so nothing was rewound. {damage[0]}")
 
 
 class StagedCheckpoint(Checkpoint):
@@ -155,24 +135,10 @@ class StagedCheckpoint(Checkpoint):
             pruned_why=None,
         )
         super().__init__(None, info)
-        self._folder = one.staged.files
+        self._staged, self._files = one.staged.files, manifest.files
 
-    def _verified(self, file: FileInfo) -> Path:
-        if not has_content(self._folder / file.path, file):
-            raise DamagedError(f"{self._folder / file.path} fails its checksum.")
-        return self._folder / file.path
+    def _list(self) -> list[FileSpec]:
+        return self._files
 
-    @contextmanager
-    def _provider(self, scratch: Path) -> Iterator[loading.Provide]:
-        def provide(paths: Collection[str]) -> Path:
-            for file in self._info.files:
-                if file.path in paths:
-                    self._verified(file)
-            return self._folder
-
-        yield provide
-
-    def _fetch_one(self, file: FileInfo, target: Path, advance: Advance) -> None:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(self._verified(file), target)
-        advance(file.size)
+    def _fetch(self, wanted: Wanted) -> None:
+        raise DamagedError(f"{wanted[0][0].path} in {self._staged} fails its checksum.")

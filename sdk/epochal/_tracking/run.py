@@ -210,6 +210,7 @@ class Run(Writer):
 
         Raises:
             CheckpointError: The checkpoint does not fit the parts, or all are damaged.
+            PartlyLoadedError: Damage or an outage has ended it halfway, and no older checkpoint has loaded.
             UnreachableError: The server did not answer in time.
         """
         self._open()
@@ -238,6 +239,7 @@ class Run(Writer):
         Raises:
             CheckpointError: It does not fit the parts, or `save_files` made it.
             NotFoundError: There is no such checkpoint.
+            PartlyLoadedError: Damage or an outage has ended it halfway.
             UnreachableError: The server does not have all checkpoints yet.
             UsageError: The run is offline or disabled.
         """

@@ -90,6 +90,8 @@ class Execution:
             if self.allocation.node is not None:
                 job.node_file.write_text(str(self.allocation.node))
             self.launcher.start(assignment)
+            for own in job.of_each_node():
+                workspace.copies.lend(own.path)
             write_atomically(job.run_file, assignment.run.model_dump_json().encode())  # Last: it marks the rest whole.
         except Exception as error:
             workspace.retire(job.path, keep=False)  # The launcher may have left the job's token there.

@@ -48,6 +48,8 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
         if console.sender.error and not isinstance(console.sender.error, UnreachableError):
             break
         give_up_if(host.stopping)
+    if report.outcome == "finished":
+        allocation.workspace.copies.remove(run.id)
     _finish(host, run, report)
     if console:
         console.recorder.spool.remove()

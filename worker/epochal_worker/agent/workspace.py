@@ -1,6 +1,6 @@
 """The worker's folder: its identity, a folder for each job, and those of failures, within a bound.
 
-The file `version` covers all that is in it, except for spools and Slurm's folders, which carry their own.
+The file `version` covers all that is in it, except for spools, copies and Slurm's folders, which carry their own.
 """
 
 import os
@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from epochal import Settings, UsageError
-from epochal.internal import JobFolder, format_size, spool_folders, write_atomically
+from epochal.internal import Copies, JobFolder, format_size, spool_folders, write_atomically
 from epochal.protocol import limits
 from epochal.protocol.runs import StartedRun
 
@@ -31,6 +31,7 @@ class Workspace:
         self.jobs = root / "jobs"
         self.kept = root / "kept"
         self.recipe_cache = root / "recipes.json"
+        self.copies = Copies(root)
         self._tidying = threading.Lock()
         self._least_free = Settings().worker_min_free_bytes
         self._lock = FileLock(root / "lock", thread_local=False)
@@ -61,7 +62,10 @@ class Workspace:
 
     def trouble(self) -> str | None:
         """Why a job started now would only fail."""
+        self.copies.tidy_if_due()
         try:
+            if shutil.disk_usage(self.jobs).free < self._least_free:
+                self.copies.tidy(self._least_free)
             free = shutil.disk_usage(self.jobs).free
             with tempfile.TemporaryFile(dir=self.jobs, buffering=0) as probe:
                 probe.write(b"0")

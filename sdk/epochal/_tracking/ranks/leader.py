@@ -221,6 +221,13 @@ class Leader:
                     raise RankError(self._crashes[0])
         return values
 
+    def hear(self, ranks: Collection[int], timeout: float) -> list[tuple[int, Message]]:
+        """The next message of each rank that has one within `timeout`. Raises if a rank has failed."""
+        heard = [(rank, self._receive(rank)) for rank in self._ready(ranks, timeout)]
+        if self._crashes:
+            raise RankError(self._crashes[0])
+        return [(rank, message) for rank, message in heard if message]
+
     def _ready(self, ranks: Collection[int], timeout: float) -> list[int]:
         if buffered := [rank for rank in ranks if self.links[rank].has_message]:
             return buffered

@@ -57,6 +57,16 @@ class Link:
             out.write(piece)
             size -= len(piece)
 
+    def receive_bytes(self, size: int) -> bytearray:
+        data, have = bytearray(size), min(size, len(self._buffer))
+        data[:have] = self._buffer[:have]
+        del self._buffer[:have]
+        while have < size:
+            if not (count := self.socket.recv_into(memoryview(data)[have:], 0, socket.MSG_WAITALL)):
+                raise ConnectionError("the other rank has gone")
+            have += count
+        return data
+
     def _fill(self) -> bool:
         try:
             piece = self.socket.recv(_PIECE_BYTES)

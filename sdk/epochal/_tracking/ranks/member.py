@@ -39,16 +39,22 @@ class Member:
             raise RankError(self._broken)
         return self._link
 
-    def ask(self, call: str, value: Any = None) -> Any:
-        """Rank 0 may take as long as it needs, to evaluate or to wait for the server: its death would be noticed."""
+    def ask(self, call: str, value: Any = None, timeout: float | None = None) -> Any:
+        """Rank 0 may take as long as it needs, to evaluate or to wait for the server: its death would be noticed.
+
+        With a `timeout`, it has to say that often that it still works.
+        """
         link = self.link
         self._broken = f"This rank was interrupted in {call}, and is out of step with the others."
+        link.socket.settimeout(timeout or None)
         link.send({"call": call, "value": value})
-        reply = link.receive()
+        while (reply := link.receive()) and "wait" in reply:
+            pass
         self._broken = None
         if reply and "error" not in reply:
             return reply["value"]
-        error = unpack_error(reply["error"]) if reply else RankError("Rank 0 died. Its output may say why.")
+        hung = f", or has hung for {timeout:g} s (EPOCHAL_RANK_TIMEOUT)" if timeout else ""
+        error = unpack_error(reply["error"]) if reply else RankError(f"Rank 0 died{hung}. Its output may say why.")
         if isinstance(error, RankError):
             self._broken = str(error)
         raise error
