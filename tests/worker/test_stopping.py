@@ -4,8 +4,7 @@ import signal
 
 import psutil
 
-from tests.support.rest import ok
-from tests.support.rest import on_disk
+from tests.support.rest import ok, on_disk
 from tests.support.waiting import wait_for
 from tests.worker.jobs import (
     FAMILY,

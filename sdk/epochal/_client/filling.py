@@ -34,9 +34,7 @@ class Readiness(TypedDict):
 
 
 class StateFilling:
-    def __init__(
-        self, state: MutableMapping[str, Any], rank: int | None, config: dict[str, Any] | None = None
-    ) -> None:
+    def __init__(self, state: MutableMapping[str, Any], rank: int | None, config: dict[str, Any] | None = None) -> None:
         self._state, self._config, self._rank = state, config, rank
         self._applying: set[str] = set()
         self._mixed: set[str] = set()

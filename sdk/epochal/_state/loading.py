@@ -1,10 +1,9 @@
 """Loads a checkpoint made by `save` into a script's parts, in two phases so that ranks can agree between them."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 from epochal import _overriding
@@ -20,7 +19,6 @@ from epochal.protocol.base import suggest
 __all__ = ["FolderSource", "Prepared", "Range", "Source", "check_left_out", "check_state", "load", "prepare"]
 
 _VERSIONS = (1, 2)
-Provide = Callable[[list[str]], Path]
 
 
 def check_state(state: object) -> None:
