@@ -3,10 +3,13 @@
 import os
 import socket
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from faults import SETTINGS
+from torch.distributed.fsdp import _optim_utils
+from torch.distributed.fsdp._flat_param import FlatParamHandle
 
 HERE = Path.cwd()
 _OTHERS = tuple(f"{path}{os.sep}" for path in HERE.parent.glob("host-*") if path != HERE)
@@ -19,6 +22,10 @@ def _refuse(event, arguments):
 
 sys.addaudithook(_refuse)
 socket.gethostname = lambda: HERE.name
+# For a full state dict, FSDP 1 moves tensors to the CPU and then reuses the originals, which here are the same memory.
+FlatParamHandle.to_cpu = lambda self: nullcontext()
+_unflatten = _optim_utils._unflatten_orig_param_states
+_optim_utils._unflatten_orig_param_states = lambda *arguments: _unflatten(*arguments[:-1], False)
 
 
 def keep(state):

@@ -19,7 +19,10 @@ class FSDP(strategies.FSDPStrategy):
 
 
 class DeepSpeed(strategies.DeepSpeedStrategy):
+    root_device = torch.device("cpu", 0)
+
     def setup_environment(self):
+        strategies.deepspeed._validate_device_index_selection = lambda _: None
         strategies.DDPStrategy.setup_environment(self)
 
 
