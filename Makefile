@@ -26,6 +26,7 @@ test: MARKS := not slow and not exhaustive
 test-slow: MARKS := slow and not exhaustive
 test-all: MARKS := not exhaustive
 test-exhaustive: MARKS := exhaustive
+test-exhaustive: $(VENV)/.exhaustive
 
 # Many tests wait for a lease or a poll, so a third process keeps two cores busy.
 # The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE each would compile the source again.
@@ -55,6 +56,10 @@ $(INSTALLED): pyproject.toml constraints-dev.txt | $(BIN)/pip
 	@echo "Installing Epochal and the tools for development. This takes a few minutes, once."
 	@$(BIN)/python -m pip install -q "pip>=25.1"
 	@$(BIN)/python -m pip install -q -c constraints-dev.txt -e ".[all]" --group dev
+	@touch $@
+
+$(VENV)/.exhaustive: $(INSTALLED)
+	@$(BIN)/python -m pip install -q -c constraints-dev.txt --group exhaustive
 	@touch $@
 
 $(VENV)/.demo: pyproject.toml constraints-dev.txt | $(BIN)/pip

@@ -1,7 +1,8 @@
-"""DCP, FSDP and DeepSpeed on hosts that share no folder, with one rank on each."""
+"""DCP, FSDP and DeepSpeed on hosts that share no folder."""
 
 import json
 import signal
+import subprocess
 import sys
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -20,28 +21,31 @@ deepspeed = [exhaustive, pytest.mark.skipif(not find_spec("deepspeed"), reason="
 
 @pytest.fixture
 def launch(server, project, tmp_path):
-    """Runs a script on the named hosts, in the order of their ranks. Returns each rank's final weights."""
+    """Runs a script with a rank for each letter, which names its host. Returns each rank's final weights."""
     for name in "abcxy":
         (tmp_path / f"host-{name}").mkdir()
 
     def run(script, run_id, hosts, **settings):
         folders, port = [tmp_path / f"host-{name}" for name in hosts], free_port()
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": len(hosts), "GLOO_SOCKET_IFNAME": "lo"}
-        shared |= {"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1, "HF_HUB_OFFLINE": 1, "CUDA_VISIBLE_DEVICES": ""}
+        each = hosts.count(hosts[0])
+        shared |= {"LOCAL_WORLD_SIZE": each, "HF_HUB_OFFLINE": 1, "CUDA_VISIBLE_DEVICES": ""}
         shared["SETTINGS"] = json.dumps({"project": project, "id": run_id, **settings})
         with ExitStack() as stack:
             ranks = []
             for rank, folder in enumerate(folders):
-                env = server.client_environment(folder / "home", RANK=rank, NODE_RANK=rank, **shared)
+                place = {"RANK": rank, "NODE_RANK": rank // each, "LOCAL_RANK": rank % each}
+                env = server.client_environment(folder / "home", **place, **shared)
                 log = tmp_path / f"{port}-{rank}.log"
                 ranks.append(stack.enter_context(Process([sys.executable, SCRIPTS / script], env, log, cwd=folder)))
             if "fault" in settings:
                 assert ranks[-1].wait() == -signal.SIGKILL, "".join(one.output for one in ranks)
-                ranks[0].kill()
+                for one in ranks:
+                    one.kill()
                 return None
             assert [one.wait() for one in ranks] == [0] * len(ranks), "".join(one.output for one in ranks)
         assert "goes on with a new" not in ranks[0].output or "lr" in settings
-        return [torch.load(folder / "final.pt") for folder in folders]
+        return [torch.load(folder / f"final-{rank}.pt") for rank, folder in enumerate(folders)]
 
     return run
 
@@ -50,11 +54,12 @@ def launch(server, project, tmp_path):
 def resumes(launch, client, project):
     """Kills a run and starts it again with its hosts swapped. It must end like one that was left alone."""
 
-    def check(script, at, **settings):
-        expected = launch(script, f"{project}-calm", "xy", **settings)
-        launch(script, project, "ab", fault=(at, "SIGKILL"), **settings)
+    def check(script, at, each=1, **settings):
+        a, b, x, y = (name * each for name in "abxy")
+        expected = launch(script, f"{project}-calm", x + y, **settings)
+        launch(script, project, a + b, fault=(at, "SIGKILL"), **settings)
         assert client.run(project).checkpoint("latest").step >= at - 3
-        assert launch(script, project, "ba", **settings) == [expected[0]] * 2
+        assert launch(script, project, b + a, **settings) == [expected[0]] * 2 * each
         run = client.run(project)
         assert (run.status, run.checkpoint("latest").export) == ("finished", False)
         return run
@@ -71,7 +76,7 @@ def test_dcp_resumes_from_a_folder_that_it_uses_again(resumes, launch, tmp_path)
     assert paths(run.checkpoint("latest"), weights=True) == {".metadata", "__0_0.distcp", "__1_0.distcp"}
 
     # The NaN lies in the other host's shard alone. Then one rank goes on, beside the shard of a rank that is no more.
-    before = torch.load(tmp_path / "host-a" / "final.pt")
+    before = torch.load(tmp_path / "host-b" / "final-0.pt")
     launch("shards.py", run.id, "ab", steps=7, nan=7)
     assert launch("shards.py", run.id, "b", steps=6) == [before]
     launch("shards.py", run.id, "b", steps=8)
@@ -83,10 +88,10 @@ def test_deepspeed_resumes_from_a_folder_that_it_uses_again(resumes, launch, tmp
     run = resumes("shards.py", 4, zero=stage)
     assert {path.partition("/")[0] for path in paths(run.checkpoint("latest")) if "/" in path} == {"global_step6"}
     if stage == 3:
-        from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint as gather
-
-        before = torch.load(tmp_path / "host-a" / "final.pt")
-        weights = gather(run.checkpoint("latest").download(tmp_path / "weights", weights=True))
+        before = torch.load(tmp_path / "host-b" / "final-0.pt")
+        folder = run.checkpoint("latest").download(tmp_path / "weights", weights=True)
+        subprocess.run([sys.executable, "zero_to_fp32.py", ".", "whole"], cwd=folder, check=True)
+        weights = torch.load(folder / "whole" / "pytorch_model.bin")
         assert {name: value.tolist() for name, value in weights.items()} == before
         launch("shards.py", run.id, "ab", zero=stage, steps=7, nan=7)
         assert launch("shards.py", run.id, "ab", zero=stage) == [before] * 2
@@ -141,3 +146,13 @@ def test_a_trainer_resumes_and_ends_with_the_best_model(resumes, launch, curves,
     launch("sharded_finetune.py", f"{project}-slow", "bc", strategy=strategy, lr=0.001)
     rates = dict(curves(f"{project}-slow")["train/learning_rate"])
     assert [rates[2], rates[3]] == pytest.approx([0.01 * 11 / 12, 0.001 * 10 / 12])
+
+
+@exhaustive
+@pytest.mark.parametrize(
+    ("script", "kind", "series"),
+    [("sharded_fit.py", "parallel", "loss"), ("sharded_finetune.py", "fsdp2", "train/loss")],
+)
+def test_two_ranks_on_each_host_resume(resumes, curves, project, script, kind, series):
+    run = resumes(script, 4, each=2, strategy=(kind, "sharded"))
+    assert curves(run.id)[series] == curves(f"{project}-calm")[series]

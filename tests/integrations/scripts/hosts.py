@@ -31,7 +31,7 @@ _optim_utils._unflatten_orig_param_states = lambda *arguments: _unflatten(*argum
 def keep(state):
     """Each rank's view of the weights, for the test to compare."""
     whole = {name: value.full_tensor() if hasattr(value, "full_tensor") else value for name, value in state.items()}
-    torch.save({name: value.tolist() for name, value in whole.items()}, "final.pt")
+    torch.save({name: value.tolist() for name, value in whole.items()}, f"final-{os.environ['RANK']}.pt")
 
 
 def spoil(step, parameters):

@@ -1,5 +1,7 @@
 """Lightning's sharding strategies. The subclasses lift their demand for a GPU, and change nothing else."""
 
+import os
+
 import lightning
 import torch
 from faults import RUN, SETTINGS, strike
@@ -60,14 +62,14 @@ if KIND == "deepspeed":
 elif KIND == "fsdp":
     strategy = FSDP(state_dict_type=OPTION)
 else:
-    sizes = {"data_parallel_size": 2, "tensor_parallel_size": 1}
+    sizes = {"data_parallel_size": int(os.environ["WORLD_SIZE"]), "tensor_parallel_size": 1}
     strategy = strategies.ModelParallelStrategy(**sizes, save_distributed_checkpoint=OPTION == "sharded")
 
 lightning.seed_everything(0)
 loader, model = DataLoader(torch.randn(32, 4), batch_size=4, shuffle=True), Model()
 trainer = lightning.Trainer(
     accelerator="cpu",
-    devices=1,
+    devices=int(os.environ["LOCAL_WORLD_SIZE"]),
     num_nodes=2,
     strategy=strategy,
     max_epochs=3,
