@@ -251,8 +251,7 @@ def sizes() -> Iterator[str]:
     rows = {
         "Request body, also after decompression": "{BODY_BYTES}",
         "JSON in a request": "{JSON_VALUES} values, where a key counts as {JSON_KEY_WEIGHT} more, a list or an object"
-        " as {JSON_CONTAINER_WEIGHT} more, and every {JSON_BYTES_A_VALUE} bytes as 1, or as 4 if there is an emoji."
-        " That is about 100,000 blobs of a checkpoint.",
+        " as {JSON_CONTAINER_WEIGHT} more, and every {JSON_BYTES_A_VALUE} bytes as 1, or as 4 if there is an emoji.",
         "Project name": "{PROJECT_NAME_CHARS} characters, without `/`",
         "Run id": "128 letters, digits, `-` and `_`",
         "A run's name, group or tag, or a caption": "{LABEL_CHARS} characters",
@@ -262,12 +261,14 @@ def sizes() -> Iterator[str]:
         "Metric name": "{METRIC_NAME_CHARS} characters, none of them a control character",
         "Step": "A magnitude under {STEP_MAGNITUDE}",
         "Time": "The year {TIME_MAGNITUDE}",
-        "Checkpoint": "{CHECKPOINT_FILES} files and {CHECKPOINT_BYTES}, with relative paths that stay inside it",
+        "Checkpoint": "{CHECKPOINT_FILES} files, {CHECKPOINT_BLOBS} blobs and {CHECKPOINT_BYTES}, with relative paths"
+        " that stay inside it",
         "Outputs of a job": "{OUTPUT_FILES} files and {CHECKPOINT_BYTES}, in parts of {OUTPUTS_A_PART} files;"
         " {OUTPUT_BYTES} without `--outputs`",
         "Tensors with NaN that a checkpoint names": "{NAN_TENSORS}",
         "Logged file": "{CHECKPOINT_BYTES}",
         "Blob": "{BLOB_BYTES}",
+        "Blobs in one request": "{BLOBS_A_PART} in spans, and {BLOBS_A_BATCH} to move or sign",
         "Nodes of a job": "{NODES}",
         "Runs that a job comes after, and its inputs": "{AFTER} and {INPUTS}",
         "Code snapshot": "{CODE_BYTES}",

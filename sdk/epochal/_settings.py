@@ -52,6 +52,8 @@ class Settings(BaseSettings):
     """A hard bound on the checkpoints that wait for upload. By default it is what the disk holds."""
     copies_bytes: _Amount | None = None
     """A bound on the host's copies of its newest checkpoints. 0 turns them off. By default it is half the free disk."""
+    direct_transfers: bool = True
+    """`off` sends every blob through the server, also where this host can reach its S3 store."""
     worker_min_free_bytes: _Amount = 256 * limits.MIB
     """A worker takes no jobs while its disk has less than this free."""
     environments_dir: Path | None = None

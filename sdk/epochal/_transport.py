@@ -6,7 +6,7 @@ import re
 import ssl
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from traceback import walk_stack
 from typing import Any
 from urllib.parse import quote
@@ -58,7 +58,10 @@ class Transport:
         if self.token:
             headers["Authorization"] = f"Bearer {self.token}"
         self._http = http_client(self.url + API_PREFIX, headers=headers)
-        self.close = weakref.finalize(self, self._http.close)
+        self.closing = ExitStack()
+        """What is closed with it."""
+        self.closing.callback(self._http.close)
+        self.close = weakref.finalize(self, self.closing.close)
         self.close.atexit = False
 
     def call(
@@ -151,6 +154,11 @@ class Transport:
         target = reply.headers.get("location", "").partition("?")[0].partition(API_PREFIX)[0]
         where = f", and points to {target[:200]}" if target else ""
         return _outage(f"{answer}{where}. Check the address, and any proxy before it.", reply)
+
+
+def send_quietly(http: httpx.Client, request: httpx.Request) -> httpx.Response:
+    """httpx logs no request that is sent from this module, and so no signed address. Close the reply."""
+    return http.send(request, stream=True)
 
 
 def large_pieces(reply: httpx.Response) -> Iterator[bytes]:

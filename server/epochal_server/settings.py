@@ -37,6 +37,12 @@ class Settings(BaseSettings):
     """How long a deleted run or project can be brought back."""
     store_timeout_seconds: _Seconds = 30
     """How long S3 may take over one request, which carries at most one blob."""
+    direct_transfers: bool = True
+    """Whether clients that can reach an S3 store move blobs to and from it themselves."""
+    store_public_url: str | None = None
+    """The S3 store's endpoint as clients reach it, if that is not `AWS_ENDPOINT_URL`."""
+    link_seconds: Annotated[int, Field(ge=1, le=3600)] = 600
+    """How long a client's signed address for one blob works."""
     alert_seconds: _Seconds = 5
     """How often events are read for alerts, while there is a webhook."""
     alert_quiet_seconds: _Seconds = 300
@@ -49,7 +55,7 @@ class Settings(BaseSettings):
     def _one_leading_slash(cls, path: str) -> str:
         return f"/{path.strip('/')}".rstrip("/")
 
-    @field_validator("public_url")
+    @field_validator("public_url", "store_public_url")
     @classmethod
     def _is_http(cls, url: str | None) -> str | None:
         if url is not None and not url.startswith(("http://", "https://")):

@@ -12,11 +12,19 @@ WRITE_JOB = "log work"
 OWN = "log submit"
 ADMIN = ""
 OPEN = {"check_health", "sign_in"}
-FOR_ANY_JOB = {"get_identity", "sign_out", "upload_blob", "upload_blobs"}
+FOR_ANY_JOB = {
+    "get_identity",
+    "sign_out",
+    "upload_blob",
+    "upload_blobs",
+    "get_store",
+    "link_uploads",
+    "confirm_uploads",
+}
 FOR_THE_PROJECTS_JOBS = {
     *("resolve_run", "get_run", "list_checkpoints", "get_checkpoint", "download_file", "download_archive"),
     *("list_aliases", "get_project_checkpoint", "download_project_file", "download_project_archive"),
-    *("list_spans", "download_blob", "read_blobs"),
+    *("list_spans", "download_blob", "read_blobs", "link_downloads"),
     *("list_files", "download_run_file", "list_media", "list_media_names", "download_media"),
 }
 
@@ -70,7 +78,10 @@ def rules(world):
         "upload_blob": Rule("log submit work", {"content": b"code"}),
         "upload_blobs": Rule("log submit work", {"content": b'{"blobs": ["%s"]}\ncode' % file["sha256"].encode()}),
         **dict.fromkeys(["list_spans", "download_blob"], Rule(READ_JOB)),
-        "read_blobs": Rule(READ_JOB, body(blobs=[file["sha256"]])),
+        **dict.fromkeys(["read_blobs", "link_downloads"], Rule(READ_JOB, body(blobs=[file["sha256"]]))),
+        "get_store": Rule(ANYONE, stranger=200),
+        "link_uploads": Rule("log submit work", body(blobs=[file["sha256"]])),
+        "confirm_uploads": Rule("log submit work", body(keys=[])),
         "declare_blobs": Rule(WRITE_JOB, body(attempt=1, spans=[])),
         **dict.fromkeys(["fork_run", "rerun_job"], Rule("submit")),
         "fork_attempt": Rule("log"),

@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from epochal._blobs import direct
 from epochal._blobs.contents import batches
 from epochal._errors import ApiError, DamagedError, UnreachableError
 from epochal._retrying import retrying
 from epochal._threads import Pool
 from epochal._transport import Transport, large_pieces, route
 from epochal.protocol.checkpoints import Checkpoint
-from epochal.protocol.files import BlobRef, FileSpec, Span
+from epochal.protocol.files import BlobRef, Blobs, FileSpec, Link, Links, Span
 
 Wanted = tuple[BlobRef, memoryview]
 _TIMEOUT_SECONDS = 30
@@ -34,16 +35,29 @@ def fetch(
     advance: Callable[[int], object] = lambda _: None,
 ) -> None:
     """Fill each buffer with its blob. After an error they may hold anything. Raises DamagedError for a damaged one."""
-    address = route("runs", run_id, "checkpoints", checkpoint_id, "blobs")
     if any(len(buffer) != blob.size for blob, buffer in wanted):
         raise ValueError("Each buffer must be flat bytes, of its blob's size.")
-    work = partial(_through_server, transport, address, advance)
-    tasks = [partial(work, some) for some in batches(wanted, lambda item: item[0].size)]
-    if pool and len(tasks) > 1:
-        pool.run_all(tasks)
-    else:
-        for task in tasks:
-            task()
+    address = route("runs", run_id, "checkpoints", checkpoint_id)
+    store, timeout = direct.store_of(transport), max(_TIMEOUT_SECONDS, transport.patience)
+
+    def size(number: int) -> int:
+        return wanted[number][0].size
+
+    def sign(numbers: list[int]) -> Links:
+        request = Blobs(blobs=[wanted[number][0].sha256 for number in numbers])
+        return Links.model_validate(transport.call("POST", f"{address}/links", request, patience=timeout))
+
+    def get(number: int, link: Link) -> bool:
+        if is_right := store.get(link, lambda pieces: all(_fill(pieces, [wanted[number]]))):
+            advance(size(number))
+        return is_right
+
+    work = partial(_through_server, transport, f"{address}/blobs", advance)
+    for left in direct.rounds(range(len(wanted)), size):
+        moved = direct.transfer(pool, left, sign, get) if store.is_open(transport, timeout) else ()
+        done = {number for some in moved for number, _ in some}
+        others = batches((number for number in left if number not in done), size)
+        direct.run(pool, [partial(work, [wanted[number] for number in some]) for some in others])
 
 
 def _through_server(transport: Transport, address: str, advance: Callable[[int], object], left: list[Wanted]) -> None:

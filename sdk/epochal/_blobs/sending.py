@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from epochal._blobs import direct
 from epochal._blobs.contents import Content, FileRange, batches, read, size_of
 from epochal._errors import ApiError
 from epochal._retrying import retrying
@@ -12,7 +13,7 @@ from epochal._threads import Pool
 from epochal._transport import Transport, route
 from epochal.protocol import limits
 from epochal.protocol.checkpoints import DeclareBlobs, DeclareCheckpoint, DeclaredCheckpoint
-from epochal.protocol.files import FileSpec, Span
+from epochal.protocol.files import Blobs, ConfirmUploads, FileSpec, Link, Links, Span
 
 
 def declare(transport: Transport, run_id: str, request: DeclareCheckpoint) -> DeclaredCheckpoint:
@@ -72,9 +73,10 @@ def send(
     stored: Callable[[], None] = lambda: None,
 ) -> None:
     """`advance` hears of each piece that is sent, and `stored` of each blob that the server has taken."""
+    sizes = {sha256: size_of(content) for sha256, content in blobs.items()}
 
     def pieces(sha256: str) -> Iterator[memoryview | bytes]:
-        left = size_of(blobs[sha256])
+        left = sizes[sha256]
         for data in read(blobs[sha256]):
             yield data
             advance(len(data))
@@ -88,7 +90,7 @@ def send(
             address += route(*hashes)
         else:
             head = json.dumps({"blobs": hashes}).encode() + b"\n"
-        size = len(head) + sum(size_of(blobs[sha256]) for sha256 in hashes)
+        size = len(head) + sum(sizes[sha256] for sha256 in hashes)
 
         def body() -> Iterator[memoryview | bytes]:
             yield head
@@ -99,4 +101,22 @@ def send(
         for _ in hashes:
             stored()
 
-    pool.run_all(partial(through_server, some) for some in batches(blobs, lambda sha256: size_of(blobs[sha256])))
+    def sign(hashes: list[str]) -> Links:
+        return Links.model_validate(transport.call("POST", uploads, Blobs(blobs=hashes)))
+
+    def put(sha256: str, link: Link) -> bool:
+        return store.put(link, partial(pieces, sha256))
+
+    store, uploads = direct.store_of(transport), route("projects", project, "uploads")
+    for left in direct.rounds(sizes, sizes.__getitem__):
+        confirmed = set()
+        for moved in direct.transfer(pool, left, sign, put) if store.is_open(transport, transport.patience) else ():
+            request = ConfirmUploads(keys=[link.key for _, link in moved])
+            arrived = transport.call("POST", f"{uploads}/confirm", request)["stored"]
+            for sha256 in arrived:
+                confirmed.add(sha256)
+                stored()
+            if len(arrived) < len(moved):
+                store.close_for_now()
+        others = (sha256 for sha256 in left if sha256 not in confirmed)
+        pool.run_all(partial(through_server, some) for some in batches(others, sizes.__getitem__))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
 
+from epochal._blobs import direct
 from epochal._doctor.findings import Finding
 from epochal._errors import ApiError, EpochalError, UnreachableError
 from epochal._transport import PROXY_LIMIT, Transport
@@ -67,3 +68,13 @@ def check_uploads(transport: Transport) -> Finding:
             return Finding("uploads", "failed", str(error))
         return Finding("uploads", "warning", f"A request of {size} did not get through. {error}")
     return Finding("uploads", "ok", f"A request of {size} gets through.")
+
+
+def check_way(transport: Transport) -> Finding:
+    store = direct.store_of(transport)
+    try:
+        is_direct = store.is_open(transport, patience=0, wait=10)
+    except EpochalError as error:
+        return Finding("transfers", "warning", str(error))
+    way = "go straight to the server's S3" if is_direct else "go through the server"
+    return Finding("transfers", "ok", f"Checkpoints {way}. {store.verdict}")

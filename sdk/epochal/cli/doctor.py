@@ -46,6 +46,7 @@ def _check(python: Path, gpus: list[Gpu]) -> Iterator[Finding]:
         yield from (found := list(connection.check(transport)))
         if all(finding.status != "failed" for finding in found):
             yield connection.check_uploads(transport)
+            yield connection.check_way(transport)
     yield from storage.check(_home.home())
     yield from _discovery(gpus)
     targets: list[Gpu | None] = [*gpus] or [None]

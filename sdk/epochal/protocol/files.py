@@ -106,6 +106,33 @@ class Blobs(Request):
     blobs: Annotated[list[Sha256], Field(min_length=1, max_length=limits.BLOBS_A_BATCH)]
 
 
+class StoreAccess(Reply):
+    probe: str | None = Field(
+        description="A client that gets S3's `NoSuchKey` from this address can reach the store. Null: do not try."
+    )
+
+
+class Link(Reply):
+    """One request that the store will accept. Send it these headers, and never the token."""
+
+    key: str
+    url: str
+    headers: dict[str, str]
+
+
+class Links(Reply):
+    links: list[Link] = Field(description="One for each blob, in order. With none, go through the server.")
+    seconds: float = Field(description="How long they can be relied on. After that, ask again.")
+
+
+class ConfirmUploads(Request):
+    keys: Annotated[list[Label], Field(max_length=limits.BLOBS_A_BATCH)] = Field(description="Of the links used.")
+
+
+class ConfirmedUploads(Reply):
+    stored: list[str] = Field(description="The SHA-256 of each blob that has arrived. Send the others again.")
+
+
 class Declared(Reply):
     id: str
     missing: list[str] = Field(description="The SHA-256 of each blob that still has to be uploaded.")

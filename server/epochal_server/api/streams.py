@@ -12,6 +12,7 @@ from fastapi import HTTPException, Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from epochal_server.api.thread_pool import in_sending_threads
 from epochal_server.blobs.reading import Stream
 from epochal_server.errors import ApiError
 from epochal_server.operations.context import Context
@@ -34,7 +35,7 @@ class Download(StreamingResponse):
             "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(filename, safe='')}",
             "X-Content-Type-Options": "nosniff",
         }
-        super().__init__(chain([first], stream), status, {**attachment, **headers}, media_type)
+        super().__init__(in_sending_threads(chain([first], stream)), status, {**attachment, **headers}, media_type)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:

@@ -5,7 +5,8 @@ the interpreter, the one that holds SQLite's write lock would be slow to give it
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from functools import partial
 from typing import Generic, TypeVar
 
 from anyio import CapacityLimiter, to_thread
@@ -19,6 +20,8 @@ _BATCH_ITEMS = 256
 _STORING = CapacityLimiter(6)
 # These only hash and write what has arrived, and so never wait for a sync or for S3.
 _RECEIVING = CapacityLimiter(8)
+# A crowd of ranks that restore must leave threads for the dashboard.
+_SENDING = CapacityLimiter(16)
 
 
 def new_write_pool(has_one_writer: bool) -> CapacityLimiter:
@@ -36,6 +39,11 @@ async def in_storing_thread(store: Callable[[], T]) -> T:
 
 async def in_receiving_thread(receive: Callable[[], T]) -> T:
     return await to_thread.run_sync(receive, limiter=_RECEIVING)
+
+
+async def in_sending_threads(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
+    while (piece := await to_thread.run_sync(partial(next, pieces, None), limiter=_SENDING)) is not None:
+        yield piece
 
 
 class Batcher(Generic[T, R]):

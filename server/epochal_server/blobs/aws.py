@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from epochal_server.errors import StartupError
+from epochal_server.errors import StartupError, Unavailable
 
 NO_KEYS = "AWS gave no keys"
 
@@ -24,7 +24,7 @@ class Account:
         profile = {} if self._key else self._profile()
         self.region = _variable("AWS_REGION", "AWS_DEFAULT_REGION") or profile.get("region") or "us-east-1"
         endpoint = _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT") or profile.get("endpoint_url")
-        self.endpoint = _checked(endpoint) if endpoint else None
+        self.endpoint = checked("AWS_ENDPOINT_URL", endpoint) if endpoint else None
 
     @cached_property
     def _session(self) -> Any:
@@ -35,6 +35,17 @@ class Account:
     def _profile(self) -> dict[str, str]:
         with _asking_aws():
             return dict(self._session.get_scoped_config())
+
+    def keys(self) -> Any:
+        """As botocore's signers take them. Those of a role last for at least ten minutes more."""
+        from botocore.credentials import ReadOnlyCredentials
+
+        if self._key:
+            return ReadOnlyCredentials(self._key, self._secret, _variable("AWS_SESSION_TOKEN", "AWS_TOKEN"))
+        try:
+            return self._session.get_credentials().get_frozen_credentials()
+        except Exception:
+            raise Unavailable(f"The server cannot use its store: {NO_KEYS}. Try again.") from None
 
     def credentials(self) -> dict[str, Any]:
         """Options for obstore's client, which left to itself would look for a role for minutes where there is none."""
@@ -83,8 +94,8 @@ def _variable(*names: str) -> str | None:
     return None
 
 
-def _checked(endpoint: str) -> str:
+def checked(name: str, endpoint: str) -> str:
     with suppress(ValueError):
         if re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./-]*)?", endpoint) and urlsplit(endpoint).port != 0:
             return endpoint.rstrip("/")
-    raise StartupError("AWS_ENDPOINT_URL must look like https://HOST or http://HOST:PORT, with no password in it.")
+    raise StartupError(f"{name} must look like https://HOST or http://HOST:PORT, with no password in it.")

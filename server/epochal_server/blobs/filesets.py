@@ -73,9 +73,12 @@ def _use(session: Session, who: Principal | None, fileset: Fileset, blobs: Itera
             session.connection().execute(insert(FilesetBlob), uses)
 
 
-def extend(session: Session, who: Principal, fileset_id: str | None, spans: Sequence[Span]) -> list[str]:
+def extend(
+    session: Session, who: Principal, project_pk: int, fileset_id: str | None, spans: Sequence[Span]
+) -> list[str]:
     """Give files that were declared without blobs some of them. Returns those of these that are missing."""
-    fileset = session.scalar(select(Fileset).where(Fileset.id == fileset_id, IS_WHOLE).with_for_update())
+    lock_project(session, project_pk)
+    fileset = session.scalar(select(Fileset).where(Fileset.id == fileset_id, IS_WHOLE))
     if fileset is None:
         raise _expired()
     files = _rows(session, fileset.id, [span.path for span in spans])

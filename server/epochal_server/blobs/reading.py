@@ -14,10 +14,11 @@ from sqlalchemy import exists, select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
+from epochal.protocol import limits
 from epochal.protocol.base import suggest
 from epochal.protocol.files import BlobRef, FileSpec
 from epochal_server.blobs import filesets
-from epochal_server.blobs.store import READ_BYTES, Store, verified
+from epochal_server.blobs.store import Store, verified
 from epochal_server.db import Database, batches, now
 from epochal_server.errors import Gone, NotFound
 from epochal_server.models import Blob, Fileset, FilesetBlob
@@ -101,6 +102,12 @@ class Downloads:
             with self._lock:
                 self._active -= Counter([fileset_id])
 
+    @property
+    def piece_bytes(self) -> int:
+        """Large pieces are cheaper, but each download holds a few."""
+        with self._lock:
+            return min(max(16 * limits.MIB // max(self._active.total(), 1), 64 * limits.KIB), limits.MIB)
+
     def renew_holds(self) -> None:
         with self._lock:
             active = list(self._active)
@@ -129,7 +136,7 @@ class Reader:
             pieces: list[bytes] = []
             for data in (data for blob in file.blobs for data in self._read_unchecked(blob)):
                 pieces.append(data)
-                if sum(map(len, pieces)) >= READ_BYTES:
+                if sum(map(len, pieces)) >= self.downloads.piece_bytes:
                     yield b"".join(pieces)
                     pieces.clear()
             yield b"".join(pieces)
@@ -141,7 +148,7 @@ class Reader:
             source = io.BytesIO()
         with source:
             left = blob.size
-            while size := min(left, 2 * READ_BYTES):
+            while size := min(left, self.downloads.piece_bytes):
                 data = source.read(size) or bytes(size)
                 left -= len(data)
                 yield data
@@ -166,7 +173,7 @@ class Reader:
         with verified(self.downloads.store, key, sha256) as blob:
             if blob is not None:
                 blob.seek(start)
-                while start < end and (data := blob.read(min(READ_BYTES, end - start))):
+                while start < end and (data := blob.read(min(self.downloads.piece_bytes, end - start))):
                     start += len(data)
                     yield data
                 return

@@ -1,6 +1,8 @@
 """Taking in the blobs that were declared."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing, suppress
+from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import select, update
@@ -8,10 +10,12 @@ from sqlalchemy.orm import Session
 
 from epochal_server.auth.access import Principal, require, require_project
 from epochal_server.blobs import filesets
-from epochal_server.blobs.store import Incoming, Store
+from epochal_server.blobs.store import READ_BYTES, Incoming, Store, scratch_file, writing
 from epochal_server.db import Database
 from epochal_server.errors import Conflict, Invalid
 from epochal_server.models import Blob, FilesetBlob, Project
+
+_OPEN_FILES = 8
 
 
 class Expected(NamedTuple):
@@ -86,8 +90,18 @@ class Upload:
     def __init__(self, store: Store, blobs: Sequence[Expected]) -> None:
         self._store, self._blobs = store, blobs
         self._arrivals: list[tuple[Expected, Incoming]] = []
+        # Each blob needs a file of its own. A crowd of requests with many would use up the server's descriptors.
+        self._body = scratch_file() if len(blobs) > _OPEN_FILES else None
 
     def write(self, pieces: Iterable[bytes]) -> None:
+        if self._body is None:
+            self._cut(pieces)
+            return
+        with writing():
+            for piece in pieces:
+                self._body.write(piece)
+
+    def _cut(self, pieces: Iterable[bytes]) -> None:
         for piece in pieces:
             data = memoryview(piece)
             while data:
@@ -98,13 +112,21 @@ class Upload:
                     self._begin_next()
 
     def finish(self, db: Database, who: Principal) -> None:
-        if len(self._arrivals) < len(self._blobs):
-            self._begin_next()  # It has no bytes, and so is refused.
-        accept(db, self._store, who, self._arrivals)
+        with closing(self):
+            if self._body:
+                with writing():
+                    self._body.seek(0)
+                self._cut(iter(partial(self._body.read, READ_BYTES), b""))
+            if len(self._arrivals) < len(self._blobs):
+                self._begin_next()  # It has no bytes, and so is refused.
+            accept(db, self._store, who, self._arrivals)
 
     def close(self) -> None:
-        for _, incoming in self._arrivals:
-            incoming.close()
+        if self._body:
+            with suppress(OSError):
+                self._body.close()
+        while self._arrivals:
+            self._arrivals.pop()[1].close()
 
     def _begin_next(self) -> tuple[Expected, Incoming]:
         if self._arrivals:

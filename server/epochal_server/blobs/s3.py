@@ -4,21 +4,22 @@ Blobs pass through nameless temporary files in both directions, so that a slow c
 connection to the store, and a killed server leaves nothing behind.
 """
 
+import os
 import re
 import secrets
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from typing import IO
+from urllib.parse import urlsplit
 
 import obstore.store
 from obstore.exceptions import BaseError
 
-from epochal.protocol import limits
 from epochal_server.blobs import aws
-from epochal_server.blobs.store import READ_BYTES, Incoming, Store, writing
+from epochal_server.blobs.signing import S3Signer
+from epochal_server.blobs.store import READ_BYTES, Incoming, Store, scratch_file, writing
 from epochal_server.errors import StartupError, StoreFailed, Unavailable
 
 _ADDRESS = re.compile(r"s3://([A-Za-z0-9][\w.-]*)((?:/(?!\.\.?(?:/|$))[\w.=-]+)*)/?", re.ASCII)
@@ -73,7 +74,7 @@ class S3Store(Store):
                 " Its endpoint and keys go in AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
         self.address = address
-        account = aws.Account()
+        account = self._account = aws.Account()
         region, endpoint, credentials = account.region, account.endpoint, account.credentials()
         self._endpoint = endpoint or f"https://s3.{region}.amazonaws.com"
         try:
@@ -113,8 +114,18 @@ class S3Store(Store):
                 " Check its address and the AWS_* variables."
             ) from None
 
+    def allow_direct(self, public_url: str | None, seconds: int) -> None:
+        public = public_url and aws.checked("EPOCHAL_STORE_PUBLIC_URL", public_url)
+        if any(name.startswith(("AWS_SSE_", "AWS_SERVER_SIDE_ENCRYPTION")) for name in os.environ):
+            return  # A client's upload would not be encrypted as these ask.
+        with suppress(Unavailable), self._asking():
+            # The client knows whether the bucket goes in the host's name or in the path.
+            root = obstore.sign(self._bucket, "GET", "x", timedelta(seconds=1)).partition("?")[0].removesuffix("x")
+            path = root.removeprefix(self._endpoint) if root.startswith(self._endpoint) else urlsplit(root).path
+            self.signer = S3Signer(self._account, root, public + path if public else root, seconds, self.delete)
+
     def receive(self, size: int) -> Incoming:
-        return Incoming(tempfile.SpooledTemporaryFile(limits.MIB))
+        return Incoming(scratch_file())
 
     def put(self, blobs: Sequence[tuple[str, Incoming]]) -> None:
         for key, incoming in blobs:
@@ -138,7 +149,7 @@ class S3Store(Store):
 
     def open(self, key: str) -> IO[bytes]:
         with ExitStack() as unless_whole:
-            file = unless_whole.enter_context(tempfile.SpooledTemporaryFile(limits.MIB))
+            file = unless_whole.enter_context(scratch_file())
             with self._asking():
                 for data in self._bucket.get(key).stream(READ_BYTES):
                     with writing():

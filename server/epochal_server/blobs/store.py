@@ -5,12 +5,14 @@ import logging
 import os
 import re
 import secrets
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Protocol
 
 from epochal.protocol import limits
+from epochal.protocol.files import Link
 from epochal_server.errors import StoreFailed
 
 READ_BYTES = 512 * limits.KIB
@@ -28,12 +30,21 @@ def new_key(project_pk: int, sha256: str) -> str:
     return f"v1/{project_pk}/{sha256[:2]}/{sha256}.{secrets.token_hex(4)}"
 
 
+def project_of(key: str) -> int:
+    return int(key.split("/")[1])
+
+
 @contextmanager
 def writing() -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise StoreFailed(f"The server cannot write to its store: {error.strerror}. An admin must fix it.") from error
+
+
+def scratch_file() -> IO[bytes]:
+    """It has no name, and takes little memory."""
+    return tempfile.SpooledTemporaryFile(64 * limits.KIB)
 
 
 class Incoming:
@@ -69,11 +80,32 @@ class Incoming:
             self.path.unlink(missing_ok=True)
 
 
+class Signer(Protocol):
+    """Lets a client make one request of the store, without its keys."""
+
+    seconds: int
+    """How long a link works."""
+
+    def probe(self) -> str:
+        """An address at which only this store answers `NoSuchKey`."""
+
+    def for_download(self, key: str) -> Link: ...
+
+    def for_upload(self, key: str, sha256: str, size: int) -> Link: ...
+
+    def enforces_checksums(self) -> bool:
+        """Whether the store has been seen to refuse other bytes than a link is for."""
+
+    def holds(self, objects: Sequence[tuple[str, str, int]]) -> list[bool]:
+        """Whether the store says that each key has an object of that checksum and size."""
+
+
 class Store(Protocol):
     """A store that cannot be reached raises `Unavailable`, which says nothing about any blob."""
 
     address: str
     """It holds no secret, so it is safe to show."""
+    signer: Signer | None = None
     _warned: bool = False
 
     def receive(self, size: int) -> Incoming: ...

@@ -95,7 +95,9 @@ def _declared(session: Session, run: Run, checkpoint_id: str) -> Checkpoint:
 def extend(session: Session, who: Principal, run: Run, checkpoint_id: str, spans: Sequence[Span]) -> list[str]:
     """Returns the blobs among these that are missing."""
     checkpoint = _declared(session, run, checkpoint_id)
-    return filesets.extend(session, who, checkpoint.fileset_id, spans) if checkpoint.state == "pending" else []
+    if checkpoint.state != "pending":
+        return []
+    return filesets.extend(session, who, run.project_pk, checkpoint.fileset_id, spans)
 
 
 def _of_stage(session: Session, run: Run, stage: int) -> list[Checkpoint]:

@@ -21,6 +21,7 @@ from epochal_server.models import (
     Attempt,
     Blob,
     Checkpoint,
+    DirectUpload,
     FilesetBlob,
     Garbage,
     Job,
@@ -119,7 +120,7 @@ def _check_strays(ctx: Context, findings: Findings, repair: bool) -> None:
     keys = set(filter(is_blob_key, ctx.store.keys()))
     found = len(keys)
     with ctx.db.read() as session:
-        keys.difference_update(session.scalars(select(Blob.key)), session.scalars(select(Garbage.key)))
+        keys.difference_update(*(session.scalars(select(table.key)) for table in (Blob, DirectUpload, Garbage)))
     if 2 * len(keys) > found:  # A crash leaves a few at most.
         findings.problems.append(
             f"The database does not know {len(keys)} of the {found} blobs in {ctx.store.address}. It may have been"

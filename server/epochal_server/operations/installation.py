@@ -68,6 +68,8 @@ def open_store(settings: Settings, write: bool, flag: str = "--store") -> Store:
             raise StartupError('An S3 store needs the s3 extra. In the checkout: pip install ".[s3]"') from None
         bucket = S3Store(address, settings.store_timeout_seconds)
         bucket.check(write)
+        if write and settings.direct_transfers:
+            bucket.allow_direct(settings.store_public_url, settings.link_seconds)
         return bucket
     if ("://" in address and not address.startswith("file://")) or address.lower().startswith("s3:"):
         raise StartupError(f"{flag} must be a folder, a file:// address or s3://BUCKET/PREFIX.")

@@ -6,13 +6,22 @@ from typing import Annotated
 from fastapi import Path, Request
 
 from epochal.protocol import limits
-from epochal.protocol.files import Blobs, Declared, HashedFileSpec, Sha256
+from epochal.protocol.files import (
+    Blobs,
+    ConfirmedUploads,
+    ConfirmUploads,
+    Declared,
+    HashedFileSpec,
+    Links,
+    Sha256,
+    StoreAccess,
+)
 from epochal_server.api import bodies, permits
 from epochal_server.api.params import ProjectSegment
 from epochal_server.api.routing import Ctx, Who, Writing, api_router
 from epochal_server.api.thread_pool import in_receiving_thread, in_storing_thread
 from epochal_server.auth.access import Principal
-from epochal_server.blobs import filesets, receiving
+from epochal_server.blobs import direct, filesets, receiving
 from epochal_server.operations.context import Context
 
 router = api_router("blobs")
@@ -47,7 +56,7 @@ async def upload_blobs(ctx: Ctx, who: Who, project: ProjectSegment, request: Req
     line, _, head = head.partition(b"\n")
     hashes = bodies.validated(Blobs, bodies.parse_json(line[: permits.BRIEF_BYTES])).blobs
     first = [head]
-    del head
+    del head  # It would stay in memory for as long as the upload takes.
     await _receive(ctx, who, project, hashes, first, pieces)
 
 
@@ -70,6 +79,28 @@ async def _receive(
             async for some in pieces:
                 await in_receiving_thread(partial(upload.write, some))
             await in_storing_thread(partial(upload.finish, ctx.db, who))
+
+
+@router.get("/store")
+def get_store(ctx: Ctx) -> StoreAccess:
+    """How a client finds out whether it can reach an S3 store itself."""
+    return StoreAccess(probe=ctx.store.signer.probe() if ctx.store.signer else None)
+
+
+@router.post("/projects/{project}/uploads")
+@permits.needs()
+async def link_uploads(ctx: Ctx, who: Who, project: ProjectSegment, body: Blobs) -> Links:
+    """Signed addresses at which S3 takes exactly these declared blobs. `PUT` each there, then confirm them."""
+    links = await in_storing_thread(partial(direct.link, ctx.db, ctx.store.signer, who, project, body.blobs))
+    return Links(links=links, seconds=ctx.settings.link_seconds / 2)
+
+
+@router.post("/projects/{project}/uploads/confirm")
+@permits.needs()
+async def confirm_uploads(ctx: Ctx, who: Who, project: ProjectSegment, body: ConfirmUploads) -> ConfirmedUploads:
+    """Have the server ask S3 what has arrived at these addresses, and mark that as stored."""
+    confirm = partial(direct.confirm, ctx.db, ctx.store.signer, who, project, body.keys)
+    return ConfirmedUploads(stored=await in_storing_thread(confirm))
 
 
 @router.post("/projects/{project}/code", status_code=201)

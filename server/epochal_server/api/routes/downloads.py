@@ -5,7 +5,7 @@ from fastapi import Path, Query, Request, Response
 from pydantic_core import to_json
 
 from epochal.protocol.base import Page
-from epochal.protocol.files import Blobs, Sha256, Span
+from epochal.protocol.files import Blobs, Links, Sha256, Span
 from epochal_server.api import permits
 from epochal_server.api.params import NumberCursor, Segment
 from epochal_server.api.routing import Ctx, api_router
@@ -79,6 +79,17 @@ def read_blobs(ctx: Ctx, select: InRun, body: Blobs) -> Response:
     """These blobs, one after another and unchecked. Hash each, and ask for any that is wrong by itself."""
     reader = ctx.downloads.open_blobs(_fileset(ctx, select), body.blobs)
     return _bytes(reader.unchecked(reader.files[0]), reader.files[0].size)
+
+
+@router.post(f"{_IN_RUN}/links")
+@permits.needs()
+def link_downloads(ctx: Ctx, select: InRun, body: Blobs) -> Links:
+    """Signed addresses at which S3 gives these blobs, unchecked."""
+    seconds = min(3 * ctx.settings.download_hold_seconds, ctx.settings.link_seconds / 2)
+    signer = ctx.store.signer
+    # The server will not see these downloads end, so it holds the blobs for longer.
+    keys = ctx.downloads.open_blobs(_fileset(ctx, select), body.blobs, 2 * seconds if signer else 0).keys
+    return Links(links=[signer.for_download(keys[blob]) for blob in body.blobs] if signer else [], seconds=seconds)
 
 
 def _bytes(stream: Stream, size: int) -> Response:
