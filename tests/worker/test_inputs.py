@@ -66,5 +66,5 @@ def test_an_input_and_its_score_outlast_an_outage(own, start_worker, proxy, save
     start_worker(EPOCHAL_URL=proxy.url)
     job = own.python("import epochal; epochal.init().inputs['m'].score({'test': 2})", inputs={"m": saved_input})
     assert ended(job) == ("finished", None)
-    assert {method for _, method, _ in proxy.faults} == {"GET", "PATCH"}
+    assert {method for _, method, _ in proxy.faults} == {"GET", "POST", "PATCH"}
     assert own.client.run(saved_input.partition(":")[0]).checkpoint("latest").metrics == {"test": 2}

@@ -14,9 +14,12 @@ from epochal._client.replies import CheckpointFile
 from epochal._copies import Copies
 from epochal._errors import CheckpointError, UsageError, checking_arguments
 from epochal._job import JobFolder
+from epochal._retrying import retrying
 from epochal._transport import Transport, route
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.files import BlobRef, FileSpec
+
+_LISTING_SECONDS = 30
 
 
 class Checkpoint:
@@ -161,7 +164,7 @@ class Checkpoint:
 
     def _list(self) -> list[FileSpec]:
         """It is asked each time, so that the host's copy serves nobody whom the server refuses."""
-        return _blobs.list_files(self._server(), self._through_run, self.id)
+        return retrying(lambda: _blobs.list_files(self._server(), self._through_run, self.id), _LISTING_SECONDS)
 
     def _on_disk(self, files: Sequence[FileSpec]) -> reading.OnDisk:
         return reading.in_folder(self._staged, files) if self._staged else Copies().find(self.run)
