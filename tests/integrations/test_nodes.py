@@ -47,8 +47,8 @@ def finished(run):
     return run
 
 
-def weights(run, folder):
-    return (run.download_files(folder / run.id) / "final.pt").read_bytes()
+def weights(run, folder, name="final.pt"):
+    return (run.download_files(folder / run.id) / name).read_bytes()
 
 
 def files(run):
@@ -102,6 +102,20 @@ def test_a_trainer_resumes_and_every_rank_ends_with_the_best_model(submit, curve
     assert curves(rough.id)["train/loss"] == curves(calm.id)["train/loss"]
     best = rough.checkpoint("best")
     assert (best.step < 12, curves(rough.id)["final_loss"][0][1]) == (True, pytest.approx(best.metrics["eval/loss"]))
+
+
+@exhaustive
+@pytest.mark.parametrize(
+    ("script", "kind", "series"),
+    [("sharded_fit.py", "parallel", "loss"), ("sharded_finetune.py", "fsdp2", "train/loss")],
+)
+def test_a_sharded_trainer_resumes(submit, curves, tmp_path, script, kind, series):
+    calm = finished(submit("torchrun", script, strategy=(kind, "sharded")))
+    rough = finished(submit("torchrun", script, strategy=(kind, "sharded"), fault=(10, "SIGKILL")))
+
+    assert (causes(rough), rough.attempts()[1]["restored_step"]) == (["killed", None], 8)
+    assert curves(rough.id)[series] == curves(calm.id)[series]
+    assert weights(rough, tmp_path, "final-0.pt") == weights(calm, tmp_path, "final-0.pt")
 
 
 @exhaustive
