@@ -46,6 +46,8 @@ class Settings(BaseSettings):
     """The seconds after which rank 0 goes on alone if no other rank has called `init`."""
     rank_timeout: _Amount = 1800
     """The seconds that a rank waits for rank 0's `init`, and rank 0 for the others to reach a call."""
+    hang_timeout: _Amount = 120
+    """The seconds after which a save gives up on a rank that hangs."""
     peer_timeout: _Amount = 40
     """The seconds after which a worker stops a job's node that cannot reach another."""
     staging_bytes: _Amount | None = None

@@ -31,7 +31,7 @@ def world(server):
         upload(ann, project, code["missing"], [b"code"])
         worker.submit(project, code=code["id"], config={"lr": 0.1}, policy={"best": [{"metric": "x", "mode": "max"}]})
         run = worker.take()
-        checkpoint = run.save(1, {"x": 1})
+        checkpoint = run.save(1, {"x": 1}, key="first")
         ok(ann.put(f"/projects/{project}/aliases/live", json={"checkpoint": checkpoint["id"]}))
         note = {"key": "note", "name": "note", "kind": "text", "file": file_spec("note.txt", b"code")}
         media = ok(ann.post(f"{run.path}/media", json=note))
@@ -48,6 +48,7 @@ def world(server):
             "node": 0,
             "selector": "best",
             "checkpoint_id": checkpoint["id"],
+            "key": "first",
             "path": "model.bin",
             "sha256": sha256(b"code"),
             "name": "live",

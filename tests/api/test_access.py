@@ -96,6 +96,7 @@ def rules(world):
         "write_scalar_batch": Rule(OWN, {"params": {"writer": "w"}, "content": batch.encode([])}),
         "write_console": Rule(WRITE_JOB, body(attempt=1, text="hello")),
         "declare_checkpoint": Rule(WRITE_JOB, body(attempt=1, key="k", step=2, files=[file])),
+        "get_declaration": Rule(READ_JOB),
         "commit_checkpoint": Rule(WRITE_JOB, body(attempt=1)),
         "declare_outputs": Rule(WRITE_JOB, body(attempt=1, files=[file | {"modified": "2026-01-01T00:00:00Z"}])),
         **dict.fromkeys(["list_files", "download_run_file"], Rule(READ_JOB)),

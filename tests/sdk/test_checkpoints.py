@@ -142,9 +142,9 @@ def test_an_upload_that_recovers_counts_as_progress_again(start, proxy, spooled,
             pass
         proxy.rule = always(Fault.DROP_REQUEST, "PUT", "/blobs/")
         with pytest.raises(epochal.UnreachableError):
-            client.upload_next(pool, lambda _: None)
+            client.upload_next(pool, pool, lambda _: None)
         proxy.rule = None
-        client.upload_next(pool, lambda _: gaining.append(client.is_gaining))
+        client.upload_next(pool, pool, lambda _: gaining.append(client.is_gaining))
     assert (gaining[0], gaining[-1]) == (False, True)
 
 

@@ -127,7 +127,7 @@ def test_one_owner_at_a_time_and_a_newer_format_is_left_alone(tmp_path):
     spool = Spool.create(tmp_path, Meta(url=None, run="r"))
     assert Spool.take_over(spool.folder) is None
     spool.close()
-    (spool.folder / "meta.json").write_text(json.dumps({"version": 2}))
+    (spool.folder / "meta.json").write_text(json.dumps({"version": 3}))
     with pytest.raises(epochal.SpoolError, match="newer Epochal"):
         Spool.take_over(spool.folder)
     assert (spool.folder / "meta.json").exists()

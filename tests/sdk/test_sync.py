@@ -162,7 +162,7 @@ def test_sync_reports_damage_and_newer_formats_and_sends_the_rest(start, sync, c
     [segment] = spooled()[0].glob("*.log")
     segment.write_bytes(segment.read_bytes().replace(b"name1", b"nameX"))
     start(id="newer").finish()
-    (spooled()[0] / "meta.json").write_text('{"version": 2}')
+    (spooled()[0] / "meta.json").write_text('{"version": 3}')
 
     output = sync(status=1)
     assert "are damaged" in output and "newer Epochal" in output and "Traceback" not in output

@@ -4,6 +4,7 @@ import json
 from contextlib import ExitStack
 
 import pytest
+from safetensors.numpy import load_file
 
 import epochal
 from tests.support.processes import Worker
@@ -219,3 +220,24 @@ def test_a_node_gets_its_own_model_file_back_though_another_has_changed_the_one_
         run.resume()
     assert ended(run) == ("finished", None)
     assert [(jobs.shared / node).read_text() for node in "01"] == ["new\n", "1\n"]
+
+
+@pytest.mark.exhaustive
+def test_the_workers_complete_a_checkpoint_whose_ranks_were_killed_in_its_upload(jobs, tmp_path):
+    script = """
+        import os, pathlib, time, numpy, epochal
+        from epochal import _blobs
+        from epochal._tracking.ranks import collector
+        collector._STALL_SECONDS = 1000
+        rank, shared = int(os.environ["NODE_RANK"]), pathlib.Path(os.environ["SHARED"])
+        _blobs.send = lambda *_: ((shared / f"uploading{rank}").touch(), time.sleep(1000))
+        run = epochal.init(rank=rank, world_size=2)
+        run.save({"own": epochal.per_rank(numpy.full(100_000, rank + 0.5))}, 1)
+        while len(list(shared.glob("uploading*"))) < 2:
+            time.sleep(0.05)
+        os._exit(3)
+    """
+    run = jobs.python(script, nodes=2).wait(120)
+    folder = run.checkpoint(1).download(tmp_path / "got")
+    files = [load_file(folder / f"epochal.rank.{rank}.safetensors") for rank in (0, 1)]
+    assert [array[-1] for file in files for array in file.values()] == [0.5, 1.5]

@@ -9,24 +9,24 @@ from contextlib import suppress
 from typing import Any
 
 from epochal import _blobs
-from epochal._copies import Copies
+from epochal._copies import Copies, places
 from epochal._errors import ApiError
 from epochal._files import write_atomically
 from epochal._notices import Notices
+from epochal._spool import parts
+from epochal._spool.committing import Committer, Upload
 from epochal._spool.records import Kind, Record
 from epochal._spool.spool import Spool, is_system_sample
 from epochal._spool.staging import Manifest, Staged
 from epochal._threads import Pool
 from epochal._transport import Transport, route
 from epochal.protocol import batch, limits
-from epochal.protocol.checkpoints import CommitCheckpoint, Committed, DeclareCheckpoint, DeclaredCheckpoint, Rewind
-from epochal.protocol.files import CommitMedia, DeclareMedia, FileSpec
+from epochal.protocol.checkpoints import DeclaredCheckpoint, Rewind
+from epochal.protocol.files import CommitMedia, DeclareMedia
 from epochal.protocol.runs import FinishAttempt, Lease, Paced, ReportAttempt, StartedRun
 from epochal.protocol.scalars import WriteConsole
 
 _CONSOLE_CHARS = limits.MIB // 4
-_Upload = Callable[[Staged, Sequence[FileSpec], Sequence[str]], None]
-"""Sends the missing blobs of staged files."""
 
 
 class SpoolClient:
@@ -34,8 +34,7 @@ class SpoolClient:
         self.spool = spool
         self.transport = transport
         self.started: StartedRun | None = None
-        self.committed: Committed | None = None
-        """The reply to the last commit."""
+        self.checkpoints = Committer(spool, transport, notices, self._fail)
         self.failures: list[str] = []
         """What could not be delivered and never will be."""
         self.is_gaining = True
@@ -98,7 +97,7 @@ class SpoolClient:
                 with suppress(FileNotFoundError, ValueError):  # The upload reports the damage.
                     self._declare_media((staged.folder / "declared").read_bytes())
             elif manifest := staged.manifest():
-                self._declare(manifest, staged.dropped)
+                self.checkpoints.declare(manifest, staged.dropped)
             del self._inherited[0]
             return True
         log = self.spool.log
@@ -140,7 +139,7 @@ class SpoolClient:
             case Kind.REWIND:
                 call("POST", self._attempt("rewind"), Rewind.model_validate_json(payloads[0]))
             case Kind.CHECKPOINT:
-                self._place(Manifest.model_validate_json(payloads[0]))
+                self.checkpoints.place(Manifest.model_validate_json(payloads[0]))
             case Kind.MEDIA:
                 self._place_media(payloads[0])
             case Kind.FINISH:
@@ -159,24 +158,6 @@ class SpoolClient:
                 self._heed(self.transport.call("POST", self._run("console"), request))
                 text = ""
 
-    def _place(self, record: Manifest) -> None:
-        """Declare a checkpoint in order with the scalars, and leave the rest to `upload_next`."""
-        staged = self.spool.staging.get(record.key)
-        if staged.is_declared:  # A repeat after a crash.
-            return
-        manifest = staged.manifest()
-        if self._declare(manifest or record, staged.dropped or (None if manifest else "unfinished")).state == "pending":
-            (staged.folder / "declared").touch()
-        else:
-            staged.remove()
-
-    def _declare(self, manifest: Manifest, dropped: str | None) -> DeclaredCheckpoint:
-        fields = dict(manifest, attempt=self.spool.meta.attempt)
-        if dropped:
-            fields |= {"files": [], "dropped": dropped}
-        reply = self.transport.call("POST", self._run("checkpoints"), DeclareCheckpoint.model_validate(fields))
-        return DeclaredCheckpoint.model_validate(reply)
-
     def _place_media(self, record: bytes) -> None:
         staged = self.spool.media.get(DeclareMedia.model_validate_json(record).key)
         if not staged.is_declared and self._declare_media(record).state == "pending":
@@ -189,70 +170,47 @@ class SpoolClient:
         request.attempt = self.spool.meta.attempt
         return DeclaredCheckpoint.model_validate(self.transport.call("POST", self._run("media"), request))
 
-    def upload_next(self, pool: Pool, advance: Callable[[int], None]) -> bool:
+    def upload_next(self, pool: Pool, hashing: Pool, advance: Callable[[int], None]) -> bool:
         """Upload and commit the oldest declared checkpoint, or else logged file. False if there is none."""
 
-        def upload(staged: Staged, files: Sequence[FileSpec], missing: Sequence[str]) -> None:
+        def upload(staged: Staged, blobs: dict[str, _blobs.FileRange], missing: int) -> None:
             project = self.spool.meta.project
             assert project is not None
-            self.is_gaining = self._lacking != (staged.key, len(missing))
-            self._lacking = (staged.key, len(missing))
-            _blobs.upload(self.transport, pool, project, staged.files, files, missing, advance, stored)
+            self.is_gaining = self._lacking != (staged.key, missing)
+            self._lacking = (staged.key, missing)
+            _blobs.send(self.transport, pool, project, blobs, advance, stored)
 
         def stored() -> None:
             self.is_gaining = True
+
+        def gain(size: int) -> None:
+            stored()
+            advance(size)
 
         staged = next(self.spool.staging.declared(), None)
         if self.needs_start or self._inherited or not (staged or self._media):
             return False
         if staged:
-            self._upload_checkpoint(staged, upload)
-            staged.remove()
+            self.checkpoints.store(staged, upload, hashing, advance, gain)
         else:
             self._upload_media(self._media[0], upload)
             self._media[0].remove()
             self._media.popleft()
         return True
 
-    def _upload_media(self, staged: Staged, upload: _Upload) -> None:
+    def _upload_media(self, staged: Staged, upload: Upload) -> None:
         meta, call = self.spool.meta, self.transport.call
         try:
             record = (staged.folder / "declared").read_bytes()
             declared = self._declare_media(record)
             meta.project = meta.project or str(call("GET", self._run())["project"])
-            upload(staged, [DeclareMedia.model_validate_json(record).file], declared.missing)
+            held = places([DeclareMedia.model_validate_json(record).file])
+            upload(staged, parts.ranges(staged.files, held, set(declared.missing)), len(declared.missing))
             call("POST", self._run("media", declared.id, "commit"), CommitMedia(attempt=meta.attempt))
         except (ApiError, FileNotFoundError, ValueError) as error:
             if isinstance(error, ApiError) and error.code != "invalid":
                 raise
             self._fail(f"The logged file in {staged.folder} was damaged on this machine's disk: {error}")
-
-    def _upload_checkpoint(self, staged: Staged, upload: _Upload) -> None:
-        self.spool.staging.uploading = staged.key
-        if not (manifest := staged.manifest()):
-            self._fail(f"The staged checkpoint {staged.folder} has a damaged manifest, and is lost.")
-            return
-        meta = self.spool.meta
-        assert meta.attempt is not None
-        # Declaring again tells what is still missing, so an upload that was cut goes on where it was.
-        declared = self._declare(manifest, staged.dropped)
-        if declared.state == "pending":
-            try:
-                upload(staged, manifest.files, declared.missing)
-            except (ApiError, FileNotFoundError) as error:
-                if isinstance(error, ApiError) and error.code != "invalid":
-                    raise
-                if not staged.dropped:
-                    self._fail(f"The checkpoint of step {manifest.step} was damaged on this machine's disk: {error}")
-                self._declare(manifest, staged.dropped or "damaged")
-            else:
-                commit = self._run("checkpoints", declared.id, "commit")
-                reply = self.transport.call("POST", commit, CommitCheckpoint(attempt=meta.attempt))
-                is_first, self.committed = self.committed is None, Committed.model_validate(reply)
-                for warning in self.committed.warnings:
-                    # The first checkpoint's score may simply not have been logged yet.
-                    if not is_first or not warning.startswith("No checkpoint has a score"):
-                        self.notices.warn(warning)
 
     def _fail(self, message: str) -> None:
         self.failures.append(message)

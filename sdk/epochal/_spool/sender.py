@@ -31,6 +31,8 @@ class Sender:
         self.errors: dict[str, Exception] = {}
         """What each thread's last try ran into."""
         self.uploaded_bytes = 0
+        self.upload_progress = -math.inf
+        """When an upload last got further."""
         self.holds_lease = True
         """Whether the last heartbeat got through."""
         self.is_locked_out = False
@@ -43,7 +45,8 @@ class Sender:
         self._failing_since: dict[str, float] = {}
         self._closed = threading.Event()
         self._pool = Pool("upload", _blobs.PARALLEL)
-        upload = partial(client.upload_next, self._pool, self._advance)
+        self._hashing = Pool("checksum", 2)
+        upload = partial(client.upload_next, self._pool, self._hashing, self._advance)
         self._threads = [
             start_thread("records", lambda: self._repeat("records", self._send)),
             start_thread("uploads", lambda: self._repeat("uploads", upload)),
@@ -94,6 +97,7 @@ class Sender:
         for thread in self._threads:
             thread.join(1)
         self._pool.close()
+        self._hashing.close()
 
     def _send(self) -> bool:
         if not self.client.needs_start:
@@ -108,6 +112,7 @@ class Sender:
         self.uploaded_bytes += size
         # Bytes of an upload that keeps failing are no progress. Fewer blobs missing is.
         if self.client.is_gaining:
+            self.upload_progress = time.monotonic()
             self.note_progress()
 
     def _repeat(self, name: str, step: Callable[[], bool]) -> None:

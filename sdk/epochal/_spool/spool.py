@@ -19,7 +19,7 @@ from epochal.protocol import SYSTEM_PREFIX, batch
 from epochal.protocol.base import Reply
 from epochal.protocol.runs import StartRun
 
-VERSION = 1
+VERSION = 2
 
 
 class Meta(Reply):
@@ -34,6 +34,8 @@ class Meta(Reply):
     attempt: int | None = None
     node: int = 0
     """Which of the attempt's hosts writes."""
+    rank: int = 0
+    """Past 0, it holds only that rank's parts of checkpoints."""
     start: str | None = None
     """The request that starts the attempt, as JSON. With neither this nor `attempt`, it is a side writer's."""
     parent: str | None = None
@@ -55,7 +57,7 @@ def folders(home: Path, run_id: str = "*") -> list[Path]:
 def read_meta(folder: Path) -> Meta:
     try:
         fields = json.loads((folder / "meta.json").read_bytes())
-        if fields["version"] != VERSION:
+        if fields["version"] not in (1, VERSION):
             raise SpoolError(f"The spool {folder} has format {fields['version']}, from a newer Epochal. Upgrade it.")
         return Meta.model_validate(fields)
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -152,6 +154,7 @@ class Spool:
 
     def close(self) -> None:
         self.log.sync()
+        self.staging.sync()
         self.log.close()
         self._lock.release()
 

@@ -9,7 +9,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -19,6 +19,7 @@ from pydantic import Field
 
 from epochal import _blobs
 from epochal._files import sync_file, write_atomically
+from epochal._notices import warn
 from epochal.protocol.base import Reply
 from epochal.protocol.checkpoints import Kind, Metrics
 from epochal.protocol.files import DeclareMedia, FileSpec, check_path
@@ -40,6 +41,8 @@ class Manifest(Reply):
     parts: list[str] = Field(default_factory=list)
     tensors: int = 0
     nan_tensors: list[str] = Field(default_factory=list)
+    owes_checksums: list[str] = Field(default_factory=list)
+    """The files whose SHA-256 is given only with the commit."""
 
 
 class Staged:
@@ -53,7 +56,13 @@ class Staged:
             return None
 
     def seal(self, manifest: Manifest) -> None:
-        write_atomically(self.folder / "manifest.json", manifest.model_dump_json().encode())
+        write_atomically(self.folder / "manifest.json", manifest.model_dump_json().encode(), sync=False)
+
+    def sync(self) -> None:
+        for folder, _, names in os.walk(self.folder, topdown=False):
+            for name in names:
+                with suppress(FileNotFoundError):  # It has been committed or dropped meanwhile.
+                    sync_file(Path(folder, name))
 
     @property
     def is_declared(self) -> bool:
@@ -90,7 +99,17 @@ class Staging:
         self.writing: set[str] = set()
         """Keys whose files this process has yet to finish."""
         self.uploading: str | None = None
+        self.unsynced: dict[str, float] = {}
+        """When each was sealed that a power cut could still undo. One that is committed promptly is never synced."""
         self._last = 0
+
+    def sync(self, keys: Iterable[str] | None = None) -> None:
+        for key in self.unsynced.copy() if keys is None else keys:
+            if self.unsynced.pop(key, None) is not None:
+                try:
+                    self.get(key).sync()
+                except OSError as error:  # The checksums keep what is damaged from being committed or restored.
+                    warn(f"The staged checkpoint {self.folder / key} may not have reached the disk: {error}.")
 
     def reserve(self) -> Staged:
         """A place for the next checkpoint. Keys sort in the order of saving."""

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from epochal import _home
-from epochal._errors import NotFoundError, SpoolError, UnreachableError
+from epochal._errors import EpochalError, NotFoundError, SpoolError, UnreachableError
 from epochal._job import JobFolder
 from epochal._notices import Notices, warn
-from epochal._spool import lock
+from epochal._spool import lock, parts
 from epochal._spool import spool as spools
 from epochal._spool.client import SpoolClient
 from epochal._spool.records import Kind, RecordLog
@@ -45,14 +45,18 @@ def deliver(
     *,
     takeover: bool = False,
     tick: Callable[[Sender], object] = lambda _: None,
+    homes: Sequence[Path] = (),
 ) -> Delivery:
-    """Send all of it and delete it, or else close it and say why."""
+    """Send all of it and delete it, or else close it and say why. The other ranks' spools may be in `homes`."""
+    if spool.meta.rank:
+        return _deliver_parts(spool, transport, timeout)
     if spool.meta.ends_attempt:
         # This is for a process that died. An outcome that it recorded itself comes first, and wins.
         written = (path.stat().st_mtime for path in spool.folder.iterdir() if path.name not in lock.FILES)
         ended = datetime.fromtimestamp(max(written), timezone.utc) if spool.meta.url is None else None
         spool.append(Kind.FINISH, FinishAttempt(outcome="interrupted", cause="process_died", ended=ended))
     client = SpoolClient(spool, transport, Notices(silent=True), takeover)
+    client.checkpoints.homes += homes
     try:
         with closing(Sender(client)) as sender:
             done = sender.wait(timeout, tick=lambda: tick(sender))
@@ -65,6 +69,18 @@ def deliver(
     spool.close()
     error = sender.error or UnreachableError("The server did not answer in time.")
     return Delivery(error, client.failures, is_fenced=sender.refusal is not None)
+
+
+def _deliver_parts(spool: Spool, transport: Transport, timeout: float) -> Delivery:
+    try:
+        parts.deliver(spool, transport, timeout)
+    except BaseException as error:
+        spool.close()
+        if isinstance(error, EpochalError):
+            return Delivery(error)
+        raise
+    spool.remove()
+    return Delivery(None)
 
 
 def deliver_earlier(home: Path, own: Spool, transport: Transport, progress: Callable[[], object]) -> None:
@@ -81,6 +97,9 @@ def deliver_earlier(home: Path, own: Spool, transport: Transport, progress: Call
             warn(str(error))
             continue
         if spool is None:
+            continue
+        if meta.rank:  # Rank 0's spool came first, so it has taken all that it needs.
+            spool.remove()
             continue
         delivery = deliver(spool, transport, _TIMEOUT_SECONDS, takeover=True, tick=lambda s: s.error or progress())
         for loss in delivery.losses:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from epochal._copies import Copies
-from epochal._errors import UsageError
+from epochal._errors import CheckpointError, EpochalError, UsageError
 from epochal._job import JobFolder
 from epochal._settings import Settings
 from epochal._spool.records import Kind
@@ -21,8 +21,9 @@ from epochal._threads import start_thread
 from epochal._tracking import ending, environment, system
 from epochal._tracking.configuring import Configuration
 from epochal._tracking.origin import Origin
-from epochal._tracking.output import SpoolOutput
+from epochal._tracking.output import Output, SpoolOutput
 from epochal._tracking.points import Points
+from epochal._tracking.ranks.contributor import Contributor
 from epochal._tracking.ranks.leader import Alone, Leader
 from epochal._tracking.saver import Saver
 from epochal._tracking.signals import is_worker_leaving
@@ -46,6 +47,7 @@ class AttemptOutput(SpoolOutput):
         self.ranks: Alone | Leader = Alone()
         self.saver = Saver(self.recorder, policy)
         points.observe = self.saver.room.observe
+        self.saver.collector.is_stopping = lambda: stop.is_wanted
         self._stop = stop
         self._started = time.monotonic()
         self._reported_drops = points.dropped
@@ -106,8 +108,9 @@ class AttemptOutput(SpoolOutput):
             signals.holding = True  # A launcher answers a rank's failure with SIGTERM to all, and the run must say so.
         elif not signals.received and not is_worker_leaving(None):
             signals.restore()  # But a script that was told to stop must outlive a repeated SIGTERM while it uploads.
+        self.saver.collector.is_stopping = lambda: self._stop.is_wanted or not ending.is_clean(error)
         self._ended.set()
-        self.stop_capturing()
+        self._stop_capturing()
         # Python prints the traceback only when it has left the `with` block, and so the run.
         if self._tees and isinstance(error, Exception) and error is not getattr(sys, "last_value", None):
             self.recorder.print(f"{ending.report(error, False).error}\n")
@@ -118,8 +121,8 @@ class AttemptOutput(SpoolOutput):
         except KeyboardInterrupt as interruption:
             self._record_outcome(error or interruption, of_other_rank)
             raise
-        failure = self.saver.take_failure()
-        if failure and ending.is_clean(error):
+        if self.saver.failure and ending.is_clean(error):
+            failure = CheckpointError(self.saver.failure)
             self._record_outcome(failure, of_other_rank, "undelivered")
             raise failure
         self._record_outcome(error, of_other_rank)
@@ -132,9 +135,38 @@ class AttemptOutput(SpoolOutput):
             report.ended = datetime.now(timezone.utc) if self.spool.meta.url is None else None
             self.recorder.record(Kind.FINISH, report)
 
-    def stop_capturing(self) -> None:
+    def close(self) -> EpochalError | None:
+        try:
+            return super().close()
+        finally:
+            self.saver.collector.close()
+
+    def disown(self) -> None:
+        self._stop_capturing()
+        self.saver.collector.disown()
+
+    def _stop_capturing(self) -> None:
         for tee in self._tees:
             tee.remove()
+
+
+class RankOutput(Output):
+    """On every rank but 0. It records nothing, and at its end sees its parts of checkpoints to safety."""
+
+    def __init__(self, points: Points, contributor: Contributor, stop: StopFlag) -> None:
+        super().__init__(points)
+        self._contributor, self._stop = contributor, stop
+        self._has_failed = False
+
+    def end(self, error: BaseException | None) -> None:
+        self._has_failed = not ending.is_clean(error)
+        self._stop.signals.holding = True
+
+    def close(self) -> EpochalError | None:
+        return self._contributor.close(lambda: self._has_failed or self._stop.is_wanted)
+
+    def disown(self) -> None:
+        self._contributor.disown()
 
 
 class _Tee:

@@ -50,8 +50,8 @@ class Output:
         """Deliver what is left. Returns the error to raise, if anything was lost."""
         return None
 
-    def stop_capturing(self) -> None:
-        """Leave the console alone, as a forked child must."""
+    def disown(self) -> None:
+        """Leave the console and the other ranks alone, as a forked child must."""
 
 
 class SpoolOutput(Output):
@@ -79,6 +79,7 @@ class SpoolOutput(Output):
         self.settle()
         self.spool.log.sync()
         if not (self.sender and self.sender.wait(timeout, fresh=False)):
+            self.spool.staging.sync()
             return False
         if timeout > 0:  # This only brings the summary up to date, and 0 means never to wait for the network.
             with suppress(EpochalError):

@@ -3,7 +3,7 @@
 |                       | output          | saves         | restores            | ranks               |
 |-----------------------|-----------------|---------------|---------------------|---------------------|
 | It records            | `AttemptOutput` | `OwnSaves`    | `OwnRestores`       | `Alone` or `Leader` |
-| Another rank          | `Output`        | `SharedSaves` | `SharedRestores`    | `Member`            |
+| Another rank          | `RankOutput`    | `SharedSaves` | `SharedRestores`    | `Member`            |
 | Another node, no rank | `Output`        | `NoSaves`     | `ElsewhereRestores` | `Alone`             |
 | Disabled              | `Output`        | `NoSaves`     | `NoRestores`        | `Alone`             |
 """
@@ -25,13 +25,14 @@ from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
 from epochal._threads import start_thread
 from epochal._tracking import ending, process
-from epochal._tracking.attempt import AttemptOutput
+from epochal._tracking.attempt import AttemptOutput, RankOutput
 from epochal._tracking.configuring import Configuration
 from epochal._tracking.origin import Origin
+from epochal._tracking.ranks.contributor import Contributor
 from epochal._tracking.ranks.folders import Freshness
 from epochal._tracking.ranks.leader import Alone, Leader
 from epochal._tracking.ranks.member import Member
-from epochal._tracking.ranks.world import World
+from epochal._tracking.ranks.world import World, host_name
 from epochal._tracking.restores import ElsewhereRestores, NoRestores, OwnRestores, Restores, SharedRestores
 from epochal._tracking.saves import NoSaves, OwnSaves, Saves, SharedSaves
 from epochal._tracking.stopping import StopFlag
@@ -81,10 +82,14 @@ class Run(Writer):
         """Let the other ranks join."""
         assert isinstance(self._output, AttemptOutput)
         welcome = {"id": self.id, "config": self._config.saved, "overrides": asdict(self._config.overrides)}
-        self._ranks = self._output.ranks = Leader(world, {**welcome, "attempt": self.attempt, "url": self._meta.url})
+        where = {"url": self._meta.url, "host": host_name(), "spool": str(self._output.spool.folder)}
+        leader = Leader(world, {**welcome, **where, "attempt": self.attempt}, self._output.saver.collector.admit)
+        self._ranks = self._output.ranks = leader
 
     def _follow(self, member: Member) -> Self:
-        self._ranks, self._saves = member, SharedSaves(member, self._freshness)
+        if contributor := Contributor(member, member.channel) if member.channel else None:
+            self._output = RankOutput(self._points, contributor, self._stop)
+        self._ranks, self._saves = member, SharedSaves(member, contributor, self._freshness)
         self._restores = SharedRestores(member, self._config, self._freshness)
         self._stop.open(None, JobFolder.of_this_process())
         process.register(self)

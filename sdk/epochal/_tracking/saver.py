@@ -1,120 +1,129 @@
-"""Writes checkpoints to the staging folder in the background."""
+"""Writes checkpoints to the staging folder in the background, together with the other ranks."""
 
-import os
-import shutil
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from epochal import _blobs
+from epochal._copies import Copies
 from epochal._errors import CheckpointError
-from epochal._files import sync_file
 from epochal._job import JobFolder, note
 from epochal._notices import warn
 from epochal._spool.recorder import Recorder
 from epochal._spool.records import Kind
 from epochal._spool.staging import Manifest, Staged
-from epochal._state import describing, health, layouts, planning, snapshot
+from epochal._state import health, layouts, snapshot
 from epochal._threads import Pool
+from epochal._tracking import writing
+from epochal._tracking.ranks.collector import Collector
+from epochal._tracking.ranks.peers import Offer
 from epochal._tracking.waiting import Room
-from epochal.protocol import limits
-from epochal.protocol.base import without_controls
-from epochal.protocol.files import FileSpec, check_path
+from epochal._tracking.writing import Written
 from epochal.protocol.policy import EffectivePolicy
 
-Scores = dict[str, float]
-_TOO_MANY = "a checkpoint has at most 10,000 files"
-
-
-class Remote(NamedTuple):
-    """A file on another rank's host."""
-
-    size: int
-    copy_to: Callable[[Path], None]
-
-
-Gather = Callable[[dict[str, Path]], tuple[dict[str, Path], dict[str, Remote]]]
-"""From this process's files, gives those of them that count, and the other hosts'."""
+Offers = Mapping[int, Offer]
+"""Of the other ranks that have a part."""
+_UNSYNCED_SECONDS = 30
+"""After this long the kernel has written it anyway, so a sync costs little."""
 
 
 class Saver:
     def __init__(self, recorder: Recorder, policy: EffectivePolicy | None) -> None:
         """`policy` holds until the server has told its own."""
         self.saves = 0
+        self.buffers = snapshot.Buffers()
         self._recorder = recorder
         self._staging = recorder.spool.staging
-        self._buffers = snapshot.Buffers()
-        self._pool = Pool("save", 1)
+        self._pool, self._hashing = Pool("save", 1), writing.hashing_pool()
         self._last: Future[None] | None = None
+        self._syncing: Future[None] | None = None
         self._newest: str | None = None
-        self._failures: list[CheckpointError] = []
+        self._failures: list[str] = []
         self._job, self._first_policy = JobFolder.of_this_process(), policy
         self.room = Room(recorder.spool, self._policy)
+        self.collector = Collector(self._staging, self.room, recorder.sender, self._lose, lambda: self.failure)
+        self.room.on_drop = self.collector.release
+        if recorder.sender:
+            recorder.sender.client.checkpoints.ranks = self.collector
+        recorder.on_tick.append(self._sync_those_that_wait)
 
     def _policy(self) -> EffectivePolicy | None:
-        told = (sender := self._recorder.sender) and (sender.client.committed or sender.client.started)
+        told = (sender := self._recorder.sender) and (sender.client.checkpoints.committed or sender.client.started)
         return told.policy if told else self._first_policy
 
-    def save(
-        self, state: Mapping[str, Any], config: dict[str, Any], others: Mapping[int, Any], step: int, metrics: Scores
-    ) -> None:
-        described = describing.describe(state)
-        values = [described.values, *(others.get(rank) for rank in range(1, 1 + max(others, default=0)))]
-        taken = snapshot.capture(described, planning.plan([described.structure])[0], self._buffers, config, values)
+    @contextmanager
+    def reserve(self, ranks: Sequence[int]) -> Iterator[Staged]:
+        """A place for a checkpoint that these ranks take part in. An error before it is queued leaves no trace."""
+        staged = self._staging.reserve()
+        self.collector.expect(staged, ranks)
+        try:
+            yield staged
+        except BaseException:
+            if self._newest != staged.key:
+                self.collector.release(staged.key)
+                staged.remove()
+                self._staging.writing.discard(staged.key)
+            raise
 
-        def write(staged: Staged) -> list[FileSpec]:
+    def save(self, staged: Staged, taken: snapshot.Snapshot, offers: Offers, **fields: Any) -> None:
+        def write() -> dict[str, Any]:
             try:
-                self.room.make(sum(file.size for file in taken.files))
-                staged.files.mkdir(parents=True)
-                for blob in taken.blobs:
-                    with (staged.files / blob.file).open("ab") as out:
-                        out.writelines(blob.pieces)
+                self._begin(staged, [file.name for file in taken.files], sum(blob.size for blob in taken.blobs), offers)
+                own = writing.write_snapshot(taken, staged.files, self._hashing)
             finally:
                 taken.release()
-            cuts = {f.name: [blob.offset for blob in taken.blobs if blob.file == f.name] for f in taken.files}
-            return [_blobs.describe(staged.files / f.name, f.name, cuts[f.name], f.weights) for f in taken.files]
+            written, spread = self._collect(staged, own, offers)
+            files = writing.assemble(written, {file.name: file.weights for file in taken.files})
+            if [file.size for file in files] != [file.size for file in taken.files]:
+                raise ValueError("the ranks' parts do not fill its files")
+            spread |= {file.name for file in taken.files if file.sharded}
+            return {
+                "files": files,
+                "owes_checksums": [file.path for file in files if not file.sha256 and file.path not in spread],
+                "tensors": taken.tensors,
+                "nan_tensors": taken.merge_nan([part.health for part in written]),
+            }
 
-        parts = [without_controls(name)[:200] for name in state][: limits.CHECKPOINT_FILES]
-        self._enqueue(self._staging.reserve(), write, kind="state", step=step, metrics=metrics, parts=parts)
+        self._enqueue(staged, write, kind="state", **fields)
 
-    def save_files(
-        self, source: Path, gather: Gather, step: int, metrics: Scores, export: bool | None, stage: int
-    ) -> None:
-        staged = self._staging.reserve()
-        try:
-            files, remote = gather(list_files(source))
-            names = sorted([*files, *remote])
-            if not names:
-                raise ValueError("the folder has no files")
-            if len(names) > limits.CHECKPOINT_FILES:
-                raise ValueError(_TOO_MANY)
-            self.room.make(sum(path.stat().st_size for path in files.values()) + sum(f.size for f in remote.values()))
-            for name in names:
-                (target := staged.files / name).parent.mkdir(parents=True, exist_ok=True)
-                if name in files:
-                    shutil.copyfile(files[name], target)
-                else:
-                    remote[name].copy_to(target)
-        except BaseException as error:
-            staged.remove()
-            self._staging.writing.discard(staged.key)
-            if isinstance(error, OSError | ValueError):
-                raise CheckpointError(f"Cannot save {source}: {error}.") from None
-            raise
-        if self._job:
-            self._job.note_checkpointed(files.values())
+    def save_files(self, staged: Staged, own: Mapping[str, Path], offers: Offers, **fields: Any) -> None:
+        """Returns once every rank has copied its files."""
+        names = sorted([*own, *(name for offer in offers.values() for name in offer.names or ())])
+        self._begin(staged, names, sum(path.stat().st_size for path in own.values()), offers)
+        writing.copy_files(own, staged.files, self._hashing)
+        self.collector.await_copies(staged)
 
-        def describe(staged: Staged) -> list[FileSpec]:
+        def describe() -> dict[str, Any]:
+            written, _ = self._collect(staged, writing.describe_files(own, staged.files, self._hashing), offers)
             weights = layouts.weights(names)
-            return [_blobs.describe(staged.files / name, name, weights=name in weights) for name in names]
+            files = writing.assemble(written, {name: name in weights for name in names})
+            tensors, nan_tensors = health.merge([part.health for part in written], staged.files)
+            owed = [file.path for file in files if not file.sha256]
+            return {"files": files, "owes_checksums": owed, "tensors": tensors, "nan_tensors": nan_tensors}
 
-        self._enqueue(staged, describe, kind="files", step=step, metrics=metrics, export=export, stage=stage)
+        self._enqueue(staged, describe, kind="files", **fields)
 
-    def _enqueue(self, staged: Staged, write: Callable[[Staged], list[FileSpec]], **fields: Any) -> None:
+    def _begin(self, staged: Staged, names: Sequence[str], own_bytes: int, offers: Offers) -> None:
+        spool = self._recorder.spool
+        incoming = own_bytes + sum(offer.size for offer in offers.values() if offer.disk is None)
+        Copies(spool.folder.parents[2]).make_room(spool.meta.run, incoming)
+        self.room.make(incoming)
+        writing.create(staged.files, names)
+        self.collector.begin(staged, offers)
+
+    def _collect(self, staged: Staged, own: Written, offers: Offers) -> tuple[list[Written], set[str]]:
+        """Every rank's part, and the files of which other hosts have written some."""
+        others = self.collector.collect(staged)
+        spread = {place.path for part in others if offers[part.peer.rank].disk for place in part.places}
+        return [own, *(part.written for part in others if part.written)], spread
+
+    def _enqueue(self, staged: Staged, write: Callable[[], dict[str, Any]], **fields: Any) -> None:
         record = Manifest(key=staged.key, files=[], saved=datetime.now(timezone.utc), **fields)
-        step, is_state = record.step, record.kind == "state"
+        step = record.step
 
         job, self._newest = self._job, staged.key
         if job:
@@ -122,20 +131,15 @@ class Saver:
 
         def stage() -> None:
             try:
-                files = write(staged)
-                for file in files:
-                    sync_file(staged.files / file.path)
-                weights = [f.path for f in files if (f.weights if is_state else health.may_hold_weights(f.path))]
-                tensors, nan_tensors = health.merge([health.scan(staged.files, weights)], staged.files)
-                staged.seal(record.model_copy(update={"files": files, "tensors": tensors, "nan_tensors": nan_tensors}))
+                staged.seal(record.model_copy(update=write()))
             except Exception as error:
-                staged.drop("failed")
-                message = f"The checkpoint of step {step} could not be written to {self._staging.folder}: {error}."
-                self._failures.append(CheckpointError(message))
-                warn(message)
-                if job:
-                    note(job.unsaved, message)
+                where = "" if isinstance(error, CheckpointError) else f" to {self._staging.folder}"
+                self._fail(staged, f"The checkpoint of step {step} could not be written{where}: {error}")
             else:
+                self._staging.unsynced[staged.key] = time.monotonic()
+                self.collector.note_sealed(staged)
+                if not self._recorder.sender:
+                    self._staging.sync()
                 if job and self._newest == staged.key:
                     job.unsaved.unlink(missing_ok=True)
             finally:
@@ -152,34 +156,46 @@ class Saver:
         self.room.note_save(step, record.metrics)  # Recording has brought in what was logged just before.
         self.saves += 1
 
+    def _lose(self, staged: Staged, problem: str) -> None:
+        if (manifest := staged.manifest()) and not staged.dropped:
+            self._fail(staged, f"The checkpoint of step {manifest.step} is lost: {problem}")
+        self.collector.release(staged.key)
+
+    def _fail(self, staged: Staged, problem: str) -> None:
+        self._failures.append(message := f"{problem.rstrip('. ')}.")
+        staged.drop("failed")
+        self.collector.release(staged.key)
+        warn(message)
+        if self._job:
+            note(self._job.unsaved, message)
+
+    def _sync_those_that_wait(self) -> None:
+        """Those behind another upload, and all in an outage. A sync would slow the one that is on its way."""
+        staging, sender = self._staging, self._recorder.sender
+        if staging.unsynced and sender and (not self._syncing or self._syncing.done()):
+            ages = {key: time.monotonic() - sealed for key, sealed in staging.unsynced.copy().items()}
+            waiting = {key for key, age in ages.items() if sender.error or (key != staging.uploading and age > 2)}
+            if due := waiting | {key for key, age in ages.items() if age > _UNSYNCED_SECONDS}:
+                self._syncing = self._pool.submit(partial(staging.sync, due))
+
     def wait(self) -> None:
         """Wait until every save so far is on this machine's disk, or has failed."""
         if self._last:
             wait([self._last])
 
+    @property
+    def failure(self) -> str | None:
+        """Why a save has failed, if the script has not heard yet."""
+        return next(iter(self._failures), None)
+
     def take_failure(self) -> CheckpointError | None:
         failures, self._failures = self._failures, []
-        return failures[0] if failures else None
+        return CheckpointError(failures[0]) if failures else None
 
     def close(self) -> None:
+        """Afterwards every save is in this spool or on the server, or has failed."""
         self.wait()
+        self.collector.settle()
         self._pool.close()
-        self._buffers = snapshot.Buffers()  # This frees their memory.
-
-
-def list_files(source: Path) -> dict[str, Path]:
-    if not source.is_dir():
-        if not source.is_file():
-            raise ValueError("there is no such file or folder")
-        return {check_path(source.name): source}
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    files = {}
-    for folder, _, names in os.walk(source, onerror=fail, followlinks=True):
-        for path in (Path(folder, name) for name in names):
-            files[check_path(path.relative_to(source).as_posix())] = path
-        if len(files) > limits.CHECKPOINT_FILES:
-            raise ValueError(_TOO_MANY)
-    return dict(sorted(files.items()))
+        self._hashing.close()
+        self.buffers = snapshot.Buffers()  # This frees their memory.

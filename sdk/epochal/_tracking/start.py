@@ -7,23 +7,25 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from datetime import datetime, timezone
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from epochal import _config, _home, _settings
-from epochal._errors import ConflictError, NotFoundError, UnreachableError, UsageError, checking_arguments
+from epochal._errors import ConflictError, EpochalError, NotFoundError, UnreachableError, UsageError, checking_arguments
 from epochal._job import JobFolder
 from epochal._notices import Notices, warn
 from epochal._overriding import Overrides
 from epochal._policy import PolicyLike
 from epochal._retrying import retrying
+from epochal._spool import parts, sync
 from epochal._spool import spool as spools
-from epochal._spool import sync
 from epochal._spool.client import SpoolClient
 from epochal._spool.records import Kind
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
+from epochal._threads import start_thread
 from epochal._tracking import loaders, process, restoring
 from epochal._tracking.configuring import Configuration, for_the_record
 from epochal._tracking.ranks import link, world
@@ -98,6 +100,8 @@ def init(
         return open_run(here.rank if here else 0)
     if here.rank:
         _finish_earlier()
+        if not job and mode == "online" and (left := parts.left_in([_home.home()])):
+            start_thread("parts", partial(_deliver_parts, left))
         return _follow(Member(here), config)
     try:
         run = open_run(0)
@@ -106,6 +110,12 @@ def init(
         Rendezvous(here).post_ending(range(1, here.size), {"error": link.pack_error(error, 0)})
         raise
     return run
+
+
+def _deliver_parts(folders: list[Path]) -> None:
+    """Rank 0's `init` may be waiting for what a killed launch left on this host."""
+    with suppress(EpochalError), closing(Transport()) as transport:
+        parts.deliver_left(folders, transport, parts.WAIT_SECONDS)
 
 
 def _follow(member: Member, config: object) -> Run:

@@ -39,6 +39,11 @@ class StopFlag:
                 note(self._job.stopped)
         return self.is_set
 
+    @property
+    def is_wanted(self) -> bool:
+        """Whether this process has been told to stop, and so may be killed soon."""
+        return self.is_set or self._told or self.signals.received or self.signals.held
+
     def watch(self) -> None:
         """Called in the background, so that `read` never touches the disk in a training loop."""
         reason = self._sender and self._sender.stop_reason

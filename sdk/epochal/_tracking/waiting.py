@@ -2,17 +2,28 @@
 
 import math
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 from epochal._files import format_size
 from epochal._notices import warn
 from epochal._settings import Settings
+from epochal._spool import parts
 from epochal._spool.spool import Spool
 from epochal._spool.staging import Manifest, Staged
 from epochal.protocol import contents, limits
 from epochal.protocol.batch import Group
 from epochal.protocol.policy import EffectivePolicy
 from epochal.protocol.retention import MEETINGS, Candidate, Evidence, decide
+
+_BOUND_BYTES = 32 * limits.GIB
+
+
+def free_bytes(folder: Path) -> int:
+    """What checkpoints may take of its disk."""
+    disk = shutil.disk_usage(folder)
+    return disk.free - min(limits.GIB, disk.total // 10)
 
 
 class Waiting:
@@ -47,10 +58,12 @@ class Room:
     """Past a modest bound, what the policy would prune anyway goes. Anything else goes only for lack of disk."""
 
     def __init__(self, spool: Spool, policy: Callable[[], EffectivePolicy | None]) -> None:
+        self.on_drop: Callable[[str], None] = lambda _: None
+        self._lock = threading.Lock()
         self._spool = spool
         self._policy = policy
         self._limit = math.inf if (limit := Settings().staging_bytes) is None else limit
-        self._bound = min(self._limit, 32 * limits.GIB, shutil.disk_usage(spool.folder).free / 2)
+        self._bound = min(self._limit, _BOUND_BYTES, shutil.disk_usage(spool.folder).free / 2)
         self._at_most = math.inf
         """What waits takes no more than this, so most saves need not look."""
         self._logged: dict[int, dict[str, float]] = {}
@@ -74,27 +87,59 @@ class Room:
                     self._logged[step][metric] = values[step]
 
     def make(self, incoming: int) -> None:
-        disk = shutil.disk_usage(self._spool.folder)
-        free = disk.free - min(limits.GIB, disk.total // 10)
-        self._at_most += incoming
-        if incoming <= free and self._at_most <= min(self._limit, max(self._bound, self._tolerated)):
-            return
-        whole = self._spool.staging.whole()
-        self._at_most = total = incoming + sum(file.size for _, manifest in whole for file in manifest.files)
-        fits, self._tolerated = total - incoming + free, 0
-        if not whole or total <= min(self._bound, fits):
-            return
+        with self._lock:
+            free = free_bytes(self._spool.folder)
+            self._at_most += incoming
+            if incoming <= free and self._at_most <= min(self._limit, max(self._bound, self._tolerated)):
+                return
+            whole = self._spool.staging.whole()
+            sizes = {
+                staged.key: sum(file.size for file in manifest.files) - sum(p.size for p in parts.absent(staged))
+                for staged, manifest in whole
+            }
+            self._at_most, self._tolerated = incoming + sum(sizes.values()), 0
+            if whole and self._at_most > min(self._bound, fits := self._at_most - incoming + free):
+                self._at_most = total = self._shed(whole, sizes, incoming, fits, self._bound, str(self._spool.folder))
+                self._tolerated = total * 1.02 if total > self._bound else 0
+
+    def make_elsewhere(self, owner: str, incoming: int, free: int, sizes: Mapping[str, int]) -> None:
+        """On another host's disk, where each checkpoint that waits takes its share of `sizes`."""
+        fits = sum(sizes.values()) + free
+        bound = min(self._limit, _BOUND_BYTES, fits / 2)
+        if sizes and incoming + sum(sizes.values()) > bound:
+            with self._lock:
+                self._shed(self._spool.staging.whole(), sizes, incoming, fits, bound, owner)
+
+    def take_in(self, incoming: int, is_needed: bool) -> bool:
+        """Whether another host's part fits here. If it is safe where it is, nothing that is wanted goes for it."""
+        if not is_needed and incoming > free_bytes(self._spool.folder):
+            return False
+        self.make(incoming)
+        return incoming <= shutil.disk_usage(self._spool.folder).free
+
+    def _shed(
+        self,
+        whole: list[tuple[Staged, Manifest]],
+        sizes: Mapping[str, int],
+        incoming: int,
+        fits: int,
+        bound: float,
+        owner: str,
+    ) -> int:
+        """Returns what is then left to take up the disk."""
+        total = incoming + sum(sizes.values())
         if fits < self._limit:
-            cause = f"the disk of {self._spool.folder} is nearly full"
+            cause = f"the disk of {owner} is nearly full"
         else:
             cause = f"those that wait exceed EPOCHAL_STAGING_BYTES, {format_size(self._limit)}"
         for one, is_wanted in self._dispensable(judge([whole])):
-            if total > min(fits, self._limit if is_wanted else self._bound):
+            if one.staged.key in sizes and total > min(fits, self._limit if is_wanted else bound):
                 one.staged.drop("staging_full")
-                total -= one.size
+                self.on_drop(one.staged.key)
+                total -= sizes[one.staged.key]
                 why = cause if is_wanted else "uploads are behind, and the policy would prune it"
                 warn(f"Dropped the checkpoint of step {one.step} before it was uploaded: {why}.")
-        self._at_most, self._tolerated = total, total * 1.02 if total > self._bound else 0
+        return total
 
     def _dispensable(self, waiting: Sequence[Waiting]) -> list[tuple[Waiting, bool]]:
         """The first to go first, each with whether the policy would keep it."""

@@ -209,7 +209,7 @@ class Writer:
 
     def _disown(self) -> None:
         """In a forked child, which has none of the threads and must leave the spool to its parent."""
-        self._output.stop_capturing()
+        self._output.disown()
         self._output, self._is_copy = Output(self._points), True
         self._rows = self._points.rows = Rows()
 

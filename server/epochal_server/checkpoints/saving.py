@@ -68,6 +68,15 @@ def declare(
     return DeclaredCheckpoint(id=checkpoint.id, missing=missing, state=checkpoint.state)
 
 
+def declaration(session: Session, run: Run, key: str) -> DeclaredCheckpoint:
+    checkpoint = session.scalar(select(Checkpoint).where(Checkpoint.run_pk == run.pk, Checkpoint.key == key))
+    if checkpoint is None:
+        raise NotFound(f"Run {run.id} has declared no checkpoint with the key {key!r}.", field="key")
+    fileset_id = checkpoint.fileset_id if checkpoint.state == "pending" else None
+    missing = filesets.missing(session, fileset_id) if fileset_id else []
+    return DeclaredCheckpoint(id=checkpoint.id, missing=missing, state=checkpoint.state)
+
+
 def _are_alike(known: list[dict[str, Any]], given: list[dict[str, Any]]) -> bool:
     """Either may lack a file's checksum."""
     return len(known) == len(given) and all(

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -28,7 +29,8 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
     host, run, job, console = allocation.host, allocation.run, allocation.job, allocation.console
     kept = JobFolder(allocation.workspace.kept / job.path.name)
     folders = job.of_each_node()
-    problems = [text for path in _spools(folders) for text in host.persist(partial(_deliver_spool, host, path))]
+    deliver = partial(_deliver_spool, host, homes=[own.path for own in folders])
+    problems = [text for path in _spools(folders) for text in host.persist(partial(deliver, path))]
     for problem in problems:
         log.warning("Run %s: %s", run.id, problem)
     notes = [path for own in folders for path in (own.failed_at_exit, *own.path.glob("unsaved-*"))]
@@ -63,7 +65,7 @@ def _spools(folders: list[JobFolder]) -> list[Path]:
     return [path for own in folders for path in spool_folders(own.path)]
 
 
-def _deliver_spool(host: Host, folder: Path) -> list[str]:
+def _deliver_spool(host: Host, folder: Path, homes: Sequence[Path] = ()) -> list[str]:
     """Take over a spool of the dead job. Returns what went wrong."""
     try:
         spool = Spool.take_over(folder, is_orphan=True)
@@ -71,7 +73,7 @@ def _deliver_spool(host: Host, folder: Path) -> list[str]:
         return [str(error)]
     if spool is None:
         return []
-    delivery = deliver_spool(spool, host.transport, _TIMEOUT_SECONDS, tick=lambda sender: _check_link(host, sender))
+    delivery = deliver_spool(spool, host.transport, _TIMEOUT_SECONDS, tick=partial(_check_link, host), homes=homes)
     if isinstance(delivery.error, UnreachableError):
         raise delivery.error
     return delivery.losses + ([str(delivery.error)] if delivery.error else [])

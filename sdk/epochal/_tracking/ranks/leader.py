@@ -6,29 +6,28 @@ import selectors
 import socket
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from epochal._errors import RankError
 from epochal._notices import Notices
 from epochal._settings import Settings
 from epochal._threads import start_thread
-from epochal._tracking.ranks import folders
 from epochal._tracking.ranks.link import Link, Message, pack_error
 from epochal._tracking.ranks.rendezvous import Rendezvous
 from epochal._tracking.ranks.world import World
-from epochal._tracking.saver import Remote
-from epochal.protocol.files import check_path
 
 _HELLO_SECONDS = 5
 _GOODBYE_SECONDS = 5
 _QUIET_SECONDS = 60
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _RULE = "Every rank that calls init must call save, restore and should_stop, in the same order and as often."
+
+Join = Callable[[int, Link, Callable[[str], None]], None]
+"""Takes a rank, its second connection, and a way to give that rank up."""
 
 
 @dataclass
@@ -41,7 +40,8 @@ class Meeting:
 class Alone:
     """In place of `Leader`, for a process that meets no other rank."""
 
-    size = 1
+    size = world_size = 1
+    has_several_disks = False
 
     def __init__(self, rank: int = 0) -> None:
         self.rank = rank
@@ -53,8 +53,11 @@ class Alone:
     def agree_to_stop(self, wanted: bool) -> bool:
         return wanted
 
-    def gather_files(self, own: dict[str, Path], **_: object) -> tuple[dict[str, Path], dict[str, Remote]]:
-        return own, {}
+    def tell(self, message: Message) -> None:
+        pass
+
+    def gather(self, call: str, timeout: float = 0) -> dict[int, Any]:
+        return {}
 
     def close(self, is_clean: bool) -> str | None:
         return None
@@ -68,8 +71,13 @@ class Leader:
 
     rank = 0
 
-    def __init__(self, world: World, welcome: Message) -> None:
+    def __init__(self, world: World, welcome: Message, on_join: Join) -> None:
         self.links: dict[int, Link] = {}
+        self.world_size, self.has_several_disks = world.size, world.has_several_disks
+        self._on_join = on_join
+        self._channels: dict[int, Link] = {}
+        """Each rank opens its second connection first."""
+        self._expelled: dict[int, str] = {}
         self._world, self._welcome = world, welcome
         self._rendezvous, self._notices = Rendezvous(world), Notices()
         self._settings = Settings()
@@ -108,6 +116,15 @@ class Leader:
                 return False
         except (ValueError, TypeError, KeyError):
             return False
+        if hello.get("channel"):
+            if earlier := self._channels.get(rank):
+                earlier.close()
+            self._channels[rank] = link
+            link.socket.settimeout(None)
+            link.send({})
+            return True
+        if rank not in self._channels:
+            return False
         with _Selector() as selector:
             selector.register(link.socket, selectors.EVENT_READ)
             if selector.select(0):  # A rank says no more before its welcome, so this one gave up and will knock again.
@@ -120,7 +137,9 @@ class Leader:
                 )
                 link.send({"error": pack_error(late, 0)})
                 return False
-            link.socket.settimeout(None)
+            # A rank may hang in the middle of a message, too.
+            link.socket.settimeout(max(self._settings.rank_timeout, _QUIET_SECONDS))
+            self._on_join(rank, self._channels.pop(rank), partial(self._expel, rank, link))
             link.send(self._welcome)
             self.links[rank] = link
             self._absent.remove(rank)
@@ -128,6 +147,12 @@ class Leader:
                 self._rendezvous.clear()
             self._door.notify()
         return True
+
+    def _expel(self, rank: int, link: Link, why: str) -> None:
+        """From any thread."""
+        self._expelled[rank] = why
+        with suppress(OSError):
+            link.socket.shutdown(socket.SHUT_RDWR)
 
     def _wait_for_all(self) -> None:
         with self._door:
@@ -165,37 +190,6 @@ class Leader:
         with self.meet("should_stop") as meeting:
             meeting.reply = wanted = wanted or any(meeting.values.values())
         return wanted
-
-    def gather_files(
-        self, own: dict[str, Path], freshness: folders.Freshness, is_folder: bool
-    ) -> tuple[dict[str, Path], dict[str, Remote]]:
-        """Inside a meeting, find what the ranks of other hosts have put in their folders. So none need be shared."""
-        if not (is_folder and self._world.has_several_disks):
-            return own, {}
-        self.tell({"value": {"list": True}})
-        listings = self.gather("listed")
-        for rank, listed in listings.items():
-            if "error" in listed:
-                raise ValueError(f"on rank {rank}, {listed['error']}")
-        found = {0: freshness.listing(own)} | {rank: listed["files"] for rank, listed in listings.items()}
-        owners = folders.owners(found)
-        return {name: path for name, path in own.items() if not owners[name]}, {
-            check_path(name): Remote(found[rank][name][0], partial(self._fetch, rank, name, found[rank][name][0]))
-            for name, rank in owners.items()
-            if rank
-        }
-
-    def _fetch(self, rank: int, name: str, size: int, target: Path) -> None:
-        link = self.links[rank]
-        with target.open("wb") as out:
-            link.send({"value": {"send": name}})
-            try:
-                link.receive_file(size, out)
-            except OSError as error:  # The rest of the bytes may still be on their way, so nothing more can be said.
-                self.links.pop(rank).close()
-                raise RankError(f"Cannot copy {name} from rank {rank} to {target}: {error}.") from None
-        if (message := self._receive(rank)) is None or message["call"] != "sent":
-            raise RankError(f"Rank {rank} has not sent {name} whole.")
 
     def tell(self, message: Message) -> None:
         for link in self.links.values():
@@ -243,7 +237,8 @@ class Leader:
             return message
         self.links.pop(rank).close()
         if message is None:
-            self._crashes.append(f"Rank {rank} died without a word: it was killed, or crashed outside Python.")
+            died = f"Rank {rank} died without a word: it was killed, or crashed outside Python."
+            self._crashes.append(self._expelled.get(rank, died))
         elif message["left"]:
             self._crashes.append(f"Rank {rank} failed: {message['left']}")
         return None
@@ -269,8 +264,9 @@ class Leader:
     def disown(self) -> None:
         """A forked child's copies would keep the connections open after this process has died."""
         self._listener.close()
-        while self.links:
-            self.links.popitem()[1].socket.close()
+        for links in (self.links, self._channels):
+            while links:
+                links.popitem()[1].socket.close()
 
 
 def _name(ranks: Collection[int]) -> str:

@@ -1,10 +1,9 @@
-"""A connection between rank 0 and another rank: lines of JSON, some followed by a file's bytes."""
+"""A connection between rank 0 and another rank: lines of JSON, some followed by a blob's bytes."""
 
 import json
 import socket
 from contextlib import suppress
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from epochal import _errors
 from epochal._errors import ApiError, EpochalError, RankError
@@ -26,10 +25,12 @@ class Link:
             with suppress(AttributeError, OSError):
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message, data: bytes = b"") -> None:
         """If the peer is gone, the next `receive` says so, and why."""
         with suppress(OSError):
-            self.socket.sendall(json.dumps(message).encode() + b"\n")
+            self.socket.sendall(json.dumps({**message, "bytes": len(data)} if data else message).encode() + b"\n")
+            if data:
+                self.socket.sendall(data)
 
     @property
     def has_message(self) -> bool:
@@ -43,19 +44,6 @@ class Link:
         message: Message = json.loads(self._buffer[:end])
         del self._buffer[: end + 1]
         return message
-
-    def send_file(self, path: Path) -> None:
-        with path.open("rb") as file, suppress(ConnectionError):
-            self.socket.sendfile(file)
-
-    def receive_file(self, size: int, out: BinaryIO) -> None:
-        while size:
-            if not self._buffer and not self._fill():
-                raise ConnectionError("the other rank has gone")
-            piece = self._buffer[:size]
-            del self._buffer[:size]
-            out.write(piece)
-            size -= len(piece)
 
     def receive_bytes(self, size: int) -> bytearray:
         data, have = bytearray(size), min(size, len(self._buffer))
@@ -90,7 +78,8 @@ def pack_error(error: BaseException, rank: int) -> Message:
     known = next((kind for kind in type(error).__mro__ if kind.__module__ == _errors.__name__), None)
     text = str(error) if known else f"{type(error).__name__}: {error}"
     details = [error.status, error.code, error.field] if isinstance(error, ApiError) else []
-    return {"class": known and known.__name__, "text": f"On rank {rank}: {text}", "details": details}
+    text = text if text.startswith("On rank ") else f"On rank {rank}: {text}"
+    return {"class": known and known.__name__, "text": text, "details": details}
 
 
 def unpack_error(packed: Message) -> EpochalError:

@@ -19,7 +19,7 @@ from epochal._notices import warn
 from epochal._tracking.ranks.link import Message
 from epochal._tracking.ranks.world import World
 
-_NAME = "epochal-ranks-2"
+_NAME = "epochal-ranks-3"
 """It ends in the version of all that the ranks say to each other."""
 _LITTER_SECONDS = 86400
 

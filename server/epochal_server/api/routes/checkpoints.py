@@ -85,6 +85,12 @@ def declare_blobs(session: Writing, who: Who, hold: Hold, checkpoint_id: Segment
     return Declared(id=checkpoint_id, missing=saving.extend(session, who, run, checkpoint_id, body.spans))
 
 
+@router.get("/runs/{run_id}/declarations/{key}")
+def get_declaration(session: Reading, run: ReadRun, key: Segment) -> wire.DeclaredCheckpoint:
+    """What is still missing of the checkpoint that was declared with this key, for a host that has a part of it."""
+    return saving.declaration(session, run, key)
+
+
 @router.post("/runs/{run_id}/checkpoints/{checkpoint_id}/commit")
 @permits.on_run("write")
 def commit_checkpoint(

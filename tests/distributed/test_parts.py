@@ -1,0 +1,282 @@
+"""Each rank's part of a checkpoint, on its way to the server. The last rank has a disk of its own."""
+
+import hashlib
+import re
+import signal
+import subprocess
+import textwrap
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import epochal
+from tests.distributed.launcher import saved_steps
+from tests.support.processes import EPOCHAL
+from tests.support.proxy import Fault, Proxy, always
+from tests.support.waiting import wait_for
+
+COUNT = 200_000
+SETUP = f"""
+from epochal import _blobs
+from epochal._tracking import writing
+size, sent, send = int(os.environ["WORLD_SIZE"]), [], _blobs.send
+if rank == size - 1:
+    os.environ.update(EPOCHAL_HOME="elsewhere")
+os.environ["LOCAL_WORLD_SIZE"] = "1"
+def counting(transport, pool, project, blobs, *rest):
+    send(transport, pool, project, blobs, *rest)
+    sent.extend(blob.size for blob in blobs.values())
+_blobs.send = counting
+def state(step, count={COUNT}):
+    return {{"own": epochal.per_rank(numpy.full(count, step + rank / 4))}}
+def held(run):
+    own = state(0)
+    return run.restore(own).step, own["own"].value[-1]
+"""
+
+
+@pytest.fixture
+def ranks(launch):
+    return lambda source, **options: launch.script(SETUP + textwrap.dedent(source), **options)
+
+
+def staged(folder):
+    """The files of checkpoints that wait on any host."""
+    return sorted(str(path.relative_to(folder)) for path in folder.glob("*/spool/*/*/checkpoints/*/files/*"))
+
+
+def sync(launch, home):
+    done = subprocess.run([*EPOCHAL, "sync"], env=launch.env | {"EPOCHAL_HOME": str(home)}, capture_output=True)
+    assert done.returncode == 0, done.stderr
+
+
+def own_values(checkpoint, folder):
+    files = sorted(checkpoint.download(folder / checkpoint.id).glob("epochal.rank.*"))
+    return [value for file in files for array in load_file(file).values() for value in np.unique(array)]
+
+
+def test_ranks_upload_their_own_parts_and_share_their_errors(ranks, client, project, tmp_path):
+    said = (
+        ranks(
+            """
+        import resource
+        with epochal.init(id=ID, project=ID) as run:
+            run.save(state(1), 1)
+            say(held(run), round(sum(sent) / 1_600_000))
+
+            Path(f"host{rank}").mkdir()
+            Path(f"host{rank}/shard{rank}").write_bytes(bytes([rank]) * 17_600_000)
+            sent.clear()
+            run.save_files(f"host{rank}", 2)
+            run.flush(60), run.should_stop
+            say(round(sum(sent) / 1_600_000))
+
+            say(caught(lambda: run.save({"own": epochal.per_rank(open if rank == 1 else 0)}, 3)))
+            limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+            if rank == 2:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
+            run.save(state(4), 4)
+            run.flush(60), run.should_stop
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+            say(caught(lambda: run.save(state(5), 5)))
+
+            run.save(state(6), 6)
+            if rank == 0:  # The others leave at once, and are not waited for.
+                run.save({"alone": 1}, 7)
+
+        run = epochal.init(id=ID + "-full")
+        if rank == 2:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
+        run.save(state(1), 1)
+        say(caught(run.finish))
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+        if rank:
+            del os.environ["EPOCHAL_TOKEN"]
+        sent.clear()
+        epochal.init(id=ID + "-tokenless").save(state(8), 8)
+        """,
+            size=3,
+        )
+        .wait()
+        .said
+    )
+
+    for rank, (restored, files, refused, full, at_finish) in enumerate(said):
+        assert (restored, files) == ([[1, 1 + rank / 4], 1], [11])
+        assert re.match("CheckpointError: On rank 1: .*'own'", refused[0])
+        assert re.match("CheckpointError: .*step 4 .*On rank 2: .*too large", full[0])
+        assert re.match("CheckpointError: .*step 1 .*On rank 2: .*too large", at_finish[0])
+    run = client.run(project)
+    assert [checkpoint.step for checkpoint in run.checkpoints()] == [1, 2, 5, 6, 7]
+    assert own_values(run.checkpoint(6), tmp_path) == [6, 6.25, 6.5]
+    assert {file.path: file.sha256 for file in run.checkpoint(2)._info.files} == {
+        f"shard{rank}": hashlib.sha256(bytes([rank]) * 17_600_000).hexdigest() for rank in range(3)
+    }
+    assert own_values(client.run(f"{project}-tokenless").checkpoint(8), tmp_path) == [8, 8.25, 8.5]
+    assert (client.run(f"{project}-full").status, staged(tmp_path)) == ("failed", [])
+
+
+def test_offline_and_in_an_outage_rank_0_ends_up_with_all_parts(ranks, launch, server, client, project, tmp_path):
+    with Proxy(server) as proxy:
+        proxy.rule = always(Fault.DROP_REQUEST, "PUT", "/blobs")
+        said = (
+            ranks(
+                """
+            os.environ["EPOCHAL_MODE"] = "offline"
+            with epochal.init(id=ID + "-offline", project=ID) as run:
+                run.save(state(1), 1)
+                say(held(run))
+            os.environ["EPOCHAL_MODE"] = "online"
+            with epochal.init(id=ID, project=ID) as run:
+                run.save(state(2), 2)
+            """,
+                EPOCHAL_URL=proxy.url,
+                EPOCHAL_EXIT_TIMEOUT="0.1",
+            )
+            .wait()
+            .said
+        )
+        assert said == [[[[1, 1]]], [[[1, 1.25]]]]
+        assert {path.partition("/")[0] for path in staged(tmp_path)} == {"home"}
+        proxy.rule = None
+        sync(launch, tmp_path / "home")
+    assert own_values(client.run(f"{project}-offline").checkpoint(1), tmp_path) == [1, 1.25]
+    assert (own_values(client.run(project).checkpoint(2), tmp_path), staged(tmp_path)) == ([2, 2.25], [])
+
+
+def test_a_stop_brings_the_last_parts_to_rank_0_at_once(ranks, launch, client, project, tmp_path):
+    started = ranks(
+        """
+        from epochal._tracking.ranks import collector
+        collector._STALL_SECONDS = 1000
+        _blobs.send = lambda *_: time.sleep(1000)
+        with epochal.init(id=ID, project=ID) as run:
+            run.should_stop
+            signal.raise_signal(signal.SIGTERM)
+            assert run.should_stop
+            run.save(state(1), 1)
+        """
+    )
+    assert started.ranks[1].wait() == 0
+    started.ranks[0].kill()
+    sync(launch, tmp_path / "home")
+    assert (own_values(client.run(project).checkpoint(1), tmp_path), staged(tmp_path)) == ([1, 1.25], [])
+
+
+def test_the_next_launch_completes_what_a_kill_left_on_both_hosts(ranks, tmp_path):
+    killed = ranks(
+        """
+        from epochal._tracking.ranks import collector
+        collector._STALL_SECONDS = 1000
+        _blobs.send = lambda *_: (Path(f"uploading{rank}").touch(), time.sleep(1000))
+        epochal.init(id=ID, project=ID).save(state(1), 1)
+        """
+    )
+    wait_for(lambda: len(list(tmp_path.glob("uploading*"))) == 2)
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for rank in killed.ranks:
+            rank.popen.send_signal(number)
+    killed.wait(-signal.SIGKILL, -signal.SIGKILL)
+    said = ranks('say(held(epochal.init(id=ID, project=ID, resume="must")))').wait().said
+    assert (said, staged(tmp_path)) == ([[[[1, 1]]], [[[1, 1.25]]]], [])
+
+
+@pytest.mark.parametrize("rank_0_has_room", [pytest.param(True, marks=pytest.mark.exhaustive), False])
+def test_what_waits_on_a_disk_that_fills_up_gives_way(ranks, client, project, tmp_path, rank_0_has_room):
+    ranks(
+        f"""
+        from epochal._tracking import waiting
+        from epochal._tracking.ranks import collector
+        collector._STALL_SECONDS = {0 if rank_0_has_room else 1000}
+        waiting.Room.take_in = lambda *_: {rank_0_has_room}
+        used = lambda: sum(path.stat().st_size for path in Path("elsewhere/spool").rglob("*.safetensors"))
+        if rank:
+            waiting.free_bytes = lambda _: 5_500_000 - used()
+        _blobs.send = lambda *given: (wait_for(Path("go").exists), send(*given))
+        with epochal.init(id=ID, project=ID) as run:
+            for step in range(1, 7):
+                run.save(state(step), step)
+                run.flush(0), run.should_stop
+                if {rank_0_has_room}:
+                    wait_for(lambda: not list(Path("home/spool").glob("*/*/checkpoints/*/elsewhere/1")))
+                assert used() < 5_500_000
+            Path("go").touch()
+        """
+    ).wait()
+    kept = [checkpoint.step for checkpoint in client.run(project).checkpoints()]
+    assert (kept, staged(tmp_path)) == ([1, 2, 3, 4, 5, 6] if rank_0_has_room else [1, 5, 6], [])
+    assert own_values(client.run(project).checkpoint(6), tmp_path) == [6, 6.25]
+
+
+FAULTY = """
+    from epochal._state import snapshot
+    def strike(*_):
+        os.kill(os.getpid(), signal.Signals[os.environ["SIGNAL"]])
+        time.sleep(1000)
+    run = epochal.init(id=ID, project=ID)
+    run.save(state(1), 1)
+    run.flush(60), run.should_stop
+    second = state(int(os.environ["SECOND"]))
+    if rank == int(os.environ["VICTIM"]):
+        setattr(*{"copy": (snapshot, "capture"), "write": (writing, "write_snapshot"), "upload": (_blobs, "send")}[
+            os.environ["STAGE"]
+        ], strike)
+    else:
+        settings = (run._output._contributor if rank else run._output.saver.collector)._settings
+        settings.hang_timeout = 1.5 if os.environ["SIGNAL"] == "SIGSTOP" else 120
+    def train():
+        with run:
+            run.save(second, 2)
+            while os.environ["THEN"] == "goes on":
+                run.should_stop
+    say(caught(train))
+"""
+IN_CI = {(1, "SIGKILL", "upload", "ends"), (1, "SIGSTOP", "write", "ends"), (0, "SIGSTOP", "write", "ends")}
+
+
+@pytest.mark.parametrize(
+    ("victim", "name", "stage", "then"),
+    [
+        pytest.param(*case, marks=[] if case in IN_CI else [pytest.mark.exhaustive])
+        for victim in (0, 1)
+        for name in ("SIGKILL", "SIGSTOP")
+        for stage in ("copy", "write", "upload")
+        for then in ("ends", "goes on")
+        if (case := (victim, name, stage, then)) != (0, "SIGSTOP", "upload", "goes on")
+    ],
+)
+def test_a_rank_that_dies_or_hangs_costs_only_that_checkpoint(
+    ranks, launch, server, project, tmp_path, victim, name, stage, then
+):
+    second = int(project[2:], 16)  # No other test's checkpoint has these blobs.
+    started = ranks(FAULTY, SECOND=str(second), VICTIM=str(victim), SIGNAL=name, STAGE=stage, THEN=then)
+    assert started.ranks[1 - victim].wait() == 0
+    ((error,),) = started.said[1 - victim]
+    assert re.match(f"(Rank|Checkpoint)Error: .*Rank {victim} (died|was silent)", error)
+    started.ranks[victim].kill()
+    assert [path for path in staged(tmp_path) if path.startswith(["elsewhere", "home"][victim])] == []
+
+    launch.env["EPOCHAL_HANG_TIMEOUT"] = "1"
+    sync(launch, tmp_path / ["home", "elsewhere"][victim])
+    assert staged(tmp_path) == []
+    with epochal.Client(server.url, server.token) as client:
+        run = client.run(project)
+        steps = [checkpoint.step for checkpoint in run.checkpoints()]
+        # Rank 0's spool still completes it, if the other rank had uploaded its part.
+        assert steps == [1] or ((victim, stage), steps) == ((0, "upload"), [1, 2])
+        assert [own_values(run.checkpoint(step), tmp_path) for step in steps] == [[1, 1.25], [second, second + 0.25]][
+            : len(steps)
+        ]
+        assert saved_steps(run) in ([1], [1, 2])
+    if steps == [1]:
+        lost = [np.full(10, value).tobytes() for value in (second + 0.0, second + 0.25)]
+        wait_for(lambda: not any(bytes_ in _content(path) for path in server.blob_files() for bytes_ in lost))
+
+
+def _content(path):
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
