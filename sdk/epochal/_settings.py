@@ -29,7 +29,7 @@ class Settings(BaseSettings):
     token_file: Path | None = None
     """A file that holds the token, if `EPOCHAL_TOKEN` is not set."""
     home: Path = Path("~/.epochal")
-    """The folder for credentials and the spool."""
+    """The folder for credentials, the spool and the host's copies of checkpoints."""
     cache: Path | None = None
     """Where recipes keep decoded data sets. By default it is `~/.cache/epochal`."""
     mode: Annotated[Mode, BeforeValidator(lambda text: text.strip().lower())] = "online"

@@ -105,7 +105,7 @@ class Layers:
             time.sleep(600) if {fault!r} == "sleep" else signal.raise_signal(signal.Signals["SIG{fault}"])
 run = epochal.init(ID, id=ID, resume="must")
 run.should_stop
-os.environ["EPOCHAL_RANK_TIMEOUT"] = "2"
+os.environ["EPOCHAL_RANK_TIMEOUT"] = "3"
 say(caught(lambda: run.restore({{"model": Layers()}})))
 """,
         size=3,
