@@ -113,6 +113,16 @@ def test_the_server_carries_no_bytes_and_no_log_has_an_address(server, mover, pr
     assert "straight" in connection.check_way(mover.transport).detail
 
 
+def test_a_reader_of_one_blob_at_a_time_gets_links_ahead(mover, proxy):
+    blobs = contents(*[2**18] * 20)
+    checkpoint = mover.save(blobs)
+    (file,) = _blobs.list_files(mover.transport, mover.run.id, checkpoint)
+    for blob, content in zip(file.blobs, blobs, strict=True):
+        _blobs.fetch(mover.transport, None, mover.run.id, checkpoint, [(blob, buffer := memoryview(bytearray(2**18)))])
+        assert buffer == content
+    assert proxy.total(proxy.requests, "/links") < len(blobs) / 2 and carried(proxy) == 0
+
+
 def test_a_link_takes_only_the_declared_bytes_and_reads_nothing(server, mover):
     (blob,) = contents(40)
     declared = mover.declare([blob])

@@ -7,7 +7,7 @@ import pytest
 
 from epochal import ApiError, DamagedError, _blobs
 from epochal.protocol import limits
-from tests.support.proxy import Fault, Proxy, once
+from tests.support.proxy import Fault, Proxy
 from tests.support.rest import Run, ok, on_disk, refused, sha256, unique
 from tests.support.transfers import Mover, contents
 from tests.support.waiting import wait_for
@@ -57,7 +57,9 @@ def test_a_long_list_of_blobs_is_declared_listed_and_collected_in_parts(mover):
     checkpoint = mover.save(many, key="long")
     (file,) = _blobs.list_files(mover.transport, mover.run.id, checkpoint)
     assert [blob.sha256 for blob in file.blobs] == list(map(sha256, many))
-    assert mover.run.download(checkpoint, Range="bytes=-40").content == b"".join(many)[-40:]
+    edge = 16 * limits.BLOBS_A_PART
+    for start, end in ((0, 40), (edge - 20, edge + 20), (edge, edge + 1), (file.size - 40, file.size)):
+        assert mover.run.download(checkpoint, Range=f"bytes={start}-{end - 1}").content == b"".join(many)[start:end]
 
     others = contents(*[16] * (limits.BLOBS_A_PART + 1))
     assert len(mover.declare(others, key="dropped").missing) == len(others)
@@ -93,8 +95,8 @@ def test_a_batch_with_a_wrong_byte_or_length_stores_nothing(mover, count):
     missing = mover.declare(blobs, key="k").missing
     head, body = f'{{"blobs": {missing}}}\n'.replace("'", '"').encode(), b"".join(blobs)
     for wrong in (head + body[:-1], head + body + b"x", head + body[::-1], head + body[:50], head):
-        refused(mover.run.api.put(f"/projects/{mover.project}/blobs", content=wrong), 422, "Nothing was stored")
-    refused(mover.run.api.put(f"/projects/{mover.project}/blobs", content=b"no list"), 400, "JSON")
+        refused(mover.run.api.put(f"/projects/{mover.project}/blobs/several", content=wrong), 422, "Nothing was stored")
+    refused(mover.run.api.put(f"/projects/{mover.project}/blobs/several", content=b"no list"), 400, "JSON")
     assert mover.declare(blobs, key="k").missing == missing
     assert not list(mover.server.data.glob("blobs/incoming/*"))
 
@@ -132,10 +134,11 @@ def test_a_checkpoint_gives_only_its_own_blobs(mover):
         refused(mover.run.api.post(f"{address}/{route}", json={"blobs": [sha256(own), sha256(other)]}), 404)
 
 
-def test_a_reply_that_is_cut_is_fetched_on(mover):
-    blobs = contents(*[100_000] * 5)
+def test_a_reply_that_is_cut_goes_on_at_the_byte(mover):
+    blobs = contents(10, 1000, 30)
     checkpoint = mover.save(blobs)
     with Proxy(mover.server) as proxy, closing(Mover(mover.server, mover.run, url=proxy.url)) as cut:
-        proxy.rule = once(Fault.CUT_REPLY, "POST", "/blobs")
+        cuts = iter([Fault.CUT_REPLY] * 3)
+        proxy.rule = lambda _, path: next(cuts, None) if path.endswith("/blobs") else None
         assert cut.fetch(checkpoint) == b"".join(blobs)
-        assert proxy.total(proxy.requests, "/blobs") == 2
+        assert len(proxy.faults) == 3 and proxy.total(proxy.received, "/blobs") == 1040

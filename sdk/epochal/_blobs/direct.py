@@ -15,6 +15,7 @@ import httpx
 from socksio import SOCKSError
 
 from epochal._blobs.contents import batches
+from epochal._blobs.links import Ahead
 from epochal._errors import ApiError, UnreachableError, UsageError
 from epochal._retrying import retrying
 from epochal._settings import Settings
@@ -39,6 +40,8 @@ class Store:
     def __init__(self, closing: ExitStack) -> None:
         self._closing = closing
         self.verdict = "The server's store has not answered this host yet."
+        self.ahead = Ahead()
+        """For the checkpoint that was listed last."""
         self._http: httpx.Client | None = None
         self._is_open = False
         self._lock = threading.Lock()

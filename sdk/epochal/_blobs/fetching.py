@@ -1,11 +1,13 @@
 """Listing a checkpoint's blobs, and reading them into memory. Each is checked here, whichever way it came."""
 
 import hashlib
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from epochal._blobs import direct
 from epochal._blobs.contents import batches
+from epochal._blobs.links import Ahead
 from epochal._errors import ApiError, DamagedError, UnreachableError
 from epochal._retrying import retrying
 from epochal._threads import Pool
@@ -22,8 +24,10 @@ def list_files(transport: Transport, run_id: str, checkpoint_id: str) -> list[Fi
     blobs: dict[str, list[BlobRef]] = {}
     for span in map(Span.model_validate, transport.items(f"{address}/spans")):
         blobs.setdefault(span.path, []).extend(span.blobs)
-    files = Checkpoint.model_validate(transport.call("GET", address)).files
-    return [FileSpec(**dict(file), blobs=blobs[file.path]) for file in files]
+    known = Checkpoint.model_validate(transport.call("GET", address)).files
+    files = [FileSpec(**dict(file), blobs=blobs[file.path]) for file in known]
+    direct.store_of(transport).ahead = Ahead(address, files)
+    return files
 
 
 def fetch(
@@ -43,12 +47,15 @@ def fetch(
     def size(number: int) -> int:
         return wanted[number][0].size
 
+    def ask(hashes: list[str]) -> Links:
+        return Links.model_validate(transport.call("POST", f"{address}/links", Blobs(blobs=hashes), patience=timeout))
+
     def sign(numbers: list[int]) -> Links:
-        request = Blobs(blobs=[wanted[number][0].sha256 for number in numbers])
-        return Links.model_validate(transport.call("POST", f"{address}/links", request, patience=timeout))
+        hashes, ahead = [wanted[number][0].sha256 for number in numbers], store.ahead
+        return ahead.links(hashes, ask) if ahead.address == address else ask(hashes)
 
     def get(number: int, link: Link) -> bool:
-        if is_right := store.get(link, lambda pieces: all(_fill(pieces, [wanted[number]]))):
+        if is_right := store.get(link, partial(_is_filled, wanted[number])):
             advance(size(number))
         return is_right
 
@@ -60,25 +67,59 @@ def fetch(
         direct.run(pool, [partial(work, [wanted[number] for number in some]) for some in others])
 
 
-def _through_server(transport: Transport, address: str, advance: Callable[[int], object], left: list[Wanted]) -> None:
-    timeout = max(_TIMEOUT_SECONDS, transport.patience)
-    wrong = []
+class _Filling:
+    """Pours replies into the buffers. A piece is hashed while it is still in the processor's cache."""
+
+    def __init__(self, wanted: Sequence[Wanted], advance: Callable[[int], object] = lambda _: None) -> None:
+        self.left, self._advance = deque(wanted), advance
+        self.wrong: list[Wanted] = []
+        self.filled = 0
+        """How much the first of those that are left has got."""
+        self._hash = hashlib.sha256()
+
+    def take(self, pieces: Iterator[bytes]) -> None:
+        data = memoryview(b"")
+        while self.left:
+            blob, buffer = self.left[0]
+            if not (data := data or memoryview(next(pieces, b""))):
+                raise UnreachableError(f"The reply ended in the middle of blob {blob.sha256}.")
+            own, data = data[: blob.size - self.filled], data[blob.size - self.filled :]
+            self._hash.update(own)
+            buffer[self.filled : self.filled + len(own)] = own
+            self.filled += len(own)
+            if self.filled == blob.size:
+                is_right = self._hash.hexdigest() == blob.sha256
+                self.filled, self._hash = 0, hashlib.sha256()
+                self.left.popleft()
+                self._advance(blob.size) if is_right else self.wrong.append((blob, buffer))
+        next(pieces, None)  # A reply that is read to its end leaves its connection for the next.
+
+
+def _is_filled(wanted: Wanted, pieces: Iterator[bytes]) -> bool:
+    filling = _Filling([wanted])
+    filling.take(pieces)
+    return not filling.wrong
+
+
+def _through_server(
+    transport: Transport, address: str, advance: Callable[[int], object], wanted: Sequence[Wanted]
+) -> None:
+    filling, timeout = _Filling(wanted, advance), max(_TIMEOUT_SECONDS, transport.patience)
 
     def receive() -> None:
-        """A reply that is cut after some blobs starts the timeout anew."""
-        count = len(left)
+        """A reply that is cut after some bytes starts the timeout anew."""
+        before = len(filling.left), filling.filled
+        body = {"blobs": [blob.sha256 for blob, _ in filling.left]}
         try:
-            with transport.stream("POST", address, json={"blobs": [blob.sha256 for blob, _ in left]}) as reply:
-                for is_right in _fill(large_pieces(reply), left.copy()):
-                    item = left.pop(0)
-                    advance(item[0].size) if is_right else wrong.append(item)
+            with transport.stream("POST", address, params={"skip": filling.filled or None}, json=body) as reply:
+                filling.take(large_pieces(reply))
         except UnreachableError:
-            if len(left) == count:
+            if (len(filling.left), filling.filled) == before:
                 raise
 
-    while left:
+    while filling.left:
         retrying(receive, timeout)
-    for blob, buffer in wrong:
+    for blob, buffer in filling.wrong:
         retrying(partial(_checked, transport, address, blob, buffer), timeout)
         advance(blob.size)
 
@@ -87,27 +128,10 @@ def _checked(transport: Transport, address: str, blob: BlobRef, buffer: memoryvi
     """The server hashes the blob before it sends it, and so learns whether the damage is in its store."""
     try:
         with transport.stream("GET", address + route(blob.sha256)) as reply:
-            (is_right,) = _fill(large_pieces(reply), [(blob, buffer)])
+            is_right = _is_filled((blob, buffer), large_pieces(reply))
     except ApiError as error:
         if error.code != "damaged":
             raise
         raise DamagedError(str(error)) from None
     if not is_right:
         raise DamagedError(f"Blob {blob.sha256} arrives damaged from {transport.url}. Check any proxy before it.")
-
-
-def _fill(pieces: Iterator[bytes], wanted: Sequence[Wanted]) -> Iterator[bool]:
-    """Whether each is right, as soon as it is whole. A piece is hashed while it is still in the CPU's cache."""
-    data = memoryview(b"")
-    for blob, buffer in wanted:
-        hashed, filled = hashlib.sha256(), 0
-        while filled < blob.size:
-            data = data or memoryview(next(pieces, b""))
-            if not data:
-                raise UnreachableError(f"The reply ended in the middle of blob {blob.sha256}.")
-            own, data = data[: blob.size - filled], data[blob.size - filled :]
-            hashed.update(own)
-            buffer[filled : filled + len(own)] = own
-            filled += len(own)
-        yield hashed.hexdigest() == blob.sha256
-    next(pieces, None)  # A reply that is read to its end leaves its connection for the next.

@@ -85,11 +85,8 @@ def send(
             raise ApiError(f"The file that holds blob {sha256} has lost {left} bytes of it.", 422, "invalid", "sha256")
 
     def through_server(hashes: Sequence[str]) -> None:
-        address, head = route("projects", project, "blobs"), b""
-        if len(hashes) == 1:
-            address += route(*hashes)
-        else:
-            head = json.dumps({"blobs": hashes}).encode() + b"\n"
+        address = route("projects", project, "blobs", hashes[0] if len(hashes) == 1 else "several")
+        head = b"" if len(hashes) == 1 else json.dumps({"blobs": hashes}).encode() + b"\n"
         size = len(head) + sum(sizes[sha256] for sha256 in hashes)
 
         def body() -> Iterator[memoryview | bytes]:

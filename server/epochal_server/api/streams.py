@@ -1,7 +1,6 @@
 """Download replies: whole files with Range and a checksum, and streams that never look complete when they are not."""
 
 import base64
-import hashlib
 import re
 from collections.abc import Mapping
 from itertools import chain
@@ -53,8 +52,7 @@ def file_reply(
     ctx: Context = request.app.state.context
     reader = ctx.downloads.open(fileset_id, path)
     file = reader.files[0]
-    of_blobs = hashlib.sha256("".join(blob.sha256 for blob in file.blobs).encode())
-    etag = f'"{file.sha256}"' if file.sha256 else f'"blobs-{of_blobs.hexdigest()}"'
+    etag = f'"{reader.etag(file)}"'
     span = None
     if request.headers.get("if-range", etag) == etag:
         span = parse_range(request.headers.get("range", ""), file.size)

@@ -3,13 +3,12 @@
 import secrets
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
-from sqlalchemy import Exists, exists, func, insert, literal, select, union_all, update
+from sqlalchemy import Exists, exists, insert, select, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol import limits
-from epochal.protocol.files import BlobRef, Declared, FileSpec, Span
+from epochal.protocol.files import BlobRef, Declared, FileSpec
 from epochal_server.auth.access import Principal, require
 from epochal_server.blobs.store import new_key
 from epochal_server.db import batches, lock, now
@@ -21,7 +20,6 @@ from epochal_server.models import (
     Fileset,
     FilesetBlob,
     FilesetFile,
-    FilesetSpan,
     Job,
     Media,
     Run,
@@ -51,11 +49,11 @@ def declare(session: Session, who: Principal | None, project_pk: int, files: Seq
     for some in batches(list(enumerate(files))):
         rows = [{"path_hash": _hash(file.path), "number": number, "spec": file.model_dump()} for number, file in some]
         session.execute(insert(FilesetFile).values(fileset_id=fileset.id), rows)
-    _use(session, who, fileset, (blob for file in files for blob in file.blobs))
+    use_blobs(session, who, fileset, (blob for file in files for blob in file.blobs))
     return fileset.id
 
 
-def _use(session: Session, who: Principal | None, fileset: Fileset, blobs: Iterable[BlobRef]) -> None:
+def use_blobs(session: Session, who: Principal | None, fileset: Fileset, blobs: Iterable[BlobRef]) -> None:
     lock_project(session, fileset.project_pk)
     sizes: dict[str, int] = {}
     for blob in blobs:
@@ -71,72 +69,6 @@ def _use(session: Session, who: Principal | None, fileset: Fileset, blobs: Itera
             owed.update(session.scalars(select(Blob.pk).where(Blob.pk.in_(pks), ~sent)))
         if uses := [{"fileset_id": fileset.id, "blob_pk": pk, "owed": pk in owed} for pk in sorted(pks)]:
             session.connection().execute(insert(FilesetBlob), uses)
-
-
-def extend(
-    session: Session, who: Principal, project_pk: int, fileset_id: str | None, spans: Sequence[Span]
-) -> list[str]:
-    """Give files that were declared without blobs some of them. Returns those of these that are missing."""
-    lock_project(session, project_pk)
-    fileset = session.scalar(select(Fileset).where(Fileset.id == fileset_id, IS_WHOLE))
-    if fileset is None:
-        raise _expired()
-    files = _rows(session, fileset.id, [span.path for span in spans])
-    new: list[BlobRef] = []
-    for span in spans:
-        file, size = files[span.path], sum(blob.size for blob in span.blobs)
-        if file.spec["blobs"] or span.offset + size > file.spec["size"]:
-            raise Invalid("spans", f"{span.path!r} has no room for {size} bytes at {span.offset}. Check the offsets.")
-        place = {"fileset_id": fileset.id, "number": file.number, "start": span.offset}
-        if (known := session.get(FilesetSpan, place)) is None:
-            session.add(FilesetSpan(**place, size=size, count=len(span.blobs), span=span.model_dump()))
-            new += span.blobs
-        elif known.span != span.model_dump():
-            raise Conflict(f"{span.path!r} has other blobs at {span.offset}. Make a new key.", field="spans")
-    total = session.scalar(select(func.sum(FilesetSpan.count)).where(FilesetSpan.fileset_id == fileset.id))
-    if (total or 0) > limits.CHECKPOINT_BLOBS:
-        raise TooLarge(f"A checkpoint has at most {limits.CHECKPOINT_BLOBS:,} blobs. Cut larger ones.", field="spans")
-    _use(session, who, fileset, new)
-    hashes = {blob.sha256 for span in spans for blob in span.blobs}
-    is_owed = exists().where(FilesetBlob.fileset_id == fileset.id, FilesetBlob.blob_pk == Blob.pk, FilesetBlob.owed)
-    query = select(Blob.sha256).where(Blob.project_pk == fileset.project_pk, Blob.sha256.in_(hashes))
-    return list(session.scalars(query.where(~Blob.stored | is_owed)))
-
-
-def _rows(session: Session, fileset_id: str | None, paths: Sequence[str]) -> dict[str, FilesetFile]:
-    query = select(FilesetFile).where(FilesetFile.fileset_id == fileset_id)
-    found = {
-        row.spec["path"]: row
-        for some in batches(paths)
-        for row in session.scalars(query.where(FilesetFile.path_hash.in_(set(map(_hash, some)))))
-    }
-    if unknown := [path for path in paths if path not in found]:
-        raise Invalid("path", f"no file {unknown[0][:200]!r} was declared. Name only those that were.")
-    return found
-
-
-def give_checksums(session: Session, fileset_id: str | None, checksums: Mapping[str, str]) -> None:
-    """For whole files. One that is known already cannot be changed."""
-    rows = _rows(session, fileset_id, list(checksums))
-    for path, sha256 in checksums.items():
-        spec = rows[path].spec
-        known = spec["blobs"][0]["sha256"] if len(spec["blobs"]) == 1 else spec["sha256"]
-        if known not in (None, sha256):
-            raise Invalid("sha256", f"{path!r} was declared with the checksum {known}. Check how it was hashed.")
-        rows[path].spec = spec | {"sha256": sha256}
-
-
-def check_spans(session: Session, fileset_id: str | None) -> None:
-    """Refuse files whose spans leave a gap, or overlap."""
-    ends: dict[int, int] = {}
-    spans = select(FilesetSpan.number, FilesetSpan.start, FilesetSpan.size).where(FilesetSpan.fileset_id == fileset_id)
-    for number, start, size in session.execute(spans.order_by(FilesetSpan.number, FilesetSpan.start)):
-        ends[number] = start + size if ends.get(number, 0) == start else -1
-    files = select(FilesetFile.number, FilesetFile.spec).where(FilesetFile.fileset_id == fileset_id)
-    for number, spec in session.execute(files):
-        if not spec["blobs"] and ends.get(number, 0) != spec["size"]:
-            message = f"The blobs of {spec['path']!r} do not cover it exactly. Declare them all, then commit."
-            raise Conflict(message, field="files", code="blobs_missing")
 
 
 def _hash(path: str) -> int:
@@ -159,38 +91,34 @@ def _blob_pks(session: Session, project_pk: int, sizes: dict[str, int]) -> list[
     return [*known.values(), *(session.connection().scalars(insert(Blob).returning(Blob.pk), new) if new else ())]
 
 
+def file_rows(session: Session, fileset_id: str | None, paths: Sequence[str]) -> dict[str, FilesetFile]:
+    query = select(FilesetFile).where(FilesetFile.fileset_id == fileset_id)
+    found = {
+        row.spec["path"]: row
+        for some in batches(paths)
+        for row in session.scalars(query.where(FilesetFile.path_hash.in_(set(map(_hash, some)))))
+    }
+    if unknown := [path for path in paths if path not in found]:
+        raise Invalid("path", f"no file {unknown[0][:200]!r} was declared. Name only those that were.")
+    return found
+
+
+def give_checksums(session: Session, fileset_id: str | None, checksums: Mapping[str, str]) -> None:
+    """For whole files. One that is known already cannot be changed."""
+    rows = file_rows(session, fileset_id, list(checksums))
+    for path, sha256 in checksums.items():
+        spec = rows[path].spec
+        known = spec["blobs"][0]["sha256"] if len(spec["blobs"]) == 1 else spec["sha256"]
+        if known not in (None, sha256):
+            raise Invalid("sha256", f"{path!r} was declared with the checksum {known}. Check how it was hashed.")
+        rows[path].spec = spec | {"sha256": sha256}
+
+
 def files_of(session: Session, fileset_id: str | None, path: str | None = None) -> list[FileSpec]:
-    """All in their order, or the one at `path`."""
-    query = select(FilesetFile.number, FilesetFile.spec).where(FilesetFile.fileset_id == fileset_id)
+    """All in their order, or the one at `path`. One that was declared in spans comes without its blobs."""
+    query = select(FilesetFile.spec).where(FilesetFile.fileset_id == fileset_id).order_by(FilesetFile.number)
     query = query if path is None else query.where(FilesetFile.path_hash == _hash(path))
-    rows = session.execute(query.order_by(FilesetFile.number))
-    files = {number: FileSpec.model_validate(spec) for number, spec in rows if path in (None, spec["path"])}
-    for number, file in files.items():
-        if file.size and not file.blobs:
-            spans = select(FilesetSpan.span).where(FilesetSpan.fileset_id == fileset_id, FilesetSpan.number == number)
-            for span in session.scalars(spans.order_by(FilesetSpan.start).execution_options(yield_per=1)):
-                file.blobs += Span.model_validate(span).blobs
-    return list(files.values())
-
-
-def spans_page(session: Session, fileset_id: str, offset: int) -> tuple[list[dict[str, Any]], bool]:
-    """The next spans, of which a file that was declared whole has one, and whether there are more."""
-    whole = select(FilesetFile.number, literal(-1).label("start")).where(FilesetFile.fileset_id == fileset_id)
-    parts = select(FilesetSpan.number, FilesetSpan.start).where(FilesetSpan.fileset_id == fileset_id)
-    places = session.execute(union_all(whole, parts).order_by("number", "start").offset(offset).limit(501)).all()
-    among = {number for number, start in places if start < 0}
-    query = select(FilesetFile.number, FilesetFile.spec).where(FilesetFile.fileset_id == fileset_id)
-    specs = {number: spec for number, spec in session.execute(query.where(FilesetFile.number.in_(among)))}  # noqa: C416
-    found: list[dict[str, Any]] = []
-    blobs = 0
-    for number, start in places[:500]:
-        if start < 0:
-            found.append({"path": specs[number]["path"], "offset": 0, "blobs": specs[number]["blobs"]})
-        else:
-            found.append(session.get_one(FilesetSpan, (fileset_id, number, start)).span)
-        if (blobs := blobs + len(found[-1]["blobs"])) >= 5 * limits.BLOBS_A_PART:
-            break
-    return found, len(found) < len(places)
+    return [FileSpec.model_validate(spec) for spec in session.scalars(query) if path in (None, spec["path"])]
 
 
 def declared_by(who: Principal) -> Exists:
@@ -211,7 +139,7 @@ def declare_for(
 def keep(session: Session, fileset_id: str | None) -> None:
     """Make a declaration permanent, if all its blobs are here."""
     if fileset_id is None or not set_expiry(session, fileset_id, None):
-        raise _expired()
+        raise expired()
     if lacking := missing(session, fileset_id):
         raise Conflict(
             f"{len(lacking)} of its blobs are missing, such as {lacking[0]}. Upload them, then commit.",
@@ -220,7 +148,7 @@ def keep(session: Session, fileset_id: str | None) -> None:
         )
 
 
-def _expired() -> Conflict:
+def expired() -> Conflict:
     return Conflict("The declaration has expired. Declare it again with the same key.", code="undeclared")
 
 

@@ -1,5 +1,6 @@
 """Reads files back from their blobs. Only a client that checks for itself gets bytes that were not checked here."""
 
+import hashlib
 import io
 import logging
 import threading
@@ -8,6 +9,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 from sqlalchemy import exists, select, update
@@ -17,7 +19,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import limits
 from epochal.protocol.base import suggest
 from epochal.protocol.files import BlobRef, FileSpec
-from epochal_server.blobs import filesets
+from epochal_server.blobs import filesets, spans
 from epochal_server.blobs.store import Store, verified
 from epochal_server.db import Database, batches, now
 from epochal_server.errors import Gone, NotFound
@@ -69,12 +71,7 @@ class Downloads:
             if path is not None and not files:
                 paths = (file.path for file in filesets.files_of(session, fileset_id))
                 raise NotFound(f"There is no file {path!r}. {suggest(path, paths)}", field="path")
-            query = select(Blob.sha256, Blob.key).where(Blob.project_pk == fileset.project_pk)
-            keys = {
-                sha256: key
-                for some in batches([blob.sha256 for file in files for blob in file.blobs])
-                for sha256, key in session.execute(query.where(Blob.sha256.in_(some)))
-            }
+            keys = _keys(session, fileset, [blob for file in files for blob in file.blobs])
         return Reader(self, fileset.id, files, keys)
 
     def _hold(self, fileset_ids: Sequence[str], seconds: float) -> None:
@@ -115,6 +112,15 @@ class Downloads:
             self._hold(active, self._seconds)
 
 
+def _keys(session: Session, fileset: Fileset, blobs: Sequence[BlobRef]) -> dict[str, str]:
+    query = select(Blob.sha256, Blob.key).where(Blob.project_pk == fileset.project_pk)
+    return {
+        sha256: key
+        for some in batches([blob.sha256 for blob in blobs])
+        for sha256, key in session.execute(query.where(Blob.sha256.in_(some)))
+    }
+
+
 @dataclass(frozen=True)
 class Reader:
     downloads: Downloads
@@ -124,30 +130,42 @@ class Reader:
 
     def stream(self, file: FileSpec, start: int, end: int) -> Stream:
         with self.downloads.renewing(self.fileset_id):
-            offset = 0
-            for blob in file.blobs:
-                if offset < end and offset + blob.size > start:
-                    yield from self._read(file, blob.sha256, max(0, start - offset), end - offset)
-                offset += blob.size
+            blobs, keys, offset = file.blobs, self.keys, 0
+            while offset < end:
+                if not file.blobs:
+                    with self.downloads.holding(self.fileset_id) as (session, fileset):
+                        span = spans.at(session, fileset.id, file.path, max(start, offset))
+                        blobs, keys, offset = span.blobs, _keys(session, fileset, span.blobs), span.offset
+                for blob in blobs:
+                    if offset < end and offset + blob.size > start:
+                        own = max(0, start - offset), end - offset
+                        yield from self._read(file, keys[blob.sha256], blob.sha256, *own)
+                    offset += blob.size
 
-    def unchecked(self, file: FileSpec) -> Stream:
+    def etag(self, file: FileSpec) -> str:
+        """Without a checksum it comes from the blobs, or if those are too many to read, from their declaration."""
+        names = [blob.sha256 for blob in file.blobs] or [self.fileset_id, file.path]
+        return file.sha256 or f"blobs-{hashlib.sha256(' '.join(names).encode()).hexdigest()}"
+
+    def unchecked(self, file: FileSpec, skip: int) -> Stream:
         """A blob that is missing, or not of its size, is passed on as zeros, so that the others keep their places."""
         with self.downloads.renewing(self.fileset_id):
             pieces: list[bytes] = []
-            for data in (data for blob in file.blobs for data in self._read_unchecked(blob)):
+            for data in chain.from_iterable(map(self._read_unchecked, file.blobs, chain([skip], repeat(0)))):
                 pieces.append(data)
                 if sum(map(len, pieces)) >= self.downloads.piece_bytes:
                     yield b"".join(pieces)
                     pieces.clear()
             yield b"".join(pieces)
 
-    def _read_unchecked(self, blob: BlobRef) -> Stream:
+    def _read_unchecked(self, blob: BlobRef, start: int) -> Stream:
         try:
             source = self.downloads.store.open(self.keys[blob.sha256])
         except FileNotFoundError:
             source = io.BytesIO()
         with source:
-            left = blob.size
+            source.seek(start)
+            left = blob.size - start
             while size := min(left, self.downloads.piece_bytes):
                 data = source.read(size) or bytes(size)
                 left -= len(data)
@@ -167,8 +185,7 @@ class Reader:
                         yield sink.drain()
         yield sink.drain()
 
-    def _read(self, file: FileSpec, sha256: str, start: int, end: int) -> Stream:
-        key = self.keys[sha256]
+    def _read(self, file: FileSpec, key: str, sha256: str, start: int, end: int) -> Stream:
         # Hashing first and reading again, from the page cache, keeps memory flat.
         with verified(self.downloads.store, key, sha256) as blob:
             if blob is not None:

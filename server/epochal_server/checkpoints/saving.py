@@ -14,7 +14,7 @@ from epochal.protocol.batch import Group
 from epochal.protocol.checkpoints import DeclareCheckpoint, DeclaredCheckpoint
 from epochal.protocol.files import Span
 from epochal_server.auth.access import Principal, may_manage
-from epochal_server.blobs import filesets
+from epochal_server.blobs import filesets, spans
 from epochal_server.checkpoints import enforcement, evidence, resting, scores, selectors, settling, undo, warnings
 from epochal_server.db import now
 from epochal_server.errors import Conflict, NotFound
@@ -101,12 +101,12 @@ def _declared(session: Session, run: Run, checkpoint_id: str) -> Checkpoint:
     return checkpoint
 
 
-def extend(session: Session, who: Principal, run: Run, checkpoint_id: str, spans: Sequence[Span]) -> list[str]:
+def extend(session: Session, who: Principal, run: Run, checkpoint_id: str, part: Sequence[Span]) -> list[str]:
     """Returns the blobs among these that are missing."""
     checkpoint = _declared(session, run, checkpoint_id)
     if checkpoint.state != "pending":
         return []
-    return filesets.extend(session, who, run.project_pk, checkpoint.fileset_id, spans)
+    return spans.extend(session, who, run.project_pk, checkpoint.fileset_id, part)
 
 
 def _of_stage(session: Session, run: Run, stage: int) -> list[Checkpoint]:
@@ -137,7 +137,7 @@ def commit(session: Session, run: Run, checkpoint_id: str, checksums: Mapping[st
     if checkpoint.state != "pending":
         return checkpoint
     filesets.keep(session, checkpoint.fileset_id)
-    filesets.check_spans(session, checkpoint.fileset_id)
+    spans.check(session, checkpoint.fileset_id)
     _give_checksums(session, checkpoint, checksums)
     checkpoint.state = "kept"
     # `+ 0` keeps the database from walking the index of steps, which also has all that are at rest.

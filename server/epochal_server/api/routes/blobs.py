@@ -31,17 +31,7 @@ _RAW_BODY = {
 }
 
 
-@router.put("/projects/{project}/blobs/{sha256}", status_code=204, openapi_extra=_RAW_BODY)
-@permits.needs()
-async def upload_blob(
-    ctx: Ctx, who: Who, project: ProjectSegment, sha256: Annotated[Sha256, Path()], request: Request
-) -> None:
-    """Upload a blob that a declaration named as missing. It is stored only if its hash is right."""
-    pieces = bodies.pieces(request, limits.BLOB_BYTES, "A blob is at most 16 MiB. Cut the file into more blobs.")
-    await _receive(ctx, who, project, [sha256], [], pieces)
-
-
-@router.put("/projects/{project}/blobs", status_code=204, openapi_extra=_RAW_BODY)
+@router.put("/projects/{project}/blobs/several", status_code=204, openapi_extra=_RAW_BODY)
 @permits.needs()
 async def upload_blobs(ctx: Ctx, who: Who, project: ProjectSegment, request: Request) -> None:
     """Upload up to 256 blobs, of 16 MiB together. The body is a line `{"blobs": [SHA256, ...]}`, then their bytes."""
@@ -58,6 +48,16 @@ async def upload_blobs(ctx: Ctx, who: Who, project: ProjectSegment, request: Req
     first = [head]
     del head  # It would stay in memory for as long as the upload takes.
     await _receive(ctx, who, project, hashes, first, pieces)
+
+
+@router.put("/projects/{project}/blobs/{sha256}", status_code=204, openapi_extra=_RAW_BODY)
+@permits.needs()
+async def upload_blob(
+    ctx: Ctx, who: Who, project: ProjectSegment, sha256: Annotated[Sha256, Path()], request: Request
+) -> None:
+    """Upload a blob that a declaration named as missing. It is stored only if its hash is right."""
+    pieces = bodies.pieces(request, limits.BLOB_BYTES, "A blob is at most 16 MiB. Cut the file into more blobs.")
+    await _receive(ctx, who, project, [sha256], [], pieces)
 
 
 async def _receive(

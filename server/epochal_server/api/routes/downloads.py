@@ -11,9 +11,9 @@ from epochal_server.api.params import NumberCursor, Segment
 from epochal_server.api.routing import Ctx, api_router
 from epochal_server.api.selection import InProject, InRun, Select
 from epochal_server.api.streams import BYTES_REPLY, Download, file_reply
-from epochal_server.blobs import filesets
+from epochal_server.blobs import spans
 from epochal_server.blobs.reading import Stream
-from epochal_server.errors import NotFound
+from epochal_server.errors import Invalid, NotFound
 from epochal_server.models import Run
 from epochal_server.operations.context import Context
 
@@ -21,6 +21,7 @@ router = api_router("downloads")
 
 _IN_RUN = "/runs/{run_id}/checkpoints/{selector}"
 _IN_PROJECT = "/projects/{project}/checkpoints/{selector}"
+_Skip = Annotated[int, Query(ge=0, description="How many bytes of the first blob to leave out.")]
 _Weights = Annotated[bool, Query(description="Leave out all but the model's weights.")]
 
 
@@ -60,8 +61,8 @@ def download_archive(ctx: Ctx, select: InRun, weights: _Weights = False) -> Resp
 def list_spans(ctx: Ctx, select: InRun, cursor: NumberCursor = None) -> Response:
     """The blobs of each file, in order. Name the checkpoint by its id, so that every page is of the same one."""
     with ctx.downloads.holding(_fileset(ctx, select)) as (session, fileset):
-        spans, has_more = filesets.spans_page(session, fileset.id, offset := cursor or 0)
-    page = {"items": spans, "next_cursor": str(offset + len(spans)) if has_more else None}
+        found, has_more = spans.page(session, fileset.id, offset := cursor or 0)
+    page = {"items": found, "next_cursor": str(offset + len(found)) if has_more else None}
     return Response(to_json(page), media_type="application/json")
 
 
@@ -75,10 +76,13 @@ def download_blob(ctx: Ctx, select: InRun, sha256: Annotated[Sha256, Path()]) ->
 
 @router.post(f"{_IN_RUN}/blobs", response_class=Response, responses=BYTES_REPLY)
 @permits.needs()
-def read_blobs(ctx: Ctx, select: InRun, body: Blobs) -> Response:
+def read_blobs(ctx: Ctx, select: InRun, body: Blobs, skip: _Skip = 0) -> Response:
     """These blobs, one after another and unchecked. Hash each, and ask for any that is wrong by itself."""
     reader = ctx.downloads.open_blobs(_fileset(ctx, select), body.blobs)
-    return _bytes(reader.unchecked(reader.files[0]), reader.files[0].size)
+    file = reader.files[0]
+    if skip >= file.blobs[0].size:
+        raise Invalid("skip", f"the first blob has {file.blobs[0].size} bytes. Leave out one that you have whole.")
+    return _bytes(reader.unchecked(file, skip), file.size - skip)
 
 
 @router.post(f"{_IN_RUN}/links")
