@@ -124,11 +124,11 @@ def test_unchanged_layers_are_sent_once(start, proxy):
 
 
 def test_a_cut_upload_goes_on_where_it_was(start, proxy, kept):
-    proxy.rule = once(Fault.CUT_REQUEST, "PUT", "/blobs/", skip=15)
+    proxy.rule = once(Fault.CUT_REQUEST, "PUT", "/blobs/", skip=2)
     with start() as run:
-        run.save({"model": [noise(n) for n in range(20)]}, 1)
+        run.save({"model": [noise(n) for n in range(200)]}, 1)
     assert kept() == [1] and len(proxy.faults) == 1
-    assert proxy.total(proxy.sent, "/blobs/") < 2.1e6
+    assert proxy.total(proxy.sent, "/blobs/") < 2.4e7  # Only the request that was cut is sent again.
 
 
 def test_an_upload_that_recovers_counts_as_progress_again(start, proxy, spooled, monkeypatch):
