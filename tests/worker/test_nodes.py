@@ -225,7 +225,7 @@ def test_a_node_gets_its_own_model_file_back_though_another_has_changed_the_one_
 @pytest.mark.exhaustive
 def test_the_workers_complete_a_checkpoint_whose_ranks_were_killed_in_its_upload(jobs, tmp_path):
     script = """
-        import os, pathlib, time, numpy, epochal
+        import os, pathlib, time, numpy, torch, epochal
         from epochal import _blobs
         from epochal._tracking.ranks import collector
         collector._STALL_SECONDS = 1000
@@ -237,7 +237,7 @@ def test_the_workers_complete_a_checkpoint_whose_ranks_were_killed_in_its_upload
             time.sleep(0.05)
         os._exit(3)
     """
-    run = jobs.python(script, nodes=2).wait(120)
+    run = jobs.python(script, nodes=2).wait(60)
     folder = run.checkpoint(1).download(tmp_path / "got")
     files = [load_file(folder / f"epochal.rank.{rank}.safetensors") for rank in (0, 1)]
     assert [array[-1] for file in files for array in file.values()] == [0.5, 1.5]

@@ -89,7 +89,7 @@ class Committer:
             return self._give_up(staged, manifest, "damaged", f"was damaged on this machine's disk: {error}")
         if self.ranks and not self.ranks.join(staged.key, advance):
             return None
-        if (lacking := missing - shared - own.keys()) and not self._await_others(manifest, lacking, gain):
+        if (lacking := missing - shared - own.keys()) and not self._await_others(staged, manifest, lacking, gain):
             return self._give_up(staged, manifest, "unfinished", "is lost: a rank on another host never sent its part.")
         checksums = self._checksums.finish()
         if staged.dropped:
@@ -99,7 +99,7 @@ class Committer:
             Copies(self.homes[0]).keep(self._spool.meta.run, staged.key, staged.files, held)
         return self._remove(staged, is_kept)
 
-    def _await_others(self, manifest: Manifest, lacking: set[str], gain: Advance) -> bool:
+    def _await_others(self, staged: Staged, manifest: Manifest, lacking: set[str], gain: Advance) -> bool:
         """Their ranks have gone, but a worker, `epochal sync` or the next launch may be uploading them right now."""
         patience = min(parts.WAIT_SECONDS, Settings().hang_timeout)
         self._last_arrival = self._last_arrival or time.monotonic()
@@ -108,7 +108,7 @@ class Committer:
             parts.deliver_left(parts.left_in(self.homes, self._spool.meta.run), self._transport, 0, gain)
             if (left := lacking.intersection(self.declare(manifest, None).missing)) != lacking:
                 lacking, self._last_arrival = left, time.monotonic()
-            if not lacking or time.monotonic() - self._last_arrival > patience:
+            if not lacking or staged.dropped or time.monotonic() - self._last_arrival > patience:
                 return not lacking
             time.sleep(parts.POLL_SECONDS)
 

@@ -218,6 +218,7 @@ class Collector:
     def _lose(self, peer: Peer) -> None:
         with self._changed:
             peer.loss = peer.loss or f"Rank {peer.rank} died before its part was safe"
+            peer.is_gone = True
             # In a job, the worker of its host still uploads what it has staged.
             is_final = not peer.is_dismissed and not JobFolder.of_this_process()
             for part in (part for part in self._all() if part.peer is peer):
@@ -287,7 +288,7 @@ class Collector:
     def _is_settled(self, part: Part) -> bool:
         """Whether waiting for its rank would make it no safer."""
         is_hopeless = part.is_stranded and self._stalled_seconds(part) > self._settings.exit_timeout
-        return part.is_sealed and (part.is_here or is_hopeless or part.peer.loss is not None)
+        return part.is_sealed and not part.error and (part.is_here or is_hopeless or part.peer.is_gone)
 
     def _dismiss(self, everyone: bool = False) -> None:
         for peer in self._peers.values():

@@ -32,6 +32,8 @@ class Peer:
     expel: Callable[[str], None]
     loss: str | None = None
     """Why nothing more will come from it."""
+    is_gone: bool = False
+    """What its loss means for its parts has been noted."""
     is_leaving: bool = False
     is_hurried: bool = False
     """It may be killed soon."""
