@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import epochal
+from tests.support.processes import Server
 from tests.support.proxy import Proxy
 from tests.support.rest import on_disk
 
@@ -80,6 +81,27 @@ with epochal.init(ID, id=ID, resume="must") as run:
         assert re.match(r"MissingPartError: .*rank 3.*'extra'", misfit) and is_untouched
         assert [newest, older] == [[seed, True, seed, [f"only-in-{seed}", "shard"], True] for seed in (812, 811)]
         assert left == [[]]
+
+
+@pytest.mark.exhaustive
+def test_every_rank_reads_from_s3_by_itself(launch, minio, tmp_path):
+    store = minio.new_store()
+    with Server(tmp_path / "own", *store.flags, **store.env) as server, Proxy(server) as proxy:
+        ranks = launch.script(
+            COMMON
+            + """
+os.environ.update(EPOCHAL_HOME=f"host{rank}", EPOCHAL_COPIES_BYTES="0")
+with epochal.init(ID, id=ID) as run:
+    run.save({"model": layers(814)}, 1)
+    run.restore(state := {"model": layers(0)})
+    say(all(map(numpy.array_equal, state["model"], layers(814))))
+""",
+            EPOCHAL_URL=proxy.url,
+            EPOCHAL_TOKEN=server.token,
+        ).wait()
+    assert ranks.said == [[[True]]] * 2
+    assert proxy.total(proxy.requests, "/checkpoints/.*/blobs") == 0
+    assert proxy.total(proxy.requests, "/checkpoints/.*/links") >= 2
 
 
 @pytest.mark.parametrize(

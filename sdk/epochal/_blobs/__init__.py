@@ -1,7 +1,7 @@
 """Files as lists of content-addressed blobs: hashing them, and moving them to and from the store."""
 
 from epochal._blobs.contents import Content, FileRange, describe, digest, hash_blobs
-from epochal._blobs.fetching import fetch, list_files
+from epochal._blobs.fetching import expect, fetch, list_files
 from epochal._blobs.sending import declare, send, upload
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "declare",
     "describe",
     "digest",
+    "expect",
     "fetch",
     "hash_blobs",
     "list_files",

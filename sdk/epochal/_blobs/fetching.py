@@ -26,8 +26,13 @@ def list_files(transport: Transport, run_id: str, checkpoint_id: str) -> list[Fi
         blobs.setdefault(span.path, []).extend(span.blobs)
     known = Checkpoint.model_validate(transport.call("GET", address)).files
     files = [FileSpec(**dict(file), blobs=blobs[file.path]) for file in known]
-    direct.store_of(transport).ahead = Ahead(address, files)
+    expect(transport, run_id, checkpoint_id, files)
     return files
+
+
+def expect(transport: Transport, run_id: str, checkpoint_id: str, files: Sequence[FileSpec]) -> None:
+    """Say which files `fetch` will read, so that their links can be signed ahead."""
+    direct.store_of(transport).ahead = Ahead(route("runs", run_id, "checkpoints", checkpoint_id), files)
 
 
 def fetch(

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from epochal import _home
+from epochal import _blobs, _home
 from epochal._client import reading
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.filling import Filling, Order, concluding, fill
@@ -116,7 +116,10 @@ def _take(member: Member, uplink: Uplink, offer: Message) -> tuple[Checkpoint, O
     checkpoint._staged = offer["staged"] and Path(offer["staged"])
     order = Order([FileSpec.model_validate(file) for file in offer["files"]], *offer["order"])
     on_disk = checkpoint._on_disk(order.files)
-    fetch = _own_way_first(checkpoint, uplink.get) if transport and transport.token else uplink.get
+    fetch: Get = uplink.get
+    if transport and transport.token:
+        _blobs.expect(transport, member.welcome["id"], info.id, order.files)
+        fetch = _own_way_first(checkpoint, uplink.get)
     neighbours = _neighbours(checkpoint, fetch, order, offer)
     return checkpoint, order, uplink.watched(reading.disk_first(on_disk, neighbours.get)), neighbours
 
