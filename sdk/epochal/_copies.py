@@ -11,7 +11,7 @@ import secrets
 import shutil
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -85,6 +85,16 @@ class Copies:
                 freed += copy.size
         if copies:
             self.tidy(incoming)
+
+    def recycle(self, run: str, files: Path, sizes: Mapping[str, int]) -> None:
+        """Move the run's files of these names and sizes to `files`. Overwriting costs less than new pages do."""
+        for folder in self._folders(run):
+            for name, size in sizes.items():
+                with suppress(OSError):
+                    status = (old := folder / "files" / name).stat()
+                    if (status.st_size, status.st_nlink) == (size, 1):
+                        files.mkdir(parents=True, exist_ok=True)
+                        old.replace(files / name)
 
     def keep(self, run: str, key: str, files: Path, held: Iterable[Place]) -> None:
         """Move a committed checkpoint's `files` here, if there is room. Each rank may add its own part."""

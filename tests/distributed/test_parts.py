@@ -8,6 +8,7 @@ import textwrap
 
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load_file
 
 import epochal
@@ -116,6 +117,28 @@ def test_ranks_upload_their_own_parts_and_share_their_errors(ranks, client, proj
     }
     assert own_values(client.run(f"{project}-tokenless").checkpoint(8), tmp_path) == [8, 8.25, 8.5]
     assert (client.run(f"{project}-full").status, staged(tmp_path)) == ("failed", [])
+
+
+def test_ddp_ranks_share_the_upload_of_a_script_that_just_ends(ranks, client, project, tmp_path):
+    started = ranks(
+        """
+        import atexit
+        os.environ["EPOCHAL_HOME"] = str(Path("home").absolute())
+        atexit.register(lambda: say(round(sum(sent) / 2**22)))
+        torch.distributed.init_process_group("gloo")
+        run = epochal.init(id=ID, project=ID)
+        layers = torch.nn.Sequential(torch.nn.Linear(1024, 1024), torch.nn.Linear(1024, 1024))
+        model = torch.nn.parallel.DistributedDataParallel(layers)
+        torch.save(layers[1].weight.data, f"weight{rank}.pt")
+        run.save({"model": model}, 1)
+        torch.distributed.destroy_process_group()
+        """
+    ).wait()
+    assert started.said == [[[1]], [[1]]]
+    checkpoint = client.run(project).checkpoint(1)
+    file = checkpoint.download(tmp_path / "got") / "model.safetensors"
+    assert np.array_equal(load_file(file)["1.weight"], torch.load(tmp_path / "weight0.pt"))
+    assert hashlib.sha256(file.read_bytes()).hexdigest() in {one.sha256 for one in checkpoint._info.files}
 
 
 def test_offline_and_in_an_outage_rank_0_ends_up_with_all_parts(ranks, launch, server, client, project, tmp_path):

@@ -1,6 +1,7 @@
 """Saving, staging, uploading and downloading."""
 
 import contextlib
+import hashlib
 import math
 import os
 import re
@@ -258,6 +259,25 @@ def test_a_save_that_the_disk_refuses_is_raised_by_the_next_save_or_finish(scrip
     assert re.search(r"raised: .*step 1\b", process.output)
     assert re.search(r"CheckpointError: .*step 3\b", process.output)
     assert (kept(), client.run(run_id).status) == ([2], "failed")
+
+
+def test_only_a_checkpoint_that_waits_is_synced_and_each_gets_its_true_checksum(
+    start, proxy, client, monkeypatch, tmp_path
+):
+    synced = []
+    monkeypatch.setattr("epochal._spool.staging.sync_file", lambda path: synced.append(path.name))
+    with start() as run:
+        for step in (1, 2):  # The second overwrites the files of the first, and shares a layer with it.
+            run.save({"w": [noise(0, 500_000), noise(step, 500_000)]}, step)
+            run.flush(60)
+        assert synced == []
+        proxy.down = True
+        run.save({"w": [noise(0, 500_000), noise(3, 500_000)]}, 3)
+        wait_for(lambda: "w.safetensors" in synced)
+        proxy.down = False
+    for checkpoint in client.run(run.id).checkpoints():
+        file = checkpoint.download(tmp_path / checkpoint.id) / "w.safetensors"
+        assert hashlib.sha256(file.read_bytes()).hexdigest() in {one.sha256 for one in checkpoint._info.files}
 
 
 def test_a_checkpoint_damaged_in_staging_is_loud_and_displaces_nothing(start, proxy, kept, tmp_path):

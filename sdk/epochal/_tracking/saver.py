@@ -21,7 +21,7 @@ from epochal._threads import Pool
 from epochal._tracking import writing
 from epochal._tracking.ranks.collector import Collector
 from epochal._tracking.ranks.peers import Offer
-from epochal._tracking.waiting import Room
+from epochal._tracking.waiting import Room, free_bytes
 from epochal._tracking.writing import Written
 from epochal.protocol.policy import EffectivePolicy
 
@@ -70,15 +70,21 @@ class Saver:
             raise
 
     def save(self, staged: Staged, taken: snapshot.Snapshot, offers: Offers, **fields: Any) -> None:
+        spool = self._recorder.spool
+
         def write() -> dict[str, Any]:
             try:
-                self._begin(staged, [file.name for file in taken.files], sum(blob.size for blob in taken.blobs), offers)
+                sizes = {file.name: file.size for file in taken.files}
+                is_whole = all(offer.disk is None for offer in offers.values())
+                if is_whole and sum(sizes.values()) <= free_bytes(spool.folder):
+                    Copies(spool.folder.parents[2]).recycle(spool.meta.run, staged.files, sizes)
+                self._begin(staged, list(sizes), sum(blob.size for blob in taken.blobs), offers)
                 own = writing.write_snapshot(taken, staged.files, self._hashing)
             finally:
                 taken.release()
             written, spread = self._collect(staged, own, offers)
             files = writing.assemble(written, {file.name: file.weights for file in taken.files})
-            if [file.size for file in files] != [file.size for file in taken.files]:
+            if {file.path: file.size for file in files} != sizes:
                 raise ValueError("the ranks' parts do not fill its files")
             spread |= {file.name for file in taken.files if file.sharded}
             return {
