@@ -125,7 +125,7 @@ def deliver_left(
 ) -> None:
     """Send and delete those of these spools that are for this server. What fails stays for the next try."""
     for folder in folders:
-        with suppress(EpochalError, OSError):
+        with suppress(EpochalError, OSError, RuntimeError):  # No thread can start while the interpreter exits.
             url = spools.read_meta(folder).url or transport.url
             if _home.server_key(url) == _home.server_key(transport.url) and (spool := Spool.take_over(folder)):
                 try:

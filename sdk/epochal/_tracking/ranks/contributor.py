@@ -276,7 +276,7 @@ class Contributor:
                 if self._parts and spool.meta.url:
                     self._transport = self._transport or Transport()
                     parts.deliver(spool, self._transport, 0)
-            except EpochalError as error:
+            except (EpochalError, RuntimeError) as error:  # No thread can start while the interpreter exits.
                 warn(f"{error} This rank's parts wait in {spool.folder}. Send them with: epochal sync")
                 spool.close()
             else:
