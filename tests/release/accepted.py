@@ -10,6 +10,23 @@ _WITH_POLICY = (
     "POST /api/v1/runs/{run_id}/attempts/{attempt}/finish reply 200",
 )
 WITH_UPGRADE_STEP = {f"{reply}.policy.last: can now be null": "`policy.last` is then null" for reply in _WITH_POLICY}
+_WITH_FILES = (
+    *(f"{route} reply {status}.best" for route, status in (("POST /sweeps", 201), ("GET /sweeps/{sweep_id}", 200))),
+    "POST /sweeps/{sweep_id}/cancel reply 200.best",
+    *(f"GET /runs/{{run_id}}/{what} reply 200.items[]" for what in ("checkpoints", "restore-points")),
+    *(f"{method} /runs/{{run_id}}/checkpoints/{{selector}} reply 200" for method in ("GET", "PATCH")),
+    *(f"{method} /runs/{{run_id}}/checkpoints/{{selector}}/pin reply 200" for method in ("PUT", "DELETE")),
+    "POST /runs/{run_id}/checkpoints/{checkpoint_id}/commit reply 200.checkpoint",
+    *(f"PUT /runs/{{run_id}}/policy reply 200.{which}[]" for which in ("kept", "pruned")),
+    *(f"PUT /projects/{{project}}/policy reply 200.{which}[]" for which in ("kept", "pruned")),
+    "GET /projects/{project}/checkpoints/{selector} reply 200",
+    "GET /projects/{project}/aliases reply 200.items[].checkpoint",
+    "PUT /projects/{project}/aliases/{name} reply 200.checkpoint",
+    "POST /projects/{project}/leaderboard reply 200.rows[].checkpoint",
+)
+WITH_UPGRADE_STEP |= {
+    f"{reply.replace(' /', ' /api/v1/')}.files[].sha256: can now be null": "`sha256` is null" for reply in _WITH_FILES
+}
 
 # Reported by a comparer, though no program that follows the manual could notice. The value is the reason.
 HARMLESS: dict[str, str] = {

@@ -135,7 +135,7 @@ def test_a_cut_upload_goes_on_where_it_was(start, proxy, kept):
 def test_an_upload_that_recovers_counts_as_progress_again(start, proxy, spooled, monkeypatch):
     monkeypatch.setenv("EPOCHAL_MODE", "offline")
     with start() as run:
-        run.save({"model": [noise(n) for n in range(3)]}, 1)
+        run.save({"model": [noise(n) for n in range(70)]}, 1)  # More than one request takes.
     with contextlib.closing(Spool.take_over(*spooled())) as spool, contextlib.closing(Pool("test", 1)) as pool:
         client, gaining = SpoolClient(spool, Transport(), Notices()), []
         client.start()

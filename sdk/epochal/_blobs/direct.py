@@ -31,6 +31,7 @@ _PROBE_SECONDS = 5
 _MEMORY_SECONDS = 600
 _PAUSE_SECONDS = 30
 _RETRY_SECONDS = 1
+_REPORT_SECONDS = 5
 _TIMEOUTS = httpx.Timeout(20, connect=5)
 
 
@@ -155,15 +156,21 @@ def run(pool: Pool | None, tasks: Sequence[Callable[[], object]]) -> None:
 def transfer(
     pool: Pool | None, items: list[T], sign: Callable[[list[T]], Links], move: Callable[[T, Link], bool]
 ) -> Iterator[list[tuple[T, Link]]]:
-    """Yields those that were moved. When the links grow old, the items that are left get new ones."""
+    """Yields those that were moved, every few seconds. When the links grow old, the items left get new ones."""
 
-    def attempt(number: int, link: Link) -> None:
-        if not number or time.monotonic() < deadline:
-            outcomes[number] = move(items[number], link)
+    def attempt(number: int) -> None:
+        if not number or time.monotonic() < pause:
+            outcomes[number] = move(*left[number])
 
     while items and (signed := sign(items)).links:
-        deadline = time.monotonic() + signed.seconds
-        outcomes: dict[int, bool] = {}
-        run(pool, [partial(attempt, *pair) for pair in enumerate(signed.links)])
-        yield [(items[number], signed.links[number]) for number, is_moved in outcomes.items() if is_moved]
-        items = [item for number, item in enumerate(items) if number not in outcomes]
+        end, left = time.monotonic() + signed.seconds, list(zip(items, signed.links, strict=True))
+        while left:
+            pause = min(end, time.monotonic() + _REPORT_SECONDS)
+            outcomes: dict[int, bool] = {}
+            run(pool, [partial(attempt, number) for number in range(len(left))])
+            if moved := [left[number] for number, is_moved in outcomes.items() if is_moved]:
+                yield moved
+            left = [pair for number, pair in enumerate(left) if number not in outcomes]
+            if time.monotonic() >= end:
+                break
+        items = [item for item, _ in left]

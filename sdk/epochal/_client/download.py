@@ -8,13 +8,13 @@ from epochal._errors import ApiError, DamagedError, UnreachableError
 from epochal._retrying import retrying
 from epochal._transport import Transport
 from epochal.protocol import limits
-from epochal.protocol.files import FileInfo
+from epochal.protocol.files import HashedFileInfo
 
 Advance = Callable[[int], object]
 _TIMEOUT_SECONDS = 30
 
 
-def has_content(path: Path, file: FileInfo) -> bool:
+def has_content(path: Path, file: HashedFileInfo) -> bool:
     if not path.is_file() or path.stat().st_size != file.size:
         return False
     digest = hashlib.sha256()
@@ -24,13 +24,15 @@ def has_content(path: Path, file: FileInfo) -> bool:
     return digest.hexdigest() == file.sha256
 
 
-def fetch(transport: Transport, address: str, file: FileInfo, target: Path, advance: Advance = lambda _: None) -> None:
+def fetch(
+    transport: Transport, address: str, file: HashedFileInfo, target: Path, advance: Advance = lambda _: None
+) -> None:
     """`target` appears only once it is whole and its checksum is right."""
     if has_content(target, file):
         advance(file.size)
         return
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name[:50]}.{(file.sha256 or '')[:16]}.part")
+    partial = target.with_name(f".{target.name[:50]}.{file.sha256[:16]}.part")
     continued = partial.exists()
     sha256 = _complete(transport, address, file.size, partial, advance)
     if sha256 != file.sha256 and continued:  # What an earlier process left may be at fault.

@@ -17,7 +17,7 @@ from epochal._retrying import retrying
 from epochal._threads import Pool
 from epochal._transport import Transport, route
 from epochal.protocol import files as wire
-from epochal.protocol.files import FileInfo, RunFile, check_path
+from epochal.protocol.files import HashedFileInfo, RunFile, check_path
 
 _AT_ONCE = 200
 
@@ -39,7 +39,7 @@ def download(
     def get(file: RunFile) -> None:
         target = _place(root, path_of(file))
         address = route("runs", run_id, "files", *file.path.split("/"))
-        fetch(transport, address, FileInfo(path=file.path, size=file.size, sha256=file.sha256), target, advance)
+        fetch(transport, address, HashedFileInfo(path=file.path, size=file.size, sha256=file.sha256), target, advance)
         if file.executable:
             target.chmod(target.stat().st_mode | 0o100)
         os.utime(target, (file.modified.timestamp(),) * 2)  # Scripts find their newest checkpoint by it.
