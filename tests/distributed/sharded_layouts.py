@@ -1,0 +1,266 @@
+"""Run on 4 ranks. What each layout saves must be one process's state, and must load into the next layout."""
+
+import copy
+import json
+import os
+from collections import OrderedDict
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from safetensors.torch import load_file
+from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+import epochal
+from epochal._state import describing, planning
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+line = dist.init_device_mesh("cpu", (4,))
+grid = dist.init_device_mesh("cpu", (2, 2), mesh_dim_names=("outer", "inner"))
+run = epochal.init(id=os.environ["RUN"], policy={"last": 100})
+steps = iter(range(1, 100))
+describing.SHARED_BYTES = 64
+
+
+def network(seed):
+    """No size divides by 4, and the last bias leaves two ranks without a value."""
+    torch.manual_seed(seed)
+    layers = {"up": nn.Linear(7, 10), "down": nn.Linear(10, 7), "again": nn.Linear(7, 10), "head": nn.Linear(10, 2)}
+    model = nn.Sequential(OrderedDict(layers, norm=nn.BatchNorm1d(3)))
+    model.norm.running_mean.normal_()
+    return model
+
+
+def tensor_parallel(model, mesh):
+    return parallelize_module(model, mesh, {"up": ColwiseParallel(), "down": RowwiseParallel()})
+
+
+def stage(model, names):
+    return nn.Sequential(OrderedDict((name, getattr(model, name)) for name in names))
+
+
+def wrapped(model):
+    model.up = checkpoint_wrapper(torch.compile(model.up, backend="eager"))
+    return fully_shard(model, mesh=line)
+
+
+def ddp(model):
+    wrappers.append(nn.parallel.DistributedDataParallel(model))
+    return model
+
+
+wrappers = []
+LAYOUTS = {
+    "fsdp": lambda model: fully_shard(model, mesh=line),
+    "fsdp and tp": lambda model: fully_shard(tensor_parallel(model, grid["inner"]), mesh=grid["outer"]),
+    "hsdp": lambda model: fully_shard(model, mesh=grid),
+    "4 stages": lambda model: stage(model, [["head"], ["up", "norm"], ["down"], ["again"]][rank]),
+    "2 sharded stages": lambda model: fully_shard(
+        stage(model, [["up", "down"], ["again", "head", "norm"]][rank // 2]), mesh=grid["inner"]
+    ),
+    "tp": lambda model: tensor_parallel(model, line),
+    "wrapped": wrapped,
+    "tp on a sub-mesh": lambda model: tensor_parallel(model, grid["inner"]),
+    "ddp": ddp,
+}
+
+
+def build(layout, seed=1):
+    model = layout(network(seed))
+    groups = [[p for p in model.parameters() if p.dim() == dimensions] for dimensions in (2, 1)]
+    optimizer = torch.optim.AdamW([{"params": groups[0]}, {"params": groups[1], "weight_decay": 0}], lr=0)
+    return {"model": model, "optimizer": optimizer}
+
+
+def take_step(state):
+    for parameter in state["model"].parameters():
+        parameter.grad = torch.ones_like(parameter)
+    state["optimizer"].step()
+    state["optimizer"].zero_grad()
+
+
+def trained(layout):
+    """Its moments follow from its weights, to the bit, however it is sharded."""
+    take_step(state := build(layout, 0))
+    for parameter, moments in state["optimizer"].state.items():
+        moments["exp_avg"].copy_(parameter.detach() * 2)
+        moments["exp_avg_sq"].copy_(parameter.detach().abs())
+    return state
+
+
+def full(tensor):
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def check(state):
+    expected = network(0).state_dict()
+    for name, tensor in state["model"].state_dict().items():
+        same(full(tensor), expected[name.replace("_orig_mod.", "")])
+    for parameter in state["model"].parameters():
+        moments = state["optimizer"].state[parameter]
+        assert getattr(moments["exp_avg"], "placements", None) == getattr(parameter, "placements", None)
+        weights = full(parameter.detach())
+        same(
+            [full(moments[key]) for key in ("exp_avg", "exp_avg_sq", "step")],
+            [weights * 2, weights.abs(), torch.ones(())],
+        )
+    assert [group["weight_decay"] for group in state["optimizer"].param_groups][:1] == [0.01]
+    take_step(state)
+
+
+def save(state):
+    run.save(state, step := next(steps))
+    return step
+
+
+def download(checkpoint):
+    return checkpoint.download(Path(f"{checkpoint.step}-{rank}"))
+
+
+def every_layout():
+    names = list(LAYOUTS)
+    for name, following in zip(names, [*names[1:], names[0]], strict=True):
+        print(name, "into", following, flush=True)
+        step = save(trained(LAYOUTS[name]))
+        checkpoint = run.load(state := build(LAYOUTS[following]), step)
+        check(state)
+        if rank == 0:
+            same(load_file(download(checkpoint) / "model.safetensors"), dict(network(0).state_dict()))
+            version = json.loads(Path(f"{step}-0/epochal.json").read_text())["version"]
+            assert version == (2 if "stages" in name else 1)
+            checkpoint.load(state := build(lambda model: model))
+            check(state)
+
+
+def tiny_shards_are_gathered():
+    planning._FEW_BLOBS, before = 0, planning._FEW_BLOBS
+    step = save(trained(LAYOUTS["fsdp and tp"]) | {"new": torch.zeros(1)})
+    planning._FEW_BLOBS = before
+    run.load(state := build(LAYOUTS["hsdp"]), step)
+    check(state)
+
+
+def state_dicts_by_name():
+    def dicts(state):
+        return dict(zip(("model", "optimizer"), get_state_dict(state["model"], state["optimizer"]), strict=True))
+
+    step = save(dicts(trained(LAYOUTS["2 sharded stages"])))
+    run.load(state := build(LAYOUTS["fsdp"]), step)
+    check(state)
+    run.load(loaded := dicts(state := build(LAYOUTS["2 sharded stages"])), step)
+    set_state_dict(*state.values(), model_state_dict=loaded["model"], optim_state_dict=loaded["optimizer"])
+    check(state)
+
+
+class Average:
+    def __init__(self, model):
+        self.shadow = [parameter.detach().clone() for parameter in model.parameters()]
+
+    def state_dict(self):
+        return {"shadow": self.shadow}
+
+    def load_state_dict(self, state):
+        self.shadow = state["shadow"]
+
+
+def other_parts():
+    def parts(seed, mesh):
+        torch.manual_seed(seed)
+        with torch.device("meta" if seed else "cpu"):
+            model = nn.Sequential(nn.Embedding(9, 6), nn.Linear(6, 9))
+        model[1].weight = model[0].weight
+        fully_shard(model, mesh=mesh)
+        if seed:
+            with pytest.raises(epochal.CheckpointError, match=r"0\.weight is on the meta device"):
+                run.load({"model": model}, step)
+            model.to_empty(device="cpu")
+        own = {"seen": epochal.per_rank(rank + seed), "recent": epochal.per_rank([torch.full((rank,), rank + seed)])}
+        return {
+            "model": model,
+            "trained": epochal.trainable(model),
+            "average": Average(model),
+            "own": own,
+            "sum": DTensor.from_local(torch.full((3,), rank + seed), line, [Partial()]),
+            "large": distribute_tensor(torch.rand(3, 500, 401), grid, [Shard(2 - seed), [Shard(1), Replicate()][seed]]),
+        }
+
+    step = save(saved := parts(0, line))
+    run.load(loaded := parts(1, grid), step)
+    for old, new, shadow in zip(
+        saved["model"].parameters(), loaded["model"].parameters(), loaded["average"].shadow, strict=True
+    ):
+        assert shadow.placements == new.placements
+        same([full(new), full(shadow)], [full(old)] * 2)
+    assert loaded["model"][1].weight is loaded["model"][0].weight
+    assert (loaded["own"]["seen"].value, loaded["own"]["recent"].value[0].tolist()) == (rank, [rank] * rank)
+    same([full(loaded["sum"]), full(loaded["large"])], [torch.full((3,), 6), full(saved["large"])])
+
+
+def replicas_that_differ_are_not_mixed():
+    state = trained(ddp)
+    if rank:
+        for parameter in state["model"].parameters():
+            parameter.data += 1
+    step = save(state)
+    run.load(state := build(LAYOUTS["fsdp"]), step)
+    check(state)
+
+
+def refusals():
+    def narrow(model):
+        model.head = nn.Linear(10, 3)
+        return fully_shard(model, mesh=line)
+
+    step = save(trained(LAYOUTS["fsdp"]))
+    before = copy.deepcopy((state := build(narrow))["model"].state_dict())
+    with pytest.raises(epochal.CheckpointError, match=r"model\.head\.weight has the shape \(3, 10\)"):
+        run.load(state, step)
+    same(
+        *(
+            [tensor.to_local() for tensor in one.values() if isinstance(tensor, DTensor)]
+            for one in (state["model"].state_dict(), before)
+        )
+    )
+    with pytest.raises(epochal.CheckpointError, match=r"has model\.again\.bias"):
+        run.load({"model": stage(network(1), [["head"], ["up"], ["down"], ["norm"]][rank])}, step)
+    sharded = LAYOUTS["fsdp"](network(0))
+    with pytest.raises(epochal.CheckpointError, match=r"up\.weight is sharded, and the ranks hold 63 of its 70"):
+        save({"model": sharded} if rank < 3 else {})
+    with pytest.raises(epochal.CheckpointError, match=r"0\.weight is F32 \(1, 1\) on rank 0"):
+        save({"model": nn.Sequential(nn.Linear(1, 1 + rank))})
+    staged = trained(LAYOUTS["4 stages"])
+    with pytest.raises(epochal.CheckpointError, match="which parameters the optimizer drives"):
+        save(staged | {"optimizer": staged["optimizer"].state_dict()})
+
+
+def nan_on_one_rank():
+    state = trained(LAYOUTS["fsdp"])
+    if rank == 2:
+        state["model"].down.weight.to_local().data[0, 0] = torch.nan
+    save(state)
+    state = build(LAYOUTS["hsdp"])
+    assert run.restore(state).step == healthy
+    check(state)
+
+
+every_layout()
+tiny_shards_are_gathered()
+state_dicts_by_name()
+other_parts()
+replicas_that_differ_are_not_mixed()
+refusals()
+healthy = save(trained(LAYOUTS["fsdp"]))
+nan_on_one_rank()
+run.finish()
+dist.destroy_process_group()
