@@ -18,7 +18,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import epochal
-from epochal._state import describing, planning
+from epochal._state import describing, planning, snapshot
 
 dist.init_process_group("gloo")
 rank = dist.get_rank()
@@ -33,7 +33,7 @@ def network(seed):
     """No size divides by 4, and the last bias leaves two ranks without a value."""
     torch.manual_seed(seed)
     layers = {"up": nn.Linear(7, 10), "down": nn.Linear(10, 7), "again": nn.Linear(7, 10), "head": nn.Linear(10, 2)}
-    model = nn.Sequential(OrderedDict(layers, norm=nn.BatchNorm1d(3)))
+    model = nn.Sequential(OrderedDict(layers, norm=nn.BatchNorm1d(3), wide=nn.Linear(101, 103)))
     model.norm.running_mean.normal_()
     return model
 
@@ -61,9 +61,9 @@ LAYOUTS = {
     "fsdp": lambda model: fully_shard(model, mesh=line),
     "fsdp and tp": lambda model: fully_shard(tensor_parallel(model, grid["inner"]), mesh=grid["outer"]),
     "hsdp": lambda model: fully_shard(model, mesh=grid),
-    "4 stages": lambda model: stage(model, [["head"], ["up", "norm"], ["down"], ["again"]][rank]),
+    "4 stages": lambda model: stage(model, [["head"], ["up", "norm"], ["down"], ["again", "wide"]][rank]),
     "2 sharded stages": lambda model: fully_shard(
-        stage(model, [["up", "down"], ["again", "head", "norm"]][rank // 2]), mesh=grid["inner"]
+        stage(model, [["up", "down", "wide"], ["again", "head", "norm"]][rank // 2]), mesh=grid["inner"]
     ),
     "tp": lambda model: tensor_parallel(model, line),
     "wrapped": wrapped,
@@ -208,10 +208,14 @@ def other_parts():
 
 
 def replicas_that_differ_are_not_mixed():
-    state = trained(ddp)
+    described = [None] * 4
+    dist.all_gather_object(described, describing.describe(state := trained(ddp), rank).structure)
+    own = snapshot.capture(describing.describe(state, rank), planning.plan(described)[rank], snapshot.Buffers())
+    dist.all_reduce(writers := torch.tensor(int(any(blob.size > 40_000 for blob in own.blobs))))
+    assert writers > 1
     if rank:
-        for parameter in state["model"].parameters():
-            parameter.data += 1
+        state["model"].wide.weight.data[7, 7] += 1
+        state["optimizer"].state[state["model"].wide.weight]["exp_avg"][7, 7] += 1
     step = save(state)
     run.load(state := build(LAYOUTS["fsdp"]), step)
     check(state)
@@ -233,12 +237,14 @@ def refusals():
         )
     )
     with pytest.raises(epochal.CheckpointError, match=r"has model\.again\.bias"):
-        run.load({"model": stage(network(1), [["head"], ["up"], ["down"], ["norm"]][rank])}, step)
+        run.load({"model": stage(network(1), [["head"], ["up"], ["down"], ["norm", "wide"]][rank])}, step)
     sharded = LAYOUTS["fsdp"](network(0))
     with pytest.raises(epochal.CheckpointError, match=r"up\.weight is sharded, and the ranks hold 63 of its 70"):
         save({"model": sharded} if rank < 3 else {})
     with pytest.raises(epochal.CheckpointError, match=r"0\.weight is F32 \(1, 1\) on rank 0"):
         save({"model": nn.Sequential(nn.Linear(1, 1 + rank))})
+    with pytest.raises(epochal.CheckpointError, match="differs between ranks 0 and 2"):
+        save({"model": fully_shard(network(rank // 2), mesh=grid["inner"])})
     staged = trained(LAYOUTS["4 stages"])
     with pytest.raises(epochal.CheckpointError, match="which parameters the optimizer drives"):
         save(staged | {"optimizer": staged["optimizer"].state_dict()})

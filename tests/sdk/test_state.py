@@ -119,3 +119,9 @@ def test_the_index_is_versioned(start, client, tmp_path):
     assert (index["version"], index["config"]) == (1, {"lr": 1})
     assert index["parts"]["w"] == {"file": "w.safetensors", "tree": {"array": "w"}}
     assert index["parts"]["epoch"] == {"file": None, "tree": {"tuple": [3]}}
+
+
+def test_a_part_may_become_per_rank_and_stop_being_so(round_trip):
+    loaded = {"was": 0, "is": epochal.per_rank(0), "both": [epochal.per_rank({"seen": np.zeros(2)})]}
+    round_trip({"was": epochal.per_rank(1), "is": 2, "both": [epochal.per_rank({"seen": np.ones(2)})]}, loaded)
+    assert (loaded["was"], loaded["is"].value, loaded["both"][0].value["seen"].tolist()) == (1, 2, [1, 1])

@@ -152,3 +152,52 @@ def test_logging_tensors(start, curve):
         run.log({"loss": loss, "half": torch.tensor(0.5).bfloat16(), "many": torch.ones(2)}, torch.tensor(3))
         loss += 1
     assert (curve("loss"), curve("half")) == ([(3, 2)], [(3, 0.5)])
+
+
+def test_a_misfit_in_any_part_changes_no_part(round_trip):
+    first, second = network(1), nn.Linear(4, 3)
+    with pytest.raises(epochal.CheckpointError, match=r"head\.weight has the shape \(3, 4\).*\(2, 4\)"):
+        round_trip({"model": network(0), "head": nn.Linear(4, 2)}, {"model": first, "head": second})
+    assert_same(first, network(1))
+
+
+def test_modules_that_load_in_their_own_way_still_do(round_trip):
+    class Growing(nn.Module):
+        def __init__(self, size):
+            super().__init__()
+            self.register_buffer("seen", torch.rand(size))
+            self.extra = torch.rand(size)
+
+        def _load_from_state_dict(self, state, prefix, *rest):
+            self.seen = torch.empty_like(state[f"{prefix}seen"])
+            super()._load_from_state_dict(state, prefix, *rest)
+
+        def get_extra_state(self):
+            return self.extra
+
+        def set_extra_state(self, state):
+            self.extra = state
+
+    def build(size):
+        model = nn.Sequential(Growing(size), nn.Linear(2, 2), nn.LazyLinear(2))
+        model[1].register_load_state_dict_pre_hook(lambda own, state, *_: state.update({"1.bias": own.bias}))
+        return model
+
+    saved, restored = build(5), build(1)
+    saved[2](torch.ones(3))
+    saved[1].bias.data, bias = saved[1].bias + 1, restored[1].bias.detach().clone()
+    round_trip({"model": saved}, {"model": restored})
+    saved[1].bias.data = bias
+    assert_same(saved, restored)
+
+
+def test_moments_follow_their_parameters_into_another_order_and_dtype(round_trip):
+    saved, restored = network(0), network(1).double()
+    old, new = torch.optim.Adam(saved.parameters()), torch.optim.Adam(list(restored.parameters())[::-1])
+    saved(torch.rand(3, 4)).sum().backward()
+    old.step()
+    round_trip({"model": saved, "optimizer": old}, {"model": restored, "optimizer": new})
+    for was, now in zip(saved.parameters(), restored.parameters(), strict=True):
+        assert torch.equal(now, was.double()) and torch.equal(
+            new.state[now]["exp_avg"], old.state[was]["exp_avg"].double()
+        )

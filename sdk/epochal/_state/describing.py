@@ -16,6 +16,7 @@ from epochal.protocol import limits
 
 SHARED_BYTES = limits.MIB
 """A smaller tensor that DDP replicates is not worth sharing out."""
+_PROBES = 4
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ def describe(state: Any, rank: int = 0) -> Description:
     own = Splitter(f"{per_rank.PREFIX}{rank}", known)
     splitters, trees = {}, {}
     for name, value in state.items():
+        if rank and not isinstance(name, str):
+            continue
         splitter = Splitter(name, known, own)
         try:
             if not isinstance(name, str) or not name or name.startswith("epochal."):
@@ -67,7 +70,8 @@ def describe(state: Any, rank: int = 0) -> Description:
         "random": randomness.pack(),
         "trees": pack(trees) if rank else None,
         "own": own.places,
-        "samples": {group: shards.sample(tensors) for group, tensors in table.replicas.items()},
+        "replicas": {group: hash(tuple(shards.checksums(tensors))) for group, tensors in table.replicas.items()},
+        "layers": table.probes(),
     }
     tensors = table.tensors | {(own.part, name): tensor for name, tensor in own.tensors.items()}
     index = None if rank else {"built": settings.at_save(state), "trees": trees, "aliases": known.aliases()}
@@ -81,7 +85,8 @@ class _Table:
         self.kinds: dict[tuple[Any, ...], int] = {}
         self.tensors: dict[tuple[str, str], Any] = {}
         self.replicas: dict[str, list[Any]] = {}
-        self._known = known
+        self._known, self._world = known, shards.torch_ranks()[1]
+        self._unrelated: list[tuple[str, str, shards.Shard | None]] = []
 
     def add(self, part: str, splitter: Splitter) -> dict[str, Any]:
         listed = {}
@@ -90,11 +95,29 @@ class _Table:
             if not shard and tensor.nbytes >= SHARED_BYTES and (group := self._known.replica_group(tensor)):
                 shard = shards.Shard(group, boxes.whole(tensor.shape))
                 self.replicas.setdefault(group, []).append(tensor)
-            kind = (*_type_of(tensor), self._known.is_parameter(tensor), shard)
+            is_parameter = self._known.is_parameter(tensor)
+            if tensor.ndim > 1 and self._may_differ(tensor, is_parameter, splitter.has_weights):
+                self._unrelated.append((part, name, shard))
+            kind = (*_type_of(tensor), is_parameter, shard)
             listed[name] = self.kinds.setdefault(kind, len(self.kinds))
             self.tensors[part, name] = shards.local(tensor)
         marks = {"weights": splitter.has_weights, "optimizers": splitter.optimizers, "per_rank": splitter.per_rank}
         return {"tensors": listed, **marks}
+
+    def _may_differ(self, tensor: Any, is_parameter: bool, is_weight: bool) -> bool:
+        """Whether another rank may have weights of this name, with nothing to keep them equal."""
+        if shards.is_dtensor(tensor):
+            return is_weight and bool(tensor.device_mesh.size() < self._world)
+        return is_parameter and self._world > 1 and not self._known.replica_group(tensor)
+
+    def probes(self) -> list[list[Any]]:
+        """The checksums of a few weights that may differ."""
+        held = [(part, name, shard) for part, name, shard in self._unrelated if self.tensors[part, name].numel()]
+        chosen = held[:: len(held) // _PROBES + 1]
+        sums = shards.checksums([self.tensors[part, name] for part, name, _ in chosen])
+        return [
+            [part, name, shard and str(shard.box), one] for (part, name, shard), one in zip(chosen, sums, strict=True)
+        ]
 
 
 def _type_of(tensor: Any) -> tuple[str | None, int, tuple[int, ...]]:

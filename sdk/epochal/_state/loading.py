@@ -91,9 +91,8 @@ class Prepared:
     def apply(self) -> None:
         index, config, state = self._index, self._config, self._state
         settings = OptimizerSettings({one.name: state[one.name] for one, _ in self._parts if one.name in state})
-        # How rank 0 built its optimizer says nothing of one that drives other layers.
-        regrouped = {place for matcher, _ in self._parts for place in matcher.regrouped}
-        built = {name: one for name, one in (index.get("built") or {}).items() if name not in regrouped}
+        regrouped = tuple(f"{place}." for matcher, _ in self._parts for place in matcher.regrouped)
+        built = {name: one for name, one in (index.get("built") or {}).items() if not f"{name}.".startswith(regrouped)}
         unsaved = [place for matcher, _ in self._parts for place in matcher.kept]
         generators = None
         # Loading for an evaluation takes the checkpoint as it is.

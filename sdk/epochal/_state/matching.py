@@ -47,11 +47,14 @@ class Matcher:
         self.kept: list[str] = []
         """What is `per_rank`, and was not saved for this rank."""
         self.regrouped: list[str] = []
+        """Where an optimizer may have been built otherwise than rank 0's at the save."""
         self.is_doubtful = False
         """Whether only the part's own loading code can tell if it fits."""
 
     def match(self, saved: Any, target: Any, place: str = "", in_place: bool = True) -> Any:
         """Without `in_place`, the target only shows how the tensors are sharded."""
+        if not isinstance(saved, dict | list) and isinstance(target, int | float | str | None):
+            return saved
         if isinstance(saved, dict) and "per_rank" in saved:
             return self._per_rank(saved["per_rank"], target, place, in_place)
         if isinstance(target, PerRank):
@@ -133,7 +136,8 @@ class Matcher:
         own = self._context.own
         if own is None or saved_at not in (places := merging.fields(own["tree"])):
             self.kept.append(self._place(place))
-            return self._value("tensor", target)
+            return self._value("tensor", target.value if isinstance(target, PerRank) else target)
+        self.regrouped.append(self._place(place))
         file, self._file = self._file, own["file"]
         try:
             return self.match(places[saved_at], target, place, in_place)
@@ -185,8 +189,9 @@ class Matcher:
         return {"dict": found}
 
     def _object(self, saved: Any, target: Any, get: Callable[[], Any], place: str) -> Any:
-        """Its `state_dict` may have effects, so it is only called to see how the object is sharded."""
+        """Its `state_dict` may have effects, so it is only called to see how the object is split among ranks."""
         is_split = self._part.get("sharded") and shards.torch_ranks()[1] > 1
+        is_split = is_split or any(True for _ in merging.leaves(saved, "per_rank"))
         if not merging.holds_state(saved) or not (is_split or (self._context.is_sharded and _holds_shards(target))):
             return self.match(saved, None, place)
         like = _with_optimizers(get(), [driven.optimizer for driven in optimizers.find([target])])

@@ -51,9 +51,9 @@ class _Split:
 
 
 def may_share(values: Sequence[Mapping[str, Any] | None]) -> bool:
-    """Whether the replicas of each DDP group look equal."""
-    seen: dict[str, str] = {}
-    return all(seen.setdefault(group, one) == one for own in values if own for group, one in own["samples"].items())
+    """Whether the replicas of each DDP group are still equal."""
+    seen: dict[str, int] = {}
+    return all(seen.setdefault(group, one) == one for own in values if own for group, one in own["replicas"].items())
 
 
 def plan(given: Sequence[Mapping[str, Any] | None], share: bool = True) -> list[dict[str, Any]]:
@@ -116,7 +116,12 @@ def plan(given: Sequence[Mapping[str, Any] | None], share: bool = True) -> list[
 def _renamed_optimizers(alike: list[_Alike]) -> list[dict[str, merging.Names]]:
     """Optimizers that drive other parameters on other ranks are keyed by name, or their positions would collide."""
     layers = [
-        {(name, key) for name, part in one.parts.items() for key in part["tensors"] if not part["optimizers"]}
+        {
+            (name, key)
+            for name, part in one.parts.items()
+            for key in part["tensors"]
+            if not key.startswith(tuple(merging.inside(place, "state.") for place in part["optimizers"]))
+        }
         for one in alike
     ]
     seen: dict[tuple[str, str], dict[int, list[str | None]]] = {}

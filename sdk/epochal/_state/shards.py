@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 from epochal._state import boxes, modules
 from epochal._state.boxes import Box
 
-_SAMPLES = 61
-
 _wrappers: weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]] = weakref.WeakKeyDictionary()
 
 
@@ -51,7 +49,8 @@ def local(tensor: Any) -> Any:
 
 def shard_of(tensor: Any) -> Shard:
     """Raises ValueError for a layout in which a shard is not one box."""
-    shard = _shard(tensor.shape, tensor.device_mesh, tuple(tensor.placements))
+    mesh = tensor.device_mesh
+    shard = _shard(tensor.shape, mesh, tuple(tensor.placements), tuple(mesh.get_coordinate() or ()))
     held = tensor._local_tensor
     if shard.box is not None and (held.numel() or boxes.count(shard.box)) and held.shape != boxes.shape_of(shard.box):
         raise ValueError(f"has a shard of {tuple(held.shape)}, where its placements give {boxes.shape_of(shard.box)}")
@@ -59,7 +58,7 @@ def shard_of(tensor: Any) -> Shard:
 
 
 @functools.lru_cache(maxsize=4096)
-def _shard(shape: Any, mesh: Any, placements: tuple[Any, ...]) -> Shard:
+def _shard(shape: Any, mesh: Any, placements: tuple[Any, ...], coordinate: tuple[int, ...]) -> Shard:
     for index, placement in enumerate(placements):
         # FSDP over tensor parallelism strides by just as much as the later shardings take back.
         dimension = getattr(placement, "dim", None)
@@ -70,7 +69,7 @@ def _shard(shape: Any, mesh: Any, placements: tuple[Any, ...]) -> Shard:
         if not is_known or getattr(placement, "split_factor", 1) not in (1, math.prod(later)):
             raise ValueError(f"has the placements {placements}, whose shards are not blocks. Redistribute it")
     group = _group_name(mesh.device_type, mesh.mesh.flatten().tolist())
-    if mesh.get_coordinate() is None:
+    if not coordinate:
         return Shard(group, None)
     utilities = importlib.import_module("torch.distributed.tensor._utils")
     sizes, starts = utilities.compute_local_shape_and_global_offset(shape, mesh, placements)
@@ -131,17 +130,16 @@ def replicated(module: Any) -> dict[int, str]:
     return groups
 
 
-def sample(tensors: Sequence[Any]) -> str:
-    """A digest of a few values from all over each tensor. It shows when a script has changed one replica."""
+def checksums(tensors: Sequence[Any]) -> list[int]:
+    """The sum of each tensor's bits, taken where the tensor is. It shows whether replicas are still equal."""
     torch = modules.loaded_torch()
-    picked: dict[Any, list[Any]] = {}
+    sums = []
     for tensor in tensors:
         flat = tensor.as_strided((tensor.numel(),), (1,)) if _is_dense(tensor) else tensor.reshape(-1)
-        picked.setdefault((tensor.device, tensor.dtype), []).append(flat[:: tensor.numel() // _SAMPLES | 1])
-    digest = hashlib.sha256()
-    for pieces in picked.values():
-        digest.update(torch.cat(pieces).cpu().view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:16]
+        width = math.gcd(8, flat.nbytes, flat.storage_offset() * flat.itemsize)
+        words = flat.view({8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}[width])
+        sums.append(words.sum(dtype=words.dtype))
+    return [int(one) for one in sums]
 
 
 def _is_dense(tensor: Any) -> bool:

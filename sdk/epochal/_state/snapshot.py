@@ -6,6 +6,7 @@ The random generators are one more part for each rank, and so is all that is `pe
 """
 
 import base64
+import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from weakref import WeakKeyDictionary
 
 from epochal import _cuda
 from epochal._errors import CheckpointError
+from epochal._notices import warn
 from epochal._state import buffers as memory
 from epochal._state import health, layout, merging, modules, per_rank, randomness, trading
 from epochal._state.buffers import Buffer, Buffers
@@ -32,6 +34,7 @@ VERSION = 1
 BY_NAME_VERSION = 2
 """Only where an optimizer's state is joined from several stages. A reader of version 1 would go by position."""
 
+_warn_once = functools.cache(warn)
 _schedules: WeakKeyDictionary[Buffers, tuple[str, Schedule]] = WeakKeyDictionary()
 
 
@@ -112,6 +115,7 @@ def capture(
             memory.copy(tensors[key], first, list(buffer.pieces(position, size)))
         headers = {layout.file_name(file["part"]): base64.b64decode(file["header"]) for file in plan.get("files", ())}
         if described.index is not None:
+            _check_layers(values)
             _add_files(taken, plan, _index(described.index, plan, config or {}, values), values)
         for blob in schedule.blobs:
             pieces, offset = [piece.data for piece in buffer.pieces(blob.position, blob.size)], blob.offset
@@ -126,6 +130,23 @@ def capture(
         taken.release()
         raise
     return taken
+
+
+def _check_layers(values: Values) -> None:
+    """Stages that each count their layers from 0 look like replicas, except by their weights."""
+    seen: dict[tuple[str, str, str | None], tuple[int, int]] = {}
+    for rank, one in _present(values).items():
+        for part, name, box, checksum in one["layers"]:
+            first, expected = seen.setdefault((part, name, box), (rank, checksum))
+            if checksum != expected:
+                difference = f"{name} in the part {part!r} differs between ranks {first} and {rank}"
+                if box:
+                    raise CheckpointError(f"Cannot save: {difference}. Give different layers different names.")
+                _warn_once(
+                    f"Only rank {first}'s weights are saved, though {difference}. Give different layers different"
+                    " names, or mark the part with epochal.per_rank."
+                )
+                return
 
 
 def _add_files(taken: Snapshot, plan: Mapping[str, Any], index: dict[str, Any], values: Values) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from epochal._errors import CheckpointError
 from epochal._state import boxes, buffers, modules
 from epochal._state.schedule import Key, Round
 
@@ -24,7 +25,10 @@ def trade(one: Round, tensors: Mapping[Key, Any], buffer: buffers.Buffer, world:
     for send in one.sends:
         piece = tensors[send.key][send.piece]
         _take(rest, send.rank, piece.shape, piece.dtype).copy_(piece)
-    torch.distributed.all_to_all_single(received, sent, incoming, outgoing)
+    try:
+        torch.distributed.all_to_all_single(received, sent, incoming, outgoing)
+    except RuntimeError as error:
+        raise CheckpointError(f"Cannot save: the ranks could not trade their shards. {error}") from error
 
     rest = list(received.split(incoming))
     for receive in one.receives:
