@@ -43,7 +43,7 @@ class Sorter(nn.Module):
         self.head = nn.Linear(width, DIGITS)
 
     def forward(self, digits: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.head(self.blocks(self.digits(digits) + self.places.weight))
+        logits: torch.Tensor = self.head(self.blocks(self.digits(digits) + self.places.weight).flatten(0, 1))
         return logits
 
 
@@ -93,7 +93,7 @@ def main() -> None:
             batch = torch.randint(DIGITS, (96, LENGTH), generator=torch.Generator().manual_seed(step))
             shares = batch.tensor_split(distributed.get_world_size() // args.tensor_parallel)
             digits = shares[distributed.get_rank() // args.tensor_parallel].to(device)
-            loss = nn.functional.cross_entropy(model(digits).flatten(0, 1), digits.sort().values.flatten())
+            loss = nn.functional.cross_entropy(model(digits), digits.sort().values.flatten())
             optimizer.zero_grad()
             torch.autograd.backward(loss)
             optimizer.step()

@@ -131,13 +131,16 @@ def test_an_error_on_one_rank_is_raised_on_all(launch, client, project):
         os.environ["EPOCHAL_TOKEN"] = token
         run = epochal.init(id=ID)
 
-        from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+        from torch.distributed.fsdp import FullyShardedDataParallel
+        from torch.distributed.optim import ZeroRedundancyOptimizer
         old = FullyShardedDataParallel(torch.nn.Linear(2, 2), device_id=torch.device("cpu"))
-        new = fully_shard(torch.nn.Linear(2, 2), mesh=torch.distributed.init_device_mesh("cpu", (2,)))
         say(caught(lambda: run.save({"model": old}, 1)))
-        say(caught(lambda: run.save({"model": new}, 1)))
-        run.save({"model": torch.nn.Linear(2, 2)}, 1)
-        say(caught(lambda: run.restore({"model": new})))
+        model = torch.nn.Linear(2, 2)
+        zero = ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam)
+        say(caught(lambda: run.save({"model": model, "optimizer": zero}, 1)))
+        zero.consolidate_state_dict()
+        run.save({"model": model, "optimizer": zero}, 1)
+        say(caught(lambda: run.restore({"model": old})))
         say(caught(lambda: run.restore({"model": torch.nn.Linear(2, 2 + rank)})))
         say(caught(lambda: run.should_stop if rank else run.save({}, 2)))
         """
@@ -145,9 +148,9 @@ def test_an_error_on_one_rank_is_raised_on_all(launch, client, project):
 
     expected = [
         r"AuthError: ",
-        r"CheckpointError: .*sharded with FSDP.*save_files",
-        r"CheckpointError: .*model\.weight is a DTensor.*save_files",
-        r"CheckpointError: .*weight is a DTensor.*save_files",
+        r"CheckpointError: .*sharded with FullyShardedDataParallel.*fully_shard.*save_files",
+        r"CheckpointError: .*ZeroRedundancyOptimizer.*consolidate_state_dict",
+        r"CheckpointError: .*sharded with FullyShardedDataParallel",
         r"CheckpointError: .*Cannot load the part 'model'",
         r"RankError: Rank 0 is in save, but rank 1 is in should_stop",
     ]

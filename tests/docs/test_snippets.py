@@ -1,6 +1,7 @@
 """Each page's Python and shell blocks, run in order. A page's test gives what they assume, and checks what they did."""
 
 import json
+import random
 import re
 import shutil
 
@@ -279,13 +280,13 @@ def test_reference_configuration(reader, client, state):
     assert [run.summary["loss"]["last"] for run in client.runs("digits", filter="config.width == 4")] == [0.25]
 
 
-@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 def test_reference_distributed(reader, client, state):
-    reader.names |= {"rank": 0, "state": {"model": state["model"]}, "folder": "shards", "step": 7}
+    reader.names |= {"rank": 0, "state": {"model": state["model"]}, "shuffler": random.Random(), "step": 7}
     reader.follow("reference/distributed.md")
 
     [checkpoint] = client.run(reader.names["run"].id).checkpoints()
-    assert (checkpoint.step, ".metadata" in [file["path"] for file in checkpoint.files]) == (7, True)
+    checkpoint.load(loaded := {"shuffler": random.Random()})
+    assert (checkpoint.step, loaded["shuffler"].random()) == (7, reader.names["shuffler"].random())
 
 
 def test_reference_examples(reader, client, examples):

@@ -238,14 +238,15 @@ def _lay_out(
     held = sum(split.uses * split.spec.nbytes * len(split.members[0][1]) // world for split in splits if split.members)
     room = min(_ROUND_BYTES, max(held // 32, 256 * limits.KIB))
     turns = dict(zip(numbers, itertools.count()))
-    files, table, last_round, filled = [], {}, -1, room
+    files, table, last_round, filled, tiny_bytes = [], {}, -1, room, 0
     for part, named in tensors.items():
         laid = layout.plan({name: split.spec for name, split in named.items()})
         rows = []
         for name, (offset, starts_blob) in laid.places.items():
             split = named[name]
-            # Tiny tensors go to the same rank, where they share blobs. The others go to the ranks in turn.
-            turn = turns[id(split)] if split.spec.nbytes >= laid.tiny else 0
+            # Ranks take the tensors in turn. Tiny ones stay with one rank until they fill a blob.
+            turn = turns[id(split)] if split.spec.nbytes >= laid.tiny else tiny_bytes // limits.MIB
+            tiny_bytes += split.spec.nbytes if split.spec.nbytes < laid.tiny else 0
             shard_bytes = split.spec.nbytes // max(len(split.members), 1)
             turns[id(split)] += 1 if id(split) in traded else -(-shard_bytes // limits.BLOB_BYTES)
             rounds = None

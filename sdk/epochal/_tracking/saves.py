@@ -38,12 +38,20 @@ class OwnSaves:
         """What the last plan was made from, and this rank's part of it. The others keep theirs."""
 
     def save(self, state: Mapping[str, Any], step: int, metrics: Metrics) -> None:
+        own: describing.Description | Exception
+        try:
+            # All ranks do this before they meet, since a part's `state_dict` may need them all.
+            loading.check_state(state)
+            own = describing.describe(state)
+        except Exception as error:
+            own = error
         with self._output.ranks.meet("save") as meeting:
             self._structures |= {
                 rank: said["structure"] for rank, said in meeting.values.items() if "structure" in said
             }
-            loading.check_state(state)
-            self._save(step, metrics, partial(self._save_state, state, meeting.values))
+            if isinstance(own, Exception):
+                raise own
+            self._save(step, metrics, partial(self._save_state, own, meeting.values))
 
     def save_files(
         self, path: str | PathLike[str], step: int, metrics: Metrics, export: bool | None, stage: int
@@ -62,8 +70,8 @@ class OwnSaves:
         if earlier:
             raise earlier
 
-    def _save_state(self, state: Mapping[str, Any], others: dict[int, Message], **fields: Any) -> None:
-        ranks, own = self._output.ranks, describing.describe(state)
+    def _save_state(self, own: describing.Description, others: dict[int, Message], **fields: Any) -> None:
+        ranks = self._output.ranks
         _raise_first(others)
         with self._saver.reserve(list(others)) as staged:
             everyone: dict[int, Message] = {0: {"key": own.key, "values": own.values}, **others}
