@@ -283,6 +283,7 @@ def test_reference_configuration(reader, client, state):
 def test_reference_distributed(reader, client, state):
     reader.names |= {"rank": 0, "state": {"model": state["model"]}, "shuffler": random.Random(), "step": 7}
     reader.follow("reference/distributed.md")
+    reader.names["run"].flush()
 
     [checkpoint] = client.run(reader.names["run"].id).checkpoints()
     checkpoint.load(loaded := {"shuffler": random.Random()})
