@@ -5,6 +5,7 @@ gather the state: as it was restored, and at the step KILL, where it waits to be
 """
 
 import ctypes
+import gc
 import json
 import os
 import runpy
@@ -57,6 +58,7 @@ def run_rank(namespace, env, folder, output, argv):
     sys.exit()
 
 
+gc.freeze()  # Or each rank would copy all of torch when it collects garbage.
 for line in sys.stdin:
     pids = [os.fork() or run_rank(**rank) for rank in json.loads(line)]
     print(json.dumps(pids), flush=True)
