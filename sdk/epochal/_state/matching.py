@@ -301,6 +301,8 @@ def _holds_shards(value: Any) -> bool:
             return any(map(shards.is_dtensor, modules.named_parameters(module).values()))
         if optimizers.is_optimizer(one):
             return any(shards.is_dtensor(parameter) for group in one.param_groups for parameter in group["params"])
+        if isinstance(one, dict | list | tuple):  # `walk` passes over long ones.
+            return any(map(shards.is_dtensor, one.values() if isinstance(one, dict) else one))
         return shards.is_dtensor(one)
 
     return shards.is_in_use() and any(True for _ in optimizers.walk(value, is_sharded))

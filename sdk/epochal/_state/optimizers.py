@@ -51,8 +51,9 @@ def walk(parts: object, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[str,
         seen.add(id(value))
         if is_wanted(value):
             yield ".".join(path), value
-        elif len(path) < _DEPTH:
-            pending += [((*path, str(key)), item) for key, item in _children(value)]
+        elif len(path) < _DEPTH and not is_optimizer(value):
+            # Printing a tensor is slow, and waits for its GPU.
+            pending += [((*path, "" if modules.is_tensor(key) else str(key)), item) for key, item in _children(value)]
 
 
 def _children(value: Any) -> list[tuple[Any, Any]]:
