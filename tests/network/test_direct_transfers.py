@@ -3,6 +3,7 @@
 import http.server
 import logging
 import socket
+import ssl
 import subprocess
 import threading
 from contextlib import closing, contextmanager
@@ -16,6 +17,7 @@ from epochal._doctor import connection
 from epochal_server.blobs.aws import Account
 from epochal_server.blobs.signing import S3Signer
 from tests.support.processes import EPOCHAL, Server
+from tests.support.programs import require_program
 from tests.support.proxy import Fault, Proxy, always, once
 from tests.support.rest import Run, new_token, ok, on_disk, refused, sha256, unique
 from tests.support.transfers import Mover, contents
@@ -71,7 +73,7 @@ def confirm(api, project, link):
 
 
 @contextmanager
-def answering(answer):
+def answering(answer, tls=None):
     """A service on loopback. `answer(request)` gives a status, headers and a body."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -87,8 +89,10 @@ def answering(answer):
         do_GET = do_HEAD = do_PUT = respond
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as service:
+        if tls:
+            service.socket = tls.wrap_socket(service.socket, server_side=True)
         threading.Thread(target=service.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"http://127.0.0.1:{service.server_port}"
+        yield f"http{'s' * bool(tls)}://127.0.0.1:{service.server_port}"
         service.shutdown()
 
 
@@ -234,10 +238,21 @@ def test_another_service_at_the_stores_address_gets_one_request_and_no_token(mov
     assert [(request.command, request.headers["authorization"]) for request in seen] == [("GET", None)]
 
 
-@pytest.mark.parametrize("scheme", ["http", pytest.param("https", marks=pytest.mark.exhaustive)])
-def test_an_address_that_never_answers_is_tried_once(mover, proxy, monkeypatch, scheme):
+def test_a_store_whose_certificate_is_not_trusted_is_asked_nothing(mover, proxy, monkeypatch, tmp_path):
+    pem, seen, tls = tmp_path / "self.pem", [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    options = "req -x509 -newkey ed25519 -nodes -subj /CN=127.0.0.1 -keyout - -out -"
+    pem.write_bytes(subprocess.run([require_program("openssl"), *options.split()], capture_output=True).stdout)
+    tls.load_cert_chain(pem)
+    with answering(seen.append, tls) as address:
+        point_probe_at(monkeypatch, mover, address)
+        assert "certificate" in connection.check_way(mover.transport).detail
+        mover.save(contents(20))
+    assert carried(proxy) == 1 and not seen
+
+
+def test_an_address_that_never_answers_is_tried_once(mover, proxy, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        point_probe_at(monkeypatch, mover, f"{scheme}://127.0.0.1:{silent.getsockname()[1]}")
+        point_probe_at(monkeypatch, mover, f"http://127.0.0.1:{silent.getsockname()[1]}")
         blobs = contents(20, 30)
         assert mover.fetch(mover.save(blobs)) == b"".join(blobs) and carried(proxy) == 2
         silent.accept()[0].close()
