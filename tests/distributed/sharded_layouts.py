@@ -163,6 +163,52 @@ def state_dicts_by_name():
     check(state)
 
 
+class Trainer:
+    def __init__(self, model, optimizer):
+        self.model, self.optimizer = model, optimizer
+
+    def state_dict(self):
+        return {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state):
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+
+
+def unsharded_and_by_position():
+    """As release 0.1.0 saved it, into an object that hides its optimizer."""
+    step = save({"trainer": Trainer(**trained(lambda model: model))} if rank == 0 else None)
+    run.load({"trainer": Trainer(**(state := build(LAYOUTS["fsdp and tp"])))}, step)
+    check(state)
+
+
+def factored_moments_and_a_new_rate():
+    def start(mesh, rate):
+        model = fully_shard(nn.Linear(8, 12), mesh=mesh)
+        return {"model": model, "optimizer": torch.optim.AdamW(model.parameters(), lr=rate)}
+
+    epochal.OptimizerSettings(saved := start(line, 0.5))
+    take_step(saved)
+    factors = {"rows": torch.arange(12.0).view(12, 1), "columns": torch.arange(8.0).view(1, 8)}
+    saved["optimizer"].state[saved["model"].weight] |= {
+        name: distribute_tensor(one, line, [Shard(0) if name == "rows" else Replicate()])
+        for name, one in factors.items()
+    }
+    save(saved)
+    loaded = start(grid, 0.25)
+    with torch.no_grad():
+        loaded["model"](torch.ones(8))  # This leaves whole copies in place of the shards.
+    run.restore(loaded)
+    assert loaded["optimizer"].param_groups[0]["lr"] == 0.25
+    moments = loaded["optimizer"].state[loaded["model"].weight]
+    assert (moments["rows"].placements[1], moments["columns"].placements[1]) == (Shard(0), Replicate())
+    same({name: full(moments[name]) for name in factors}, factors)
+    saved["optimizer"].param_groups[0]["lr"] = 0.25
+    for state in (saved, loaded):
+        take_step(state)
+    torch.testing.assert_close(full(loaded["model"].weight), full(saved["model"].weight))
+
+
 class Average:
     def __init__(self, model):
         self.shadow = [parameter.detach().clone() for parameter in model.parameters()]
@@ -263,6 +309,8 @@ def nan_on_one_rank():
 every_layout()
 tiny_shards_are_gathered()
 state_dicts_by_name()
+unsharded_and_by_position()
+factored_moments_and_a_new_rate()
 other_parts()
 replicas_that_differ_are_not_mixed()
 refusals()
