@@ -15,6 +15,7 @@ from types import FrameType
 
 import uvicorn
 
+from epochal.protocol import limits
 from epochal_server.api.app import create_app
 from epochal_server.api.streams import CutShort
 from epochal_server.auth import tokens
@@ -69,6 +70,9 @@ def serve(settings: Settings, remember: Callable[[str, str], None], *, banner: b
         gc.set_threshold(10_000)
         # Each call into the database gives up the GIL, and would wait 5 ms to get it back from the compactor.
         sys.setswitchinterval(0.0005)
+        # glibc keeps freed memory up to twice the largest block that it has mapped. Without this one, it would hand
+        # the pieces of each blob back to the system, and fault new pages in for the next.
+        bytes(6 * limits.MIB)
         # Each live run keeps a connection or two open, and the usual soft limit is 1,024 files.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError):  # macOS states a higher limit than it grants.
