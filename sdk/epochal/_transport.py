@@ -166,7 +166,7 @@ def large_pieces(reply: httpx.Response) -> Iterator[bytes]:
     stream = reply.extensions.get("network_stream")
     if stream is not None and "read" not in vars(stream):
         read, own = type(stream).read, weakref.proxy(stream)
-        stream.read = lambda _size, timeout=None: read(own, limits.MIB, timeout)
+        stream.read = lambda _size, timeout=None: read(own, 512 * limits.KIB, timeout)
     return reply.iter_bytes()
 
 
