@@ -147,6 +147,31 @@ def test_a_link_takes_only_the_declared_bytes_and_reads_nothing(server, mover):
     assert mover.run.download(declared.id).content == blob
 
 
+def test_further_headers_make_a_link_neither_copy_nor_overwrite(server, mover):
+    blob, other = contents(40, 40)
+    mover.save([other])
+    (source,) = on_disk(server, other)
+    declared = mover.declare([blob])
+    link = link_for(server.api, mover.project, blob)
+    copying, unchecked = (
+        link | {"headers": link["headers"] | further}
+        for further in (
+            {"x-amz-copy-source": f"{server.flag('--store').removeprefix('s3:/')}/{source.key}"},
+            {"x-amz-checksum-algorithm": "CRC32"},
+        )
+    )
+    assert put(copying, blob).is_client_error
+    assert put(link, blob).is_success and confirm(server.api, mover.project, link)
+    ok(mover.run.commit(declared.id))
+    assert put(copying, blob).is_client_error and put(unchecked, other).is_client_error
+    assert mover.run.download(declared.id).content == blob
+
+    mover.declare(blobs := contents(40))
+    link = link_for(server.api, mover.project, blobs[0])
+    put(link | {"headers": link["headers"] | {"x-amz-checksum-algorithm": "CRC32"}}, other)
+    assert confirm(server.api, mover.project, link) == []
+
+
 def test_knowing_a_hash_or_anothers_key_gives_nothing(server, mover):
     (secret,) = contents(40)
     mover.declare([secret])
@@ -161,6 +186,11 @@ def test_knowing_a_hash_or_anothers_key_gives_nothing(server, mover):
         for route in ("links", "blobs"):
             reply = api.post(f"{eve.run.path}/checkpoints/{declared.id}/{route}", json={"blobs": [sha256(secret)]})
             refused(reply, 404)
+        dropped = eve.declare([secret], key="dropped").id
+        ok(eve.run.declare(1, {}, key="dropped", dropped="test"))
+        refused(eve.run.download(dropped), 410, code="pruned")
+        for route in ("links", "blobs"):
+            refused(api.post(f"{eve.run.path}/checkpoints/{dropped}/{route}", json={"blobs": [sha256(secret)]}), 410)
         eve.send([secret])
         ok(eve.run.commit(declared.id))
 
@@ -280,5 +310,5 @@ def test_a_store_that_takes_any_bytes_is_not_trusted(monkeypatch, repeats_checks
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
     with answering(answer) as address:
         deleted = []
-        assert not S3Signer(Account(), f"{address}/", f"{address}/", 60, deleted.append).enforces_checksums()
-    assert len(deleted) == 1
+        assert not S3Signer(Account(), "b", f"{address}/", f"{address}/", 60, deleted.append).enforces_checksums()
+    assert len(set(deleted)) == 4

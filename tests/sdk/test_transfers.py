@@ -81,12 +81,17 @@ def test_spans_must_cover_their_file_exactly(mover):
 
     assert ok(add(16))["missing"] == [sha256(blob)]
     mover.send([blob])
+    refused(api.get(f"{mover.run.path}/declarations/k"), 404, "not whole")
     refused(mover.run.commit(checkpoint), 409, code="blobs_missing")
     refused(add(17), 422, "no room")
     refused(add(0, path="g"), 422, "no file")
     refused(add(16, bytes(16)), 409, "other blobs")
-    ok(add(0)), ok(add(8))
+    ok(add(0))
+    assert ok(api.get(f"{mover.run.path}/declarations/k"))["missing"] == []
+    ok(add(8))
     refused(mover.run.commit(checkpoint), 409, code="blobs_missing")
+    ok(mover.run.declare(1, {}, key="k", dropped="test"))
+    refused(mover.run.download(checkpoint, "f"), 410, code="pruned")
 
 
 @pytest.mark.parametrize("count", [3, 30])

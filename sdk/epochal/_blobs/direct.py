@@ -124,7 +124,9 @@ class Store:
             with closing(send_quietly(self._http, request)) as reply:
                 if reply.is_server_error:
                     raise UnreachableError
-                return reply.is_success and take(large_pieces(reply))
+                # An upload whose reply was lost has filled its key, which cannot be written twice.
+                is_there = method == "PUT" and reply.status_code == httpx.codes.PRECONDITION_FAILED
+                return (reply.is_success or is_there) and take(large_pieces(reply))
 
         try:
             return self._is_open and retrying(once, _RETRY_SECONDS, on=_FAILURES)

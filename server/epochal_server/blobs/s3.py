@@ -122,7 +122,8 @@ class S3Store(Store):
             # The client knows whether the bucket goes in the host's name or in the path.
             root = obstore.sign(self._bucket, "GET", "x", timedelta(seconds=1)).partition("?")[0].removesuffix("x")
             path = root.removeprefix(self._endpoint) if root.startswith(self._endpoint) else urlsplit(root).path
-            self.signer = S3Signer(self._account, root, public + path if public else root, seconds, self.delete)
+            place = self.address.removeprefix("s3://").rstrip("/")
+            self.signer = S3Signer(self._account, place, root, public + path if public else root, seconds, self.delete)
 
     def receive(self, size: int) -> Incoming:
         return Incoming(scratch_file())

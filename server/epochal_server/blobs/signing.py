@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cached_property
+from urllib.parse import quote
 
 import httpx
 from botocore.auth import S3SigV4QueryAuth
@@ -29,15 +30,27 @@ _CHECKSUM = "x-amz-checksum-sha256"
 _TIMEOUTS = httpx.Timeout(5).as_dict()
 _RETRY_SECONDS = 10
 _VERDICT_SECONDS = 3600
+# Unlike Amazon, MinIO obeys headers that were not signed. They can turn the checksum off, or make the upload a copy of
+# any object. So where the store allows it, a link can overwrite nothing, and has a directive that no copy accepts.
+_GUARDS = {"if-none-match": "*", "x-amz-metadata-directive": "NONE"}
 
 
 def _encoded(sha256: str) -> str:
     return base64.b64encode(bytes.fromhex(sha256)).decode()
 
 
+def _demands(sha256: str, size: int) -> dict[str, str]:
+    return {_CHECKSUM: _encoded(sha256), "content-length": str(size)}
+
+
 class S3Signer:
-    def __init__(self, account: Account, root: str, public_root: str, seconds: int, delete: Callable[[str], None]):
+    """`place` is the bucket and the prefix, as `BUCKET/PREFIX`."""
+
+    def __init__(
+        self, account: Account, place: str, root: str, public_root: str, seconds: int, delete: Callable[[str], None]
+    ) -> None:
         self._account, self._root, self._public_root, self._delete = account, root, public_root, delete
+        self._place, self._guards = place, _GUARDS
         self.seconds = seconds
         self._lock = threading.Lock()
         self._enforces: bool | None = None
@@ -51,7 +64,7 @@ class S3Signer:
         return self._sign("GET", self._public_root, key, {})
 
     def for_upload(self, key: str, sha256: str, size: int) -> Link:
-        return self._sign("PUT", self._public_root, key, {_CHECKSUM: _encoded(sha256), "content-length": str(size)})
+        return self._sign("PUT", self._public_root, key, _demands(sha256, size) | self._guards)
 
     def holds(self, objects: Sequence[tuple[str, str, int]]) -> list[bool]:
         try:
@@ -63,29 +76,42 @@ class S3Signer:
         with self._lock:
             if time.monotonic() >= self._until:
                 try:
-                    enforces = self._try_wrong_bytes()
+                    guards = next(filter(self._withstands_cheats, (_GUARDS, {})), None)
                 except Unavailable:
                     self._enforces, self._until = None, time.monotonic() + _RETRY_SECONDS
                     return False
-                if not enforces and self._enforces is not False:
+                if guards is not None:
+                    self._guards = guards
+                elif self._enforces is not False:
                     log.warning("The store does not enforce signed checksums, so uploads go through the server.")
-                self._enforces, self._until = enforces, time.monotonic() + _VERDICT_SECONDS
+                self._enforces, self._until = guards is not None, time.monotonic() + _VERDICT_SECONDS
             return bool(self._enforces)
 
-    def _try_wrong_bytes(self) -> bool:
-        key, right, wrong = f"probe/{secrets.token_hex(8)}", b"right", b"wrong"
+    def _withstands_cheats(self, guards: dict[str, str]) -> bool:
+        right, wrong = b"right", b"wrong"
         sha256, other = (hashlib.sha256(data).hexdigest() for data in (right, wrong))
-        link = self._sign("PUT", self._root, key, {_CHECKSUM: _encoded(sha256), "content-length": str(len(right))})
-        cheats: list[dict[str, str]] = [link.headers, link.headers | {_CHECKSUM: _encoded(other)}, {}]
+        link, source = (
+            self._sign("PUT", self._root, f"probe/{secrets.token_hex(8)}", _demands(digest, len(right)) | guards)
+            for digest in (sha256, other)
+        )
+
+        def is_refused(headers: dict[str, str]) -> bool:
+            return self._ask("PUT", link.url, headers, wrong).is_client_error
+
+        copy = {"x-amz-copy-source": quote(f"/{self._place}/{source.key}")}
+        cheats = [link.headers, link.headers | {_CHECKSUM: _encoded(other)}, link.headers | copy, guards]
         try:
             return (
-                self._ask("PUT", link.url, link.headers, right).is_success
-                and all(self._ask("PUT", link.url, headers, wrong).is_client_error for headers in cheats)
-                and self._holds(key, sha256, len(right))
+                self._ask("PUT", source.url, source.headers, wrong).is_success
+                and all(map(is_refused, cheats))
+                and self._ask("PUT", link.url, link.headers, right).is_success
+                and is_refused(link.headers | {"x-amz-checksum-algorithm": "CRC32"})
+                and self._holds(link.key, sha256, len(right))
             )
         finally:
             with suppress(Unavailable):
-                self._delete(key)
+                self._delete(source.key)
+                self._delete(link.key)
 
     def _holds(self, key: str, sha256: str, size: int) -> bool:
         link = self._sign("HEAD", self._root, key, {"x-amz-checksum-mode": "ENABLED"})

@@ -44,8 +44,8 @@ def extend(
     return list(session.scalars(query.where(~Blob.stored | is_owed)))
 
 
-def check(session: Session, fileset_id: str | None) -> None:
-    """Refuse files whose spans leave a gap, or overlap."""
+def uncovered(session: Session, fileset_id: str | None) -> str | None:
+    """The path of a file whose spans leave a gap, or overlap."""
     ends: dict[int, int] = {}
     spans = select(FilesetSpan.number, FilesetSpan.start, FilesetSpan.size).where(FilesetSpan.fileset_id == fileset_id)
     for number, start, size in session.execute(spans.order_by(FilesetSpan.number, FilesetSpan.start)):
@@ -53,8 +53,8 @@ def check(session: Session, fileset_id: str | None) -> None:
     files = select(FilesetFile.number, FilesetFile.spec).where(FilesetFile.fileset_id == fileset_id)
     for number, spec in session.execute(files):
         if not spec["blobs"] and ends.get(number, 0) != spec["size"]:
-            message = f"The blobs of {spec['path']!r} do not cover it exactly. Declare them all, then commit."
-            raise Conflict(message, field="files", code="blobs_missing")
+            return str(spec["path"])
+    return None
 
 
 def page(session: Session, fileset_id: str, offset: int) -> tuple[list[dict[str, Any]], bool]:

@@ -73,6 +73,9 @@ def declaration(session: Session, run: Run, key: str) -> DeclaredCheckpoint:
     if checkpoint is None:
         raise NotFound(f"Run {run.id} has declared no checkpoint with the key {key!r}.", field="key")
     fileset_id = checkpoint.fileset_id if checkpoint.state == "pending" else None
+    # A host that hears that none of its blobs is missing deletes its part.
+    if checkpoint.state == "pending" and (fileset_id is None or spans.uncovered(session, fileset_id)):
+        raise NotFound(f"The declaration with the key {key!r} is not whole yet. Ask again later.", field="key")
     missing = filesets.missing(session, fileset_id) if fileset_id else []
     return DeclaredCheckpoint(id=checkpoint.id, missing=missing, state=checkpoint.state)
 
@@ -137,7 +140,9 @@ def commit(session: Session, run: Run, checkpoint_id: str, checksums: Mapping[st
     if checkpoint.state != "pending":
         return checkpoint
     filesets.keep(session, checkpoint.fileset_id)
-    spans.check(session, checkpoint.fileset_id)
+    if path := spans.uncovered(session, checkpoint.fileset_id):
+        message = f"The blobs of {path!r} do not cover it exactly. Declare them all, then commit."
+        raise Conflict(message, field="files", code="blobs_missing")
     _give_checksums(session, checkpoint, checksums)
     checkpoint.state = "kept"
     # `+ 0` keeps the database from walking the index of steps, which also has all that are at rest.

@@ -46,9 +46,11 @@ def make_room(db: Database, store: Store) -> None:
 
 def discard(session: Session, checkpoint: Checkpoint, why: str) -> None:
     """Leave only a record of the checkpoint, and let the collector have its files once nobody may ask for them."""
-    moment = now(session)
+    moment, was_committed = now(session), checkpoint.state != "pending"
     checkpoint.state, checkpoint.kept_by, checkpoint.resting = "pruned", [], None
     checkpoint.pruned_at, checkpoint.pruned_why = moment, why
     if (checkpoint.restorable_until or 0) <= moment:
         checkpoint.restorable_until = None
     filesets.set_expiry(session, checkpoint.fileset_id, checkpoint.restorable_until or moment)
+    if not was_committed:  # Its list may have gaps, or name blobs that its author never had.
+        checkpoint.fileset_id = None

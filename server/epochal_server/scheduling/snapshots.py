@@ -14,13 +14,19 @@ def keep(session: Session, project: Project, code_id: str) -> None:
     _archive(session, project, code_id)
     if not filesets.set_expiry(session, code_id, None):
         raise _unknown(project, code_id)
+    _require_uploaded(session, code_id)
+
+
+def _require_uploaded(session: Session, code_id: str) -> None:
     if filesets.missing(session, code_id):
         raise Invalid("code", "some of the snapshot's blobs are missing. Upload them first.")
 
 
 def copy(session: Session, project: Project, code_id: str) -> str:
     """Another fileset of the same blobs, so that purging the owner of one takes no code from the other."""
-    copy_id = filesets.declare(session, None, project.pk, [_archive(session, project, code_id)], 0)
+    archive = _archive(session, project, code_id)
+    _require_uploaded(session, code_id)  # The copy forgets which blobs its author has yet to send.
+    copy_id = filesets.declare(session, None, project.pk, [archive], 0)
     keep(session, project, copy_id)
     return copy_id
 
