@@ -207,6 +207,16 @@ def test_repeating_its_owners_request_shows_a_job_no_other_run(server, project):
         refused(script.post("/runs", **request), 403)
 
 
+def test_a_blobs_hash_gives_nothing_as_the_code_of_a_sweep(server, project):
+    secret = unique().encode()
+    Run.start(server.api, project).save(1, files={"model.bin": secret})
+    with server.http(new_token(server.api, "eve", "submit")) as api:
+        code = ok(api.post(f"/projects/{project}/code", json=file_spec("code.tar.gz", secret)))["id"]
+        job = {"project": project, "command": ["true"], "code": code, "queue": unique()}
+        search = {"metric": "loss", "mode": "min", "method": "grid", "parameters": {"lr": [1]}}
+        refused(api.post("/sweeps", json=job | search), 422, "blobs are missing")
+
+
 def test_a_blobs_hash_gives_nothing_in_another_project(server, project):
     weights, mine = unique().encode(), unique()
     theirs = Run.start(server.api, project).save(1, files={"model.bin": weights})
