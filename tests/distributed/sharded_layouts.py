@@ -18,7 +18,9 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import epochal
-from epochal._state import describing, planning, snapshot
+from epochal._state import describing, loading, planning, snapshot
+from tests.release.records import RECORDS, STORED
+from tests.release.stored import archive, training
 
 dist.init_process_group("gloo")
 rank = dist.get_rank()
@@ -209,6 +211,45 @@ def factored_moments_and_a_new_rate():
     torch.testing.assert_close(full(loaded["model"].weight), full(saved["model"].weight))
 
 
+def stages_keep_their_own_rates():
+    def start(schedule):
+        model = LAYOUTS["4 stages"](network(0))
+        groups = [{"params": [one], "lr": 1 + rank + i} for i, one in enumerate(model.parameters())]
+        optimizer = torch.optim.SGD(groups, momentum=0.9)
+        return {"model": model, "optimizer": optimizer, "scheduler": schedule(optimizer)}
+
+    def rates(state):
+        take_step(state)
+        state["scheduler"].step()
+        return [group["lr"] for group in state["optimizer"].param_groups]
+
+    for schedule in (
+        lambda optimizer: torch.optim.lr_scheduler.LambdaLR(optimizer, lambda epoch: 0.5**epoch),
+        lambda optimizer: torch.optim.lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 5),
+    ):
+        epochal.OptimizerSettings(saved := start(schedule))
+        rates(saved)
+        step = save(saved)
+        run.restore(resumed := start(schedule))
+        run.load(loaded := start(schedule), step)
+        assert rates(resumed) == rates(loaded) == rates(saved)
+
+
+def what_release_0_1_0_stored():
+    archive.unpack(RECORDS / "0.1.0" / STORED, Path(f"stored-{rank}"))
+    folder = min(Path(f"stored-{rank}").glob("home/spool/laptop/*/checkpoints/*/files/epochal.json")).parent
+    state = training.new_state()
+    model = parallelize_module(state["model"], grid["inner"], {"0": ColwiseParallel(), "2": RowwiseParallel()})
+    fully_shard(model, mesh=grid["outer"])
+    state["optimizer"] = torch.optim.Adam(model.parameters(), foreach=False)
+    loading.load(state, loading.FolderSource(folder))
+    same({name: full(one) for name, one in model.state_dict().items()}, load_file(folder / "model.safetensors"))
+    moments = state["optimizer"].state_dict()["state"]
+    found = {f"state.{key}.{name}": full(one) for key, own in moments.items() for name, one in own.items()}
+    same(found, load_file(folder / "optimizer.safetensors"))
+    take_step(state)
+
+
 class Average:
     def __init__(self, model):
         self.shadow = [parameter.detach().clone() for parameter in model.parameters()]
@@ -267,6 +308,27 @@ def replicas_that_differ_are_not_mixed():
     check(state)
 
 
+def replicas_that_drift_are_saved_as_the_first():
+    def swap_rows(weight):
+        weight.data[[0, 2]] = weight.data[[2, 0]]
+
+    def nudge(weight):
+        weight.to_local().data.mul_(1 + 1e-6)
+
+    cases = [
+        ("ddp", swap_rows, 1, ["wide"]),
+        ("hsdp", nudge, 2, ["up", "down", "again", "wide"]),
+        ("tp on a sub-mesh", nudge, 2, ["up", "down"]),
+    ]
+    for name, drift, first, layers in cases:
+        state = trained(LAYOUTS[name])
+        for layer in layers if rank >= first else ():
+            drift(getattr(state["model"], layer).weight)
+        step = save(state)
+        run.load(state := build(LAYOUTS["fsdp"]), step)
+        check(state)
+
+
 def refusals():
     def narrow(model):
         model.head = nn.Linear(10, 3)
@@ -311,8 +373,11 @@ tiny_shards_are_gathered()
 state_dicts_by_name()
 unsharded_and_by_position()
 factored_moments_and_a_new_rate()
+stages_keep_their_own_rates()
+what_release_0_1_0_stored()
 other_parts()
 replicas_that_differ_are_not_mixed()
+replicas_that_drift_are_saved_as_the_first()
 refusals()
 healthy = save(trained(LAYOUTS["fsdp"]))
 nan_on_one_rank()

@@ -201,3 +201,42 @@ def test_moments_follow_their_parameters_into_another_order_and_dtype(round_trip
         assert torch.equal(now, was.double()) and torch.equal(
             new.state[now]["exp_avg"], old.state[was]["exp_avg"].double()
         )
+
+
+def test_a_misfit_that_load_hooks_refuse_changes_nothing(round_trip):
+    def build(seed, outputs):
+        torch.manual_seed(seed)
+        hooked = nn.Sequential(nn.Linear(4, 4), nn.utils.parametrizations.weight_norm(nn.Linear(4, outputs)))
+        hooked.register_buffer("seen", torch.rand(outputs))
+        hooked[0].register_load_state_dict_pre_hook(lambda *_: None)
+        return {"first": network(seed), "both": {"average": torch.rand(3), "model": hooked}}
+
+    saved, restored, expected = build(0, 2), build(1, 3), build(1, 3)
+    saved["both"]["model"].seen = torch.rand(3)
+    with pytest.raises(epochal.CheckpointError, match=r"size mismatch for 1\.parametrizations\.weight"):
+        round_trip(saved, restored)
+    assert_same(restored["first"], expected["first"])
+    assert_same(restored["both"]["model"], expected["both"]["model"])
+    assert torch.equal(restored["both"]["average"], expected["both"]["average"])
+
+
+def test_autograd_notices_a_tensor_that_was_loaded(round_trip):
+    scale = torch.ones(3, requires_grad=True)
+    loss = scale.square().sum()
+    round_trip({"scale": torch.full((3,), 2.0)}, {"scale": scale})
+    assert scale.requires_grad and scale.tolist() == [2, 2, 2]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_groups_in_another_order_keep_their_rates(start):
+    def build(order):
+        model = nn.Linear(2, 2)
+        groups = [{"params": [model.weight], "lr": 0.5}, {"params": [model.bias], "lr": 0.125}]
+        return {"model": model, "optimizer": torch.optim.SGD(groups[::order])}
+
+    with start() as run:
+        run.restore(saved := build(1))
+        run.save(saved, 1)
+        run.restore(restored := build(-1))
+    assert [group["lr"] for group in restored["optimizer"].param_groups] == [0.125, 0.5]

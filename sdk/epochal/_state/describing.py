@@ -95,6 +95,8 @@ class _Table:
             if not shard and tensor.nbytes >= SHARED_BYTES and (group := self._known.replica_group(tensor)):
                 shard = shards.Shard(group, boxes.whole(tensor.shape))
                 self.replicas.setdefault(group, []).append(tensor)
+            elif shard and shards.local(tensor).numel() and (replica := shards.replica_name(tensor)):
+                self.replicas.setdefault(f"{shard.group}{replica}", []).append(shards.local(tensor))
             is_parameter = self._known.is_parameter(tensor)
             if tensor.ndim > 1 and self._may_differ(tensor, is_parameter, splitter.has_weights):
                 self._unrelated.append((part, name, shard))
@@ -111,12 +113,13 @@ class _Table:
         return is_parameter and self._world > 1 and not self._known.replica_group(tensor)
 
     def probes(self) -> list[list[Any]]:
-        """The checksums of a few weights that may differ."""
+        """A checksum and a sample of each of a few weights that may differ."""
         held = [(part, name, shard) for part, name, shard in self._unrelated if self.tensors[part, name].numel()]
         chosen = held[:: len(held) // _PROBES + 1]
         sums = shards.checksums([self.tensors[part, name] for part, name, _ in chosen])
         return [
-            [part, name, shard and str(shard.box), one] for (part, name, shard), one in zip(chosen, sums, strict=True)
+            [part, name, shard and str(shard.box), one, shards.sample(self.tensors[part, name])]
+            for (part, name, shard), one in zip(chosen, sums, strict=True)
         ]
 
 

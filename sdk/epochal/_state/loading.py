@@ -10,10 +10,11 @@ from epochal import _overriding
 from epochal._config import fields_of, plain
 from epochal._errors import CheckpointError, EpochalError, MissingPartError, UsageError
 from epochal._notices import warn
-from epochal._state import matching, modules, per_rank, randomness, reading, shards, tree
+from epochal._state import matching, modules, optimizers, per_rank, randomness, reading, shards, tree
 from epochal._state.layout import INDEX
 from epochal._state.reading import FolderSource, Range, Source
 from epochal._state.settings import OptimizerSettings
+from epochal._state.undoing import Backup
 from epochal.protocol.base import suggest
 
 __all__ = ["FolderSource", "Prepared", "Range", "Source", "check_left_out", "check_state", "load", "prepare"]
@@ -76,8 +77,6 @@ class Prepared:
             matcher = matching.Matcher(name, parts[name], context)
             with _naming(name):
                 self._parts.append((matcher, matcher.match(parts[name]["tree"], target)))
-        # What may yet be refused goes first, while the rest is unchanged.
-        self._parts.sort(key=lambda pair: not pair[0].is_doubtful)
         self.left_out = [name for matcher, _ in self._parts for name in matcher.left_out]
         # A rank that loads by itself cannot ask the others, so it goes by whether the layers were spread before.
         is_stage = rank is None and shards.torch_ranks()[1] > 1 and any("joined" in parts[name] for name in names)
@@ -90,15 +89,22 @@ class Prepared:
 
     def apply(self) -> None:
         index, config, state = self._index, self._config, self._state
-        settings = OptimizerSettings({one.name: state[one.name] for one, _ in self._parts if one.name in state})
+        parts = {one.name: state[one.name] for one, _ in self._parts if one.name in state}
+        settings = OptimizerSettings(parts)
         regrouped = tuple(f"{place}." for matcher, _ in self._parts for place in matcher.regrouped)
-        built = {name: one for name, one in (index.get("built") or {}).items() if not f"{name}.".startswith(regrouped)}
+        # How an optimizer was built is known of rank 0's only.
+        unlike = (*regrouped, *(f"{place}." for matcher, _ in self._parts for place in matcher.own))
+        built = {name: one for name, one in (index.get("built") or {}).items() if not f"{name}.".startswith(unlike)}
         unsaved = [place for matcher, _ in self._parts for place in matcher.kept]
         generators = None
         # Loading for an evaluation takes the checkpoint as it is.
         with (
-            nullcontext() if config is None else settings.loading(built, index["config"], config, quiet=self._rank > 0)
+            nullcontext() if config is None else settings.loading(built, index["config"], config, quiet=self._rank > 0),
+            optimizers.fitting_schedulers(
+                [one for one in optimizers.find(parts) if f"{one.name}.".startswith(regrouped)]
+            ),
         ):
+            self._load_doubtful_parts()
             while self._parts:
                 matcher, shape = self._parts.pop(0)  # So that its copies are freed once it is loaded.
                 if matcher.name in state:
@@ -117,6 +123,21 @@ class Prepared:
             )
         elif unsaved and self._rank < saved_size:
             warn(f"Rank {self._rank} did not save {unsaved[0]}, and keeps its own.")
+
+    def _load_doubtful_parts(self) -> None:
+        """What may yet be refused goes first, while the rest is unchanged."""
+        doubtful = [pair for pair in self._parts if pair[0].is_doubtful]
+        self._parts = [pair for pair in self._parts if not pair[0].is_doubtful]
+        backup = Backup(
+            [module for matcher, _ in doubtful for module in matcher.layers],
+            [one for matcher, _ in doubtful for one in matcher.overwritten],
+        )
+        try:
+            for matcher, shape in doubtful:
+                self._load_part(matcher, shape)
+        except Exception:
+            backup.put_back()
+            raise
 
     def _read(self, matcher: matching.Matcher, shape: Any) -> Any:
         reading.read_all(self._source, list(matcher.reads.values()))

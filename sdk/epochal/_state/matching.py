@@ -47,9 +47,14 @@ class Matcher:
         self.kept: list[str] = []
         """What is `per_rank`, and was not saved for this rank."""
         self.regrouped: list[str] = []
-        """Where an optimizer may have been built otherwise than rank 0's at the save."""
+        """Where an optimizer has other groups than rank 0's had at the save."""
+        self.own: list[str] = []
+        """What is `per_rank`, and was saved for this rank."""
         self.is_doubtful = False
         """Whether only the part's own loading code can tell if it fits."""
+        self.layers: list[Any] = []
+        self.overwritten: list[Any] = []
+        """The modules that are loaded, and the part's own tensors and arrays that may change."""
 
     def match(self, saved: Any, target: Any, place: str = "", in_place: bool = True) -> Any:
         """Without `in_place`, the target only shows how the tensors are sharded."""
@@ -129,7 +134,8 @@ class Matcher:
             value = importlib.import_module("torch").empty(shape, dtype=_dtype(code), device="cpu")
         if box is not None and boxes.count(box):
             into = value if isinstance(value, np.ndarray) else shards.local(value).detach()
-            self.reads[_identity(into)] = Read(stored, box, into)  # Tied weights are read once.
+            self.reads[modules.identity(into)] = Read(stored, box, into)  # Tied weights are read once.
+            self.overwritten += [into] if value is target else []
         return self._value(tag, value)
 
     def _per_rank(self, saved_at: str, target: Any, place: str, in_place: bool) -> Any:
@@ -137,7 +143,7 @@ class Matcher:
         if own is None or saved_at not in (places := merging.fields(own["tree"])):
             self.kept.append(self._place(place))
             return self._value("tensor", target.value if isinstance(target, PerRank) else target)
-        self.regrouped.append(self._place(place))
+        self.own.append(self._place(place))
         file, self._file = self._file, own["file"]
         try:
             return self.match(places[saved_at], target, place, in_place)
@@ -166,6 +172,7 @@ class Matcher:
         if merging.pairs(saved) is None:
             raise ValueError(f"{self._place(place)} is a module, but was not saved as one")
         is_whole = modules.is_module(target)
+        self.layers += [target] if is_whole else []
         own = modules.module_state(target) if is_whole else target.state_dict()
         custom = modules.custom_prefixes(target) if is_whole else ()
         # Release 0.1.0 left some wrappers in the names.
@@ -183,9 +190,13 @@ class Matcher:
             is_copied = not is_custom and not str(key).endswith("_extra_state")
             if is_copied and getattr(like, "shape", None) == () and self._shape(item) == (1,):
                 like = None  # torch takes it.
-            self.is_doubtful |= is_custom and (not _has_shape(like) or own[key].shape != self._shape(item))
+            self.is_doubtful |= is_custom and (not modules.has_shape(like) or own[key].shape != self._shape(item))
             found.append([key, self.match(item, like, inside(place, key), in_place and is_copied)])
         self.is_doubtful |= len(found) != len(own)
+        may_rename = not entries.keys() <= own.keys()
+        self.overwritten += [
+            one for key, one in own.items() if modules.has_shape(one) and (may_rename or key in entries)
+        ]
         return {"dict": found}
 
     def _object(self, saved: Any, target: Any, get: Callable[[], Any], place: str) -> Any:
@@ -201,7 +212,7 @@ class Matcher:
         names = self._part.get("parameters", {}).get(place)
         regrouped, left_out = regrouping.regroup(saved, names, self._context.tied, groups, keys)
         self.left_out += [f"{self._place(place)} of {name}" for name in left_out]
-        if left_out or len(groups) != len(merging.fields(saved)["param_groups"]):
+        if left_out or regrouping.settings(regrouped) != regrouping.settings(saved):
             self.regrouped.append(self._place(place))
         return regrouped
 
@@ -248,7 +259,7 @@ class Matcher:
 
     def _moment(self, name: Any, saved: Any, parameter: Any, old: Any, place: str, is_plain: bool, strict: bool) -> Any:
         stored = self._stored(saved) if isinstance(saved, dict) and "tensor" in saved else None
-        if stored is None or name == "step" or not _has_shape(parameter):
+        if stored is None or name == "step" or not modules.has_shape(parameter):
             return self.match(saved, None, place)
         shape, dtype, like = stored.spec.shape, _dtype(stored.spec.code), old.get(name)
         if strict and name in _MOMENTS and shape != parameter.shape:
@@ -275,10 +286,6 @@ def _dtype(code: str) -> Any:
     return getattr(importlib.import_module("torch"), layout.DTYPES[code])
 
 
-def _has_shape(value: Any) -> bool:
-    return modules.is_tensor(value) and not modules.loaded_torch().nn.parameter.is_lazy(value)
-
-
 def _can_take(target: Any, code: str) -> bool:
     if type(target) is np.ndarray:
         is_same = target.dtype.isnative and layout.dtype_code(target) == code
@@ -286,12 +293,6 @@ def _can_take(target: Any, code: str) -> bool:
     torch = modules.loaded_torch()
     is_plain = torch is not None and type(target) in (torch.Tensor, torch.nn.Parameter)
     return is_plain and target.layout == torch.strided and not target.is_quantized
-
-
-def _identity(into: Any) -> object:
-    if type(into) is getattr(modules.loaded_torch(), "Tensor", None):
-        return into.device, into.data_ptr(), into.shape, into.stride(), into.dtype
-    return id(into)
 
 
 def _holds_shards(value: Any) -> bool:

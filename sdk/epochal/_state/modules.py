@@ -21,6 +21,18 @@ def is_tensor(value: object) -> bool:
     return (torch := loaded_torch()) is not None and isinstance(value, torch.Tensor)
 
 
+def has_shape(value: Any) -> bool:
+    return is_tensor(value) and not loaded_torch().nn.parameter.is_lazy(value)
+
+
+def identity(value: Any) -> object:
+    """It is the same for tensors that are the same view of the same memory."""
+    torch = loaded_torch()
+    if torch and type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided and value.numel():
+        return value.device, value.data_ptr(), value.shape, value.stride(), value.dtype
+    return id(value)
+
+
 def is_module(value: object) -> bool:
     return (torch := loaded_torch()) is not None and isinstance(value, torch.nn.Module)
 

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,8 @@ _LONGEST = 1000
 """A longer container is data, such as a replay buffer."""
 _NOT_SETTINGS = ("params", "param_names", "foreach", "fused", "capturable", "differentiable")
 """The last four choose a kernel, and the loaded moments are laid out for the saved choice."""
+_PER_GROUP = ("base_lrs", "min_lrs", "max_lrs", "base_momentums", "max_momentums", "base_values", "warmup_steps")
+"""In torch's schedulers and timm's."""
 
 
 @dataclass
@@ -93,6 +96,22 @@ def _unwrap(optimizer: Any) -> Any:
 def members(scheduler: Any) -> list[Any]:
     """The scheduler, and those that it chains or runs in sequence."""
     return [scheduler, *(member for child in getattr(scheduler, "_schedulers", ()) for member in members(child))]
+
+
+@contextmanager
+def fitting_schedulers(regrouped: list[Driven]) -> Iterator[None]:
+    """Around a load. A scheduler keeps its rates by the position of a group, and was saved for other groups."""
+    found = [member for driven in regrouped for scheduler in driven.schedulers for member in members(scheduler)]
+    own = [
+        {name: vars(member)[name] for name in _PER_GROUP if type(vars(member).get(name)) is list} for member in found
+    ]
+    yield
+    for member, before in zip(found, own, strict=True):
+        vars(member).update(before)
+        groups = member.optimizer.param_groups
+        for name, key in (("base_lrs", "initial_lr"), ("_last_lr", "lr")):
+            if name in vars(member) and all(key in group for group in groups):
+                setattr(member, name, [copied(group[key]) for group in groups])
 
 
 def group_settings(optimizer: Any) -> list[dict[str, Any]]:

@@ -51,7 +51,7 @@ class _Split:
 
 
 def may_share(values: Sequence[Mapping[str, Any] | None]) -> bool:
-    """Whether the replicas of each DDP group are still equal."""
+    """Whether all replicas, DDP's and those of DTensors, are still equal."""
     seen: dict[str, int] = {}
     return all(seen.setdefault(group, one) == one for own in values if own for group, one in own["replicas"].items())
 

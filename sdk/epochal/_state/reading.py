@@ -106,6 +106,8 @@ def read_all(source: Source, reads: Sequence[Read]) -> None:
         is_same = layout.dtype_code(read.into) == read.stored.spec.code and size == read.into.nbytes
         if is_same and (memory := buffers.memory_of(read.into)) is not None:
             direct.append(Range(file, offset, memory))
+            if modules.is_tensor(read.into):  # Or else autograd would not refuse a graph of the values before.
+                modules.loaded_torch().autograd.graph.increment_version(read.into)
         else:
             staged.append(read)
     if direct:

@@ -39,7 +39,7 @@ def regroup(
         matches = [[[key] for key in fields(group)["params"]] for group in saved_groups]
 
     group_of = {key: group for group in saved_groups for key in fields(group)["params"]}
-    settings = {id(group): replaced(group, **dict.fromkeys(_NOT_SETTINGS)) for group in saved_groups}
+    set_as = dict(zip(map(id, saved_groups), settings(saved), strict=True))
     moments, own_keys = fields(fields(saved)["state"]), iter(keys)
     state = [
         pair for pair in fields(saved)["state"]["dict"] if not isinstance(pair[0], str | int) or pair[0] not in group_of
@@ -48,7 +48,7 @@ def regroup(
     for index, group in enumerate(matches):
         old = [found[0] for found in group]
         origin = group_of[old[0]] if old else saved_groups[min(index, len(saved_groups) - 1)]
-        if any(settings[id(group_of[key])] != settings[id(origin)] for key in old):
+        if any(set_as[id(group_of[key])] != set_as[id(origin)] for key in old):
             raise ValueError(f"the parameters of the optimizer's group {index} were saved with different settings")
         new = [next(own_keys) for _ in old]
         state += [[key, moments[was]] for key, was in zip(new, old, strict=True) if was in moments]
@@ -58,6 +58,12 @@ def regroup(
     taken = {key for group in matches for found in group for key in found}
     left_out = [name for name, key in zip(names or (), saved_keys, strict=False) if key not in taken]
     return replaced(saved, state={"dict": state}, param_groups=new_groups), left_out
+
+
+def settings(tree: Any) -> list[dict[str, Any]]:
+    """Of each of an optimizer's groups."""
+    groups = map(fields, fields(tree)["param_groups"])
+    return [{key: item for key, item in group.items() if key not in _NOT_SETTINGS} for group in groups]
 
 
 def _find(aliases: list[str], by_name: Mapping[str, Any]) -> list[Any]:

@@ -7,11 +7,15 @@ import importlib
 import math
 import sys
 import weakref
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from epochal._state import boxes, modules
 from epochal._state.boxes import Box
+
+_COLUMNS = 1021
+"""One sum would miss values that change places. No row of a layer is a multiple of this prime."""
 
 _wrappers: weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]] = weakref.WeakKeyDictionary()
 
@@ -130,16 +134,34 @@ def replicated(module: Any) -> dict[int, str]:
     return groups
 
 
+def replica_name(tensor: Any) -> str | None:
+    """It is the same on the ranks that should hold the same shard of a DTensor. None if no other rank should."""
+    mesh, coordinate = tensor.device_mesh, tensor.device_mesh.get_coordinate() or ()
+    places = [
+        None if one.is_replicate() and mesh.size(index) > 1 else place
+        for index, (one, place) in enumerate(zip(tensor.placements, coordinate, strict=False))
+    ]
+    return str(places) if None in places else None
+
+
 def checksums(tensors: Sequence[Any]) -> list[int]:
-    """The sum of each tensor's bits, taken where the tensor is. It shows whether replicas are still equal."""
+    """Of each tensor's bits, in one pass where the tensor is. They show whether replicas are still equal."""
     torch = modules.loaded_torch()
     sums = []
     for tensor in tensors:
         flat = tensor.as_strided((tensor.numel(),), (1,)) if _is_dense(tensor) else tensor.reshape(-1)
         width = math.gcd(8, flat.nbytes, flat.storage_offset() * flat.itemsize)
         words = flat.view({8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}[width])
-        sums.append(words.sum(dtype=words.dtype))
-    return [int(one) for one in sums]
+        rows, rest = words.split([len(words) - len(words) % _COLUMNS, len(words) % _COLUMNS])
+        sums.append(torch.cat([rows.view(-1, _COLUMNS).sum(0, dtype=words.dtype), rest]))
+    return [zlib.crc32(one.cpu().numpy()) for one in sums]
+
+
+def sample(tensor: Any) -> list[float]:
+    """A few values of its middle row."""
+    row = tensor[tuple(size // 2 for size in tensor.shape[:-1])]
+    values: list[float] = row[:32].real.float().nan_to_num().tolist()
+    return values
 
 
 def _is_dense(tensor: Any) -> bool:

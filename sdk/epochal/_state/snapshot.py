@@ -8,6 +8,7 @@ The random generators are one more part for each rank, and so is all that is `pe
 import base64
 import functools
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -33,6 +34,9 @@ Values = Sequence[Mapping[str, Any] | None]
 VERSION = 1
 BY_NAME_VERSION = 2
 """Only where an optimizer's state is joined from several stages. A reader of version 1 would go by position."""
+
+_DRIFT = 0.25
+"""Weights that lie further apart than this share of their length are different layers."""
 
 _warn_once = functools.cache(warn)
 _schedules: WeakKeyDictionary[Buffers, tuple[str, Schedule]] = WeakKeyDictionary()
@@ -133,20 +137,26 @@ def capture(
 
 
 def _check_layers(values: Values) -> None:
-    """Stages that each count their layers from 0 look like replicas, except by their weights."""
-    seen: dict[tuple[str, str, str | None], tuple[int, int]] = {}
+    """Stages that each count their layers from 0 look like replicas, except by their weights.
+
+    Replicas that nothing synchronizes may drift apart by rounding, which must not cost the run its checkpoints.
+    """
+    seen: dict[tuple[str, str, str | None], tuple[int, int, list[float]]] = {}
+    warnings = []
     for rank, one in _present(values).items():
-        for part, name, box, checksum in one["layers"]:
-            first, expected = seen.setdefault((part, name, box), (rank, checksum))
+        for part, name, box, checksum, sample in one["layers"]:
+            first, expected, near = seen.setdefault((part, name, box), (rank, checksum, sample))
             if checksum != expected:
                 difference = f"{name} in the part {part!r} differs between ranks {first} and {rank}"
-                if box:
+                if box and len(sample) == len(near) and math.dist(sample, near) > _DRIFT * math.hypot(*near):
                     raise CheckpointError(f"Cannot save: {difference}. Give different layers different names.")
-                _warn_once(
+                advice = "" if box else ", or mark the part with epochal.per_rank"
+                warnings.append(
                     f"Only rank {first}'s weights are saved, though {difference}. Give different layers different"
-                    " names, or mark the part with epochal.per_rank."
+                    f" names{advice}."
                 )
-                return
+    if warnings:
+        _warn_once(warnings[0])
 
 
 def _add_files(taken: Snapshot, plan: Mapping[str, Any], index: dict[str, Any], values: Values) -> None:
