@@ -24,9 +24,9 @@ class Backup:
                 self._copies.append((held.get(key, one), one.detach().to("cpu", copy=True)))
 
     def put_back(self) -> None:
-        for table, before in self._tables:
+        for table, entries in self._tables:
             table.clear()
-            table.update(before)
+            table.update(entries)
         for one, before in self._copies:
             if isinstance(one, np.ndarray):
                 one[...] = before
