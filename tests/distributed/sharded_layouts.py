@@ -294,6 +294,17 @@ def other_parts():
     same([full(loaded["sum"]), full(loaded["large"])], [torch.full((3,), 6), full(saved["large"])])
 
 
+def a_layer_after_an_evaluation():
+    model = fully_shard(nn.Sequential(nn.Linear(4, 8)), mesh=line)
+    before = full(model[0].weight).clone()
+    step = save(state := {"layer": epochal.trainable(model[0])})
+    model[0].weight.to_local().data.add_(1)
+    with torch.no_grad():
+        model(torch.ones(4))
+    run.load(state, step)
+    same([full(model.state_dict()["0.weight"])], [before])
+
+
 def replicas_that_differ_are_not_mixed():
     described = [None] * 4
     dist.all_gather_object(described, describing.describe(state := trained(ddp), rank).structure)
@@ -376,6 +387,7 @@ factored_moments_and_a_new_rate()
 stages_keep_their_own_rates()
 what_release_0_1_0_stored()
 other_parts()
+a_layer_after_an_evaluation()
 replicas_that_differ_are_not_mixed()
 replicas_that_drift_are_saved_as_the_first()
 refusals()

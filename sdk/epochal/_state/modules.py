@@ -63,9 +63,11 @@ def plain_names(module: Any, names: Iterable[str]) -> dict[str, str]:
 
 def named_parameters(module: Any) -> dict[str, Any]:
     for child in module.modules():
-        # After a forward pass alone, FSDP2 leaves whole copies in place of the parameters that it trains.
-        if hasattr(type(child), "_get_fsdp_state"):
-            child.reshard()
+        # After a forward pass alone, FSDP2 leaves whole copies in place of the parameters that it trains. The hook
+        # with which it undoes that is on each layer, and so also found where `module` is only a part of its unit.
+        for hook in child._state_dict_pre_hooks.values():
+            if str(getattr(hook, "__module__", "")).startswith("torch.distributed.fsdp._fully_shard"):
+                hook(child, "", False)
     named = dict(module.named_parameters(remove_duplicate=False))
     return {plain: named[name] for name, plain in plain_names(module, named).items()}
 
