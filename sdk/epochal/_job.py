@@ -40,6 +40,8 @@ class JobFolder:
         """Where the job's process starts."""
         self.stop = path / "stop"
         """The worker makes it to ask for a stop."""
+        self.cut_off = path / "cut-off"
+        """The worker makes it when other nodes are gone, so that no rank waits long for theirs."""
         self.listening = path / "listening"
         """The SDK makes it when the script first reads `should_stop`."""
         self.stopped = path / "stopped"
@@ -82,8 +84,17 @@ class JobFolder:
 
     @property
     def unsaved(self) -> Path:
-        """It stands while this process's last checkpoint is not whole on disk, and says why."""
+        """It stands while this process writes its last checkpoint, and says what an end now would lose."""
         return self.path / f"unsaved-{os.getpid()}"
+
+    @property
+    def failed_save(self) -> Path:
+        """It stands from a save that failed until one succeeds, and says why."""
+        return self.path / f"unsaved-{os.getpid()}.failed"
+
+    @property
+    def is_saving(self) -> bool:
+        return any(not path.suffix for path in self.path.glob("unsaved-*"))
 
     def run(self) -> StartedRun:
         return StartedRun.model_validate_json(self.run_file.read_bytes())

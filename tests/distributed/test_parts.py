@@ -4,6 +4,7 @@ import hashlib
 import re
 import signal
 import subprocess
+import sys
 import textwrap
 
 import numpy as np
@@ -204,6 +205,79 @@ def test_the_next_launch_completes_what_a_kill_left_on_both_hosts(ranks, tmp_pat
     killed.wait(-signal.SIGKILL, -signal.SIGKILL)
     said = ranks('say(held(epochal.init(id=ID, project=ID, resume="must")))').wait().said
     assert (said, staged(tmp_path)) == ([[[[1, 1]]], [[[1, 1.25]]]], [])
+
+
+def test_a_part_outlasts_a_hand_over_that_fails_and_a_hard_exit(ranks, client, project, tmp_path):
+    ranks(
+        """
+        import errno, threading
+        from epochal._spool import parts
+        from epochal._tracking.ranks import collector
+        write, write_snapshot = parts.write_range, writing.write_snapshot
+        def over_quota(path, *rest):
+            if threading.current_thread().name == "epochal-channel":
+                Path("refused").touch()
+                raise OSError(errno.EDQUOT, "Disk quota exceeded")
+            write(path, *rest)
+        parts.write_range, collector._STALL_SECONDS = over_quota, 0
+        _blobs.send = lambda *given: (wait_for(Path("refused").exists), time.sleep(0.1), send(*given))
+        with epochal.init(id=ID, project=ID) as run:
+            run.save(state(1), 1)
+
+        parts.write_range = write
+        writing.write_snapshot = lambda *given: (time.sleep(0.2), write_snapshot(*given))[1]
+        with epochal.init(id=ID + "-exit", project=ID) as run:
+            run.save(state(2), 2)
+            if rank:
+                os._exit(7)
+        """
+    ).wait(0, 7)
+    assert own_values(client.run(project).checkpoint(1), tmp_path) == [1, 1.25]
+    assert (own_values(client.run(f"{project}-exit").checkpoint(2), tmp_path), staged(tmp_path)) == ([2, 2.25], [])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_children_of_multiprocessing_may_end_right_after_a_save(launch, client, project, tmp_path, method):
+    source = f"""
+        import time, numpy, epochal, torch.multiprocessing
+        def train(rank):
+            run = epochal.init(id="{project}", project="{project}", rank=rank, world_size=3)
+            run.save({{"own": epochal.per_rank(numpy.full(4_000_000, rank))}}, 1)
+            if not rank:
+                run.save({{"alone": 1}}, 2)
+        if __name__ == "__main__":
+            torch.multiprocessing.start_processes(train, nprocs=3, start_method="{method}")
+    """
+    (tmp_path / "train.py").write_text(textwrap.dedent(source))
+    subprocess.run([sys.executable, "train.py"], env=launch.env, cwd=tmp_path, check=True, timeout=120)
+    run = client.run(project)
+    assert (run.status, saved_steps(run), own_values(run.checkpoint(1), tmp_path)) == ("finished", [1, 2], [0, 1, 2])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("is_fenced", [False, True])
+def test_one_sync_sends_what_a_kill_left_in_a_shared_home(ranks, launch, client, project, tmp_path, is_fenced):
+    killed = ranks(
+        """
+        from epochal._tracking.ranks import collector
+        os.environ["EPOCHAL_HOME"] = str(Path("home").absolute())
+        socket.gethostname = lambda: f"host{rank}"
+        collector._STALL_SECONDS = 1000
+        _blobs.send = lambda *_: (Path(f"uploading{rank}").touch(), time.sleep(1000))
+        epochal.init(id=ID, project=ID).save(state(1), 1)
+        """
+    )
+    wait_for(lambda: len(list(tmp_path.glob("uploading*"))) == 2)
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for rank in killed.ranks:
+            rank.popen.send_signal(number)
+    killed.wait(-signal.SIGKILL, -signal.SIGKILL)
+    if is_fenced:
+        ranks('epochal.init(id=ID, project=ID, resume="must")', size=1).wait()
+    sync(launch, tmp_path / "home")
+    (run,) = [run for run in client.runs(project) if (run.id != project) == is_fenced]
+    assert (own_values(run.checkpoint(1), tmp_path), staged(tmp_path)) == ([1, 1.25], [])
 
 
 @pytest.mark.parametrize("rank_0_has_room", [pytest.param(True, marks=pytest.mark.exhaustive), False])

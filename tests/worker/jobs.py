@@ -5,6 +5,7 @@ import textwrap
 import uuid
 
 import psutil
+from safetensors.numpy import load_file
 
 from tests.support.waiting import wait_for
 
@@ -114,3 +115,25 @@ def living(processes):
             return False
 
     return [process for process in processes if is_alive(process)]
+
+
+def saved_though_killed(jobs, folder):
+    """What each of two nodes has in a checkpoint whose ranks were both killed in its upload."""
+    script = """
+        import os, pathlib, signal, time, numpy, torch, epochal
+        from epochal import _blobs
+        from epochal._tracking.ranks import collector
+        collector._STALL_SECONDS = 1000
+        rank, shared = int(os.environ["NODE_RANK"]), pathlib.Path(os.environ["SHARED"])
+        _blobs.send = lambda *_: ((shared / f"uploading{rank}").touch(), time.sleep(1000))
+        if os.environ["EPOCHAL_ATTEMPT"] != "1":
+            raise SystemExit
+        run = epochal.init(rank=rank, world_size=2)
+        run.save({"own": epochal.per_rank(numpy.full(100_000, rank + 0.5))}, 1)
+        while len(list(shared.glob("uploading*"))) < 2:
+            time.sleep(0.05)
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    got = jobs.python(script, nodes=2).wait(120).checkpoint(1).download(folder / "got")
+    files = [load_file(got / f"epochal.rank.{rank}.safetensors") for rank in (0, 1)]
+    return [array[-1] for file in files for array in file.values()]

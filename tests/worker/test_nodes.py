@@ -1,15 +1,15 @@
 """Jobs of two nodes, on workers that share this host and no folder."""
 
 import json
+import signal
 from contextlib import ExitStack
 
 import pytest
-from safetensors.numpy import load_file
 
 import epochal
 from tests.support.processes import Worker
 from tests.support.waiting import wait_for
-from tests.worker.jobs import Jobs, causes, ended, output, unique_queue
+from tests.worker.jobs import Jobs, causes, ended, output, saved_though_killed, unique_queue
 
 TRAINING = """
 import os, time, epochal
@@ -224,20 +224,33 @@ def test_a_node_gets_its_own_model_file_back_though_another_has_changed_the_one_
 
 @pytest.mark.exhaustive
 def test_the_workers_complete_a_checkpoint_whose_ranks_were_killed_in_its_upload(jobs, tmp_path):
-    script = """
-        import os, pathlib, time, numpy, torch, epochal
+    assert saved_though_killed(jobs, tmp_path) == [0.5, 1.5]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("stage", ["writing.write_snapshot", "_blobs.send"])
+def test_a_host_that_dies_in_a_save_does_not_hold_up_the_others(own, start_worker, stage):
+    workers = {name: start_worker(name=name, EPOCHAL_PEER_TIMEOUT="2") for name in ("first", "second")}
+    script = f"""
+        import os, pathlib, signal, time, numpy, torch, epochal
         from epochal import _blobs
-        from epochal._tracking.ranks import collector
-        collector._STALL_SECONDS = 1000
-        rank, shared = int(os.environ["NODE_RANK"]), pathlib.Path(os.environ["SHARED"])
-        _blobs.send = lambda *_: ((shared / f"uploading{rank}").touch(), time.sleep(1000))
-        run = epochal.init(rank=rank, world_size=2)
-        run.save({"own": epochal.per_rank(numpy.full(100_000, rank + 0.5))}, 1)
-        while len(list(shared.glob("uploading*"))) < 2:
-            time.sleep(0.05)
-        os._exit(3)
+        from epochal._tracking import writing
+        def freeze(*_):
+            pathlib.Path(os.environ["SHARED"], "waiting").touch()
+            os.kill(os.getpid(), signal.SIGSTOP)
+            time.sleep(1000)
+        if rank := int(os.environ["NODE_RANK"]):
+            {stage} = freeze
+        epochal.init(rank=rank, world_size=2).save({{"own": epochal.per_rank(numpy.full(100_000, rank + 0.5))}}, 1)
+        time.sleep(1000)
     """
-    run = jobs.python(script, nodes=2).wait(60)
-    folder = run.checkpoint(1).download(tmp_path / "got")
-    files = [load_file(folder / f"epochal.rank.{rank}.safetensors") for rank in (0, 1)]
-    assert [array[-1] for file in files for array in file.values()] == [0.5, 1.5]
+    run = own.python(script, nodes=2, grace=600, env={"EPOCHAL_HANG_TIMEOUT": "600"})
+    own.wait_for_file()
+    victim = workers[run.attempts()[0]["nodes"][1]["worker"].rpartition("-")[2]]
+    victim.popen.send_signal(signal.SIGSTOP)
+    try:
+        wait_for(lambda: run.attempts()[0]["outcome"], "the attempt to end")
+    finally:
+        victim.kill()
+    assert (run.attempts()[0]["outcome"], run.checkpoints()) == ("interrupted", [])
+    run.cancel()

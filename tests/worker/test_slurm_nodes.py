@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.processes import Worker
 from tests.support.waiting import wait_for
-from tests.worker.jobs import WAIT_FOR_GO, causes, ended, output, wait_for_reason
+from tests.worker.jobs import WAIT_FOR_GO, causes, ended, output, saved_though_killed, wait_for_reason
 
 HOLD = WAIT_FOR_GO.replace("/waiting", "/waiting-$EPOCHAL_ATTEMPT-$NODE_RANK")
 COLLECTIVE = """
@@ -98,3 +98,8 @@ def test_more_nodes_than_the_partition_has_gets_its_reason(jobs):
     run = jobs.shell("true", nodes=3)
     wait_for_reason(run, "PartitionNodeLimit")
     assert run.cancel().status == "cancelled"
+
+
+@pytest.mark.exhaustive
+def test_the_worker_completes_a_checkpoint_from_the_folders_of_all_nodes(jobs, tmp_path):
+    assert saved_though_killed(jobs, tmp_path) == [0.5, 1.5]

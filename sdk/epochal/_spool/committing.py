@@ -16,6 +16,7 @@ from epochal._spool.staging import Manifest, Staged
 from epochal._threads import Pool
 from epochal._transport import Transport, route
 from epochal.protocol.checkpoints import CommitCheckpoint, Committed, DeclareCheckpoint, DeclaredCheckpoint
+from epochal.protocol.nodes import PEER_STOPPED, Peers
 
 Advance = Callable[[int], None]
 Upload = Callable[[Staged, dict[str, _blobs.FileRange], int], None]
@@ -89,28 +90,51 @@ class Committer:
             return self._give_up(staged, manifest, "damaged", f"was damaged on this machine's disk: {error}")
         if self.ranks and not self.ranks.join(staged.key, advance):
             return None
-        if (lacking := missing - shared - own.keys()) and not self._await_others(staged, manifest, lacking, gain):
+        lacking = missing - shared - own.keys()
+        if lacking and not self._await_others(staged, manifest, lacking, upload, gain):
             return self._give_up(staged, manifest, "unfinished", "is lost: a rank on another host never sent its part.")
         checksums = self._checksums.finish()
         if staged.dropped:
             return None
         is_kept = self._commit(declared.id, checksums)
+        if self.ranks:  # First, or a part that is still being handed over would find the files gone.
+            self.ranks.release(staged.key, is_kept)
         if is_kept:
             Copies(self.homes[0]).keep(self._spool.meta.run, staged.key, staged.files, held)
-        return self._remove(staged, is_kept)
+        return self._remove(staged)
 
-    def _await_others(self, staged: Staged, manifest: Manifest, lacking: set[str], gain: Advance) -> bool:
+    def _await_others(
+        self, staged: Staged, manifest: Manifest, lacking: set[str], upload: Upload, gain: Advance
+    ) -> bool:
         """Their ranks have gone, but a worker, `epochal sync` or the next launch may be uploading them right now."""
         patience = min(parts.WAIT_SECONDS, Settings().hang_timeout)
         self._last_arrival = self._last_arrival or time.monotonic()
         while True:
             gain(0)
-            parts.deliver_left(parts.left_in(self.homes, self._spool.meta.run), self._transport, 0, gain)
+            is_last_try = self._are_other_nodes_gone()
+            try:
+                if nearby := parts.ranges_in(self.homes, staged, lacking):
+                    upload(staged, nearby, len(lacking))
+            except (ApiError, FileNotFoundError) as error:  # It is damaged, or another process has just sent it.
+                if isinstance(error, ApiError) and error.code != "invalid":
+                    raise
             if (left := lacking.intersection(self.declare(manifest, None).missing)) != lacking:
                 lacking, self._last_arrival = left, time.monotonic()
-            if not lacking or staged.dropped or time.monotonic() - self._last_arrival > patience:
+            if not lacking or is_last_try or staged.dropped or time.monotonic() - self._last_arrival > patience:
                 return not lacking
             time.sleep(parts.POLL_SECONDS)
+
+    def _are_other_nodes_gone(self) -> bool:
+        """Whether their workers have delivered all, or are lost. The job's next attempt must not wait for them."""
+        meta = self._spool.meta
+        if meta.ends_attempt:
+            return False
+        try:
+            reply = self._transport.call("GET", route("runs", meta.run, "attempts", meta.attempt, "nodes", meta.node))
+        except ApiError:
+            return False
+        peers = Peers.model_validate(reply)
+        return peers.stop == PEER_STOPPED and [peer.node for peer in peers.items if peer.holds_lease] == [meta.node]
 
     def _commit(self, checkpoint_id: str, checksums: dict[str, str]) -> bool:
         meta = self._spool.meta
@@ -131,8 +155,8 @@ class Committer:
         self.declare(manifest, staged.dropped or reason)
         self._remove(staged)
 
-    def _remove(self, staged: Staged, is_kept: bool = False) -> None:
+    def _remove(self, staged: Staged) -> None:
         if self.ranks:
-            self.ranks.release(staged.key, is_kept)
+            self.ranks.release(staged.key)
         self._spool.staging.unsynced.pop(staged.key, None)
         staged.remove()

@@ -54,7 +54,7 @@ class SpoolLock:
 
     def _write(self, count: int) -> None:
         with suppress(OSError):
-            self._file.write_text(f"{_node()} {os.getpid()} {count}")
+            self._file.write_text(f"{machine()} {os.getpid()} {count}")
 
     def _beat(self) -> None:
         for count in itertools.count(1):
@@ -66,7 +66,7 @@ class SpoolLock:
         try:
             first = self._file.read_text(errors="replace")
             node, _, rest = first.partition(" ")
-            if node == _node() and not _is_running(rest.partition(" ")[0]):
+            if node == machine() and not _is_running(rest.partition(" ")[0]):
                 return False
             if time.time() - self._file.stat().st_mtime > _STALE_SECONDS:
                 return False
@@ -78,7 +78,8 @@ class SpoolLock:
             return False
 
 
-def _node() -> str:
+def machine() -> str:
+    """Names this running kernel, which a host name may not."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return socket.gethostname()

@@ -6,7 +6,7 @@ their blobs. In rank 0's staged checkpoint, `elsewhere/RANK` has the same list f
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -67,6 +67,15 @@ def absent(staged: Staged) -> set[Place]:
     return set()
 
 
+def ranges_in(homes: Iterable[Path], staged: Staged, wanted: Collection[str]) -> dict[str, _blobs.FileRange]:
+    """What other ranks have left of it in homes that this host sees. Reading needs no lock on their spools."""
+    found: dict[str, _blobs.FileRange] = {}
+    for folder in (folder for home in set(homes) for folder in spools.folders(home, staged.folder.parents[2].name)):
+        part = spools.staging_of(folder).get(staged.key)
+        found |= ranges(part.files, _read(part.folder / "part.json"), wanted)
+    return found
+
+
 def _read(path: Path) -> list[Place]:
     try:
         return _PLACES.validate_json(path.read_bytes())
@@ -74,13 +83,11 @@ def _read(path: Path) -> list[Place]:
         return []
 
 
-def deliver(
-    spool: Spool, transport: Transport, timeout: float, advance: Callable[[int], None] = lambda _: None
-) -> None:
+def deliver(spool: Spool, transport: Transport, timeout: float) -> None:
     """Upload what a rank has left. Rank 0's spool may be sent at the same time, so it gets `timeout` to declare it."""
     deadline, meta = time.monotonic() + timeout, spool.meta
     for staged in spool.staging.all() if meta.url else ():
-        while (places := _read(staged.folder / "part.json")) and not _send(spool, staged, places, transport, advance):
+        while (places := _read(staged.folder / "part.json")) and not _send(spool, staged, places, transport):
             if time.monotonic() >= deadline:
                 raise SpoolError(
                     f"Rank {meta.rank}'s part of a checkpoint of run {meta.run} waits for the spool of rank 0."
@@ -90,9 +97,7 @@ def deliver(
         staged.remove()
 
 
-def _send(
-    spool: Spool, staged: Staged, places: list[Place], transport: Transport, advance: Callable[[int], None]
-) -> bool:
+def _send(spool: Spool, staged: Staged, places: list[Place], transport: Transport) -> bool:
     """False if its checkpoint may be yet to be declared."""
     meta, run = spool.meta, None
     try:
@@ -105,31 +110,29 @@ def _send(
     missing = set(DeclaredCheckpoint.model_validate(reply).missing)
     try:
         with closing(Pool("upload", _blobs.PARALLEL)) as pool:
-            _blobs.send(transport, pool, run["project"], ranges(staged.files, places, missing), advance)
+            _blobs.send(transport, pool, run["project"], ranges(staged.files, places, missing), lambda _: None)
     except (ApiError, FileNotFoundError) as error:  # Rank 0 reports the loss of a part that is damaged.
         if isinstance(error, ApiError) and error.code not in ("invalid", "undeclared"):
             raise
     return True
 
 
-def left_in(homes: Sequence[Path], run_id: str = "*") -> list[Path]:
+def left_in(home: Path) -> list[Path]:
     found = []
-    for folder in (folder for home in homes for folder in spools.folders(home, run_id)):
+    for folder in spools.folders(home):
         with suppress(SpoolError):
             found += [folder] * bool(spools.read_meta(folder).rank)
     return found
 
 
-def deliver_left(
-    folders: Iterable[Path], transport: Transport, timeout: float, advance: Callable[[int], None] = lambda _: None
-) -> None:
+def deliver_left(folders: Iterable[Path], transport: Transport) -> None:
     """Send and delete those of these spools that are for this server. What fails stays for the next try."""
     for folder in folders:
         with suppress(EpochalError, OSError, RuntimeError):  # No thread can start while the interpreter exits.
             url = spools.read_meta(folder).url or transport.url
             if _home.server_key(url) == _home.server_key(transport.url) and (spool := Spool.take_over(folder)):
                 try:
-                    deliver(spool, transport, timeout, advance)
+                    deliver(spool, transport, WAIT_SECONDS)
                 except BaseException:
                     spool.close()
                     raise

@@ -24,6 +24,7 @@ from epochal.protocol.base import Reply
 from epochal.protocol.checkpoints import Kind, Metrics
 from epochal.protocol.files import DeclareMedia, FileSpec, check_path
 
+_UNSYNCED_SECONDS = 30
 _UNPRINTABLE = "\x00-\x1f\x7f-\x9f\ud800-\udfff"
 
 
@@ -110,6 +111,10 @@ class Staging:
                     self.get(key).sync()
                 except OSError as error:  # The checksums keep what is damaged from being committed or restored.
                     warn(f"The staged checkpoint {self.folder / key} may not have reached the disk: {error}.")
+
+    def overdue(self) -> set[str]:
+        """Those that the kernel has written by now anyway, so that a sync costs little."""
+        return {key for key, sealed in self.unsynced.copy().items() if time.monotonic() - sealed > _UNSYNCED_SECONDS}
 
     def reserve(self) -> Staged:
         """A place for the next checkpoint. Keys sort in the order of saving."""

@@ -88,6 +88,7 @@ def deliver_earlier(home: Path, own: Spool, transport: Transport, progress: Call
     earlier = [folder for folder in spools.folders(home, own.meta.run) if folder < own.folder]
     if earlier:
         transport.call("GET", "/auth/me", timeout=5)  # Fail quickly if the server is away.
+    is_fenced = False
     for folder in earlier:
         try:
             meta = spools.read_meta(folder)
@@ -98,13 +99,14 @@ def deliver_earlier(home: Path, own: Spool, transport: Transport, progress: Call
             continue
         if spool is None:
             continue
-        if meta.rank:  # Rank 0's spool came first, so it has taken all that it needs.
-            spool.remove()
+        if meta.rank:  # Rank 0's spool came first, so it has taken all that it needs, unless that waits for a fork.
+            spool.close() if is_fenced else spool.remove()
+            progress()
             continue
         delivery = deliver(spool, transport, _TIMEOUT_SECONDS, takeover=True, tick=lambda s: s.error or progress())
         for loss in delivery.losses:
             warn(loss)
-        if delivery.is_fenced:
+        if is_fenced := delivery.is_fenced:
             warn(f"{folder} holds records that the run no longer takes. `epochal sync` makes a fork of them.")
         elif delivery.error:
             raise delivery.error

@@ -44,6 +44,22 @@ def unregister(writer: "Writer") -> None:
         _writers.remove(writer)
 
 
+def before_hard_exit(action: Callable[[], None]) -> None:
+    """Ranks often end with `os._exit`, to skip a teardown that hangs. This replaces the action of an earlier run."""
+    leave, pid = getattr(os._exit, "epochal_original", os._exit), os.getpid()
+
+    @wraps(leave)
+    def left(status: int) -> None:
+        try:
+            if os.getpid() == pid:
+                action()
+        finally:
+            leave(status)
+
+    vars(left)["epochal_original"] = leave
+    vars(os)["_exit"] = left
+
+
 class ExitStatus:
     """What ended the process, which Python does not tell an exit handler."""
 

@@ -89,6 +89,7 @@ class Run(Writer):
     def _follow(self, member: Member) -> Self:
         if contributor := Contributor(member, member.channel) if member.channel else None:
             self._output = RankOutput(self._points, contributor, self._stop)
+            process.before_hard_exit(contributor.before_hard_exit)
         self._ranks, self._saves = member, SharedSaves(member, contributor, self._freshness)
         self._restores = SharedRestores(member, self._config, self._freshness)
         self._stop.open(None, JobFolder.of_this_process())

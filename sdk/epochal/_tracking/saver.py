@@ -27,8 +27,6 @@ from epochal.protocol.policy import EffectivePolicy
 
 Offers = Mapping[int, Offer]
 """Of the other ranks that have a part."""
-_UNSYNCED_SECONDS = 30
-"""After this long the kernel has written it anyway, so a sync costs little."""
 
 
 class Saver:
@@ -129,11 +127,7 @@ class Saver:
 
     def _enqueue(self, staged: Staged, write: Callable[[], dict[str, Any]], **fields: Any) -> None:
         record = Manifest(key=staged.key, files=[], saved=datetime.now(timezone.utc), **fields)
-        step = record.step
-
-        job, self._newest = self._job, staged.key
-        if job:
-            note(job.unsaved, f"It ended before its checkpoint of step {step} was written.")
+        step, job = record.step, self._job
 
         def stage() -> None:
             try:
@@ -146,15 +140,20 @@ class Saver:
                 self.collector.note_sealed(staged)
                 if not self._recorder.sender:
                     self._staging.sync()
-                if job and self._newest == staged.key:
-                    job.unsaved.unlink(missing_ok=True)
+                if job and self._newest == staged.key and not staged.dropped:
+                    job.failed_save.unlink(missing_ok=True)
             finally:
                 self._staging.writing.discard(staged.key)
                 if sender := self._recorder.sender:
                     sender.wake()
+                if job and self._newest == staged.key:
+                    job.unsaved.unlink(missing_ok=True)
 
-        self.room.note_save(step, record.metrics)
         try:
+            self._newest = staged.key
+            if job:
+                note(job.unsaved, f"It ended before its checkpoint of step {step} was written.")
+            self.room.note_save(step, record.metrics)
             # The record goes first, so that a kill cannot leave a whole checkpoint that has no place in the log.
             self._recorder.record(Kind.CHECKPOINT, record)
         finally:
@@ -173,7 +172,7 @@ class Saver:
         self.collector.release(staged.key)
         warn(message)
         if self._job:
-            note(self._job.unsaved, message)
+            note(self._job.failed_save, message)
 
     def _sync_those_that_wait(self) -> None:
         """Those behind another upload, and all in an outage. A sync would slow the one that is on its way."""
@@ -181,7 +180,7 @@ class Saver:
         if staging.unsynced and sender and (not self._syncing or self._syncing.done()):
             ages = {key: time.monotonic() - sealed for key, sealed in staging.unsynced.copy().items()}
             waiting = {key for key, age in ages.items() if sender.error or (key != staging.uploading and age > 2)}
-            if due := waiting | {key for key, age in ages.items() if age > _UNSYNCED_SECONDS}:
+            if due := waiting | staging.overdue():
                 self._syncing = self._pool.submit(partial(staging.sync, due))
 
     def wait(self) -> None:

@@ -100,7 +100,7 @@ def init(
         return open_run(here.rank if here else 0)
     if here.rank:
         _finish_earlier()
-        if not job and mode == "online" and (left := parts.left_in([_home.home()])):
+        if not job and mode == "online" and (left := parts.left_in(_home.home())):
             start_thread("parts", partial(_deliver_parts, left))
         return _follow(Member(here), config)
     try:
@@ -115,7 +115,7 @@ def init(
 def _deliver_parts(folders: list[Path]) -> None:
     """Rank 0's `init` may be waiting for what a killed launch left on this host."""
     with suppress(EpochalError), closing(Transport()) as transport:
-        parts.deliver_left(folders, transport, parts.WAIT_SECONDS)
+        parts.deliver_left(folders, transport)
 
 
 def _follow(member: Member, config: object) -> Run:

@@ -43,6 +43,7 @@ class Peer(Reply):
     host: str | None
     contact: Contact | None
     has_ended: bool
+    holds_lease: bool = Field(default=True, description="False once it has delivered all that it will, or is lost.")
 
 
 class Peers(Reply):

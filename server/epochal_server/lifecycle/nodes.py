@@ -34,7 +34,10 @@ def pick_up(session: Session, allocation: Allocation, key: str, lease: float) ->
 
 
 def peers(run: Run, attempt: Attempt) -> Peers:
-    items = [own.as_reply(Peer, has_ended=own.ending is not None) for own in attempt.allocations]
+    items = [
+        own.as_reply(Peer, has_ended=own.ending is not None, holds_lease=own.lease_expires is not None)
+        for own in attempt.allocations
+    ]
     return Peers(items=items, stop=attempts.stop_reason(run, attempt))
 
 

@@ -34,8 +34,10 @@ class Stopping:
         Returns its last output before the signal, or None if it was ending anyway, so that its exit code counts.
         """
         process, job = self._process, self._job
+        with suppress(OSError):
+            job.cut_off.touch()
         self._wait(_OWN_ERROR_SECONDS)
-        self._wait_while(lambda: job.stopped.exists() or any(job.path.glob("unsaved-*")))
+        self._wait_while(lambda: job.stopped.exists() or job.is_saving)
         if process.has_ended(0):
             return None
         if failures.torchrun_is_closing(before := output()):

@@ -7,12 +7,22 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 
+from epochal._job import JobFolder
+from epochal._settings import Settings
 from epochal._threads import Pool, start_thread
 from epochal._tracking.ranks.link import Link, Message
 
 TICK_SECONDS = 0.25
 _TICKS_A_BEAT = 2
 _GOODBYE_SECONDS = 1
+_CUT_OFF_SECONDS = 3
+
+
+def most_silence(settings: Settings) -> tuple[float, str]:
+    """How long a rank that a save needs may be silent, and the words for that."""
+    if settings.job and settings.hang_timeout > _CUT_OFF_SECONDS and JobFolder(settings.job).cut_off.exists():
+        return _CUT_OFF_SECONDS, "after the job had lost a node"
+    return settings.hang_timeout, f"for {settings.hang_timeout:g} s (EPOCHAL_HANG_TIMEOUT)"
 
 
 class Channel:

@@ -26,6 +26,7 @@ from epochal._tracking.writing import Written
 from epochal.protocol.files import check_path
 
 _STALL_SECONDS = 5
+_RETRY_SECONDS = 60
 _DETOUR_SECONDS = 300
 """After a rank has failed to upload, its parts go through rank 0 for this long."""
 _MOST_UPLOADS = 3
@@ -177,13 +178,15 @@ class Collector:
         with self._changed:
             part = next((one for one in self._parts.get(message.get("key", ""), []) if one.peer is peer), None)
         try:
-            if part and said == "blob" and not part.error:
+            is_wanted = part and not (part.error or part.write_error)
+            if part and is_wanted and said == "blob":
                 parts.write_range(part.staged.files / check_path(message["path"]), message["offset"], [data])
-            elif part and said == "handed" and not part.error:
+            elif part and is_wanted and said == "handed":
                 self._staging.unsynced.setdefault(part.staged.key, -math.inf)
                 parts.note_here(part.staged, peer.rank)
         except OSError as error:
-            said, message = "failed", {"why": f"its part could not be copied to rank 0: {error}"}
+            assert part
+            part.write_error = error
         with self._changed:
             peer.idle_ticks = 0
             self._sent += len(data) + message.get("sent", 0)
@@ -208,6 +211,9 @@ class Collector:
             part.is_uploading, peer.detour_until = False, time.monotonic() + _DETOUR_SECONDS
             peer.refusal = message["why"] if message["lasting"] else None
             self._fetch(part)
+        elif said == "handed" and (error := part.write_error):  # A quota, say, which the free space does not show.
+            part.write_error, part.tried = None, time.monotonic() + _RETRY_SECONDS
+            self._strand(part, f"Rank 0 cannot write the part of rank {peer.rank} ({error.strerror or error})")
         elif said == "handed":
             part.is_here, part.is_coming = True, False
             if not part.is_uploading:  # Its host needs the room.
@@ -236,22 +242,27 @@ class Collector:
     def _ask_for(self, part: Part) -> None:
         with self._changed:
             coming = sum(other.size for other in self._all() if other.is_coming and other.is_asked_for)
-        is_needed = not self._sender or part.peer.refusal is not None
         try:
-            fits = self._room.take_in(part.size + coming, is_needed)
+            fits = self._room.take_in(part.size + coming, self._is_needed_here(part))
         except OSError:
             fits = False
         with self._changed:
-            part.is_stranded, part.is_asked_for, part.tried = not fits, fits, time.monotonic()
-            problem = f"Rank 0's disk has no room for the part of rank {part.peer.rank}"
+            part.is_stranded, part.is_asked_for, part.tried = False, True, time.monotonic()
             if fits:
                 part.ask("hand_over")
-            elif is_needed:
-                part.is_coming, part.error = False, f"{problem}, which cannot upload it. {part.peer.refusal or ''}"
             else:
-                part.is_coming = False
-                self._notices.warn(f"{problem}, so it waits on that rank's host.", "stranded")
+                self._strand(part, f"Rank 0's disk has no room for the part of rank {part.peer.rank}")
             self._changed.notify_all()
+
+    def _is_needed_here(self, part: Part) -> bool:
+        return not self._sender or part.peer.refusal is not None
+
+    def _strand(self, part: Part, problem: str) -> None:
+        part.is_stranded, part.is_coming, part.is_asked_for = True, False, False
+        if self._is_needed_here(part):
+            part.error = f"{problem}, and that rank cannot upload it. {part.peer.refusal or ''}"
+        else:
+            self._notices.warn(f"{problem}, so it waits on that rank's host.", "stranded")
 
     def _watch(self) -> None:
         while not self._closed.wait(TICK_SECONDS):

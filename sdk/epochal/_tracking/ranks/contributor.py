@@ -22,7 +22,7 @@ from epochal._spool.spool import Meta, Spool
 from epochal._state.snapshot import Snapshot
 from epochal._threads import Pool, start_thread
 from epochal._tracking import waiting, writing
-from epochal._tracking.ranks.channel import TICK_SECONDS, Channel
+from epochal._tracking.ranks.channel import TICK_SECONDS, Channel, most_silence
 from epochal._tracking.ranks.link import Link, Message
 from epochal._tracking.ranks.member import Member
 from epochal._tracking.ranks.peers import Offer
@@ -230,13 +230,22 @@ class Contributor:
     def _watch(self) -> None:
         settings = self._settings
         while not self._ended.wait(TICK_SECONDS):
-            limit, variable = settings.rank_timeout if self._member.is_asking else math.inf, "RANK"
+            limit = settings.rank_timeout if self._member.is_asking else math.inf
+            how = f"for {limit:g} s (EPOCHAL_RANK_TIMEOUT)"
             if self._is_saving or self._is_closing or any(part.snapshot for part in self._parts.copy().values()):
-                limit, variable = settings.hang_timeout, "HANG"
+                limit, how = most_silence(settings)
             if self._channel.tick(limit):
-                self._loss = f"Rank 0 was silent for {limit:g} s (EPOCHAL_{variable}_TIMEOUT)"
+                self._loss = f"Rank 0 was silent {how}"
                 self._member.give_up(f"{self._loss}.")
                 self._channel.cut()
+            if self._spool and self._threads and (due := self._spool.staging.overdue()):
+                self._threads.handing.submit(partial(self._spool.staging.sync, due))
+
+    def before_hard_exit(self) -> None:
+        """Like `close`, for a process that will run no exit handler, and so tells rank 0 nothing of how it ended."""
+        if self._parts and not self._is_closing:
+            self._member.give_up("This rank is exiting.")
+            self.close(lambda: True)
 
     def close(self, is_hurried: Callable[[], bool]) -> EpochalError | None:
         """Wait until no checkpoint needs this rank any more. Returns the error to raise, if one was lost."""

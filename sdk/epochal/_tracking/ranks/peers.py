@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from epochal._copies import Place
 from epochal._settings import Settings
 from epochal._spool.staging import Staged
-from epochal._tracking.ranks.channel import TICK_SECONDS, Channel
+from epochal._tracking.ranks.channel import TICK_SECONDS, Channel, most_silence
 from epochal._tracking.writing import Written
 
 
@@ -46,8 +46,9 @@ class Peer:
     def watch(self, is_needed: bool, is_asked: bool, settings: Settings) -> None:
         """Give it up if its process hangs, or if it beats but gets nothing done, as on a disk that hangs."""
         self.idle_ticks = self.idle_ticks + 1 if is_asked else 0
-        if self.channel.tick(settings.hang_timeout if is_needed else math.inf):
-            self.loss = f"Rank {self.rank} was silent for {settings.hang_timeout:g} s (EPOCHAL_HANG_TIMEOUT)"
+        limit, how = most_silence(settings) if is_needed else (math.inf, "")
+        if self.channel.tick(limit):
+            self.loss = f"Rank {self.rank} was silent {how}"
         elif self.idle_ticks * TICK_SECONDS > max(settings.rank_timeout, settings.hang_timeout):
             self.loss = f"Rank {self.rank} made no progress for {settings.rank_timeout:g} s (EPOCHAL_RANK_TIMEOUT)"
         if self.loss:
@@ -81,6 +82,8 @@ class Part:
     is_stranded: bool = False
     """Rank 0's disk had no room for it when that was last `tried`."""
     tried: float = -math.inf
+    write_error: OSError | None = None
+    """Why the rest of this hand-over is of no use."""
     is_let_go: bool = False
 
     @property

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from epochal._errors import UsageError
 from epochal._job import JobFolder
+from epochal._spool.lock import machine
 
 _TAKEN_BY = "EPOCHAL_RANK_PROCESS"
 
@@ -34,7 +35,7 @@ def is_one_of_several(given_rank: int | None, given_size: int | None) -> bool:
 def host_name() -> str:
     """Hosts may share a name, as containers do, and a job's folder has the same path on each."""
     job = JobFolder.of_this_process()
-    return f"{socket.gethostname()} {job and job.node()}"
+    return f"{socket.gethostname()} {machine()} {job and job.node()}"
 
 
 def take(given_rank: int | None, given_size: int | None) -> World | None:
