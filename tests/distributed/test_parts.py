@@ -1,6 +1,7 @@
 """Each rank's part of a checkpoint, on its way to the server. The last rank has a disk of its own."""
 
 import hashlib
+import os
 import re
 import signal
 import subprocess
@@ -51,6 +52,15 @@ def staged(folder):
 def sync(launch, home):
     done = subprocess.run([*EPOCHAL, "sync"], env=launch.env | {"EPOCHAL_HOME": str(home)}, capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+def kill_in_the_upload(started, folder):
+    """All are stopped first, so that none hears of another's death."""
+    wait_for(lambda: len(list(folder.glob("uploading*"))) == 2)
+    for rank in started.ranks:
+        os.kill(rank.pid, signal.SIGSTOP)
+    for rank in started.ranks:
+        rank.kill()
 
 
 def own_values(checkpoint, folder):
@@ -198,11 +208,7 @@ def test_the_next_launch_completes_what_a_kill_left_on_both_hosts(ranks, tmp_pat
         epochal.init(id=ID, project=ID).save(state(1), 1)
         """
     )
-    wait_for(lambda: len(list(tmp_path.glob("uploading*"))) == 2)
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for rank in killed.ranks:
-            rank.popen.send_signal(number)
-    killed.wait(-signal.SIGKILL, -signal.SIGKILL)
+    kill_in_the_upload(killed, tmp_path)
     said = ranks('say(held(epochal.init(id=ID, project=ID, resume="must")))').wait().said
     assert (said, staged(tmp_path)) == ([[[[1, 1]]], [[[1, 1.25]]]], [])
 
@@ -268,11 +274,7 @@ def test_one_sync_sends_what_a_kill_left_in_a_shared_home(ranks, launch, client,
         epochal.init(id=ID, project=ID).save(state(1), 1)
         """
     )
-    wait_for(lambda: len(list(tmp_path.glob("uploading*"))) == 2)
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for rank in killed.ranks:
-            rank.popen.send_signal(number)
-    killed.wait(-signal.SIGKILL, -signal.SIGKILL)
+    kill_in_the_upload(killed, tmp_path)
     if is_fenced:
         ranks('epochal.init(id=ID, project=ID, resume="must")', size=1).wait()
     sync(launch, tmp_path / "home")

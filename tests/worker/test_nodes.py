@@ -1,13 +1,15 @@
 """Jobs of two nodes, on workers that share this host and no folder."""
 
 import json
+import os
 import signal
 from contextlib import ExitStack
 
 import pytest
 
 import epochal
-from tests.support.processes import Worker
+from epochal._spool import parts
+from tests.support.processes import Server, Worker
 from tests.support.waiting import wait_for
 from tests.worker.jobs import Jobs, causes, ended, output, saved_though_killed, unique_queue
 
@@ -229,8 +231,7 @@ def test_the_workers_complete_a_checkpoint_whose_ranks_were_killed_in_its_upload
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("stage", ["writing.write_snapshot", "_blobs.send"])
-def test_a_host_that_dies_in_a_save_does_not_hold_up_the_others(own, start_worker, stage):
-    workers = {name: start_worker(name=name, EPOCHAL_PEER_TIMEOUT="2") for name in ("first", "second")}
+def test_a_host_that_dies_in_a_save_does_not_hold_up_the_others(tmp_path, stage):
     script = f"""
         import os, pathlib, signal, time, numpy, torch, epochal
         from epochal import _blobs
@@ -244,13 +245,17 @@ def test_a_host_that_dies_in_a_save_does_not_hold_up_the_others(own, start_worke
         epochal.init(rank=rank, world_size=2).save({{"own": epochal.per_rank(numpy.full(100_000, rank + 0.5))}}, 1)
         time.sleep(1000)
     """
-    run = own.python(script, nodes=2, grace=600, env={"EPOCHAL_HANG_TIMEOUT": "600"})
-    own.wait_for_file()
-    victim = workers[run.attempts()[0]["nodes"][1]["worker"].rpartition("-")[2]]
-    victim.popen.send_signal(signal.SIGSTOP)
-    try:
-        wait_for(lambda: run.attempts()[0]["outcome"], "the attempt to end")
-    finally:
-        victim.kill()
-    assert (run.attempts()[0]["outcome"], run.checkpoints()) == ("interrupted", [])
-    run.cancel()
+    with ExitStack() as stack:
+        server = stack.enter_context(Server(tmp_path / "server", EPOCHAL_LEASE_SECONDS=8))
+        workers = {
+            name: stack.enter_context(Worker(server, tmp_path / name, "--name", name, EPOCHAL_PEER_TIMEOUT="2"))
+            for name in ("first", "second")
+        }
+        jobs = Jobs(stack.enter_context(epochal.Client(server.url, server.token)), "p", "default", tmp_path / "shared")
+        run = jobs.python(script, nodes=2, grace=600, env={"EPOCHAL_HANG_TIMEOUT": "600"})
+        jobs.wait_for_file()
+        victim = workers[run.attempts()[0]["nodes"][1]["worker"]]
+        stack.callback(victim.kill)
+        os.kill(victim.pid, signal.SIGSTOP)
+        wait_for(lambda: run.attempts()[0]["outcome"], "the attempt to end", timeout=parts.WAIT_SECONDS)
+        assert (run.attempts()[0]["outcome"], run.checkpoints()) == ("interrupted", [])
