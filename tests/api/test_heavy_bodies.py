@@ -92,7 +92,8 @@ def test_a_readers_body_is_refused_unparsed_by_all_but_the_queries(capped, proje
     run, token = rest.Run.start(capped.api, project), rest.new_token(capped.api, "reader", "read")
     answers = {path: send(capped, method, path, "{", token).status_code for method, path, _ in endpoints(run)}
     parsed = {path.rpartition("/")[2] for path, status in answers.items() if status == 400}
-    assert parsed == {"table", "groups", "fields", "query", "leaderboard", "views", "search", "session"}
+    queries = {"table", "groups", "fields", "query", "leaderboard", "views", "search", "session", "blobs", "links"}
+    assert parsed == queries | {"uploads", "confirm"}  # A job's token uploads with no scope to do so.
 
 
 @pytest.mark.exhaustive
