@@ -27,6 +27,7 @@ from epochal._threads import start_thread
 from epochal._tracking import ending, process
 from epochal._tracking.attempt import AttemptOutput, RankOutput
 from epochal._tracking.configuring import Configuration
+from epochal._tracking.due import SaveFlag
 from epochal._tracking.origin import Origin
 from epochal._tracking.ranks.contributor import Contributor
 from epochal._tracking.ranks.folders import Freshness
@@ -48,8 +49,8 @@ class Run(Writer):
 
     To read it back, such as its metrics or its events, use `epochal.Client().run(run.id)`.
 
-    Under `torchrun`, every rank must call `should_stop`, the saves, the restores and `load` in the same order, or they
-    raise `RankError`.
+    Under `torchrun`, every rank must call `should_save`, `should_stop`, the saves, the restores and `load` in the same
+    order, or they raise `RankError`.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Run(Writer):
         self._config, self._policy = config, policy
         self._origin = Origin()
         self._stop = StopFlag(quiet=rank > 0)
+        self._due = SaveFlag(self._stop)
         self._ranks: Alone | Leader | Member = Alone(rank)
         self._saves: Saves = NoSaves(self._points)
         self._restores: Restores = NoRestores()
@@ -132,6 +134,15 @@ class Run(Writer):
         return of_this_job()
 
     @property
+    def should_save(self) -> bool:
+        """True when `save_every` has passed, after `epochal save`, or when told to stop, and then until the next save.
+
+        All ranks get the same answer. Reading it takes over the signals as `should_stop` does. If the script does not
+        read that too, the save for a stop ends it by raising `SystemExit`.
+        """
+        return self._due.read(self._ranks)
+
+    @property
     def should_stop(self) -> bool:
         """True after Ctrl-C, SIGTERM, a cancel, a worker's request or a takeover. Save, then leave the loop.
 
@@ -178,6 +189,7 @@ class Run(Writer):
         """
         self._open()
         self._saves.save(state, step, metrics)
+        self._due.note_saved()
 
     def save_files(
         self,
@@ -203,6 +215,7 @@ class Run(Writer):
         """
         self._open()
         self._saves.save_files(path, step, metrics, export, stage)
+        self._due.note_saved()
 
     def restore(self, state: MutableMapping[str, Any], *, timeout: float | None = None) -> Checkpoint | None:
         """Load the newest healthy checkpoint that `save` made, and rewind the run's curves to it.
@@ -220,7 +233,9 @@ class Run(Writer):
             UnreachableError: The server did not answer in time.
         """
         self._open()
-        return self._restores.restore(state, timeout)
+        restored = self._restores.restore(state, timeout)
+        self._due.restart_clock()
+        return restored
 
     def restore_files(
         self, directory: str | os.PathLike[str], *, timeout: float | None = None, stage: int = 0
@@ -233,7 +248,9 @@ class Run(Writer):
             stage: Only this stage's checkpoints count.
         """
         self._open()
-        return self._restores.restore_files(Path(directory), timeout, stage)
+        restored = self._restores.restore_files(Path(directory), timeout, stage)
+        self._due.restart_clock()
+        return restored
 
     def load(self, state: MutableMapping[str, Any], checkpoint: str | int | Checkpoint = "best") -> Checkpoint:
         """Load one of this run's checkpoints once the server has them all. It neither rewinds nor sets random state.

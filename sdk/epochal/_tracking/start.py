@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from epochal import _config, _home, _settings
+from epochal._durations import Duration, interval
 from epochal._errors import ConflictError, EpochalError, NotFoundError, UnreachableError, UsageError, checking_arguments
 from epochal._job import JobFolder
 from epochal._notices import Notices, warn
@@ -55,6 +56,7 @@ def init(
     policy: PolicyLike | None = None,
     strict: bool = False,
     *,
+    save_every: Duration | None = None,
     distributed: bool = True,
     rank: int | None = None,
     world_size: int | None = None,
@@ -75,6 +77,8 @@ def init(
         group: A label that related runs share.
         policy: Which checkpoints to keep, as a `Policy` or a dict of its fields. By default all are kept.
         strict: Whether a bad logged value raises instead of being dropped.
+        save_every: How long after the last save `run.should_save` turns true: seconds, a `timedelta`, or a time such as
+            `"10m"` or `"2h"`. By default, time alone never does that.
         distributed: Whether the ranks of `torchrun` share the run. Pass False to call this on rank 0 alone.
         rank: In place of the variable `RANK`, for a launcher that does not set it.
         world_size: In place of `WORLD_SIZE`.
@@ -88,27 +92,31 @@ def init(
         UnreachableError: The id may be a fork's, whose config only the server knows, and the server stays away.
         UsageError: An argument or a variable is wrong.
     """
-    mode = _mode()
+    mode, every = _mode(), interval(save_every, "save_every")
     here = world.take(rank, world_size) if distributed else None
     labels = {"name": name, "tags": tags, "group": group, "policy": policy}
     identity = {"project": "default" if project is None else project, "id": id, "resume": resume}
     open_run = partial(_open, mode, identity, labels, config, strict)
     job = JobFolder.of_this_process()
     if job and job.node() and not here and mode != "disabled" and not world.is_one_of_several(rank, world_size):
-        return _stand_by(job, config)
-    if not here or mode == "disabled":
-        return open_run(here.rank if here else 0)
-    if here.rank:
+        run = _stand_by(job, config)
+    elif not here:
+        run = open_run(0)
+    elif mode == "disabled":
+        return open_run(here.rank)  # These ranks never meet, so their clocks could not agree on `should_save`.
+    elif here.rank:
         _finish_earlier()
         if not job and mode == "online" and (left := parts.left_in(_home.home())):
             start_thread("parts", partial(_deliver_parts, left))
-        return _follow(Member(here), config)
-    try:
-        run = open_run(0)
-        run._lead(here)
-    except BaseException as error:  # The ranks that wait for this call fail alike.
-        Rendezvous(here).post_ending(range(1, here.size), {"error": link.pack_error(error, 0)})
-        raise
+        run = _follow(Member(here), config)
+    else:
+        try:
+            run = open_run(0)
+            run._lead(here)
+        except BaseException as error:  # The ranks that wait for this call fail alike.
+            Rendezvous(here).post_ending(range(1, here.size), {"error": link.pack_error(error, 0)})
+            raise
+    run._due.start(every)
     return run
 
 

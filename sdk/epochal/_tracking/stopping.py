@@ -15,34 +15,48 @@ class StopFlag:
     def __init__(self, quiet: bool) -> None:
         self.is_set = False
         """Whether the script has been given a True."""
+        self.is_read = False
+        self.is_deferred = False
+        """The next read gives the answer that the ranks have just agreed on in `should_save`."""
         self.signals = Signals(quiet)
         self._sender: Sender | None = None
         self._job: JobFolder | None = None
-        self._awaits_first_read = self._told = False
+        self._awaits_first_read = self.is_told = False
 
     def open(self, sender: Sender | None, job: JobFolder | None) -> None:
         self._sender, self._job, self._awaits_first_read = sender, job, True
         self.signals.catch_sigterm()
         loaders.protect()
 
-    def read(self, agree: Callable[[bool], bool]) -> bool:
-        """`agree` turns this process's wish into the answer of all ranks."""
+    def listen(self) -> None:
+        """From here on, a signal or the worker only asks for a stop."""
         if self._awaits_first_read:
             self._awaits_first_read = False
             self.signals.listen()
             self.watch()
             if self._job:
                 note(self._job.listening)
-        if not self.is_set and agree(self._told or self.signals.received):
-            self.is_set = True
-            if self._job:
-                note(self._job.stopped)
+
+    def read(self, agree: Callable[[bool], bool]) -> bool:
+        """`agree` turns this process's wish into the answer of all ranks."""
+        if not self.is_read:
+            self.is_read = True
+            self.listen()
+        if self.is_deferred:
+            self.is_deferred = False
+        elif not self.is_set and agree(self.is_told or self.signals.received):
+            self.set()
         return self.is_set
+
+    def set(self) -> None:
+        self.is_set = True
+        if self._job:
+            note(self._job.stopped)
 
     @property
     def is_wanted(self) -> bool:
         """Whether this process has been told to stop, and so may be killed soon."""
-        return self.is_set or self._told or self.signals.received or self.signals.held
+        return self.is_set or self.is_told or self.signals.received or self.signals.held
 
     def watch(self) -> None:
         """Called in the background, so that `read` never touches the disk in a training loop."""
@@ -53,11 +67,11 @@ class StopFlag:
             client.notices.warn(f"Run {client.spool.meta.run} was cancelled. {advice}")
         # A taken id is no reason to give up the training: `epochal sync` finds its records another run.
         if reason in ("cancelled", "fenced") or ((job := self._job) and job.stop.exists()):
-            self._told = True
+            self.is_told = True
 
     def keep_watching(self) -> None:
         """For a process that has no recorder to call `watch`."""
-        while self._job and not self._told:
+        while self._job and not self.is_told:
             self.watch()
             time.sleep(0.2)
 

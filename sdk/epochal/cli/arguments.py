@@ -9,10 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from epochal import UsageError
+from epochal import UsageError, _durations
 from epochal._config import Typed
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 
 
@@ -92,11 +91,7 @@ def _value(text: str) -> Any:
 
 
 def seconds(text: str | None, flag: str) -> float | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"([0-9]*\.?[0-9]+) ?([smhd]?)", text.strip().lower())):
-        raise UsageError(f"{flag} takes seconds, or a time such as 90m, 12h or 7d, not {text!r}.")
-    return float(match.group(1)) * _SECONDS[match.group(2)]
+    return None if text is None else _durations.parse(text, flag)
 
 
 def variables(pairs: Sequence[str]) -> dict[str, str]:

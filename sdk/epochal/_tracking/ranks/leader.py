@@ -24,7 +24,7 @@ _HELLO_SECONDS = 5
 _GOODBYE_SECONDS = 5
 _QUIET_SECONDS = 60
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-_RULE = "Every rank that calls init must call save, restore and should_stop, in the same order and as often."
+_RULE = "Every rank must call save, restore, should_save and should_stop, in the same order and as often."
 
 Join = Callable[[int, Link, Callable[[str], None]], None]
 """Takes a rank, its second connection, and a way to give that rank up."""
@@ -190,6 +190,13 @@ class Leader:
         with self.meet("should_stop") as meeting:
             meeting.reply = wanted = wanted or any(meeting.values.values())
         return wanted
+
+    def agree_to_save(self, stopping: bool, due: bool) -> tuple[bool, bool]:
+        """Any rank's stop counts, but only this one's clock."""
+        with self.meet("should_save") as meeting:
+            stopping = stopping or any(meeting.values.values())
+            meeting.reply = stopping + 2 * due
+        return stopping, due
 
     def tell(self, message: Message) -> None:
         for link in self.links.values():

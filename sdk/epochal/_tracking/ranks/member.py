@@ -68,6 +68,10 @@ class Member:
     def agree_to_stop(self, wanted: bool) -> bool:
         return bool(self.ask("should_stop", wanted))
 
+    def agree_to_save(self, stopping: bool, due: bool) -> tuple[bool, bool]:
+        answer = self.ask("should_save", stopping)
+        return answer % 2 == 1, answer > 1
+
     def give_up(self, why: str) -> None:
         """From any thread, stop waiting for rank 0."""
         self._loss = why
