@@ -29,6 +29,7 @@ def upgrade() -> None:
     _add_states()
     _add_allocations()
     _add_events()
+    _add_orders()
     _extend_jobs()
     _add_chains()
     _note_attempts_code()
@@ -286,6 +287,11 @@ def _index_queue() -> None:
     for pk, *needs in _rows(f"{queued} WHERE status = 'queued' AND pk NOT IN ({held})"):
         _set("jobs", "kind", _Text, repr(tuple(needs)), run_pk=pk)
     op.create_index("ix_jobs_queue_order", "jobs", ["kind", sa.text("priority DESC"), "run_pk"])
+
+
+def _add_orders() -> None:
+    _add("attempts", stop_order=_Json, asked=_Json)
+    _add("events", key=_Text)
 
 
 def _spell_facts() -> None:

@@ -40,6 +40,8 @@ class JobFolder:
         """Where the job's process starts."""
         self.stop = path / "stop"
         """The worker makes it to ask for a stop."""
+        self.save = path / "save"
+        """The worker makes it to ask for a checkpoint, and the SDK removes it."""
         self.cut_off = path / "cut-off"
         """The worker makes it when other nodes are gone, so that no rank waits long for theirs."""
         self.listening = path / "listening"

@@ -92,6 +92,7 @@ def rules(world):
         "report_attempt": Rule(WRITE_JOB, body()),
         "record_packages": Rule(WRITE_JOB, body(source="s", digest="d", python="3", built=True, requirements=[])),
         "rewind_run": Rule(WRITE_JOB, body(checkpoint=None)),
+        "report_event": Rule(WRITE_JOB, body(key="k", kind="working", time="2026-01-01T00:00:00Z")),
         "write_scalars": Rule(WRITE_JOB, body(attempt=1, series={"x": {"values": [1]}})),
         "write_scalar_batch": Rule(OWN, {"params": {"writer": "w"}, "content": batch.encode([])}),
         "write_console": Rule(WRITE_JOB, body(attempt=1, text="hello")),

@@ -23,6 +23,7 @@ from epochal._transport import Transport, route
 from epochal.protocol import batch, limits
 from epochal.protocol.checkpoints import DeclaredCheckpoint, Rewind
 from epochal.protocol.files import CommitMedia, DeclareMedia
+from epochal.protocol.orders import Ask, ReportEvent
 from epochal.protocol.runs import FinishAttempt, Lease, Paced, ReportAttempt, StartedRun
 from epochal.protocol.scalars import WriteConsole
 
@@ -46,6 +47,8 @@ class SpoolClient:
         self.renewed = -math.inf
         """When a heartbeat or a write last renewed the lease."""
         self.stop_reason: str | None = None
+        self._asked: dict[str, int] = {}
+        self._answered: dict[str, int] = {}
         self._lacking = ("", 0)
         self.notices = notices
         self._takeover = takeover
@@ -85,9 +88,19 @@ class SpoolClient:
         return Lease.model_validate(reply)
 
     def _heed(self, reply: dict[str, Any]) -> None:
-        self.send_seconds = Paced.model_validate(reply).send_seconds
+        paced = Paced.model_validate(reply)
+        self.send_seconds = paced.send_seconds
+        for what, number in paced.asked or ():
+            self._asked[what] = max(number, self._asked.get(what, 0))
         if "stop" in reply:
             self.renewed, self.stop_reason = time.monotonic(), self.stop_reason or reply["stop"]
+
+    def take_request(self, what: Ask) -> int | None:
+        """The number of the server's newest request of this kind, once."""
+        if (number := self._asked.get(what, 0)) <= self._answered.get(what, 0):
+            return None
+        self._answered[what] = number
+        return number
 
     def send_next(self) -> bool:
         """Deliver the next records. False if there are none, or they have to wait for a checkpoint."""
@@ -136,6 +149,8 @@ class SpoolClient:
                 self._send_console([json.loads(payload) for payload in payloads])
             case Kind.REPORT:
                 call("PATCH", self._attempt(), ReportAttempt.model_validate_json(payloads[0]))
+            case Kind.EVENT:
+                call("POST", self._attempt("events"), ReportEvent.model_validate_json(payloads[0]))
             case Kind.REWIND:
                 call("POST", self._attempt("rewind"), Rewind.model_validate_json(payloads[0]))
             case Kind.CHECKPOINT:

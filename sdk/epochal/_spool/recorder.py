@@ -2,9 +2,12 @@
 
 import json
 import math
+import secrets
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from datetime import datetime, timezone
 
 from pydantic import BaseModel
 
@@ -17,6 +20,7 @@ from epochal._spool.sender import Sender
 from epochal._spool.spool import Spool
 from epochal._threads import Pool, start_thread
 from epochal.protocol import batch, limits
+from epochal.protocol.orders import ReportedKind, ReportEvent
 from epochal.protocol.secrets import mask_shapes
 
 _INTERVAL = 0.4
@@ -62,6 +66,11 @@ class Recorder:
             self._wake_sender()
 
         self._uninterrupted(append)
+
+    def event(self, kind: ReportedKind, at: float | None = None, key: str | None = None, **details: object) -> None:
+        """`at` is when it happened, if that was before now. An attempt has one event for each `key`."""
+        moment = datetime.fromtimestamp(time.time() if at is None else at, timezone.utc)
+        self.record(Kind.EVENT, ReportEvent(key=key or secrets.token_hex(8), kind=kind, time=moment, details=details))
 
     def drain(self, send: bool = True) -> None:
         self._uninterrupted(self._write_out)

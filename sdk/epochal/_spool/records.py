@@ -35,6 +35,7 @@ class Kind(enum.IntEnum):
     REWIND = 5
     FINISH = 6
     MEDIA = 7
+    EVENT = 8
 
 
 class Record(NamedTuple):

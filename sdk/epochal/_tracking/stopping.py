@@ -7,6 +7,7 @@ from epochal._job import JobFolder, note
 from epochal._spool.sender import Sender
 from epochal._tracking import loaders
 from epochal._tracking.signals import Signals
+from epochal.protocol.orders import STOP_CAUSES
 
 
 class StopFlag:
@@ -66,7 +67,7 @@ class StopFlag:
             advice = "The script stops if it reads run.should_stop."
             client.notices.warn(f"Run {client.spool.meta.run} was cancelled. {advice}")
         # A taken id is no reason to give up the training: `epochal sync` finds its records another run.
-        if reason in ("cancelled", "fenced") or ((job := self._job) and job.stop.exists()):
+        if reason in ("cancelled", "fenced", *STOP_CAUSES) or ((job := self._job) and job.stop.exists()):
             self.is_told = True
 
     def keep_watching(self) -> None:

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 from epochal.protocol import base, limits
 from epochal.protocol.base import Config, Label, Moment, Number, Reply, Request, Seconds, Tags, Text
 from epochal.protocol.checkpoints import Checkpoint
+from epochal.protocol.orders import Asked
 from epochal.protocol.packages import Packages
 from epochal.protocol.policy import EffectivePolicy, Policy
 
@@ -24,7 +25,9 @@ EventKind = Literal[
     "restored",
     "best",
     "diverged",
+    "working",
     "stalled",
+    "progressing",
     "cancel_requested",
     "stopped",
     "revived",
@@ -144,6 +147,7 @@ class Paced(Reply):
     send_seconds: float = Field(
         default=0, description="A busy server asks for this long between an attempt's requests of one kind."
     )
+    asked: Asked | None = Field(default=None, description="Null until the attempt is first asked for something.")
 
 
 class Lease(Paced):

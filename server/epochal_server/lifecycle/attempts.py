@@ -221,7 +221,9 @@ def stop_reason(run: Run, attempt: Attempt) -> str | None:
     if attempt.state == "ended":
         return "ended"
     has_lost_a_node = attempt.state == "running" and any(own.has_failed for own in attempt.allocations)
-    return PEER_STOPPED if has_lost_a_node else None
+    if has_lost_a_node:
+        return PEER_STOPPED
+    return str(attempt.stop_order["cause"]) if attempt.stop_order else None
 
 
 def open_to_finish(
@@ -244,6 +246,7 @@ def open_to_finish(
 
 def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt, is_final: bool = False) -> None:
     """An attempt that has only fallen silent may yet be revived, unless this `is_final`."""
+    report = _as_ordered(report, attempt)
     expired = report.cause == LEASE_EXPIRED
     attempt.ended = attempt.last_seen if expired else now(session)
     if attempt.state == "pending":
@@ -274,6 +277,14 @@ def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt, is_
         enforcement.enforce(session, run)
     if report.outcome == "finished":
         overrides.warn_of_unused(session, run)
+
+
+def _as_ordered(report: FinishAttempt, attempt: Attempt) -> FinishAttempt:
+    """One that was done before it heard the order has finished, unless what it finished with has diverged."""
+    order = attempt.stop_order
+    if not order or report.outcome == "cancelled" or report.cause == LEASE_EXPIRED:
+        return report
+    return report if report.outcome == "finished" and order["cause"] != "diverged" else report.model_copy(update=order)
 
 
 def _job_of(session: Session, run: Run, attempt: Attempt) -> Job | None:

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import case, exists, insert, select, update
+from sqlalchemy import Text, case, cast, exists, insert, select, update
 from sqlalchemy.exc import OperationalError, TimeoutError
 from sqlalchemy.orm import Session
 
 from epochal.protocol.batch import NO_STEP, Group
+from epochal.protocol.orders import Asked
 from epochal.protocol.runs import ENDED
 from epochal.protocol.scalars import WriteConsole, WriteScalars, Written
 from epochal_server.auth.access import Guarded, Principal, may_manage, require_access
@@ -43,6 +44,7 @@ class Outcome(NamedTuple):
     """How many points or characters were new."""
     stop: str | None
     """Why the attempt should stop, if it should."""
+    asked: Asked | None = None
 
 
 Result = Outcome | ApiError | None
@@ -67,6 +69,7 @@ class _State(NamedTuple):
     open_step: int | None
     last_seq: int | None
     meets_checkpoint: bool
+    asked: str | None
 
 
 @dataclass
@@ -94,13 +97,14 @@ _SOME_NODE_HAS_ENDED = exists().where(
 _STATE = RawStatement(
     lambda given: (
         select(
-            *(Run.pk, (Attempt.state == "running") & ~_SOME_NODE_HAS_ENDED),
+            *(Run.pk, (Attempt.state == "running") & Attempt.stop_order.is_(None) & ~_SOME_NODE_HAS_ENDED),
             select(Allocation.lease_expires - Clock())
             .where(Allocation.run_pk == Run.pk, Allocation.attempt == Run.attempt, Allocation.node == given.node)
             .scalar_subquery(),
             *(Attempt.position, Attempt.open_step),
             select(Writer.last_seq).where(Writer.run_pk == Run.pk, Writer.key == given.writer).scalar_subquery(),
             exists().where(Checkpoint.run_pk == Run.pk, Checkpoint.step.between(given.low, given.high)),
+            cast(Attempt.asked, Text),
         )
         .outerjoin(Attempt, NEWEST_ATTEMPT)
         .where(Run.pk == given.run)
@@ -241,7 +245,7 @@ def _take(session: Session, write: Write, run: _Run, state: _State, lease: float
     if by.attempt and not 0 <= lease - (state.lease_left or 0) < write.renews_after:
         changes.rows[_ADVANCE_ATTEMPT].append((run.pk, by.attempt, records))
         changes.rows[_RENEW_LEASE].append((run.pk, by.attempt, by.node, float(lease)))
-    return Outcome(stored, stop)
+    return Outcome(stored, stop, Asked.model_validate_json(state.asked) if by.attempt and state.asked else None)
 
 
 def _writer_key(write: Write, run: _Run) -> str:

@@ -1,7 +1,7 @@
 import time
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, ForeignKey, ForeignKeyConstraint, Text, case, func, select
+from sqlalchemy import JSON, ColumnElement, ForeignKey, ForeignKeyConstraint, Text, case, func, select
 from sqlalchemy.orm import Mapped, aliased, mapped_column, relationship
 
 from epochal_server.db import Clock
@@ -46,6 +46,10 @@ class Attempt(Base):
     cause: Mapped[str | None]
     exit_code: Mapped[int | None]
     error: Mapped[str | None]
+    stop_order: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    """The `outcome`, `cause` and `error` with which it has been told to end."""
+    asked: Mapped[dict[str, int] | None] = mapped_column(JSON(none_as_null=True))
+    """How often it has been asked for a checkpoint, and for its stacks."""
     position: Mapped[int] = mapped_column(default=0)
     """How many records it has written. (number, position) is a place in the run's log."""
     open_step: Mapped[int | None]

@@ -107,6 +107,8 @@ class Event(Base):
     time: Mapped[float]
     kind: Mapped[EventKind] = mapped_column(Text)
     details: Mapped[dict[str, Any]]
+    key: Mapped[str | None]
+    """Of one that its attempt has reported, and may report again."""
     is_news: Mapped[bool] = mapped_column(index=True)
     """Alerts have yet to read it. Nothing else about an event ever changes."""
 

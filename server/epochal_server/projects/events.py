@@ -15,11 +15,13 @@ _MOST_DIVERGED = 100
 _PAGE = 1000
 
 
-def record(session: Session, run: Run, kind: EventKind, at: float | None = None, **details: object) -> None:
+def record(session: Session, run: Run, kind: EventKind, at: float | None = None, **details: object) -> Event:
     """`at` is when it happened, if that was before now."""
     moment = now(session) if at is None else at
     is_news = kind in _ALERTING and now(session) - moment < _NEWS_SECONDS and has_listeners(session)
-    session.add(Event(run_pk=run.pk, attempt=run.attempt, time=moment, kind=kind, details=details, is_news=is_news))
+    event = Event(run_pk=run.pk, attempt=run.attempt, time=moment, kind=kind, details=details, is_news=is_news)
+    session.add(event)
+    return event
 
 
 def has_listeners(session: Session) -> bool:

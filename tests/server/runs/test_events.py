@@ -86,3 +86,11 @@ def test_the_reply_to_a_write_says_when_to_stop(worker, project):
     job.cancel()
     assert job.log("loss", [2], [1])["stop"] == "cancelled"
     assert [kind for _, kind in story(job)] == ["queued", "started", "cancel_requested"]
+
+
+def test_an_attempt_reports_an_event_once_with_its_own_time(run):
+    event = {"key": "k", "kind": "progressing", "time": "2021-03-04T06:00:00Z", "details": {"seconds": 3}}
+    for _ in range(2):
+        assert run.api.post(f"{run.attempt_path}/events", json=event).status_code == 204
+    assert run.events("progressing") == [{"time": event["time"], "kind": "progressing", "attempt": 1, "seconds": 3}]
+    assert run.api.post(f"{run.attempt_path}/events", json=event | {"details": {"kind": "ended"}}).status_code == 422

@@ -17,6 +17,7 @@ from epochal.internal import (
 )
 from epochal.protocol.batch import NO_STEP
 from epochal.protocol.nodes import PEER_STOPPED
+from epochal.protocol.orders import STOP_CAUSES
 from epochal.protocol.runs import StartedRun
 from epochal_worker.job.outcome import StopReason
 
@@ -34,6 +35,12 @@ class Console:
         self.sender = Sender(client, beats=True)
         self._rows = Rows()
         self.recorder = Recorder(spool, self.sender, Notices(), lambda: self._rows.take(lambda *_: None))
+
+        def pass_on_request() -> None:
+            if client.take_request("save"):
+                job.save.touch()
+
+        self.recorder.on_tick.append(pass_on_request)
 
     def log(self, values: dict[str, float]) -> None:
         self._rows.add(tuple(values), NO_STEP, values.values())
@@ -63,4 +70,6 @@ class Tail:
 def told_by_server(stop: str | None) -> StopReason | None:
     if stop == PEER_STOPPED:
         return "peer_stopped"
+    if stop in STOP_CAUSES:
+        return stop
     return "cancelled" if stop == "cancelled" else "fenced" if stop else None

@@ -17,7 +17,7 @@ from epochal_worker.job import failures
 
 StopReason = Literal[
     "cancelled", "timeout", "worker_stopped", "fenced", "time_limit", "preempted", "revoked",
-    "peer_stopped", "unreachable", "apart",
+    "peer_stopped", "unreachable", "apart", "diverged", "stalled",
 ]  # fmt: skip
 
 _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|std::bad_alloc", re.IGNORECASE)
@@ -32,6 +32,8 @@ _STOPS: dict[StopReason, tuple[Outcome, str, str | None]] = {
     "fenced": ("interrupted", "replaced", "The run went on without it."),
     "time_limit": ("interrupted", "time_limit", "It reached Slurm's time limit."),
     "preempted": ("interrupted", "preempted", "Slurm stopped it."),
+    "diverged": ("interrupted", "diverged", "It diverged, and was stopped."),
+    "stalled": ("interrupted", "stalled", "It made no progress, and was stopped."),
     "revoked": ("interrupted", "worker_stopped", "The server no longer took its token, so it was stopped."),
     "worker_stopped": ("interrupted", "worker_stopped", "Its worker stopped."),
     "peer_stopped": ("interrupted", PEER_STOPPED, "It was stopped, because another node had ended."),

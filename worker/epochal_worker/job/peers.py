@@ -29,7 +29,8 @@ _NEIGHBOURS = 7
 _EXCHANGE_SECONDS = 5
 _ANNOUNCE_SECONDS = 3
 _ADVICE = " Let the hosts reach each other on all TCP ports, or give their workers other addresses with --address."
-_SHARED: dict[str, StopReason] = {"cancelled": "cancelled", "timeout": "timeout"}
+_FOR_ALL: tuple[StopReason, ...] = ("cancelled", "timeout", "diverged", "stalled")
+_SHARED: dict[str, StopReason] = {reason: reason for reason in _FOR_ALL}
 """The reasons to stop that hold for every node."""
 
 

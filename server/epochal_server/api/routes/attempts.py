@@ -7,13 +7,14 @@ from epochal.protocol import limits
 from epochal.protocol.base import NodeRank, Page
 from epochal.protocol.checkpoints import Rewind
 from epochal.protocol.nodes import Peers, ReportNode
+from epochal.protocol.orders import ReportEvent
 from epochal.protocol.packages import Packages, RecordPackages
 from epochal.protocol.runs import Attempt, FinishAttempt, ReportAttempt, Run, RunEvent
 from epochal.protocol.scalars import ConsoleText
 from epochal_server.api import permits
 from epochal_server.api.params import AttemptSegment, IdempotencyKey, NumberCursor, Segment
 from epochal_server.api.routing import Ctx, Hold, Reading, ReadRun, Who, Writing, api_router
-from epochal_server.lifecycle import attempts, console, forks, idempotency, nodes, rewinds, run_replies, runs
+from epochal_server.lifecycle import attempts, console, forks, idempotency, nodes, reported, rewinds, run_replies, runs
 from epochal_server.projects import events, lookup
 from epochal_server.scheduling import packages
 
@@ -33,6 +34,13 @@ def list_attempts(session: Reading, run: ReadRun) -> Page[Attempt]:
 def list_events(session: Reading, run: ReadRun, cursor: NumberCursor = None) -> Page[RunEvent]:
     """What has happened to the run, oldest first."""
     return events.page(session, run, cursor or 0)
+
+
+@router.post(f"{_ATTEMPT}/events", status_code=204, tags=["internal"])
+@permits.on_run("write")
+def report_event(session: Writing, hold: Hold, attempt: AttemptSegment, body: ReportEvent) -> None:
+    """Record what only the attempt's own processes can see. Repeating this changes nothing."""
+    reported.store(session, hold(session, attempt)[0], body)
 
 
 @router.patch(_ATTEMPT, status_code=204)

@@ -107,8 +107,8 @@ async def _commit(ctx: Ctx, request: Request, parse: Callable[[bytes], Write]) -
 
 
 async def _stored(ctx: Ctx, request: Request, parse: Callable[[bytes], Write]) -> Stored:
-    stored, stop = await _commit(ctx, request, parse)
-    return Stored(stored=stored, stop=stop, send_seconds=ctx.send_seconds)
+    stored, stop, asked = await _commit(ctx, request, parse)
+    return Stored(stored=stored, stop=stop, asked=asked, send_seconds=ctx.send_seconds)
 
 
 @router.post(
@@ -153,7 +153,8 @@ async def renew_lease(
     lease, interval = ctx.settings.lease_seconds, ctx.send_seconds
     # Longer than the send interval, so that a heartbeat which comes just before a write is due changes no row.
     write = Write(who, run_id, Written(attempt=attempt, node=node), renews_after=min(1.5 * interval, lease / 5))
-    return Lease(lease_seconds=lease, stop=(await _commit(ctx, request, lambda _: write)).stop, send_seconds=interval)
+    _, stop, asked = await _commit(ctx, request, lambda _: write)
+    return Lease(lease_seconds=lease, stop=stop, asked=asked, send_seconds=interval)
 
 
 @router.post("/runs/{run_id}/console", tags=["console"], openapi_extra=_json_body(WriteConsole))
