@@ -36,6 +36,7 @@ def upgrade() -> None:
     _index_queue()
     _spell_facts()
     _let_summaries_run_ahead()
+    _add_job_options()
     _add("uptime", since=_Float)
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
 
@@ -326,6 +327,14 @@ def _let_summaries_run_ahead() -> None:
     op.execute(
         "UPDATE series SET folded_count = count, folded_last_step = last_step, folded_min = min, folded_max = max"
     )
+
+
+def _add_job_options() -> None:
+    _add("jobs", sa.false(), preemptible=_Bool)
+    _add("jobs", stall=_Float)
+    _add("jobs", "continue", on_nan=_Text)
+    _add("jobs", "{}", rollback_set=_Json)
+    _add("jobs", "3", rollbacks=_Int)
 
 
 def _add(table: str, default: Any = None, **columns: TypeEngine[Any]) -> None:

@@ -21,6 +21,7 @@ from epochal._transport import Transport, route
 from epochal.protocol import checkpoints
 from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.policy import Mode
+from epochal.protocol.runs import OnNan
 from epochal.protocol.sweeps import Method, StartSweep
 
 
@@ -85,6 +86,11 @@ class Client:
         retries: int = 0,
         timeout: float | None = None,
         grace: float = 60,
+        preemptible: bool = False,
+        stall: float | None = None,
+        on_nan: OnNan = "continue",
+        rollback_set: Mapping[str, Any] | None = None,
+        rollbacks: int = 3,
         outputs: str | Sequence[str] | None = None,
         after: str | RunHandle | Sequence[str | RunHandle] | None = None,
         inputs: Mapping[str, str] | str | Sequence[str] | None = None,
@@ -108,10 +114,15 @@ class Client:
             nodes: How many hosts it runs on at once.
             environment: Its packages: `auto` for those that its code declares, `worker`, or a file in `code`.
             queue: A queue, or a worker's name to reach that host.
-            priority: Higher goes first, then older. It stops no job that is running.
+            priority: Higher goes first, then older. It stops only jobs that are preemptible.
             retries: Further attempts after a failure of its own code.
             timeout: The seconds that each attempt may take.
             grace: The seconds between being told to stop and being killed.
+            preemptible: Whether it saves and yields to a job of higher priority, to go on later.
+            stall: The seconds without progress after which it is restarted.
+            on_nan: What follows a divergence: `continue`, `stop` or `rollback`.
+            rollback_set: The settings that a rollback changes.
+            rollbacks: How often it may be rolled back.
             outputs: Globs for the files that are kept of those that it writes, or `"none"`. By default all are kept.
             after: Runs that must finish before it starts. It is cancelled if one does not.
             inputs: By path in its folder, the checkpoints to put there: `{"model": "RUN:best"}`, or `"model=@alias"`.
@@ -125,6 +136,8 @@ class Client:
             "group": group, "policy": policy, "env": env, "secrets": secrets, "gpus": gpus, "nodes": nodes,
             "environment": environment, "queue": queue, "priority": priority, "retries": retries, "timeout": timeout,
             "grace": grace, "outputs": outputs, "after": after, "inputs": inputs, "input": input,
+            "preemptible": preemptible, "stall": stall, "on_nan": on_nan, "rollback_set": rollback_set,
+            "rollbacks": rollbacks,
         }  # fmt: skip
         request = job_requests.build(SubmitJob, fields)
         return RunHandle(self._transport, self._create("/jobs", request, code))

@@ -12,7 +12,7 @@ from epochal._transport import Transport
 from epochal.protocol.jobs import JobOptions
 
 _Request = TypeVar("_Request", bound=JobOptions)
-_NULL_IS_A_VALUE = ("timeout", "outputs")
+_NULL_IS_A_VALUE = ("timeout", "stall", "outputs")
 
 
 def build(model: type[_Request], keywords: Mapping[str, Any]) -> _Request:
@@ -22,6 +22,8 @@ def build(model: type[_Request], keywords: Mapping[str, Any]) -> _Request:
         fields["spellings"] = config.spellings
     if config is not None:
         fields["config"] = _config.to_json(config)
+    if "rollback_set" in fields:
+        fields["rollback_set"] = _config.to_json(keywords["rollback_set"])
     if isinstance(fields.get("command"), list | tuple):
         fields["command"] = list(map(_path_as_text, fields["command"]))
     if "environment" in fields:

@@ -24,7 +24,11 @@ def _read(
         option("--environment auto|worker|PATH", "Packages: as the code declares, the worker's, or from a file."),
     ] = None,
     queue: Annotated[str | None, option("--queue NAME", "The queue to wait in, or a worker's name.")] = None,
-    priority: Annotated[int | None, option("--priority N", "Higher goes first. It stops no running job.")] = None,
+    priority: Annotated[int | None, option("--priority N", "Higher goes first, and stops preemptible jobs.")] = None,
+    preemptible: Annotated[
+        bool | None,
+        option("--preemptible/--no-preemptible", "Save and yield to higher priority, or `--no-preemptible`."),
+    ] = None,
     after: Annotated[_List, option("--after RUN", "Start once that run has finished, or `none`. Repeatable.")] = None,
     inputs: Annotated[
         _List, option("--input PATH=REF", "Put a checkpoint there: `RUN:SELECTOR` or `@alias`. Repeatable.")
@@ -36,6 +40,14 @@ def _read(
     grace: Annotated[
         str | None, option("--grace TIME", "The time between being told to stop and being killed.")
     ] = None,
+    stall: Annotated[
+        str | None, option("--stall TIME", "Restart it after so long without progress, or `none`.")
+    ] = None,
+    on_nan: Annotated[str | None, option("--on-nan continue|stop|rollback", "What follows a divergence.")] = None,
+    rollback_set: Annotated[
+        _List, option("--rollback-set KEY=VALUE", "A setting that a rollback changes, or `none`. Repeatable.")
+    ] = None,
+    rollbacks: Annotated[int | None, option("--rollbacks N", "How often it may be rolled back.")] = None,
     env: Annotated[_List, option("--env NAME=VALUE", "A variable that the run shows. Repeatable.")] = None,
     secret: Annotated[
         _List, option("--secret NAME", "A variable of this shell to pass on, masked. Repeatable.")
@@ -54,13 +66,18 @@ def _read(
         "inputs": inputs or None,
         "retries": retries,
         "grace": arguments.seconds(grace, "--grace"),
+        "preemptible": preemptible,
+        "on_nan": on_nan,
+        "rollback_set": {} if rollback_set == ["none"] else arguments.config(rollback_set or []) or None,
+        "rollbacks": rollbacks,
         "env": arguments.variables(env or []) or None,
         "secrets": arguments.secrets(secret or []) or None,
         "outputs": outputs or None,
     }
     given: JobFlags = {key: value for key, value in flags.items() if value is not None}
-    if timeout is not None:
-        given["timeout"] = None if timeout == "none" else arguments.seconds(timeout, "--timeout")
+    for name, limit in (("timeout", timeout), ("stall", stall)):
+        if limit is not None:
+            given[name] = None if limit == "none" else arguments.seconds(limit, f"--{name}")
     return given
 
 

@@ -132,6 +132,9 @@ def _job_facts(job: Job, packages: Packages | None) -> list[_Fact]:
         f"priority {job.priority}",
         job.timeout and f"timeout {output.duration(job.timeout)}",
         job.retries and f"retries {job.retries}",
+        job.preemptible and "preemptible",
+        job.stall and f"stall {output.duration(job.stall)}",
+        job.on_nan != "continue" and f"{job.on_nan} on NaN",
     ]
     used = packages and f"{'built from' if packages.built else 'the worker satisfies'} {packages.source}"
     return [

@@ -19,7 +19,7 @@ from epochal.protocol.base import describe_error
 from epochal.protocol.sweeps import StartSweep
 
 _TAG = "tag:yaml.org,2002:"
-_TIMES = ("timeout", "grace")
+_TIMES = ("timeout", "grace", "stall")
 # Under these keys, `1.10` or `true` is meant as it is written.
 _TEXT = {"project", "name", "group", "tags", "queue", "recipe", "command", "env", "metric", "outputs", *_TIMES}
 _TEXT |= {"environment", "after", "input", "inputs"}

@@ -8,11 +8,11 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, compute
 from typing_extensions import Self
 
 from epochal.protocol import base, limits
-from epochal.protocol.base import Count, Identifier, Label, Reply, Request, Seconds
+from epochal.protocol.base import Config, Count, Identifier, Label, Reply, Request, Seconds
 from epochal.protocol.chains import After, Inputs
 from epochal.protocol.files import HashedFileInfo
 from epochal.protocol.packages import Packages
-from epochal.protocol.runs import EditRun, Job, Run, Settings, Source, Spellings, StartedRun
+from epochal.protocol.runs import EditRun, Job, OnNan, Run, Settings, Source, Spellings, StartedRun
 from epochal.protocol.settings import fill_command
 
 _Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=256)]
@@ -87,6 +87,13 @@ class JobOptions(Request):
     retries: _Small = 0
     timeout: Annotated[Seconds, Field(gt=0)] | None = Field(default=None, description="Seconds for each attempt.")
     grace: Seconds = Field(default=60, description="Seconds between being told to stop and being killed.")
+    preemptible: bool = Field(default=False, description="It saves and yields to a job of higher priority.")
+    stall: Annotated[Seconds, Field(gt=0)] | None = Field(
+        default=None, description="It is restarted after so many seconds without progress."
+    )
+    on_nan: OnNan = Field(default="continue", description="What follows a divergence.")
+    rollback_set: Config = Field(default_factory=dict, description="The settings that a rollback changes.")
+    rollbacks: _Small = Field(default=3, description="How often it may be rolled back.")
     outputs: _Globs | None = Field(
         default=None, description='Which of the files that it writes are kept: globs, or "none". By default all.'
     )

@@ -15,6 +15,7 @@ from epochal.protocol.policy import EffectivePolicy, Policy
 Status = Literal["queued", "running", "finished", "failed", "cancelled", "lost"]
 ENDED: frozenset[Status] = frozenset({"finished", "failed", "cancelled", "lost"})
 COLORS = 10
+OnNan = Literal["continue", "stop", "rollback"]
 Resume = Literal["never", "allow", "must"]
 Outcome = Literal["finished", "failed", "cancelled", "interrupted"]
 EventKind = Literal[
@@ -208,6 +209,11 @@ class Job(Reply):
     retries: int
     timeout: float | None
     grace: float
+    preemptible: bool = False
+    stall: float | None = None
+    on_nan: OnNan = "continue"
+    rollback_set: dict[str, Any] = Field(default_factory=dict)
+    rollbacks: int = 3
     outputs: list[str] | None = Field(default=None, description="Null keeps all that it writes.")
     after: list[str] = Field(default_factory=list, description="The ids of the runs that must finish first.")
     inputs: dict[str, str] = Field(default_factory=dict, description="By folder, as asked for, with runs by id.")

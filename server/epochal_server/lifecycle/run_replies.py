@@ -115,6 +115,7 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
         views[pk]["job"] = job_spec(job).model_dump() | {
             "command": job.command and mask_command(job.command),
             "env": mask_config(job.env),
+            "rollback_set": mask_config(job.rollback_set),
         }
         views[pk].update(job.refusal or {})
     if blocked := chains.why_waiting(session, jobs.values()):

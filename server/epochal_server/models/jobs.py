@@ -23,6 +23,11 @@ class Job(Base):
         "retries",
         "timeout",
         "grace",
+        "preemptible",
+        "stall",
+        "on_nan",
+        "rollback_set",
+        "rollbacks",
         "outputs",
     )
     """The columns that a request sets and a fork copies."""
@@ -43,6 +48,12 @@ class Job(Base):
     retries: Mapped[int]
     timeout: Mapped[float | None]
     grace: Mapped[float]
+    preemptible: Mapped[bool] = mapped_column(default=False)
+    stall: Mapped[float | None]
+    on_nan: Mapped[str] = mapped_column(default="continue")
+    rollback_set: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    rollbacks: Mapped[int] = mapped_column(default=3)
+    """The most that it may have."""
     outputs: Mapped[list[Any] | None]
     """Globs. Null keeps all."""
     after: Mapped[list[Any]] = mapped_column(default=list)

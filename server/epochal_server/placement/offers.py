@@ -12,8 +12,8 @@ class Needs(NamedTuple):
     recipe: str | None
     gpus: float
     nodes: int = 1
-    is_prepared: bool = False
-    """It has inputs, or names the file of its packages."""
+    is_recent: bool = False
+    """It has an option that an outdated worker would ignore."""
 
 
 class Queued(NamedTuple):
@@ -62,7 +62,7 @@ class Offer:
     """It would run a node as if it were the whole job, prepare no inputs or packages, and cannot share a GPU."""
 
     def understands(self, needs: Needs) -> bool:
-        return not self.is_outdated or (needs.nodes == 1 and needs.gpus % 1 == 0 and not needs.is_prepared)
+        return not self.is_outdated or (needs.nodes == 1 and needs.gpus % 1 == 0 and not needs.is_recent)
 
     def sees(self, needs: Needs) -> bool:
         return self.projects is None or needs.project in self.projects

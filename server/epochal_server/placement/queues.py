@@ -17,10 +17,11 @@ from epochal_server.placement.rules import Cluster
 _HEAD_JOBS = 64
 _USUAL_ENVIRONMENTS = ("auto", "worker")
 _LONGEST = Job.timeout + Job.grace
+_HEALS = Job.preemptible | Job.stall.is_not(None) | (Job.on_nan != "continue")
 _QUEUED = (
     select(Job.kind, Job.priority, Run.pk, func.coalesce(Job.freed, Attempt.ended, Run.created), Run.attempt)
     .add_columns(_LONGEST, Job.queue, Project.name, Job.recipe, Job.gpus, Job.nodes)
-    .add_columns(Job.environment.not_in(_USUAL_ENVIRONMENTS) | exists().where(Input.run_pk == Job.run_pk))
+    .add_columns(_HEALS | Job.environment.not_in(_USUAL_ENVIRONMENTS) | exists().where(Input.run_pk == Job.run_pk))
     .select_from(Job)
     .join(Run)
     .join(Project)
@@ -46,8 +47,9 @@ _WORKERS = select(
 
 
 def needs_of(job: Job, project: str) -> Needs:
-    is_prepared = job.environment not in _USUAL_ENVIRONMENTS or bool(job.inputs)
-    return Needs(job.queue, project, job.recipe, float(job.gpus), job.nodes, is_prepared)
+    heals = job.preemptible or job.stall is not None or job.on_nan != "continue"
+    is_recent = heals or job.environment not in _USUAL_ENVIRONMENTS or bool(job.inputs)
+    return Needs(job.queue, project, job.recipe, float(job.gpus), job.nodes, is_recent)
 
 
 def load(session: Session, only: list[int] | None = None) -> Cluster:

@@ -20,6 +20,11 @@ const DEFAULTS: JobChanges = {
   outputs: null,
   timeout: null,
   retries: 0,
+  preemptible: false,
+  stall: null,
+  on_nan: "continue",
+  rollback_set: {},
+  rollbacks: 3,
 };
 
 export const OPTION_FIELDS = Object.keys(DEFAULTS);
@@ -59,6 +64,47 @@ function readInputs(text: string): Record<string, string> {
   return Object.fromEntries(pairs);
 }
 
+type Settings = Record<string, unknown>;
+
+const isNested = (value: unknown): value is Settings =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
+
+function readValue(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text.trim() && Number.isFinite(Number(text)) ? Number(text) : text;
+  }
+}
+
+/** As on the command line: `lr=1e-4 optimizer.name=sgd`. */
+function readSettings(text: string): Settings {
+  const settings: Settings = Object.create(null);
+  for (const pair of splitCommand(text)) {
+    const [, path, value] = /^([^=.]+(?:\.[^=.]+)*)=(.*)$/s.exec(pair) ?? [];
+    if (!path || value === undefined) throw new Error(`Write each as KEY=VALUE, such as lr=1e-4, unlike "${pair}".`);
+    const keys = path.split(".");
+    let target = settings;
+    for (const key of keys.slice(0, -1)) {
+      target[key] ??= Object.create(null);
+      const inner = target[key];
+      if (!isNested(inner)) throw new Error(`"${pair}" sets a key inside ${key}, which has a value of its own.`);
+      target = inner;
+    }
+    target[keys.at(-1) ?? path] = readValue(value);
+  }
+  return settings;
+}
+
+const pairsOf = (settings: Settings, prefix = ""): string[] =>
+  Object.entries(settings).flatMap(([key, value]) =>
+    isNested(value)
+      ? pairsOf(value, `${prefix}${key}.`)
+      : `${prefix}${key}=${typeof value === "string" && readValue(value) === value ? value : JSON.stringify(value)}`,
+  );
+
+export const settingsText = (settings: Settings) => shellLine(pairsOf(settings));
+
 /** Reads a form's fields. An empty one gives undefined, and a bad one adds to `errors`. */
 export function readerOf(texts: ByField) {
   const errors = new Map<string, string>();
@@ -88,6 +134,11 @@ export function readOptions({ read, whole }: ReturnType<typeof readerOf>) {
     outputs: read("outputs", splitCommand),
     timeout: read("timeout", (text) => (text === "none" ? null : readSeconds(text))),
     retries: whole("retries", 0),
+    preemptible: read("preemptible", (text) => text === "yes"),
+    stall: read("stall", (text) => (text === "none" ? null : readSeconds(text))),
+    on_nan: read("on_nan", (text) => text as Job["on_nan"]),
+    rollback_set: read("rollback_set", readSettings),
+    rollbacks: whole("rollbacks", 0),
   };
 }
 
@@ -100,6 +151,11 @@ export function textsOf(job: Job): ByField {
     ["environment", job.environment],
     ["timeout", job.timeout ? secondsText(job.timeout) : ""],
     ["retries", String(job.retries)],
+    ["preemptible", job.preemptible ? "yes" : ""],
+    ["stall", job.stall ? secondsText(job.stall) : ""],
+    ["on_nan", job.on_nan === "continue" ? "" : job.on_nan],
+    ["rollback_set", settingsText(job.rollback_set)],
+    ["rollbacks", String(job.rollbacks)],
     ["after", job.after.join(", ")],
     ["inputs", shellLine(Object.entries(job.inputs).map(([path, ref]) => `${path}=${ref}`))],
     ["outputs", job.outputs ? shellLine(job.outputs) || "none" : ""],

@@ -1,4 +1,5 @@
 import type { Job, Run } from "@/api/types";
+import { settingsText } from "@/features/jobs/options";
 import { formatDuration } from "@/shared/format/numbers";
 import { shellLine } from "@/shared/format/shell";
 import { Facts } from "@/shared/ui/Facts";
@@ -38,6 +39,10 @@ export function JobPanel({ job, inputs }: { job: Job; inputs: Run["inputs"] }) {
                 : null,
             ],
             ["Priority", job.priority || null],
+            ["Preemptible", job.preemptible ? "Yields to jobs of higher priority" : null],
+            ["If it stalls", job.stall && `Restarts after ${formatDuration(job.stall)}`],
+            ["On NaN", { continue: null, stop: "Stops", rollback: `Rolls back, at most ${job.rollbacks} ×` }[job.on_nan]],
+            ["A rollback sets", settingsText(job.rollback_set)],
             ["Retries", job.retries || null],
             ["Timeout", job.timeout && formatDuration(job.timeout)],
             ["Grace", formatDuration(job.grace)],
