@@ -31,7 +31,9 @@ def main() -> None:
 
     # Every rank makes every call below. Only rank 0 records, so there is no `if rank == 0`.
     policy = {"last": 2, "best": [{"metric": "val/loss", "mode": "min", "keep": 2}]}
-    with epochal.init(project="examples", id=args.id, resume="allow", config=args, policy=policy) as run:
+    with epochal.init(
+        project="examples", id=args.id, resume="allow", config=args, policy=policy, save_every="10m"
+    ) as run:
         torch.manual_seed(distributed.get_rank())  # Each rank draws its own batches. DDP copies rank 0's weights.
         network = nn.Sequential(nn.Linear(1, 64), nn.Tanh(), nn.Dropout(0.05), nn.Linear(64, 1)).to(device)
         model = nn.parallel.DistributedDataParallel(network)
@@ -58,10 +60,9 @@ def main() -> None:
                 with torch.no_grad():
                     metrics["val/loss"] = nn.functional.mse_loss(network.eval()(held_out), held_out.sin())
 
-            stopping = run.should_stop  # The same on all ranks, whichever of them was told.
-            if metrics or stopping:
-                run.save(state, step=step, metrics=metrics)
-            if stopping:
+            if run.should_save or metrics:  # Both flags are the same on all ranks, whichever of them was told.
+                run.save(state, step=step, metrics=metrics, interim=not metrics)
+            if run.should_stop:
                 break
     distributed.destroy_process_group()
 

@@ -99,10 +99,9 @@ def main() -> None:
             optimizer.step()
             run.log({"train/loss": loss}, step=step)
 
-            stopping = run.should_stop
-            if stopping or step % args.save_every == 0 or step == args.steps:
+            if run.should_save or step % args.save_every == 0 or step == args.steps:
                 run.save(state, step=step)
-            if stopping:
+            if run.should_stop:
                 break
     distributed.destroy_process_group()
 

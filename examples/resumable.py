@@ -21,7 +21,9 @@ def main() -> None:
     args = parser.parse_args()
 
     policy = {"last": 2, "best": [{"metric": "val/loss", "mode": "min", "keep": 2}]}
-    with epochal.init(project="examples", id=args.id, resume="allow", config=args, policy=policy) as run:
+    with epochal.init(
+        project="examples", id=args.id, resume="allow", config=args, policy=policy, save_every="10m"
+    ) as run:
         torch.manual_seed(0)
         model = nn.Sequential(nn.Linear(1, 64), nn.Tanh(), nn.Dropout(0.05), nn.Linear(64, 1))
         optimizer = torch.optim.Adam(model.parameters(), lr=args.lr)
@@ -48,11 +50,9 @@ def main() -> None:
                 run.log({"epoch/worst_error": errors.abs().max()}, step=step // args.batches)
 
             # Save after logging the step, so that a resume neither repeats nor skips any of it.
-            stopping = run.should_stop
-            if metrics or stopping:
-                run.save(state, step=step, metrics=metrics)
-            if stopping:
-                break
+            # `should_save` is also true for Ctrl-C or a cancel, and that save then ends the script.
+            if run.should_save or metrics:
+                run.save(state, step=step, metrics=metrics, interim=not metrics)
 
 
 if __name__ == "__main__":

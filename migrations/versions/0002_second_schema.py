@@ -79,7 +79,7 @@ def _extend_runs() -> None:
 def _extend_checkpoints() -> None:
     _add("checkpoints", export=_Bool, restorable_until=_Float, resting=_Text)
     _add("checkpoints", "0", stage=_Int)
-    _add("checkpoints", sa.false(), diverged=_Bool, held_by_guest=_Bool)
+    _add("checkpoints", sa.false(), diverged=_Bool, held_by_guest=_Bool, interim=_Bool)
     _add("checkpoints", "[]", parts=_Json, nan_tensors=_Json, cut_short=_Json)
     _add("checkpoints", "{}", guest_scores=_Json, unsettled=_Json)
     _set("checkpoints", "export", _Bool, False, kind="state")
@@ -292,6 +292,7 @@ def _index_queue() -> None:
 
 def _add_orders() -> None:
     _add("attempts", stop_order=_Json, asked=_Json)
+    _add("attempts", sa.false(), saves_on_request=_Bool)
     _add("events", key=_Text)
 
 

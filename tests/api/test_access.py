@@ -123,7 +123,7 @@ def rules(world):
         "finish_attempt": Rule(WRITE_JOB),
         "register_worker": Rule("work", {"json": worker}),
         "resume_run": Rule("submit"),
-        **dict.fromkeys(["cancel_run", "delete_run", "undelete_run"], Rule(OWN)),
+        **dict.fromkeys(["cancel_run", "request_save", "delete_run", "undelete_run"], Rule(OWN)),
         **dict.fromkeys(["undelete_project", "delete_project"], Rule(ADMIN)),
     }
 

@@ -54,6 +54,25 @@ def test_ranks_share_one_run_and_stop_at_the_same_step(launch, client):
     assert (run.status, run.scalars("rank").values.tolist(), saved_steps(run)) == ("cancelled", [0, 0, 0], [3])
 
 
+def test_ranks_save_at_the_same_steps_by_rank_0s_clock_and_for_any_ranks_stop(launch, client, project):
+    ranks = launch.script(
+        """
+        with epochal.init(id=ID, save_every=1e-6 if rank else "1h") as run:
+            for step in range(1, 100):
+                if rank == 0 and step in (2, 3):
+                    run.save_every = 1e-6 if step == 2 else None
+                if (rank, step) == (1, 4):
+                    signal.raise_signal(signal.SIGTERM)
+                if run.should_save:
+                    say(step)
+                    run.save({"step": step}, step)
+        say("the end")
+        """
+    ).wait()
+    assert ranks.said == [[[2], [4]]] * 2
+    assert (client.run(project).status, saved_steps(client.run(project))) == ("cancelled", [2, 4])
+
+
 def test_all_fall_back_to_one_checkpoint_with_their_own_random_state_on_any_host(launch, server):
     first = launch.script(DRAWING, GAIN="0.37").wait().said
     assert first[0][1] != first[1][1]

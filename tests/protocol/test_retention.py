@@ -147,3 +147,27 @@ def test_the_decision_agrees_with_a_naive_model(policy, history):
     assert list(decision.kept) == naive_survivors(policy, candidates)
     assert sorted([*decision.kept, *decision.pruned]) == sorted(c.id for c in candidates)
     assert all(decision.kept.values())
+
+
+@pytest.mark.parametrize(
+    ("policy", "kinds", "kept"),
+    [
+        (None, "oiioii", {"0": ["no_policy"], "3": ["no_policy"], "5": ["interim"]}),
+        ({"last": 2}, "ooiio", {"1": ["last"], "4": ["last"]}),
+        ({"last": 1}, "oiinn", {"0": ["last"], "2": ["interim"], "4": ["diverged"]}),
+        ({"last": 1}, "opi", {"0": ["last"], "1": ["pinned"], "2": ["interim"]}),
+        ({"best": [best()]}, "iii", {"2": ["interim"]}),
+        ({"best": [best()]}, "soi", {"0": ["best:loss"], "1": ["last"], "2": ["interim"]}),
+    ],
+)
+def test_an_interim_checkpoint_stays_until_the_next_and_displaces_none(policy, kinds, kept):
+    fields = {
+        "o": {"interim": False},
+        "i": {},
+        "n": {"flaw": "diverged"},
+        "p": {"holds": ["pinned"]},
+        "s": {"scores": {"loss": 1}},
+    }
+    candidates = [Candidate(str(step), step, **{"interim": True} | fields[kind]) for step, kind in enumerate(kinds)]
+    decision = decide(policy and EffectivePolicy(**policy), candidates)
+    assert (decision.kept, decision.unmatched) == (kept, [])

@@ -1,11 +1,13 @@
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 
 import epochal
 from epochal._tracking import due
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture
@@ -87,3 +89,34 @@ def test_a_script_that_reads_only_should_save_ends_with_the_save(script, client,
     process = script(source, how)
     assert process.wait() == 0 and "published" not in process.output
     assert (kept(), len(curve("loss")), client.run(run_id).status) == ([3], 3, "cancelled")
+
+
+def test_interim_checkpoints_leave_the_best_alone(start, client, run_id, kept):
+    with start(policy={"best": [{"metric": "loss", "mode": "min"}]}) as run:
+        for step in range(1, 12):
+            metrics = {4: {"loss": 1}, 8: {"loss": 2}}.get(step)
+            run.save({"x": step}, step, metrics, interim=not metrics)
+            if step == 3:
+                assert run.flush() and (kept(), client.run(run_id).details()["warnings"]) == ([3], [])
+    assert (kept(), client.run(run_id).checkpoint("best").step) == ([4, 8, 11], 4)
+    with start() as run:
+        assert run.restore({"x": 0}).step == 11
+
+
+def test_a_request_is_answered_once_and_its_checkpoint_is_kept(start, client, run_id, kept):
+    with start() as run, ThreadPoolExecutor() as pool:
+        with pytest.raises(epochal.ConflictError) as refusal:
+            client._transport.call("POST", f"/runs/{run_id}/save")
+        assert refusal.value.code == "not_listening"
+        run.save({"x": 1}, 1)
+        assert run.flush() and not run.should_save
+        asking = pool.submit(client.run(run_id).save, 60)
+        wait_for(lambda: run.should_save, "the request")
+        run.save({"x": 2}, 2, interim=True)
+        assert asking.result().step == 2 and not run.should_save
+        run.save({"x": 3}, 3)
+    assert kept() == [1, 2, 3]
+    assert [event.kind for event in client.run(run_id).events()].count("save_requested") == 1
+    with pytest.raises(epochal.ConflictError) as refusal:
+        client.run(run_id).save()
+    assert refusal.value.code == "not_running"

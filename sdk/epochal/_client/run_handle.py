@@ -12,8 +12,8 @@ import numpy as np
 from typing_extensions import Self
 
 from epochal import _config, _globs
+from epochal._client import asking, job_requests, sources
 from epochal._client import files as run_files
-from epochal._client import job_requests, sources
 from epochal._client.checkpoint import Checkpoint, selector_of
 from epochal._client.console import Lines
 from epochal._client.files import Media
@@ -117,6 +117,20 @@ class RunHandle:
     def cancel(self) -> Self:
         """Tell the run to stop, or take it off its queue, and return this handle."""
         return self._request("POST", "cancel")
+
+    def save(self, timeout: float | None = None) -> Checkpoint:
+        """Ask the running script for a checkpoint, through its `should_save`, and return that once it is stored.
+
+        Args:
+            timeout: The seconds to wait. By default there is no limit.
+
+        Raises:
+            CheckpointError: The attempt ended before it saved.
+            ConflictError: The run is not running, or its script has not read `should_save`.
+            WaitTimeoutError: No checkpoint came in time. The request still stands.
+        """
+        request = asking.ask_to_save(self._transport, self.id)
+        return Checkpoint(self._transport, asking.await_checkpoint(self._transport, self.id, request, timeout))
 
     def resume(self, *, code: str | os.PathLike[str] | None = None, **job: Any) -> Self:
         """Queue an ended job again, and return this handle. The job goes on from its newest checkpoint.

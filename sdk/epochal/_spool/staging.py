@@ -39,6 +39,7 @@ class Manifest(Reply):
     saved: datetime | None = None
     stage: int = 0
     export: bool | None = None
+    interim: bool = False
     parts: list[str] = Field(default_factory=list)
     tensors: int = 0
     nan_tensors: list[str] = Field(default_factory=list)

@@ -20,6 +20,8 @@ from epochal._spool.spool import Spool
 from epochal._threads import start_thread
 from epochal._tracking import ending, environment, system
 from epochal._tracking.configuring import Configuration
+from epochal._tracking.due import SaveFlag
+from epochal._tracking.orders import take_save_request
 from epochal._tracking.origin import Origin
 from epochal._tracking.output import Output, SpoolOutput
 from epochal._tracking.points import Points
@@ -70,6 +72,20 @@ class AttemptOutput(SpoolOutput):
             start_thread("system", sample)
         describe = partial(self._report_environment, Path.cwd(), environment.main_script(), with_git=not job)
         self._describing.append(start_thread("environment", describe))
+
+    def hear_requests(self, due: SaveFlag) -> None:
+        """Tell the server once the script reads `should_save`, and from then on pass its requests on."""
+        job, is_reported = JobFolder.of_this_process(), False
+
+        def hear() -> None:
+            nonlocal is_reported
+            if due.is_read and not is_reported:
+                is_reported = True
+                self.recorder.record(Kind.REPORT, ReportAttempt(saves_on_request=True))
+            if is_reported and take_save_request(self.sender, job):
+                due.is_asked = True
+
+        self.recorder.on_tick.append(hear)
 
     def _print(self, origin: Origin, text: str) -> None:
         self.recorder.print(text)

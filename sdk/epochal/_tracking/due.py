@@ -2,6 +2,8 @@
 
 import math
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import monotonic
 from traceback import walk_stack
 
@@ -14,25 +16,19 @@ class SaveFlag:
     """Only rank 0's clock and requests count. All else here changes on every rank alike."""
 
     def __init__(self, stop: StopFlag) -> None:
+        self.every = self._deadline = math.inf
+        self.has_clock = True
+        self.is_read = self.is_asked = False
         self._stop = stop
-        self._every = self._deadline = math.inf
-        self._is_read = self._is_asked = self._is_due = self._has_saved_for_stop = False
-
-    def start(self, every: float) -> None:
-        self._every = every
-        self.restart_clock()
+        self._is_due = self._has_saved_for_stop = False
 
     def restart_clock(self) -> None:
-        self._deadline = monotonic() + self._every
-
-    def ask(self) -> None:
-        """From any thread."""
-        self._is_asked = True
+        self._deadline = monotonic() + self.every if self.has_clock else math.inf
 
     def read(self, ranks: Alone | Leader | Member) -> bool:
         stop = self._stop
-        if not self._is_read:
-            self._is_read = True
+        if not self.is_read:
+            self.is_read = True
             stop.listen()
         if self._is_due:
             return True
@@ -41,7 +37,7 @@ class SaveFlag:
                 return True
             if not stop.is_read:
                 raise SystemExit(0)
-        stopping, due = stop.is_told or stop.signals.received, self._is_asked or monotonic() >= self._deadline
+        stopping, due = stop.is_told or stop.signals.received, self.is_asked or monotonic() >= self._deadline
         if not isinstance(ranks, Alone):
             stopping, due = ranks.agree_to_save(stopping, due)
         if stopping and not stop.is_set:
@@ -52,10 +48,14 @@ class SaveFlag:
         self._is_due = due
         return due
 
-    def note_saved(self) -> None:
-        """It ends a script that has saved for a stop, and would not leave its loop by itself."""
-        stop = self._stop
-        self._is_asked = self._is_due = stop.is_deferred = False
+    @contextmanager
+    def saving(self) -> Iterator[bool]:
+        """Gives whether the save was asked for. After one for a stop, it ends a script that would not end by itself."""
+        stop, was_asked = self._stop, self.is_asked
+        yield was_asked
+        if was_asked:  # A request that came during the save is still to be answered.
+            self.is_asked = False
+        self._is_due = stop.is_deferred = False
         self._has_saved_for_stop = stop.is_set
         self.restart_clock()
         if stop.is_set and not stop.is_read and not _may_read_should_stop():

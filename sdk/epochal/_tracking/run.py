@@ -8,6 +8,7 @@
 | Disabled              | `Output`        | `NoSaves`     | `NoRestores`        | `Alone`             |
 """
 
+import math
 import os
 import signal
 from collections.abc import Callable, Mapping, MutableMapping
@@ -20,6 +21,7 @@ from typing_extensions import Self
 
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.inputs import Input, of_this_job
+from epochal._durations import Duration, interval
 from epochal._job import JobFolder, note
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
@@ -77,6 +79,7 @@ class Run(Writer):
         self._send_to(output)
         if not self._is_copy:
             self._origin = Origin(watches=True)
+            output.hear_requests(self._due)
             output.watch(self._origin)
         return self
 
@@ -134,6 +137,16 @@ class Run(Writer):
         return of_this_job()
 
     @property
+    def save_every(self) -> float | None:
+        """The `save_every` of `init`, in seconds. Setting it, to anything that `init` takes, starts its clock anew."""
+        return None if math.isinf(self._due.every) else self._due.every
+
+    @save_every.setter
+    def save_every(self, value: Duration | None) -> None:
+        self._due.every = interval(value, "save_every")
+        self._due.restart_clock()
+
+    @property
     def should_save(self) -> bool:
         """True when `save_every` has passed, after `epochal save`, or when told to stop, and then until the next save.
 
@@ -174,7 +187,9 @@ class Run(Writer):
         output.report()
         return changed
 
-    def save(self, state: Mapping[str, Any], step: int, metrics: Mapping[str, Any] | None = None) -> None:
+    def save(
+        self, state: Mapping[str, Any], step: int, metrics: Mapping[str, Any] | None = None, *, interim: bool = False
+    ) -> None:
         """Save a checkpoint. It returns once the tensors are copied in memory, and the rest goes on in the background.
 
         Args:
@@ -182,14 +197,16 @@ class Run(Writer):
                 generators go along.
             step: The step that the state is at.
             metrics: They score the checkpoint, and are logged at `step` unless they are there already.
+            interim: It is only there to resume from. The policy neither counts it nor waits for its score, and the
+                next checkpoint replaces it. One that gets a score, or answers `epochal save`, is an ordinary one.
 
         Raises:
             CheckpointError: A part cannot be stored without pickle, or an earlier save has failed.
             UsageError: An argument is wrong.
         """
         self._open()
-        self._saves.save(state, step, metrics)
-        self._due.note_saved()
+        with self._due.saving() as was_asked:
+            self._saves.save(state, step, metrics, bool(interim) and not was_asked)
 
     def save_files(
         self,
@@ -199,6 +216,7 @@ class Run(Writer):
         *,
         export: bool | None = None,
         stage: int = 0,
+        interim: bool = False,
     ) -> None:
         """Save files as a checkpoint, under the same policy. They have been copied when this returns.
 
@@ -208,14 +226,15 @@ class Run(Writer):
             metrics: As in `save`.
             export: Whether this is a finished model, which training cannot resume from. By default the files tell.
             stage: Numbers the trainings of a run that has several, such as folds, so that each resumes as itself.
+            interim: As in `save`.
 
         Raises:
             CheckpointError: The files cannot be copied, or an earlier save has failed.
             UsageError: An argument is wrong.
         """
         self._open()
-        self._saves.save_files(path, step, metrics, export, stage)
-        self._due.note_saved()
+        with self._due.saving() as was_asked:
+            self._saves.save_files(path, step, metrics, export, stage, bool(interim) and not was_asked)
 
     def restore(self, state: MutableMapping[str, Any], *, timeout: float | None = None) -> Checkpoint | None:
         """Load the newest healthy checkpoint that `save` made, and rewind the run's curves to it.

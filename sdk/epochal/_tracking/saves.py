@@ -37,7 +37,7 @@ class OwnSaves:
         self._planned: tuple[object, Any] = None, None
         """What the last plan was made from, and this rank's part of it. The others keep theirs."""
 
-    def save(self, state: Mapping[str, Any], step: int, metrics: Metrics) -> None:
+    def save(self, state: Mapping[str, Any], step: int, metrics: Metrics, interim: bool) -> None:
         own: describing.Description | Exception
         try:
             # All ranks do this before they meet, since a part's `state_dict` may need them all.
@@ -51,14 +51,16 @@ class OwnSaves:
             }
             if isinstance(own, Exception):
                 raise own
-            self._save(step, metrics, partial(self._save_state, own, meeting.values))
+            self._save(step, metrics, partial(self._save_state, own, meeting.values, interim=interim))
 
     def save_files(
-        self, path: str | PathLike[str], step: int, metrics: Metrics, export: bool | None, stage: int
+        self, path: str | PathLike[str], step: int, metrics: Metrics, export: bool | None, stage: int, interim: bool
     ) -> None:
         with self._output.ranks.meet("save_files") as meeting:
             _check_files(export, stage)
-            save = partial(self._save_files, Path(path), list(meeting.values), export=export, stage=stage)
+            save = partial(
+                self._save_files, Path(path), list(meeting.values), export=export, stage=stage, interim=interim
+            )
             self._save(step, metrics, save)
 
     def _save(self, step: int, metrics: Metrics, save: Callable[..., None]) -> None:
@@ -207,11 +209,13 @@ class NoSaves:
     def __init__(self, points: Points, refusal: str = "") -> None:
         self._points, self._refusal = points, refusal
 
-    def save(self, state: Mapping[str, Any], step: int, metrics: Metrics) -> None:
+    def save(self, state: Mapping[str, Any], step: int, metrics: Metrics, interim: bool) -> None:
         loading.check_state(state)
-        self.save_files(None, step, metrics, None, 0)
+        self.save_files(None, step, metrics, None, 0, interim)
 
-    def save_files(self, path: object, step: int, metrics: Metrics, export: bool | None, stage: int) -> None:
+    def save_files(
+        self, path: object, step: int, metrics: Metrics, export: bool | None, stage: int, interim: bool
+    ) -> None:
         _check_files(export, stage)
         _read(self._points, step, metrics)
         if self._refusal:

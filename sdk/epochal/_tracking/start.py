@@ -103,7 +103,8 @@ def init(
     elif not here:
         run = open_run(0)
     elif mode == "disabled":
-        return open_run(here.rank)  # These ranks never meet, so their clocks could not agree on `should_save`.
+        run = open_run(here.rank)
+        run._due.has_clock = False  # These ranks never meet, so they could not agree on the time.
     elif here.rank:
         _finish_earlier()
         if not job and mode == "online" and (left := parts.left_in(_home.home())):
@@ -116,7 +117,7 @@ def init(
         except BaseException as error:  # The ranks that wait for this call fail alike.
             Rendezvous(here).post_ending(range(1, here.size), {"error": link.pack_error(error, 0)})
             raise
-    run._due.start(every)
+    run.save_every = every
     return run
 
 

@@ -157,6 +157,7 @@ class Room:
                 stage=one.manifest.stage,
                 export=bool(one.export),
                 series=series,
+                interim=one.manifest.interim,
             )
             for one, series in zip(waiting, contents.series_of(waiting), strict=True)
         ]

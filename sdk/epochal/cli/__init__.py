@@ -32,7 +32,7 @@ _PANELS = {
         "importing": ["import"],
         "sync": ["sync"],
     },
-    "Checkpoints": {"checkpoints": ["checkpoints", "download", "alias", "pin", "unprune"]},
+    "Checkpoints": {"checkpoints": ["checkpoints", "save", "download", "alias", "pin", "unprune"]},
     "Administration": {"access": ["login", "token"], "webhooks": ["webhook"], "admin": ["backup", "fsck", "move"]},
 }
 

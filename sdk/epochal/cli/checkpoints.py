@@ -8,7 +8,7 @@ from rich.table import Table
 from epochal import Checkpoint, NotFoundError, UsageError
 from epochal._transport import route
 from epochal.cli import connect, find_ids, find_run, listed, output
-from epochal.cli.arguments import FilterOption, JsonFlag, RunArgument, SelectorArgument, argument, option
+from epochal.cli.arguments import FilterOption, JsonFlag, RunArgument, SelectorArgument, argument, option, seconds
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.policy import Mode
 
@@ -24,6 +24,24 @@ def checkpoints(
     found = listed(route("runs", *find_ids([run]), "checkpoints"), state="pruned" if pruned else "kept")
     empty = f"Run {run} has no {'pruned ' * pruned}checkpoints."
     output.print_list(found, wire.Checkpoint, output.checkpoint_table, as_json, empty)
+
+
+def save(
+    run: RunArgument,
+    timeout: Annotated[str | None, option("--timeout TIME", "How long to wait, such as 90s or 5m.", "no limit")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Ask a running script for a checkpoint, wait until that is stored, and print it.
+
+    The script must read `run.should_save`, as the recipes and the trainers' callbacks do. It goes on training.
+    """
+    limit, handle = seconds(timeout, "--timeout"), find_run(run)
+    output.tell(f"Asking run {handle.id} for a checkpoint.")
+    saved = handle.save(limit)._info
+    if as_json:
+        print(saved.model_dump_json(indent=2))
+    else:
+        output.console().print(output.checkpoint_table([saved]))
 
 
 def download(

@@ -29,6 +29,8 @@ _REASONS = {
     "best": "among the best by {}",
     "every": "first in its window of steps",
     "unscored": "awaits its metric",
+    "interim": "until the next checkpoint",
+    "replaced": "an interim one, which the next replaced",
     "healthy": "the newest without NaN",
     "diverged": "its weights are NaN",
     "damaged": "awaits repair",

@@ -118,6 +118,18 @@ def rotate(trainer: Any) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
+@contextmanager
+def saving_aside(trainer: Any) -> Iterator[None]:
+    """A checkpoint that the trainer did not plan pushes none of its own out of `save_total_limit`, nor to the Hub."""
+    args = trainer.args
+    before = args.save_total_limit, args.push_to_hub
+    args.save_total_limit, args.push_to_hub = None, False
+    try:
+        yield
+    finally:
+        args.save_total_limit, args.push_to_hub = before
+
+
 def _make_moments(trainer: Any, checkpoint: str | None) -> None:
     """Accelerate loads sharded moments of FSDP 1 only into those that exist, and a new optimizer has none."""
     plugin = trainer.accelerator.state.fsdp_plugin if trainer.is_fsdp_enabled else None

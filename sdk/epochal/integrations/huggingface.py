@@ -4,6 +4,7 @@ import inspect
 import json
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing_extensions import Unpack
 
 import epochal
 from epochal.integrations import _common, _stages
+from epochal.integrations._timing import SaveEvery, Timing
 
 with _common.needing("huggingface", "'transformers[torch]'"):
     from transformers import Trainer, TrainerCallback
@@ -32,10 +34,13 @@ class EpochalCallback(TrainerCallback):
     Pass it in `Trainer(callbacks=[...])`.
 
     Args:
+        save_every: Make an interim save after this long without another, as in `epochal.init`. `"auto"` is the run's
+            own, or else 10 minutes, or longer if saving would take over 2% of the time. None is never, and so is
+            `"auto"` with `save_strategy="no"`.
         **options: The arguments of `epochal.init`, where `resume` defaults to `"allow"`, or `run`, an open run to use.
     """
 
-    def __init__(self, **options: Unpack[_common.Options]) -> None:
+    def __init__(self, *, save_every: SaveEvery = "auto", **options: Unpack[_common.Options]) -> None:
         self._options = _common.checked(options, "EpochalCallback")
         self._trainer: Any = None
         self._run_id: str | None = None
@@ -43,6 +48,9 @@ class EpochalCallback(TrainerCallback):
         self._stage: _stages.Stage | None = None
         self._progress: _huggingface.Progress | None = None
         self._restored: Path | None = None
+        self._timing, self._saving = Timing(save_every), ExitStack()
+        self._is_interim = False
+        self._interim_folder: Path | None = None
         self._saved_at = 0
         self._epoch_logged_at: int | None = None
 
@@ -92,6 +100,7 @@ class EpochalCallback(TrainerCallback):
                 if self._progress:
                     self._progress.remove()
                 self._progress = None
+                self._saving.close()
                 self._clean()
 
         return train
@@ -166,6 +175,7 @@ class EpochalCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         _ = self._open().should_stop  # From here on, the signals ask for a stop.
+        self._timing.start(self._open(), is_wanted=args.save_strategy != "no")
         self._saved_at = state.global_step
         if self._progress:
             self._progress.begin(self._is_fork, self._is_over)
@@ -183,14 +193,22 @@ class EpochalCallback(TrainerCallback):
     def _poll(self, state: Any, control: Any) -> None:
         if control.should_training_stop or state.global_step >= state.max_steps:
             return
-        self._stopping = self._open().should_stop
-        control.should_save |= self._stopping
-        self._clean()  # Every rank has come here, so none still reads it.
+        run = self._open()
+        is_wanted, self._stopping = run.should_save, run.should_stop
+        self._clean()  # Every rank has come here, so none still reads them.
+        self._is_interim = is_wanted and not (control.should_save or self._stopping)
+        control.should_save |= is_wanted or self._stopping
+        self._saving.close()
+        if self._is_interim:
+            self._saving.enter_context(_huggingface.saving_aside(self._trainer))
+        if self._is_interim and not control.should_evaluate:
+            self._saving.enter_context(self._timing.saving(run))
 
     def _clean(self) -> None:
-        if self._restored and self._trainer.args.local_process_index == 0:
-            shutil.rmtree(self._restored, ignore_errors=True)
-        self._restored = None
+        for folder in (self._restored, self._interim_folder):
+            if folder and self._trainer.args.local_process_index == 0:
+                shutil.rmtree(folder, ignore_errors=True)
+        self._restored = self._interim_folder = None
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Mapping[str, Any] | None = None, **kwargs: Any) -> None:
         run = self._open()
@@ -210,7 +228,11 @@ class EpochalCallback(TrainerCallback):
         if self._progress and (folder.is_dir() or args.process_index):
             self._progress.write(folder)
             _huggingface.hide_tokens(args, folder)
-        run.save_files(folder, stage.offset + state.global_step, export=False, stage=stage.number)
+        # An evaluation since the last look may have made this step the best, or the last.
+        interim = self._is_interim and state.best_global_step != state.global_step and not control.should_training_stop
+        self._is_interim, self._interim_folder = False, folder if interim else None
+        run.save_files(folder, stage.offset + state.global_step, export=False, stage=stage.number, interim=interim)
+        self._saving.close()
         _huggingface.rotate(self._trainer)
         if self._stopping:
             raise _common.Stopped(0)

@@ -29,6 +29,7 @@ class DeclareCheckpoint(Request):
     export: bool | None = Field(
         default=None, description="Whether it is a model to use, not a state to resume. By default its files tell."
     )
+    interim: bool = Field(default=False, description="Unless it gets a score, the next checkpoint replaces it.")
     parts: Annotated[list[Label], Field(max_length=limits.CHECKPOINT_FILES)] = Field(
         default_factory=list, description="The names of a state's parts."
     )

@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Literal
 
 from epochal.protocol.policy import EffectivePolicy, EffectiveRule, Mode
@@ -46,6 +47,8 @@ class Candidate:
     """Only a checkpoint of the same stage and series can take its place."""
     stands_for: int = 0
     """So many more of its series are among the last, and are left out of the decision."""
+    interim: bool = False
+    """It was saved only to resume from."""
 
 
 @dataclass(frozen=True)
@@ -88,27 +91,39 @@ def decide(
     policy: EffectivePolicy | None, candidates: Sequence[Candidate], evidence: Mapping[str, Evidence] = {}
 ) -> Decision:
     """Apply `policy` to `candidates`, given in the order they were saved."""
-    if policy is None:
-        return Decision({c.id: list(c.holds) or ["no_policy"] for c in candidates}, {}, [])
-
-    reasons = {c.id: [] if c.held_by_guest else list(c.holds) for c in candidates}
-    for candidate, reason in _apply_rules(policy, candidates, evidence):
+    interim = {c.id for c in candidates if c.interim and not (c.scores or c.unverified)}
+    ordinary = [c for c in candidates if c.id not in interim]
+    reasons = {c.id: [] if c.held_by_guest and policy else list(c.holds) for c in candidates}
+    for candidate, reason in chain(
+        _apply_rules(policy, ordinary, evidence) if policy else (), _interim(candidates, interim)
+    ):
         if reason not in reasons[candidate.id]:
             reasons[candidate.id].append(reason)
-    unmatched = _unmatched(policy, candidates, evidence)
-    spare = ["fits"] if policy.last is None else [f"unmatched:{metric}" for metric in unmatched]
-    kept = {id_: found or list(spare) for id_, found in reasons.items() if found or spare}
+    unmatched = _unmatched(policy, ordinary, evidence) if policy else []
+    spare = ["no_policy"] if not policy else ["fits"] if policy.last is None else [f"unmatched:{m}" for m in unmatched]
+    kept = {id_: found or list(spare) for id_, found in reasons.items() if found or (spare and id_ not in interim)}
 
     dropped, excess = set[str](), 0
-    if policy.max_bytes is not None:
+    if policy and policy.max_bytes is not None:
         dropped, excess = _fit(policy, policy.max_bytes, [c for c in candidates if c.id in kept], kept)
     decision = Decision({}, {}, unmatched, excess)
     for c in candidates:
-        if found := [*(c.holds if c.held_by_guest else ()), *(() if c.id in dropped else kept.get(c.id, ()))]:
+        if found := [
+            *(c.holds if c.held_by_guest and policy else ()),
+            *(() if c.id in dropped else kept.get(c.id, ())),
+        ]:
             decision.kept[c.id] = found
         else:
-            decision.pruned[c.id] = "max_bytes" if c.id in dropped else "superseded" if c.superseded else "no_rule"
+            why = "superseded" if c.superseded else "replaced" if c.id in interim else "no_rule"
+            decision.pruned[c.id] = "max_bytes" if c.id in dropped else why
     return decision
+
+
+def _interim(candidates: Sequence[Candidate], interim: set[str]) -> _Reasons:
+    """One stays until a sound one follows it. After that, only the newest with a flaw stays too."""
+    for series in _series([c for c in candidates if not c.superseded], 1) if interim else ():
+        sound = [c for c in series if c.flaw is None]
+        yield from ((c, c.flaw or "interim") for c in (*sound[-1:], series[-1]) if c.id in interim)
 
 
 def _unmatched(policy: EffectivePolicy, candidates: Sequence[Candidate], evidence: Mapping[str, Evidence]) -> list[str]:

@@ -29,6 +29,7 @@ EventKind = Literal[
     "working",
     "stalled",
     "progressing",
+    "save_requested",
     "cancel_requested",
     "stopped",
     "revived",
@@ -114,6 +115,7 @@ class ReportAttempt(Request):
     )
     environment: Environment | None = None
     dropped: base.Count | None = Field(default=None, description="Bad values that this attempt has dropped so far.")
+    saves_on_request: bool = Field(default=False, description="The script reads `should_save`.")
 
 
 class FinishAttempt(Request):

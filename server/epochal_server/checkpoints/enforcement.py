@@ -147,6 +147,7 @@ def _candidates(
                 stage=c.stage,
                 export=bool(c.export),
                 series=series,
+                interim=c.interim,
                 stands_for=stands_for.get(c.id, 0),
             )
         )

@@ -37,7 +37,7 @@ def note_late(run: Run, metric: str) -> None:
 
 def gather(session: Session, run: Run, metric: str, checkpoints: Sequence[Checkpoint]) -> Evidence:
     known = of(run, metric)
-    resumable = [c for c in checkpoints if not c.export and not c.superseded]
+    resumable = [c for c in checkpoints if not c.export and not c.superseded and (c.scores or not c.interim)]
     scored = [metric in c.verified or metric in c.cut_short for c in resumable]
     recent = resumable[-1:]
     if not known.matched and any(metric in c.verified or metric in c.cut_short for c in checkpoints):

@@ -40,7 +40,7 @@ def declare(
         checkpoint = Checkpoint(
             id=secrets.token_hex(10),
             run_pk=run.pk,
-            **request.model_dump(include={"key", "kind", "stage", "export", "parts", "nan_tensors", "step"}),
+            **request.model_dump(include={"key", "kind", "stage", "export", "interim", "parts", "nan_tensors", "step"}),
             state="pending",
             attempt=attempt.number,
             position=places.take(session, run, attempt, request.step),

@@ -117,6 +117,8 @@ def report(session: Session, run: Run, attempt: Attempt, request: ReportAttempt)
         overrides.warn_of_late(run, request.late)
     if request.settings or request.applied:
         _apply_script_settings(session, run, request.settings or Settings())
+    if request.saves_on_request:
+        attempt.saves_on_request = True
     if request.dropped is not None:
         attempt.dropped = max(attempt.dropped, request.dropped)
     if request.environment:

@@ -50,6 +50,7 @@ class Attempt(Base):
     """The `outcome`, `cause` and `error` with which it has been told to end."""
     asked: Mapped[dict[str, int] | None] = mapped_column(JSON(none_as_null=True))
     """How often it has been asked for a checkpoint, and for its stacks."""
+    saves_on_request: Mapped[bool] = mapped_column(default=False)
     position: Mapped[int] = mapped_column(default=0)
     """How many records it has written. (number, position) is a place in the run's log."""
     open_step: Mapped[int | None]

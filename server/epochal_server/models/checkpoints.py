@@ -24,6 +24,7 @@ class Checkpoint(Base):
     stage: Mapped[int] = mapped_column(default=0)
     export: Mapped[bool | None]
     """Null while nothing tells."""
+    interim: Mapped[bool] = mapped_column(default=False)
     parts: Mapped[list[Any]] = mapped_column(default=list)
     nan_tensors: Mapped[list[Any]] = mapped_column(default=list)
     diverged: Mapped[bool] = mapped_column(default=False)

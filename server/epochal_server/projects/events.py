@@ -35,8 +35,12 @@ def not_yet_diverged(session: Session, run: Run, metrics: set[str]) -> list[str]
     return sorted(metrics - known)[: _MOST_DIVERGED - len(known)]
 
 
+def reply(event: Event) -> RunEvent:
+    return RunEvent.model_validate({"time": event.time, "kind": event.kind, "attempt": event.attempt} | event.details)
+
+
 def page(session: Session, run: Run, after: int) -> Page[RunEvent]:
     query = select(Event).where(Event.run_pk == run.pk, Event.pk > after).order_by(Event.pk).limit(_PAGE)
     rows = session.scalars(query).all()
-    items = [RunEvent.model_validate({"time": e.time, "kind": e.kind, "attempt": e.attempt} | e.details) for e in rows]
+    items = [reply(event) for event in rows]
     return Page(items=items, next_cursor=str(rows[-1].pk) if len(rows) == _PAGE else None)

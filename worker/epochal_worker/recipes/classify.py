@@ -82,6 +82,8 @@ class Config(training.RecipeConfig):
     top_k: PositiveInt = 5
     """Also measures how often the right class is among this many best guesses."""
 
+    save_every: training.Interval = "10m"
+    """After this long without a checkpoint, it saves one to resume from."""
     device: training.DeviceName = "auto"
     """Where to train. `auto` is CUDA if the job has a GPU."""
     precision: training.PrecisionName = "auto"
@@ -173,7 +175,7 @@ def train_rank(config: Config, ranks: training.Ranks) -> None:
     state = {"model": model, "optimizer": optimizer, "batches": batches, "early_stopping": stopper}
     state["dataset"] = data.describe()
 
-    with epochal.init(config=config.model_dump(), policy=POLICY) as run:
+    with epochal.init(config=config.model_dump(), policy=POLICY, save_every=config.save_every) as run:
         if run.restore(state):
             print(f"Resuming after step {batches.step}.", flush=True)
         if state["dataset"] != data.describe():
@@ -218,9 +220,9 @@ def train_rank(config: Config, ranks: training.Ranks) -> None:
                 )
 
             # Save after logging: a resumed run keeps what was logged before its checkpoint, and redoes the rest.
-            stopping = run.should_stop
-            if batches.epoch_ended or stopping:
-                run.save(state, step=step)
+            due, stopping = run.should_save, run.should_stop
+            if batches.epoch_ended or due or stopping:
+                run.save(state, step=step, interim=not (batches.epoch_ended or stopping))
                 since_time, since_step = time.perf_counter(), step
             if stopping:
                 print(f"Stopped after step {step}.", flush=True)

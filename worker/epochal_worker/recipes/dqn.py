@@ -125,8 +125,8 @@ class Config(training.RecipeConfig):
     """The share of random actions in evaluations and the test."""
     test_episodes: PositiveInt = 100
     """Episodes that the best checkpoint plays at the end."""
-    save_every: PositiveInt | None = None
-    """Steps between further checkpoints."""
+    save_every: PositiveInt | training.Interval | None = None
+    """Steps between further checkpoints, or a time such as `5m`. With steps, it also saves after 10 minutes."""
     log_every: PositiveInt = 500
     """Steps between the points of `train/`."""
     device: training.DeviceName = "auto"
@@ -311,6 +311,9 @@ def train(config: Config) -> None:
     if not task.is_atari and replay.nbytes <= LARGEST_SAVED_REPLAY:
         state["replay"] = replay
 
+    every = config.save_every
+    save_time, save_steps = (every, config.steps) if isinstance(every, str) else ("10m", every or config.steps)
+
     def report() -> None:
         figures = learner.report()  # Waits for the GPU, so that the clock counts finished updates.
         speed = pace.speed()
@@ -336,7 +339,7 @@ def train(config: Config) -> None:
 
     with (
         closing(envs),
-        epochal.init(config=config.model_dump(), policy=POLICY) as run,
+        epochal.init(config=config.model_dump(), policy=POLICY, save_every=save_time) as run,
         training.tune_torch(device, small=not task.has_pixels),
     ):
         with pace.paused():
@@ -353,13 +356,14 @@ def train(config: Config) -> None:
                 report()
                 guard.allows_step()
             evaluating = pace.is_due("evaluate", config.eval_every, at_end=over)
-            if evaluating or run.should_stop or pace.is_due("save", config.save_every or config.steps):
+            planned = evaluating or pace.is_due("save", save_steps)
+            if planned or run.should_save or run.should_stop:
                 guard.allows_step()  # A diverged model must not become the checkpoint to resume from.
                 with pace.paused():
                     if evaluating:
                         evaluate()
                     pace.done("save")
-                    run.save(state, step=pace.step)
+                    run.save(state, step=pace.step, interim=not (planned or run.should_stop))
                 if run.should_stop:
                     print(f"Stopped after step {pace.step:,}.", flush=True)
                     return

@@ -63,6 +63,8 @@ class Config(training.RecipeConfig):
     """Episodes that an evaluation plays, with the most likely actions."""
     test_episodes: PositiveInt = 100
     """Episodes that the best checkpoint plays at the end."""
+    save_every: training.Interval = "10m"
+    """After this long without a checkpoint, it saves one to resume from."""
     device: training.DeviceName = "auto"
     """Where to train. `auto` is CUDA if the job has a GPU."""
 
@@ -211,7 +213,7 @@ def train(config: Config) -> None:
 
     with (
         closing(envs),
-        epochal.init(config=config.model_dump(), policy=POLICY) as run,
+        epochal.init(config=config.model_dump(), policy=POLICY, save_every=config.save_every) as run,
         training.tune_torch(device, small=not task.has_pixels),
     ):
         with pace.paused():
@@ -221,11 +223,11 @@ def train(config: Config) -> None:
         while True:
             over = pace.step >= config.steps
             evaluating = pace.is_due("evaluate", config.eval_every, at_end=over)
-            if evaluating or run.should_stop:
+            if evaluating or run.should_save or run.should_stop:
                 with pace.paused():
                     if evaluating:
                         evaluate()
-                    run.save(state, step=pace.step)
+                    run.save(state, step=pace.step, interim=not (evaluating or run.should_stop))
                 if run.should_stop:
                     print(f"Stopped after step {pace.step:,}.", flush=True)
                     return

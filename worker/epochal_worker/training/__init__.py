@@ -3,7 +3,7 @@
 from epochal_worker.training.batches import Batch, Measure, Minibatches, evaluate
 from epochal_worker.training.best import load_best
 from epochal_worker.training.binary import BinaryConv2d, BinaryLinear, binarize, clamp_binary_weights
-from epochal_worker.training.config import RecipeConfig
+from epochal_worker.training.config import Interval, RecipeConfig
 from epochal_worker.training.devices import DeviceName, PrecisionName, pick_device, tune_torch, uses_bfloat16
 from epochal_worker.training.gradients import (
     DivergedError,
@@ -29,6 +29,7 @@ __all__ = [
     "DivergedError",
     "EarlyStopping",
     "Graphed",
+    "Interval",
     "Measure",
     "Minibatches",
     "NonFiniteGuard",

@@ -1,9 +1,20 @@
 """The base of a recipe's settings."""
 
+import re
 from difflib import get_close_matches
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+
+def _check_interval(value: object) -> object:
+    if not (isinstance(value, str) and re.fullmatch(r"(?=.*[1-9])[0-9]*\.?[0-9]+[smhd]", value)):
+        raise ValueError("it takes a time above zero with its unit, such as 90s, 10m or 2h.")
+    return value
+
+
+Interval = Annotated[str, BeforeValidator(_check_interval)]
+"""A setting that is a length of time, as `epochal.init` takes for `save_every`."""
 
 
 class RecipeConfig(BaseModel):

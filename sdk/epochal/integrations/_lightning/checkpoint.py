@@ -14,6 +14,7 @@ import epochal
 from epochal.integrations import _common, _stages
 from epochal.integrations._lightning import loading, loops
 from epochal.integrations._lightning.logger import SPAN_NODES, Logger
+from epochal.integrations._timing import SaveEvery, Timing
 
 _CHECKPOINT = "model.ckpt"
 
@@ -26,14 +27,17 @@ class Checkpoint:
         *,
         every_n_epochs: int = 1,
         every_n_steps: int | None = None,
+        save_every: SaveEvery = "auto",
         skip_seen_batches: bool = True,
         **options: Unpack[_common.Options],
     ) -> None:
-        """It also saves after a validation inside an epoch, at a stop and at the end.
+        """It also saves after a validation inside an epoch, for `epochal save`, at a stop and at the end.
 
         Args:
             every_n_epochs: Save after every so many epochs.
             every_n_steps: Also save after every so many optimizer steps.
+            save_every: Make an interim save after this long without another, as in `epochal.init`. `"auto"` is the
+                run's own, or else 10 minutes, or longer if saving would take over 2% of the time. None is never.
             skip_seen_batches: A resume inside an epoch reads past the batches that were trained on. Turn it off for a
                 long stream. A loader with `state_dict` is left to Lightning.
             **options: As for `EpochalLogger`.
@@ -45,6 +49,7 @@ class Checkpoint:
         self._options = _common.checked(options, "EpochalCheckpoint")
         self._every_n_epochs, self._every_n_steps = every_n_epochs, every_n_steps
         self._skip_seen_batches = skip_seen_batches
+        self._timing = Timing(save_every)
         self._logger: Logger | None = None
         self._reset()
 
@@ -134,6 +139,7 @@ class Checkpoint:
             return
         self._counts, self._saved_at = True, trainer.global_step
         self._built = loading.settings_of(trainer).built
+        self._timing.start(run)
         self._listen(run)
         self._seams = loops.Seams(trainer, partial(self._after_step, trainer), partial(self._after_epoch, trainer))
         if self._position:
@@ -169,14 +175,15 @@ class Checkpoint:
 
     def _settle(self, trainer: Any, is_due: bool) -> None:
         assert self._run
-        stopping = self._run.should_stop
-        if is_due or stopping:
-            self._save(trainer)
+        is_wanted, stopping = self._run.should_save, self._run.should_stop
+        if is_due or is_wanted or stopping:
+            with self._timing.saving(self._run):
+                self._save(trainer, interim=not (is_due or stopping))
         if stopping:
             # After an exit with 0, the parent of spawned ranks would wait for their result for ever.
             raise _common.Stopped(128 + signal.SIGTERM if hasattr(trainer.strategy.launcher, "_start_method") else 0)
 
-    def _save(self, trainer: Any) -> None:
+    def _save(self, trainer: Any, interim: bool = False) -> None:
         assert self._run and self._seams and self._stage and self._logger and self._folder
         folder = self._folder
         folder.mkdir(parents=True, exist_ok=True)
@@ -189,7 +196,7 @@ class Checkpoint:
             self._checks_types = False
             loading.warn_if_unloadable(path)
         step = self._logger._offset + loops.logged_step(trainer)
-        self._run.save_files(folder, step, export=False, stage=self._stage.number)
+        self._run.save_files(folder, step, export=False, stage=self._stage.number, interim=interim)
         self._validated, self._saved_at = False, trainer.global_step
         self._clean(trainer)
 

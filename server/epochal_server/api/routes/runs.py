@@ -5,14 +5,14 @@ from fastapi import Query, Response
 
 from epochal.protocol.base import Label, ProjectName
 from epochal.protocol.jobs import JobChanges, UpdateRun
-from epochal.protocol.runs import ForkRun, Resolved, Run, RunPage, StartedRun, StartRun, Status
+from epochal.protocol.runs import ForkRun, Resolved, Run, RunEvent, RunPage, StartedRun, StartRun, Status
 from epochal.protocol.tables import Fields, GroupQuery, Groups, RunSelection, Table, TableQuery
 from epochal_server.api import permits
 from epochal_server.api.arrays import json_reply
 from epochal_server.api.params import Filter, IdempotencyKey, ProjectSegment, Segment
 from epochal_server.api.routing import Ctx, FetchedRun, Fetcher, ManagedRun, Reading, Who, Writing, api_router
 from epochal_server.auth.access import require
-from epochal_server.lifecycle import forks, idempotency, run_replies, runs
+from epochal_server.lifecycle import forks, idempotency, orders, run_replies, runs
 from epochal_server.projects import lookup, naming
 from epochal_server.scalars import summaries
 from epochal_server.scheduling import changes
@@ -82,6 +82,12 @@ def cancel_run(session: Writing, run: ManagedRun) -> Run:
     """Tell the run to stop. A job becomes `cancelled` once its processes are gone. An ended run is unchanged."""
     runs.cancel(session, run)
     return run_replies.one(session, run)
+
+
+@router.post("/runs/{run_id}/save", status_code=202)
+def request_save(session: Writing, who: Who, run: ManagedRun) -> RunEvent:
+    """Ask a running script that reads `should_save` for a checkpoint. The reply is the `save_requested` event."""
+    return orders.ask_to_save(session, run, who.user)
 
 
 @router.post("/runs/{run_id}/resume")

@@ -21,6 +21,8 @@ export function whyKept(reason: string, checkpoint: Checkpoint, kept: Checkpoint
       return policy?.every ? `First in its ${formatCount(policy.every)} steps` : "First in its window of steps";
     case "unscored":
       return "Waiting for its metric";
+    case "interim":
+      return "Kept until the next checkpoint";
     case "healthy":
       return "Newest without NaN";
     case "diverged":
@@ -69,6 +71,8 @@ export function whyPruned(reason: string): string {
   switch (kind) {
     case "no_rule":
       return "No rule keeps it";
+    case "replaced":
+      return "An interim one, which the next replaced";
     case "superseded":
       return "The run resumed from before it";
     case "max_bytes":

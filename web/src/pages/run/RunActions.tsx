@@ -13,9 +13,11 @@ import type { ActionProps } from "./actions";
 import { EditDialog } from "./EditDialog";
 import { RerunDialog } from "./RerunDialog";
 import { ResumeDialog } from "./ResumeDialog";
+import { SaveDialog } from "./SaveDialog";
 
 const DIALOGS = {
   Edit: EditDialog,
+  "Save now": SaveDialog,
   "Cancel run": CancelDialog,
   Resume: ResumeDialog,
   Rerun: RerunDialog,
@@ -37,6 +39,7 @@ export function RunActions({ run }: { run: Run }) {
   return (
     <div className="actions">
       {manages && opener("Edit")}
+      {manages && run.status === "running" && !run.cancel_requested && opener("Save now")}
       {rights.update(run) && opener("Reprioritise")}
       {run.job && rights.submit && opener("Rerun")}
       {rights.fork(run) && (
