@@ -24,7 +24,8 @@ import epochal
 from epochal import cli
 from epochal.protocol import API_PREFIX, limits, sweeps
 from epochal_server import errors
-from epochal_server.alerts.webhooks import MOST_WEBHOOKS
+from epochal_server.alerts.mailing import MAILS_AN_HOUR
+from epochal_server.alerts.webhooks import MOST_OWN_WEBHOOKS, MOST_WEBHOOKS
 from epochal_server.api.app import openapi_document
 from epochal_server.projects.saved_views import MOST_VIEWS
 from epochal_server.scalars.charts import MAX_BUCKETS
@@ -279,7 +280,8 @@ def sizes() -> Iterator[str]:
         "Chart": f"500 runs, 500 names, 10,000 buckets a series, {MAX_BUCKETS:,} buckets in all",
         "Sweep": f"{sweeps.MAX_TRIALS:,} trials, 100 parameters, {sweeps.MAX_VALUES:,} listed values",
         "Saved views of a project": f"{MOST_VIEWS}",
-        "Webhooks": f"{MOST_WEBHOOKS}",
+        "Webhooks": f"{MOST_WEBHOOKS} for everyone's runs, and {MOST_OWN_WEBHOOKS} for each user's own",
+        "Emails for a user": f"{MAILS_AN_HOUR} an hour",
     }
     values = {name: value for name, value in vars(limits).items() if name.isupper() and not name.endswith("IB")}
     if missing := [name for name in values if f"{{{name}}}" not in "".join(rows.values())]:

@@ -32,6 +32,7 @@ def upgrade() -> None:
     _add_orders()
     _extend_jobs()
     _add_chains()
+    _add_users_alerts()
     _note_attempts_code()
     _index_queue()
     _spell_facts()
@@ -279,6 +280,13 @@ def _note_attempts_code() -> None:
         "UPDATE attempts SET code_id = (SELECT code_id FROM jobs WHERE jobs.run_pk = attempts.run_pk)"
         " WHERE worker_id IS NOT NULL"
     )
+
+
+def _add_users_alerts() -> None:
+    _add("webhooks", creator=_Text, owner=_Text, projects=_Json)
+    _add("webhooks", "0", guarded=_Bool)
+    op.create_index("ix_webhooks_owner", "webhooks", ["owner"])
+    op.create_table("mail_counts", *_required(user=_Text, since=_Float, sent=_Int), sa.PrimaryKeyConstraint("user"))
 
 
 def _index_queue() -> None:

@@ -1,16 +1,20 @@
 """The server's settings, from flags and from `EPOCHAL_*` variables."""
 
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from epochal.protocol.alerts import check_email
 
 _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="EPOCHAL_", env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix="EPOCHAL_", env_ignore_empty=True, hide_input_in_errors=True)
 
     data: Path
     db: str | None = None
@@ -46,7 +50,13 @@ class Settings(BaseSettings):
     alert_seconds: _Seconds = 5
     """How often events are read for alerts, while there is a webhook."""
     alert_quiet_seconds: _Seconds = 300
-    """The least time between two alerts of one kind for one run."""
+    """The least time between two alerts of one kind for one run, and between two emails of one webhook."""
+    alert_networks: str | None = None
+    """Internal networks that users' webhooks may reach all the same, such as `10.1.2.0/24,10.9.0.7`."""
+    smtp_url: SecretStr | None = None
+    """The mail server for alerts: `smtp://USER:PASSWORD@HOST:587` for STARTTLS, or `smtps://` for TLS."""
+    smtp_from: str | None = None
+    """The address that emails come from. It goes with `EPOCHAL_SMTP_URL`."""
     low_space_bytes: int = 2 * 1024**3
     """With less room than this, a folder store warns."""
 
@@ -61,6 +71,33 @@ class Settings(BaseSettings):
         if url is not None and not url.startswith(("http://", "https://")):
             raise ValueError("must start with http:// or https://")
         return url and url.rstrip("/")
+
+    @field_validator("alert_networks")
+    @classmethod
+    def _are_networks(cls, listed: str | None) -> str | None:
+        return listed and ",".join(str(ip_network(one)) for one in listed.replace(",", " ").split())
+
+    @field_validator("smtp_url")
+    @classmethod
+    def _is_smtp(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is None:
+            return None
+        try:
+            parts = urlsplit(url.get_secret_value())
+            valid = parts.scheme in ("smtp", "smtps") and parts.hostname and parts.port != 0
+            valid = valid and not (parts.path.strip("/") or parts.query or parts.fragment)
+        except ValueError:  # Its message may quote the password.
+            valid = False
+        if not valid:
+            raise ValueError("must be smtp://USER:PASSWORD@HOST:PORT or smtps://..., with the password percent-encoded")
+        return url
+
+    @field_validator("smtp_from")
+    @classmethod
+    def _goes_with_smtp(cls, address: str | None, info: ValidationInfo) -> str | None:
+        if address is None and info.data.get("smtp_url"):
+            raise ValueError("set EPOCHAL_SMTP_FROM to the address that emails come from")
+        return address and check_email(address)
 
     @property
     def database_url(self) -> str:

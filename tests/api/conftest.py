@@ -11,7 +11,9 @@ from tests.support.rest import Run, Worker, file_spec, new_token, ok, sha256, un
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("server"), EPOCHAL_LEASE_SECONDS=3600) as server:
+    with Server(
+        tmp_path_factory.mktemp("server"), EPOCHAL_LEASE_SECONDS=3600, EPOCHAL_ALERT_NETWORKS="127.0.0.1"
+    ) as server:
         yield server
     assert "Traceback" not in server.output, server.output
 
@@ -57,6 +59,6 @@ def world(server):
             "sweep_id": ok(ann.post("/sweeps", json=sweep))["id"],
             "view_id": ok(ann.post(f"/projects/{project}/views", json={"name": "v", "query": ""}))["id"],
             "token_id": ok(api.post("/tokens", json={"user": "ann", "scopes": ["read"]}))["id"],
-            "webhook_id": ok(api.post("/webhooks", json={"url": receiver.url}))["id"],
+            "webhook_id": ok(ann.post("/webhooks", json={"url": receiver.url, "mine": True}))["id"],
         }
         yield SimpleNamespace(project=project, run=run, sweep=sweep, note=note, receiver=receiver, path=path)

@@ -12,14 +12,13 @@ from contextlib import closing, contextmanager
 import psycopg
 import pytest
 from alembic import command
-from sqlalchemy import select
 
 import epochal
 from epochal import _home
 from epochal_server.alerts import watcher
 from epochal_server.db import Database
 from epochal_server.lifecycle import expiry
-from epochal_server.models import Fact, Run, Webhook
+from epochal_server.models import Fact, Run
 from epochal_server.operations.migrate import alembic_config, migrate
 from epochal_server.search import facts
 from tests.release.records import RECORDS, STORED, releases
@@ -192,7 +191,7 @@ def test_a_run_that_logs_through_the_upgrade_is_neither_stalled_nor_given_up(sto
     expiry.give_up_silent(db, 1800)
     with db.read() as session:
         assert session.get_one(Run, pk).status == "running"
-        assert pk not in [run.pk for run, *_ in watcher._stalled(session, session.scalars(select(Webhook)).all())]
+        assert pk not in [run.pk for run, *_ in watcher._stalled(session)]
         assert session.get_one(Fact, (facts.nan_key("missing"), pk)).text == "NaN"
     db.engine.dispose()
 

@@ -9,9 +9,9 @@ from epochal._errors import EpochalError, checking_arguments
 from epochal._transport import Transport, route
 from epochal.cli import arguments, listed, output
 from epochal.cli.arguments import JsonFlag, ProjectFilter, argument, option
-from epochal.protocol.alerts import EVENTS, CreateWebhook, Delivery, Webhook
+from epochal.protocol.alerts import EVENTS, OWN_DEFAULTS, SERVER_DEFAULTS, CreateWebhook, Delivery, Webhook
 
-webhook = Typer(help="Send alerts about runs to Slack or to a receiver of your own.")
+webhook = Typer(help="Send alerts about runs by email, to Slack or to a receiver of your own.")
 
 _Id = Annotated[str, argument("ID", "Its id, as `epochal webhook list` shows it.")]
 
@@ -19,10 +19,13 @@ _Id = Annotated[str, argument("ID", "Its id, as `epochal webhook list` shows it.
 @webhook.command()
 def create(
     url: Annotated[str | None, argument("[URL]", "The receiver's address.", "asked for, or read from a pipe")] = None,
+    email: Annotated[str | None, option("--email ADDRESS", "Send email there, in place of a URL.")] = None,
+    mine: Annotated[bool, option("--mine", "Only your own runs. Always so, except for an admin.")] = False,
     name: Annotated[str | None, option("--name TEXT", "A name that says what it is for.")] = None,
     project: ProjectFilter = None,
     event: Annotated[
-        list[str] | None, option("--event NAME", f"Alert on one of {', '.join(EVENTS)}. Repeatable.", "all")
+        list[str] | None,
+        option("--event NAME", f"Alert on one of {', '.join(EVENTS)}. Repeatable.", "those that need a person"),
     ] = None,
     stall: Annotated[
         str | None, option("--stall TIME", "The silence that is a stall: seconds, or 90m, 12h.", "30m")
@@ -31,7 +34,9 @@ def create(
 ) -> None:
     """Add a webhook, and print the secret that its alerts are signed with. That is shown only this once."""
     given = {
-        "url": url or arguments.read_secret("Address"),
+        "url": url if url or email else arguments.read_secret("Address"),
+        "email": email,
+        "mine": mine or None,
         "name": name,
         "project": project,
         "events": arguments.split(event) if event else None,
@@ -43,14 +48,16 @@ def create(
     if as_json:
         output.print_json(made)
         return
-    output.tell(f"Made webhook {made['id']}. Try it with `epochal webhook test {made['id']}`.")
-    output.tell("Its signing secret is not shown again:")
-    print(made["secret"])
+    whose = "your" if made.get("owner") else "everyone's"
+    output.tell(f"Made webhook {made['id']} for {whose} runs. Try it with `epochal webhook test {made['id']}`.")
+    if not email:
+        output.tell("Its signing secret is not shown again:")
+        print(made["secret"])
 
 
 @webhook.command("list")
 def list_webhooks(as_json: JsonFlag = False) -> None:
-    """List the webhooks, and how their latest alerts fared."""
+    """List your webhooks, or as an admin all, and how their latest alerts fared."""
     empty = "There are no webhooks. `epochal webhook create` adds one."
     output.print_list(listed("/webhooks"), Webhook, _webhook_table, as_json, empty)
 
@@ -58,15 +65,18 @@ def list_webhooks(as_json: JsonFlag = False) -> None:
 def _webhook_table(hooks: list[Webhook]) -> Table:
     rows = []
     for hook in hooks:
-        events = "(all)" if set(hook.events) == set(EVENTS) else ",".join(hook.events)
+        is_default = set(hook.events) == set(OWN_DEFAULTS if hook.owner else SERVER_DEFAULTS)
+        events = "(default)" if is_default else ",".join(hook.events)
         latest = hook.error or (f"Delivered {output.moment(hook.delivered)}" if hook.delivered else "No alert yet")
-        rows.append([hook.id, hook.name, hook.host, hook.project or "(all)", events, latest])
-    return output.table(["Webhook", "Name", "Host", "Project", "Events", "Latest"], rows)
+        latest = latest if hook.active else "Stopped: its owner has no valid token"
+        projects = hook.project or ",".join(hook.projects or ["(all)"])
+        rows.append([hook.id, hook.name, hook.email or hook.host, projects, events, hook.owner or "(all)", latest])
+    return output.table(["Webhook", "Name", "To", "Project", "Events", "Runs of", "Latest"], rows)
 
 
 @webhook.command()
 def test(webhook_id: _Id) -> None:
-    """Send a signed alert now. Exits with 1 unless the receiver accepts it."""
+    """Send an alert now. Exits with 1 unless the receiver accepts it."""
     if error := Transport().call("POST", route("webhooks", webhook_id, "test"))["error"]:
         raise EpochalError(error)
     print("The receiver accepted the test.")

@@ -1,1 +1,1 @@
-"""Webhooks: finding what to tell of, and delivering it."""
+"""Alerts by webhook and email: finding what to tell of, and delivering it."""

@@ -1,21 +1,32 @@
 """What an alert says. Pure."""
 
+import html
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from epochal.protocol.alerts import Alert, AlertRun
+from epochal.protocol.base import without_controls
 
 # Chat programs make mentions of @name and #name, and links of scheme:, host.domain and [text](address).
 _ACTIVE = re.compile(r"(?<=[@#\]])|(?<=:)(?=\S)|(?<=\.)(?=[^\W\d])|(?<=\D\.)(?=\d)|(?<=\d\.)(?=\d+\.)")
 _ZERO_WIDTH_SPACE = "\u200b"
-_NAMED_METRICS = 3
+_NAMED = 3
+
+
+def inert(text: str) -> str:
+    """A user's text as it looks, but on one line, and unable to mention anyone or to be a link."""
+    return _ACTIVE.sub(_ZERO_WIDTH_SPACE, " ".join(without_controls(text).split()))
 
 
 def escape(text: str) -> str:
-    """A user's text as it looks, but unable to mention anyone or to be a link."""
-    inert = _ACTIVE.sub(_ZERO_WIDTH_SPACE, " ".join(text.split()))
-    return inert.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return html.escape(inert(text), quote=False)
+
+
+def plain(alert: Alert) -> str:
+    """Its text without Slack's markup, in which only the link can have a `<`."""
+    return html.unescape(alert.text.partition(" <")[0])
 
 
 def about_run(event: str, run: AlertRun, time: float, details: Mapping[str, Any]) -> Alert:
@@ -28,7 +39,7 @@ def about_run(event: str, run: AlertRun, time: float, details: Mapping[str, Any]
 
 def joined(earlier: Alert, later: Alert) -> Alert:
     """One alert that stands for both. It tells of the later, but names every metric that was not finite."""
-    if later.run and "metrics" in later.details:
+    if later.run and later.event == "run.nonfinite":
         names = list(dict.fromkeys([*earlier.details["metrics"], *later.details["metrics"]]))
         later = about_run(later.event, later.run, later.time.timestamp(), earlier.details | {"metrics": names})
     return later.model_copy(update={"count": earlier.count + 1})
@@ -38,8 +49,20 @@ def about_server(event: str, time: float, text: str) -> Alert:
     return Alert.model_validate({"event": event, "time": time, "text": escape(text)})
 
 
+def about_host(time: float, details: Mapping[str, Any]) -> Alert:
+    host, reason = details["host"] or details["worker"], details["reason"].rstrip(".")
+    text = f"Host {host} is set aside, and takes no jobs until someone clears it. {reason[:1].upper()}{reason[1:]}."
+    return about_server("host.set_aside", time, text).model_copy(update={"details": dict(details)})
+
+
 def _what_happened(event: str, status: str, details: Mapping[str, Any]) -> str:
     match event:
+        case "run.ended" if status == "failed" and details["cause"] == "stalled":
+            return f"failed: it stalled{_place(details)}, and is not restarted again"
+        case "run.ended" if status == "failed" and details["cause"] == "diverged":
+            times = details.get("rollbacks")
+            tried = f"{times} rollback{'s' * (times > 1)} did not help" if times else "was stopped"
+            return f"failed: it diverged, and {tried}"
         case "run.ended" if status == "failed":
             why = [escape(details["cause"])] if details["cause"] else []
             why += [f"exit code {details['exit_code']}"] if details["exit_code"] else []
@@ -49,14 +72,37 @@ def _what_happened(event: str, status: str, details: Mapping[str, Any]) -> str:
         case "run.lost":
             return "lost its worker, and is queued again" if status == "queued" else "was lost"
         case "run.stalled":
-            return f"is alive, but has logged nothing for {_span(details['seconds'])}"
+            stuck = f". It is stuck{place}, and has not been restarted" if (place := _place(details)) else ""
+            return f"is alive, but has logged nothing for {_span(details['seconds'])}{stuck}"
+        case "run.restarted":
+            length = f" for {_span(details['seconds'])}" if details.get("seconds") else ""
+            return f"stalled{length}{_place(details)}, and was restarted"
         case "run.nonfinite":
-            names = details["metrics"]
-            more = " and others" if len(names) > _NAMED_METRICS else ""
-            return f"logged NaN or infinity for {', '.join(map(escape, names[:_NAMED_METRICS]))}{more}"
+            return f"logged NaN or infinity for {_some(details['metrics'])}"
+        case "run.diverged":
+            step = "" if details.get("step") is None else f" at step {details['step']}"
+            names = f", with NaN or infinity in {_some(details['metrics'])}" if details.get("metrics") else ""
+            return f"diverged{step}{names}. Nothing is set to stop it or roll it back"
+        case "run.rolled_back":
+            to = "its start" if details["step"] is None else f"step {details['step']}"
+            changes = [f"{key} = {json.dumps(new)[:60]}" for key, (_, new) in details["changes"].items()]
+            return f"diverged, and was rolled back to {to}" + (f" with {_some(changes)}" if changes else "")
+        case "run.preempted":
+            return "gave way to a job of higher priority, and is queued again"
         case _:
             score = f"{escape(details['metric'])} = {details['score']:.6g}"
             return f"has a new best checkpoint at step {details['step']}, with {score}"
+
+
+def _some(names: Sequence[object]) -> str:
+    return ", ".join(escape(str(name)) for name in names[:_NAMED]) + (" and others" if len(names) > _NAMED else "")
+
+
+def _place(details: Mapping[str, Any]) -> str:
+    """Where a stalled run was, as far as that is known."""
+    ranks = details.get("ranks")
+    place = f" at {escape(details['where'][:200])}" if details.get("where") else ""
+    return place + (f" on rank{'s' * (len(ranks) > 1)} {_some(ranks)}" if ranks else "")
 
 
 def _span(seconds: float) -> str:

@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import func, select, true
+from sqlalchemy import case, func, select, true
 from sqlalchemy.orm import Session
 
-from epochal.protocol.alerts import AlertRun
+from epochal.protocol.alerts import Alert, AlertRun
 from epochal_server.alerts import messages, outbox
+from epochal_server.alerts.audience import Audience
 from epochal_server.blobs.store import Store
 from epochal_server.db import Database, now
-from epochal_server.models import NEWEST_ATTEMPT, Attempt, Event, Run, Uptime, Webhook
+from epochal_server.models import NEWEST_ATTEMPT, Attempt, Delivery, Event, Job, Run, Uptime, Webhook
 from epochal_server.projects import events
 from epochal_server.settings import Settings
 
@@ -29,35 +30,50 @@ def look(db: Database, store: Store, settings: Settings) -> None:
     warnings = store.warnings()
     with db.write() as session:
         outbox.lock_alerts(session)
-        moment, webhooks = now(session), session.scalars(select(Webhook)).all()
-        for run, seconds, due in _stalled(session, webhooks):
-            events.record(session, run, "stalled", seconds=seconds)
-            _tell(session, settings, due, "run.stalled", run, {"seconds": round(seconds)})
-        _read_events(session, settings, webhooks)
-        for webhook in webhooks if warnings else ():
-            if "store.low" in webhook.events and moment - webhook.told_of_store > _STORE_REMINDER_SECONDS:
+        moment = now(session)
+        for run, seconds, due in _stalled(session):
+            details = _stall_of(session, run, run.attempt) | {"seconds": round(seconds)}
+            _tell(session, settings, due, "run.stalled", run, details)
+        _read_events(session, settings)
+        for webhook in Audience(session, []).of_server("store.low") if warnings else ():
+            if moment - webhook.told_of_store > _STORE_REMINDER_SECONDS:
                 webhook.told_of_store = moment
                 outbox.put(session, webhook, messages.about_server("store.low", moment, warnings[0]), 0)
         outbox.forget_old(session)
 
 
-def _read_events(session: Session, settings: Settings, webhooks: Sequence[Webhook]) -> None:
+def _read_events(session: Session, settings: Settings) -> None:
     query = select(Event, Run).join(Run).where(Event.is_news == true()).order_by(Event.pk).limit(_EVENTS_AT_ONCE)
-    for event, run in session.execute(query).all():
+    if not (news := session.execute(query).all()):
+        return
+    audience = Audience(session, (run for _, run in news))
+    for event, run in news:
         event.is_news = False
-        if name := _alert_for(event, run):
-            details = dict(event.details)
+        if event.kind == "host_set_aside":
+            alert = messages.about_host(now(session), event.details)
+            for webhook in audience.of_server(alert.event):
+                outbox.put(session, webhook, alert, settings.alert_quiet_seconds)
+        elif (name := _alert_for(session, event, run)) and (listeners := audience.of_run(name, run)):
+            details = _details(session, event, run)
             status = details.pop("status", "queued" if event.kind == "queued" else run.status)
-            listeners = _listeners(webhooks, name, run)
             _tell(session, settings, listeners, name, run, details, status=status, attempt=event.attempt)
 
 
-def _alert_for(event: Event, run: Run) -> str | None:
+def _alert_for(session: Session, event: Event, run: Run) -> str | None:
     match event.kind, event.details:
         case ("ended", {"status": "lost"}) | ("queued", {"cause": "lease_expired"}):
             return "run.lost"
         case "ended", _:
             return "run.ended"
+        case "queued", {"cause": "stalled"}:
+            return "run.restarted"
+        case "queued", {"cause": "preempted"}:
+            return "run.preempted"
+        case "rolled_back", _:
+            return "run.rolled_back"
+        case "diverged", {"confirmed": True}:  # If the job acts on it, its rollback or its end is the news.
+            job = session.get(Job, run.pk)
+            return "run.diverged" if job is None or job.on_nan == "continue" else None
         case "diverged", _:
             return "run.nonfinite"
         case "best", _ if run.ended is None or event.time - run.ended < _AFTERMATH_SECONDS:
@@ -65,26 +81,54 @@ def _alert_for(event: Event, run: Run) -> str | None:
     return None
 
 
-def _stalled(session: Session, webhooks: Sequence[Webhook]) -> Iterator[tuple[Run, float, list[Webhook]]]:
+def _details(session: Session, event: Event, run: Run) -> dict[str, Any]:
+    match event.details.get("cause"):
+        case "stalled":
+            return event.details | _stall_of(session, run, event.attempt)
+        case "diverged":
+            count = select(func.count()).where(Event.run_pk == run.pk, Event.kind == "rolled_back")
+            return event.details | {"rollbacks": session.scalar(count)}
+    return dict(event.details)
+
+
+def _stall_of(session: Session, run: Run, attempt: int) -> dict[str, Any]:
+    """The gist of the stall that the attempt has not come out of, if there is one. Its stacks stay on the server."""
+    kinds = Event.kind.in_(["stalled", "progressing"])
+    query = select(Event).where(Event.run_pk == run.pk, kinds, Event.attempt == attempt)
+    last = session.scalar(query.order_by(Event.pk.desc()).limit(1))
+    if last is None or last.kind != "stalled":
+        return {}
+    told = last.details
+    return {"seconds": round(told["seconds"]), "where": told.get("where"), "ranks": told.get("differs") or []}
+
+
+def _stalled(session: Session) -> Iterator[tuple[Run, float, list[Webhook]]]:
     """The runs whose silence has just reached a webhook's limit, each with its length and those webhooks."""
     moment = now(session)
-    uptime = moment - (session.scalar(select(Uptime.since)) or 0)
-    ready = [w for w in webhooks if "run.stalled" in w.events and uptime >= min(w.stall_seconds, _CATCH_UP_SECONDS)]
-    if not ready:
+    shortest = select(func.min(Webhook.stall_seconds))
+    silence = moment - case((Run.progressed > Attempt.started, Run.progressed), else_=Attempt.started)
+    for_all = shortest.where(Webhook.owner.is_(None)).scalar_subquery()
+    for_owner = shortest.where(Webhook.owner == Run.owner).scalar_subquery()
+    query = select(Run, silence).join(Attempt, NEWEST_ATTEMPT).where(Run.status == "running")
+    if not (silent := session.execute(query.where((silence >= for_all) | (silence >= for_owner))).all()):
         return
-    before = moment - min(webhook.stall_seconds for webhook in ready)
-    last_told = select(func.max(Event.time)).where(Event.run_pk == Run.pk, Event.kind == "stalled").scalar_subquery()
-    query = select(Run, Attempt.started, last_told).join(Attempt, NEWEST_ATTEMPT)
-    query = query.where(Run.status == "running", Attempt.started <= before, func.coalesce(Run.progressed, 0) <= before)
-    for run, started, last in session.execute(query).all():
-        since = max(started, run.progressed or 0)
-        told = (last or since) - since
-        if due := [w for w in _listeners(ready, "run.stalled", run) if told < w.stall_seconds <= moment - since]:
-            yield run, moment - since, due
+    uptime = moment - (session.scalar(select(Uptime.since)) or 0)
+    audience = Audience(session, (run for run, _ in silent))
+    for run, seconds in silent:
+        reached = [w for w in audience.of_run("run.stalled", run) if w.stall_seconds <= seconds]
+        if ready := [w for w in reached if uptime >= min(w.stall_seconds, _CATCH_UP_SECONDS)]:
+            told = _told_of_silence(session, ready, run, moment - seconds)
+            if due := [webhook for webhook in ready if webhook.id not in told]:
+                yield run, seconds, due
 
 
-def _listeners(webhooks: Sequence[Webhook], name: str, run: Run) -> list[Webhook]:
-    return [w for w in webhooks if name in w.events and w.project in (None, run.project.name)]
+def _told_of_silence(session: Session, webhooks: Sequence[Webhook], run: Run, since: float) -> set[str]:
+    query = select(Delivery.webhook_id, Delivery.alert).where(
+        Delivery.webhook_id.in_([webhook.id for webhook in webhooks]),
+        Delivery.subject == outbox.subject_of("run.stalled", run.id),
+        Delivery.due > since,
+    )
+    return {found for found, alert in session.execute(query) if Alert.model_validate(alert).time.timestamp() > since}
 
 
 def _tell(

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from pydantic_core import from_json
@@ -74,6 +74,15 @@ def _principal(identity: Sequence[Any] | None, kinds: Sequence[str]) -> Principa
     _, token_id, user, scopes, projects, run_id, attempt = identity
     seen = None if projects is None else frozenset(from_json(projects))
     return Principal(token_id, user, frozenset(from_json(scopes)), seen, run_id, attempt)
+
+
+def held_by(session: Session, users: Collection[str]) -> list[Principal]:
+    """The users' own tokens that are valid now."""
+    query = select(Token).where(Token.kind == "api", Token.user.in_(users), _UNEXPIRED)
+    return [
+        Principal(t.id, t.user, frozenset(t.scopes), None if t.projects is None else frozenset(t.projects))
+        for t in (session.scalars(query) if users else ())
+    ]
 
 
 def has_tokens(session: Session) -> bool:

@@ -12,6 +12,14 @@ class Webhook(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str | None]
     url: Mapped[str]
+    """`mailto:ADDRESS` for email."""
+    creator: Mapped[str | None]
+    owner: Mapped[str | None] = mapped_column(index=True)
+    """Whose runs it tells of, or None for everyone's."""
+    projects: Mapped[list[Any] | None]
+    """The limit of the token that made it."""
+    guarded: Mapped[bool] = mapped_column(server_default="0")
+    """No admin made it, so it may not reach an internal address."""
     secret: Mapped[str]
     project: Mapped[str | None]
     events: Mapped[list[Any]]
@@ -22,6 +30,20 @@ class Webhook(Base):
     busy_until: Mapped[float] = mapped_column(default=0)
     """Until then a server is sending to it, or it has asked for a pause."""
     told_of_store: Mapped[float] = mapped_column(default=0)
+
+    @property
+    def email(self) -> str | None:
+        return self.url.removeprefix("mailto:") if self.url.startswith("mailto:") else None
+
+
+class MailCount(Base):
+    """The emails sent for a user in an hour. Deleting a webhook does not reset it."""
+
+    __tablename__ = "mail_counts"
+
+    user: Mapped[str] = mapped_column(primary_key=True)
+    since: Mapped[float]
+    sent: Mapped[int]
 
 
 class Delivery(Base):

@@ -39,7 +39,7 @@ def running(ctx: Context) -> Iterator[None]:
         ("count of live runs", 2.0, partial(ctx.send_interval.count, db)),
         ("purge", 1.0, partial(trash.purge_expired, db, settings.trash_seconds)),
         ("alert watcher", settings.alert_seconds, partial(watcher.look, db, store, settings)),
-        ("alert sender", min(settings.alert_seconds, 2.0), Sender(db, settings.alert_quiet_seconds).run_once),
+        ("alert sender", min(settings.alert_seconds, 2.0), Sender(db, settings).run_once),
         ("vacuum", 2.0, db.release_free_pages),
         ("space check", 10.0, store.log_warnings),
     ]

@@ -5,7 +5,7 @@ from starlette.concurrency import run_in_threadpool
 from epochal.protocol.alerts import CreateWebhook, Delivery, NewWebhook, TestResult, Webhook
 from epochal.protocol.base import Page
 from epochal_server import models
-from epochal_server.alerts import posting, webhooks
+from epochal_server.alerts import audience, outbox, webhooks
 from epochal_server.api import permits
 from epochal_server.api.params import Segment
 from epochal_server.api.routing import Ctx, Reading, Who, Writing, api_router
@@ -15,13 +15,15 @@ router = api_router("alerts and metrics")
 
 
 @router.post("/webhooks", status_code=201)
-@permits.needs("admin")
-def create_webhook(session: Writing, who: Who, body: CreateWebhook) -> NewWebhook:
-    return webhooks.create(session, who, body)
+@permits.needs(*audience.SCOPES)
+def create_webhook(ctx: Ctx, session: Writing, who: Who, body: CreateWebhook) -> NewWebhook:
+    """Have alerts posted to `url`, or sent to `email`. Unless an admin asks, they tell of the caller's runs alone."""
+    return webhooks.create(session, ctx.settings, who, body)
 
 
 @router.get("/webhooks")
 def list_webhooks(session: Reading, who: Who) -> Page[Webhook]:
+    """The caller's own, or for an admin all."""
     return Page(items=webhooks.describe(session, who))
 
 
@@ -33,13 +35,14 @@ def delete_webhook(session: Writing, who: Who, webhook_id: Segment) -> None:
 
 @router.post("/webhooks/{webhook_id}/test")
 async def test_webhook(ctx: Ctx, who: Who, webhook_id: Segment) -> TestResult:
-    """Send a signed alert now, once, and say how it went."""
+    """Send an alert now, once, and say how it went."""
 
     def sample() -> tuple[models.Webhook, models.Delivery]:
-        with ctx.db.read() as session:
+        with ctx.db.write() as session:
             return webhooks.sample(session, who, webhook_id)
 
-    outcome = await posting.post(*await run_in_threadpool(sample))
+    webhook, delivery = await run_in_threadpool(sample)
+    outcome = await outbox.send(ctx.settings, webhook, [delivery])
     return TestResult(error=outcome.error)
 
 
