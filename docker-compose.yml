@@ -73,6 +73,9 @@ services:
       EPOCHAL_ADMIN_TOKEN: ${EPOCHAL_ADMIN_TOKEN:?set it to a long random secret, in .env}
       EPOCHAL_WORKER_TOKEN_FILE: /token/worker
       EPOCHAL_PUBLIC_URL: ${EPOCHAL_PUBLIC_URL:-}
+      EPOCHAL_SMTP_URL: ${EPOCHAL_SMTP_URL:-}
+      EPOCHAL_SMTP_FROM: ${EPOCHAL_SMTP_FROM:-}
+      EPOCHAL_ALERT_NETWORKS: ${EPOCHAL_ALERT_NETWORKS:-}
       EPOCHAL_DB: postgresql://epochal@postgres:5432/epochal
       PGPASSWORD: *database-password
       EPOCHAL_STORE: s3://epochal/blobs

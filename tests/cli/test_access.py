@@ -1,5 +1,5 @@
 from tests.support.receiver import Receiver
-from tests.support.rest import ok, refused
+from tests.support.rest import new_token, ok, refused
 
 
 def test_a_token_is_made_listed_and_revoked(cli, server, project):
@@ -37,3 +37,9 @@ def test_a_webhook_is_made_tested_and_deleted(cli, project):
     assert "Deleted" in cli("webhook", "delete", made["id"]).text
     assert "no webhook" in cli("webhook", "test", made["id"]).error
     assert "http://" in cli("webhook", "create", "hooks.example").error
+
+
+def test_by_default_a_user_gets_neither_an_internal_address_nor_email(cli, server, project):
+    with Receiver() as receiver, server.http(new_token(server.api, project, "log")) as user:
+        refused(user.post("/webhooks", json={"url": receiver.url}), 403, "EPOCHAL_ALERT_NETWORKS", field="url")
+    assert "EPOCHAL_SMTP_URL" in cli("webhook", "create", "--mine", "--email", "ann@example.org").error

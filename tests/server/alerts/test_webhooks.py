@@ -5,17 +5,10 @@ import pytest
 
 from epochal_server.alerts import messages, outbox
 from tests.support.processes import Server
-from tests.support.receiver import Receiver
 from tests.support.rest import Run, Worker, ok, refused
 from tests.support.waiting import wait_for
 
 PROMPT = {"EPOCHAL_ALERT_SECONDS": 0.1, "EPOCHAL_LEASE_SECONDS": 3600}
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as receiver:
-        yield receiver
 
 
 def add(api, receiver, path, **body):

@@ -6,6 +6,7 @@ export type Attempt = Schemas["Attempt"];
 export type ChartSeries = Schemas["ChartSeries"];
 export type Checkpoint = Schemas["Checkpoint"];
 export type CreateToken = Schemas["CreateToken"];
+export type CreateWebhook = Schemas["CreateWebhook"];
 export type Environment = Schemas["Environment"];
 export type Fields = Schemas["Fields"];
 export type GroupQuery = Schemas["GroupQuery"];
@@ -14,6 +15,7 @@ export type Identity = Schemas["Identity"];
 export type Job = Schemas["Job"];
 export type Media = Schemas["Media"];
 export type NewToken = Schemas["NewToken"];
+export type NewWebhook = Schemas["NewWebhook"];
 export type Policy = Schemas["EffectivePolicy"];
 export type PolicyLayer = Schemas["Policy"];
 export type PolicyResult = Schemas["PolicyResult"];
@@ -30,6 +32,7 @@ export type TableRow = Schemas["TableRow"];
 export type Token = Schemas["Token"];
 export type Trashed = Schemas["Trashed"];
 export type Trial = Schemas["Trial"];
+export type Webhook = Schemas["Webhook"];
 export type Worker = Schemas["Worker"];
 
 /** A number, or the spelling of one that is not finite. */

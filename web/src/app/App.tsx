@@ -1,5 +1,6 @@
 import { lazy, Suspense } from "react";
 import { Link, Route, Switch } from "wouter";
+import { AlertsPage } from "@/pages/alerts/AlertsPage";
 import { ProjectPage } from "@/pages/project/ProjectPage";
 import { HomePage } from "@/pages/projects/HomePage";
 import { ProjectsPage } from "@/pages/projects/ProjectsPage";
@@ -65,6 +66,9 @@ export function App() {
           <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={subjectOfPage()} />}</Route>
           <Route path="/queue" component={QueuePage} />
           <Route path="/trash" component={TrashPage} />
+          <Route path="/alerts">
+            <AlertsPage identity={identity.data} />
+          </Route>
           <Route path="/tokens">
             <TokensPage identity={identity.data} />
           </Route>
