@@ -57,7 +57,7 @@ def compose(webhook: Webhook, deliveries: Sequence[Delivery], sender: str, serve
 
 def _paragraph(alert: Alert) -> str:
     when = f"{alert.time:%Y-%m-%d %H:%M} UTC" + (f", the last of {alert.count}" if alert.count > 1 else "")
-    return "\n".join(filter(None, [messages.plain(alert), when, alert.run and alert.run.url]))
+    return "\n".join(filter(None, [messages.plain(alert), when, alert.run.url if alert.run else None]))
 
 
 def send(settings: Settings, webhook: Webhook, deliveries: Sequence[Delivery]) -> Outcome:

@@ -131,7 +131,6 @@ def found(session, run):
 
 def test_healing_is_told_in_plain_words_and_by_default_only_where_it_fails(team, receiver):
     project, worker = unique(), Worker(team.api)
-    add(team.api, url=f"{receiver.url}/all", project=project, events=EVENTS, stall_seconds=1)
     default = add(team.api, url=f"{receiver.url}/default", project=project, mine=True)
     worker.submit(project, on_nan="rollback")
     job, script = worker.take(), Run.start(team.api, project)
@@ -144,6 +143,7 @@ def test_healing_is_told_in_plain_words_and_by_default_only_where_it_fails(team,
         return receiver.wait_for("/all", event, run)["text"].replace("\u200b", "")
 
     happens(job, "stalled", seconds=300, where="train.py:12 in step", differs=[1], stacks=[], restarted=True)
+    add(team.api, url=f"{receiver.url}/all", project=project, events=EVENTS, stall_seconds=1)
     happens(job, "queued", cause="stalled", exit_code=None)
     happens(job, "queued", cause="preempted", exit_code=None)
     for run in (job, script):
