@@ -101,7 +101,7 @@ def _some(names: Sequence[object]) -> str:
 def _place(details: Mapping[str, Any]) -> str:
     """Where a stalled run was, as far as that is known."""
     ranks = details.get("ranks")
-    place = f" at {escape(details['where'][:200])}" if details.get("where") else ""
+    place = f" at {escape(details['where'])}" if details.get("where") else ""
     return place + (f" on rank{'s' * (len(ranks) > 1)} {_some(ranks)}" if ranks else "")
 
 

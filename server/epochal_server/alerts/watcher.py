@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
 from sqlalchemy import case, func, select, true
 from sqlalchemy.orm import Session
 
 from epochal.protocol.alerts import Alert, AlertRun
+from epochal.protocol.base import Count, Seconds
 from epochal_server.alerts import messages, outbox
 from epochal_server.alerts.audience import Audience
 from epochal_server.blobs.store import Store
@@ -21,6 +23,12 @@ _STORE_REMINDER_SECONDS = 6 * 3600
 _CATCH_UP_SECONDS = 120
 """How long after downtime a run may take to send what it has spooled."""
 _EVENTS_AT_ONCE = 2000
+
+
+class _Stall(BaseModel):
+    seconds: Seconds
+    where: str | None = None
+    differs: list[Count] = []
 
 
 def look(db: Database, store: Store, settings: Settings) -> None:
@@ -98,8 +106,11 @@ def _stall_of(session: Session, run: Run, attempt: int) -> dict[str, Any]:
     last = session.scalar(query.order_by(Event.pk.desc()).limit(1))
     if last is None or last.kind != "stalled":
         return {}
-    told = last.details
-    return {"seconds": round(told["seconds"]), "where": told.get("where"), "ranks": told.get("differs") or []}
+    try:
+        stall = _Stall.model_validate(last.details)
+    except ValidationError:  # A run reports it, and one run's nonsense must not stop everyone's alerts.
+        return {}
+    return {"seconds": round(stall.seconds), "where": stall.where and stall.where[:200], "ranks": stall.differs[:100]}
 
 
 def _stalled(session: Session) -> Iterator[tuple[Run, float, list[Webhook]]]:

@@ -143,6 +143,7 @@ def test_healing_is_told_in_plain_words_and_by_default_only_where_it_fails(team,
         return receiver.wait_for("/all", event, run)["text"].replace("\u200b", "")
 
     happens(job, "stalled", seconds=300, where="train.py:12 in step", differs=[1], stacks=[], restarted=True)
+    happens(script, "stalled", seconds="nonsense", where=1)
     add(team.api, url=f"{receiver.url}/all", project=project, events=EVENTS, stall_seconds=1)
     happens(job, "queued", cause="stalled", exit_code=None)
     happens(job, "queued", cause="preempted", exit_code=None)
