@@ -117,5 +117,5 @@ def _alerts(session: Session) -> Iterator[Metric]:
     counts = {state: count for state, count in session.execute(query)}  # noqa: C416
     meaning = "Alerts that wait, and those delivered or given up in the last week."
     yield _gauges("webhook_deliveries", meaning, "state", counts, ["pending", "delivered", "failed"])
-    failing = session.scalar(select(func.count(Webhook.error)))
-    yield _gauge("webhooks_failing", "Webhooks whose latest try failed.", failing)
+    failing = session.scalar(select(func.count(Webhook.error)).where(~Webhook.guarded))
+    yield _gauge("webhooks_failing", "Admins' webhooks whose latest try failed.", failing)

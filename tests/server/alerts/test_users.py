@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from epochal.protocol.alerts import EVENTS, OWN_DEFAULTS
 from epochal_server import models
@@ -91,6 +91,8 @@ def test_a_user_hears_of_their_own_runs_as_far_and_as_long_as_their_tokens_reach
     ends(after)
     assert after.id not in heard(wide) | heard(limited)
     assert [hook["active"] for hook in ok(team.api.get("/webhooks"))["items"]] == [True, False, False]
+    with team.db.write() as session:  # To skip the wait for the next try.
+        session.execute(update(models.Delivery).filter_by(state="pending").values(due=0))
     wait_for(lambda: told(team.api, wide)[0]["state"] == "failed")
     for hook in (everyone, wide, limited):
         ok(team.api.delete(f"/webhooks/{hook['id']}"))
