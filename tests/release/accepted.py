@@ -27,6 +27,8 @@ _WITH_FILES = (
 WITH_UPGRADE_STEP |= {
     f"{reply.replace(' /', ' /api/v1/')}.files[].sha256: can now be null": "`sha256` is null" for reply in _WITH_FILES
 }
+_SIX = '["run.ended", "run.lost", "run.stalled", "run.nonfinite", "run.best", "store.low"]'
+WITH_UPGRADE_STEP[f"POST /api/v1/webhooks body.events: its default was {_SIX}, and is none"] = "Name the six"
 
 # Reported by a comparer, though no program that follows the manual could notice. The value is the reason.
 HARMLESS: dict[str, str] = {
