@@ -57,11 +57,12 @@ def _read_events(session: Session, settings: Settings) -> None:
     audience = Audience(session, (run for _, run in news))
     for event, run in news:
         event.is_news = False
-        if event.kind == "host_set_aside":
+        name = _alert_for(session, event, run)
+        if name == "host.set_aside":
             alert = messages.about_host(now(session), event.details)
-            for webhook in audience.of_server(alert.event):
+            for webhook in audience.of_server(name):
                 outbox.put(session, webhook, alert, settings.alert_quiet_seconds)
-        elif (name := _alert_for(session, event, run)) and (listeners := audience.of_run(name, run)):
+        elif name and (listeners := audience.of_run(name, run)):
             details = _details(session, event, run)
             status = details.pop("status", "queued" if event.kind == "queued" else run.status)
             _tell(session, settings, listeners, name, run, details, status=status, attempt=event.attempt)
@@ -77,6 +78,8 @@ def _alert_for(session: Session, event: Event, run: Run) -> str | None:
             return "run.restarted"
         case "queued", {"cause": "preempted"}:
             return "run.preempted"
+        case "host_set_aside", _:
+            return "host.set_aside"
         case "rolled_back", _:
             return "run.rolled_back"
         case "diverged", {"confirmed": True}:  # If the job acts on it, its rollback or its end is the news.
