@@ -9,14 +9,13 @@ from sqlalchemy import case, insert, select, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol import SYSTEM_PREFIX, batch, limits
-from epochal.protocol.batch import NO_STEP, Group
-from epochal_server.db import Clock, RawStatement, now
+from epochal.protocol.batch import Group
+from epochal_server.db import Clock, RawStatement
 from epochal_server.errors import Invalid
 from epochal_server.models import JournalRow, Run, Series
-from epochal_server.projects import events
-from epochal_server.scalars import compactor, tail
+from epochal_server.scalars import compactor, nonfinite, tail
 from epochal_server.scalars.chunks import CHUNK_POINTS
-from epochal_server.scalars.points import GUEST_POSITION, SIDE, count_on, run_starts
+from epochal_server.scalars.points import GUEST_POSITION, SIDE, run_starts
 
 MAX_BACKLOG = 1_000_000
 """In points. A writer that gets this far ahead of the compactor folds its own journal, which slows it down."""
@@ -53,6 +52,8 @@ class LockedRun(Protocol):
     def series_bound(self) -> int: ...
     @property
     def backlog(self) -> int: ...
+    @property
+    def watched(self) -> str | None: ...
 
 
 class Arrival(NamedTuple):
@@ -68,6 +69,8 @@ class Arrival(NamedTuple):
     skips_journal: bool
     metrics: int
     """How many of its names are outside `system/`."""
+    may_diverge: bool
+    """It has a value that is not finite, or says how a series goes on after one."""
 
 
 def prepare(session: Session, run: LockedRun, attempt: int, first: int, groups: Sequence[Group]) -> Arrival:
@@ -84,7 +87,8 @@ def prepare(session: Session, run: LockedRun, attempt: int, first: int, groups: 
     backlog = run.backlog + max(points, ROW_WEIGHT)
     skips_journal = points >= DENSE_POINTS * len(names) or backlog > MAX_BACKLOG
     metrics = sum(not name.startswith(SYSTEM_PREFIX) for name in names)
-    return Arrival(run.pk, attempt, placed, len(records), points, bound, backlog, skips_journal, metrics)
+    may_diverge = nonfinite.matter(run.watched, names, groups)
+    return Arrival(run.pk, attempt, placed, len(records), points, bound, backlog, skips_journal, metrics, may_diverge)
 
 
 def append(session: Session, arrivals: Sequence[Arrival]) -> None:
@@ -92,36 +96,13 @@ def append(session: Session, arrivals: Sequence[Arrival]) -> None:
     _GROW.run(session.connection(), [(each.run_pk, each.series_bound, each.backlog, each.metrics) for each in arrivals])
     rows = []
     for each in arrivals:
-        if not all(np.isfinite(group.values).all() for group in each.groups):
-            _record_divergence(session, each)
+        if each.may_diverge:
+            nonfinite.take(session, session.get_one(Run, each.run_pk), each.attempt, each.groups)
         if each.skips_journal:
             compactor.fold(session, session.get_one(Run, each.run_pk), (each.attempt, each.groups))
         else:
             rows.append((each.run_pk, each.attempt, each.points, batch.encode(each.groups)))
     _APPEND.run(session.connection(), rows)
-
-
-def _record_divergence(session: Session, arrival: Arrival) -> None:
-    broken = {
-        group.names[column]
-        for group in arrival.groups
-        for column in np.flatnonzero(~np.isfinite(group.values).all(axis=0))
-        if not group.names[column].startswith(SYSTEM_PREFIX)
-    }
-    run = session.get_one(Run, arrival.run_pk)
-    if not (names := events.not_yet_diverged(session, run, broken)):
-        return
-    lacks_steps = any(group.steps.min() == NO_STEP for group in arrival.groups)
-    stored = tail.read(session, run.pk, names) if lacks_steps else {}
-    steps, times = {}, []
-    for name, points in tail.split([(arrival.attempt, arrival.groups)], set(names)).items():
-        first = np.isfinite(points.values).argmin()
-        steps[name] = int(count_on(points.steps, stored[name].summary.last_step if name in stored else None)[first])
-        times.append(int(points.times[first]) / 1e6)
-    names.sort(key=steps.__getitem__)
-    # A point's time is the client's word, and one from before the run would make the event too old for an alert.
-    moment = min(max(min(times), run.created), now(session))
-    events.record(session, run, "diverged", moment, metrics=names, step=steps[names[0]])
 
 
 def _check_limits(session: Session, run: Run, names: set[str], is_guest: bool) -> int:

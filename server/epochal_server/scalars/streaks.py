@@ -1,0 +1,172 @@
+"""Tells a divergence from a metric that is NaN by nature, and from steps that a loss scaler skips. Pure.
+
+Only a loss can show a divergence by itself. Any other series can at most be a reason to look at the weights.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from epochal_server.scalars.points import POSITION, Points
+
+POINTS = 50
+"""A loss scaler halves its scale at each step that it skips, so it never needs this many in a row."""
+FEW_POINTS = 4
+"""These are enough of a loss that is NaN, if they span `STEPS` or `SECONDS`."""
+STEPS = 100
+SECONDS = 600
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_LOSSES = {"loss", "losses", "nll", "mse", "xent", "crossentropy", "elbo", "objective"}
+_OF_A_LOSS = {"scale", "scaler", "weight", "coef", "coeff", "lambda", "std", "var", "ratio", "count", "best", "time"}
+_MAIN = {"loss", "train", "training", "total"}
+_NAMES_NAN = re.compile(r"\bnans?\b|isnan|isfinite|\bnon.?finite|not finite|\bdiverged", re.IGNORECASE)
+_EXCEPTION = re.compile(r"(?:\[rank\d+\]: )?(?:[\w<>]+\.)*(\w*(?:Error|Exception))(?::|$)")
+_OF_A_CHECK = re.compile(r"(Assertion|Value|Runtime|FloatingPoint|Arithmetic)Error|Exception")
+_OF_NAN = re.compile(r"NaN|Nan|Diverge|NonFinite")
+
+
+@dataclass(frozen=True)
+class Streak:
+    """The values at the end of one series that are not finite, and what its past has shown."""
+
+    was_finite: bool = False
+    longest: int = 0
+    """The longest streak from which it has come back."""
+    asked: int = 0
+    """`alone`, when it last was the reason to ask for a checkpoint."""
+    count: int = 0
+    alone: int = 0
+    """How many of them have come since any loss was last finite."""
+    cleared: int = 0
+    """How many of them a checkpoint with healthy weights has followed."""
+    is_nan: bool = False
+    """The newest is NaN, and not infinite."""
+    attempt: int = 0
+    position: int = 0
+    step: int = 0
+    time: float = 0
+    """These four are the first one's."""
+    last_attempt: int = 0
+    last_step: int = 0
+    last_time: float = 0
+
+    def closed(self) -> "Streak":
+        return Streak(self.was_finite, self.longest, self.asked)
+
+    @property
+    def is_unusual(self) -> bool:
+        return self.count > 2 * self.longest
+
+
+Streaks = Mapping[str, Streak]
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in _WORD.findall(name)}
+
+
+def is_loss(name: str) -> bool:
+    words = _words(name)
+    return not words.isdisjoint(_LOSSES) and words.isdisjoint(_OF_A_LOSS)
+
+
+def _is_main_loss(name: str) -> bool:
+    return "loss" in (words := _words(name)) and words <= _MAIN
+
+
+def last_finite_loss(arrived: Mapping[str, Points]) -> int | None:
+    """Its position. A zero shows nothing: unused terms are logged so, and Hugging Face's Trainer logs NaN so."""
+    losses = [points for name, points in arrived.items() if is_loss(name)]
+    found = [points.table[POSITION, np.isfinite(points.values) & (points.values != 0)] for points in losses]
+    return max((int(positions.max()) for positions in found if len(positions)), default=None)
+
+
+def advance(streak: Streak, points: Points | None, finite_loss: int | None) -> Streak:
+    """Take in one request: the series' points in their order of arrival, and its `last_finite_loss`."""
+    if finite_loss is not None:
+        streak = replace(streak, alone=0)
+    if points is None:
+        return streak
+    if len(finite := np.flatnonzero(np.isfinite(points.values))):
+        longest = max(streak.longest, int((np.diff(finite, prepend=-1 - streak.count) - 1).max()))
+        streak, points = Streak(True, longest, streak.asked), points[int(finite[-1]) + 1 :]
+    if not len(points):
+        return streak
+    positions, attempt = points.table[POSITION], int(points.attempts[0])
+    if not streak.count:
+        time = int(points.times[0]) / 1e6
+        streak = replace(streak, attempt=attempt, position=int(positions[0]), step=int(points.steps[0]), time=time)
+    return replace(
+        streak,
+        count=streak.count + len(points),
+        alone=streak.alone + (len(points) if finite_loss is None else int((positions > finite_loss).sum())),
+        is_nan=bool(np.isnan(points.values[-1])),
+        last_attempt=attempt,
+        last_step=int(points.steps[-1]),
+        last_time=int(points.times[-1]) / 1e6,
+    )
+
+
+def _weight(name: str, streak: Streak) -> int:
+    """While another loss is finite, the weights are too, and this one only had nothing to measure."""
+    return streak.count if _is_main_loss(name) else streak.alone
+
+
+def suspects(streaks: Streaks) -> list[str]:
+    """The losses whose streaks may be the start of a divergence, the earliest first."""
+    names = [name for name, one in streaks.items() if one.is_unusual and is_loss(name) and _weight(name, one)]
+    return _in_order(streaks, [name for name in names if streaks[name].was_finite])
+
+
+def _in_order(streaks: Streaks, names: list[str]) -> list[str]:
+    return sorted(names, key=lambda name: (streaks[name].attempt, streaks[name].position, name))
+
+
+def has_diverged(streaks: Streaks) -> bool:
+    """Whether a loss that was finite has stayed away for too long."""
+
+    def is_too_long(streak: Streak, count: int) -> bool:
+        is_wide = streak.last_step - streak.step >= STEPS or streak.last_time - streak.time >= SECONDS
+        return count >= POINTS or (count >= FEW_POINTS and streak.is_nan and is_wide)
+
+    return any(is_too_long(streaks[name], _weight(name, streaks[name])) for name in suspects(streaks))
+
+
+def in_doubt(streaks: Streaks) -> list[str]:
+    """The series for which a look at the weights is worth a save. Each asks ever more rarely."""
+
+    def is_due(name: str, streak: Streak) -> bool:
+        least = POINTS // 2 if not streak.is_nan else 2 if is_loss(name) else FEW_POINTS
+        is_new = is_loss(name) or (streak.was_finite and streak.is_unusual)
+        return is_new and streak.alone >= max(least, 8 * streak.asked) and streak.count > streak.cleared
+
+    return [name for name, streak in streaks.items() if is_due(name, streak)]
+
+
+def left_at_the_end(streaks: Streaks, attempt: int, has_failed: bool) -> list[str]:
+    """The losses that show a divergence once the script has ended, and no more points can tell. The earliest first."""
+
+    def shows(name: str, streak: Streak) -> bool:
+        if streak.last_attempt != attempt or not streak.is_unusual or _weight(name, streak) < streak.count:
+            return False
+        if not streak.was_finite:
+            return _is_main_loss(name) and streak.is_nan and not streak.cleared and not has_failed
+        return (streak.is_nan or has_failed) and (streak.count > streak.cleared or streak.count >= 3 * FEW_POINTS)
+
+    return _in_order(streaks, [name for name, streak in streaks.items() if is_loss(name) and shows(name, streak)])
+
+
+def blames_nan(error: str) -> bool:
+    """Whether a script has failed in a check for NaN: its own, a recipe's, or one of torch's."""
+    lines = [line for line in error.splitlines() if line.strip(" ^~")]
+    raised = [(i, found[1]) for i, line in enumerate(lines) if (found := _EXCEPTION.match(line))]
+    raised = [(index, kind) for index, kind in raised if kind != "ChildFailedError"]
+    if not raised:  # It has printed its reason, and exited.
+        return any(_NAMES_NAN.search(line) and re.search(r"(?i)loss|grad", line) for line in lines[-1:])
+    index, kind = raised[-1]
+    # An assert says what it checks only in its source, and torch prints a tensor below its message.
+    said = lines[max(0, index - 2 * (kind == "AssertionError")) : index + 2]
+    return bool(_OF_NAN.search(kind) or (_OF_A_CHECK.fullmatch(kind) and _NAMES_NAN.search("\n".join(said))))
