@@ -35,6 +35,7 @@ def upgrade() -> None:
     _add_users_alerts()
     _note_attempts_code()
     _index_queue()
+    _follow_divergence()
     _spell_facts()
     _let_summaries_run_ahead()
     _add_job_options()
@@ -302,6 +303,12 @@ def _add_orders() -> None:
     _add("attempts", stop_order=_Json, asked=_Json)
     _add("attempts", sa.false(), saves_on_request=_Bool)
     _add("events", key=_Text)
+
+
+def _follow_divergence() -> None:
+    _add("runs", streaks=_Json, watched=_Text, divergence=_Json)
+    _add("jobs", "[]", tries=_Json)
+    _add("jobs", submitted=_Json)
 
 
 def _spell_facts() -> None:

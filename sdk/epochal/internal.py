@@ -39,6 +39,7 @@ from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
 from epochal._spool.spool import folders as spool_folders
 from epochal._spool.sync import deliver as deliver_spool
+from epochal._state.health import scan as scan_for_nan
 from epochal._threads import Pool, start_thread
 from epochal._tracking.rows import Rows
 from epochal._tracking.system import sample as sample_system

@@ -26,6 +26,7 @@ EventKind = Literal[
     "restored",
     "best",
     "diverged",
+    "rolled_back",
     "working",
     "stalled",
     "progressing",
@@ -269,11 +270,17 @@ class Run(Reply):
     inputs: list[Input] = Field(default_factory=list)
 
 
+class Diverged(Reply):
+    attempt: int
+    time: float = Field(description="Of its first bad point, in seconds since the epoch.")
+
+
 class StartedRun(Run):
     lease_seconds: float
     overrides: dict[str, Any] = Field(description="Config from a job or a fork, which wins over the script's.")
     spellings: dict[str, str] = Field(default_factory=dict)
     input_checkpoints: dict[str, Checkpoint] = Field(default_factory=dict, description="The inputs, by path.")
+    diverged: Diverged | None = Field(default=None, description="The divergence that it has been rolled back from.")
 
 
 class Resolved(Reply):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import select, true
 from sqlalchemy.orm import Session
 
+from epochal_server.checkpoints import sound
 from epochal_server.db import batches
 from epochal_server.models import Alias, Checkpoint, Input, Run
 
@@ -17,8 +18,10 @@ class Holds(NamedTuple):
 
 
 def of(session: Session, run: Run, checkpoints: Sequence[Checkpoint]) -> dict[str, Holds]:
-    """By checkpoint: a pin, an alias, a fork, an attempt that may restore it, or a job that reads it."""
+    """By checkpoint: a pin, an alias, a fork, an attempt or a rollback that may restore it, or a job that reads it."""
     reasons = {c.id: ["pinned"] * c.pinned + ["resume"] * c.awaits_restore for c in checkpoints}
+    for checkpoint_id in sound.needed(session, run) & reasons.keys():
+        reasons[checkpoint_id].append("healthy")
     for own in batches(list(reasons)):
         aliases = select(Alias.checkpoint_id, Alias.name).where(Alias.checkpoint_id.in_(own)).order_by(Alias.name)
         for checkpoint_id, name in session.execute(aliases):

@@ -20,7 +20,7 @@ from epochal_server.db import now
 from epochal_server.errors import Conflict, NotFound
 from epochal_server.models import SAVE_ORDER, WITH_FILES, Attempt, Checkpoint, Job, Run
 from epochal_server.projects import lookup
-from epochal_server.scalars import compactor, journal, places, reads
+from epochal_server.scalars import compactor, journal, nonfinite, places, reads
 from epochal_server.scalars.points import INHERITED
 
 _PAGE = 1000
@@ -52,6 +52,8 @@ def declare(
         earlier = _of_stage(session, run, request.stage)
         checkpoint.export = contents.is_export(checkpoint, earlier)
         checkpoint.diverged = contents.has_diverged(checkpoint, request.tensors, earlier)
+        if run.watched and request.tensors and not checkpoint.diverged:
+            nonfinite.note_healthy_weights(run)
         session.add(checkpoint)
         session.flush()
         settling.move_on(session, run, attempt.number, dict.fromkeys(request.metrics, request.step))

@@ -11,7 +11,7 @@ from epochal_server.auth.access import Principal, require
 from epochal_server.checkpoints import enforcement, saving, settling
 from epochal_server.db import notify, now
 from epochal_server.errors import Conflict, Forbidden
-from epochal_server.lifecycle import chains, overrides, predecessors
+from epochal_server.lifecycle import chains, overrides, predecessors, rollbacks
 from epochal_server.lifecycle.status import ATTEMPT_TRANSITIONS, TRANSITIONS, status_after
 from epochal_server.models import UNCLAIMED, Allocation, Attempt, AttemptState, Job, Run, Worker
 from epochal_server.placement.queues import needs_of
@@ -246,7 +246,8 @@ def open_to_finish(
 
 def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt, is_final: bool = False) -> None:
     """An attempt that has only fallen silent may yet be revived, unless this `is_final`."""
-    report = _as_ordered(report, attempt)
+    diverged = rollbacks.conclude(session, run, attempt, report)
+    report = diverged or _as_ordered(report, attempt)
     expired = report.cause == LEASE_EXPIRED
     attempt.ended = attempt.last_seen if expired else now(session)
     if attempt.state == "pending":
@@ -261,13 +262,17 @@ def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt, is_
     if run.cancel_requested and not expired:
         attempt.outcome = attempt.cause = "cancelled"
 
-    if job := _job_of(session, run, attempt):
+    if (job := _job_of(session, run, attempt)) and not diverged:
         job.failures += report.outcome == "failed"
         has_begun = all(allocation.claim_key != UNCLAIMED for allocation in attempt.allocations)
         job.interruptions += report.outcome == "interrupted" and has_begun
     status = status_after(report.outcome, run.cancel_requested, job)
+    if diverged:
+        status = "failed" if diverged.outcome == "failed" else "queued"
     may_return = report.cause in (LEASE_EXPIRED, SILENT) and status in ("lost", "queued") and attempt.state == "running"
     _change(session, run, attempt, "expired" if may_return and not is_final else "ended", stated)
+    if diverged and job and status == "queued":
+        rollbacks.go_back(session, run, job)
     move(session, run, status, stated, attempt)
     if job and report.outcome == "interrupted" and run.status == "failed":
         attempt.error = f"The job was interrupted {job.interruptions} times in a row without saving a checkpoint."
@@ -280,11 +285,11 @@ def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt, is_
 
 
 def _as_ordered(report: FinishAttempt, attempt: Attempt) -> FinishAttempt:
-    """One that was done before it heard the order has finished, unless what it finished with has diverged."""
+    """One that was done before it heard the order has finished."""
     order = attempt.stop_order
     if not order or report.outcome == "cancelled" or report.cause == LEASE_EXPIRED:
         return report
-    return report if report.outcome == "finished" and order["cause"] != "diverged" else report.model_copy(update=order)
+    return report if report.outcome == "finished" else report.model_copy(update=order)
 
 
 def _job_of(session: Session, run: Run, attempt: Attempt) -> Job | None:

@@ -49,15 +49,22 @@ def config_changes(source: Run, config: dict[str, Any], spellings: settings.Spel
 
 
 def inherit(
-    session: Session, who: Principal, source: Run, copy: Run, changes: dict[str, Any], spellings: dict[str, str]
+    session: Session,
+    who: Principal,
+    source: Run,
+    copy: Run,
+    changes: dict[str, Any],
+    spellings: dict[str, str],
+    base: dict[str, Any] | None = None,
 ) -> None:
-    """Give the copy the source's overrides with `changes`, and its job if it is one."""
+    """Give the copy the source's overrides, or those in `base`, with `changes`, and its job if it is one."""
+    base = base or {"overrides": source.overrides, "spellings": source.spellings}
     is_trusted = source.is_job or may_manage(who, source)  # A job with secrets is refused below.
-    inherited = _without(source.overrides, lambda key, value: not is_trusted and any(secrets.in_config(value, key)))
+    inherited = _without(base["overrides"], lambda key, value: not is_trusted and any(secrets.in_config(value, key)))
     copy.overrides = check_config(merge_config(inherited, changes))
     job = session.get(Job, source.pk)
     command = (job and job.command) or []
-    copy.spellings = settings.respell(inherited, source.spellings, changes, command) | spellings
+    copy.spellings = settings.respell(inherited, base["spellings"], changes, command) | spellings
     if job:
         _copy_job(session, who, source, job, copy)
 

@@ -21,7 +21,7 @@ from epochal_server.auth.access import Guarded, Principal, may_manage, require_a
 from epochal_server.checkpoints import enforcement, scores
 from epochal_server.db import Clock, Database, RawStatement
 from epochal_server.errors import ApiError, Forbidden
-from epochal_server.lifecycle import attempts, console, expiry
+from epochal_server.lifecycle import attempts, console, divergence_orders, expiry
 from epochal_server.models import NEWEST_ATTEMPT, Allocation, Attempt, Checkpoint, Project, Run, Writer
 from epochal_server.scalars import compactor, journal, places
 from epochal_server.scalars.points import GUEST_POSITION, SIDE
@@ -60,6 +60,7 @@ class _Run(NamedTuple):
     backlog: int
     is_going: bool
     attempt: int
+    watched: str | None
 
 
 class _State(NamedTuple):
@@ -85,7 +86,7 @@ def _locking(skip_locked: bool) -> RawStatement:
     is_going = (Run.status == "running") & Run.deleted.is_(None) & ~Run.cancel_requested
     project = select(Project.name).where(Project.pk == Run.project_pk).scalar_subquery()
     query = select(Run.id, project, Run.owner, Run.is_job, Run.pk, Run.series_bound, Run.backlog, is_going, Run.attempt)
-    locked = query.with_for_update(of=Run, key_share=True, skip_locked=skip_locked)
+    locked = query.add_columns(Run.watched).with_for_update(of=Run, key_share=True, skip_locked=skip_locked)
     return RawStatement(lambda given: locked.where(Run.id == given.id), id=str)
 
 
@@ -210,6 +211,9 @@ def _store(session: Session, writes: Sequence[Write], lease: float, lock: RawSta
     session.expire_all()  # It has not seen what the raw statements changed.
     for arrival, side in changes.to_follow_up:
         _follow_up(session, arrival, side)
+    for arrival in changes.arrivals:
+        if arrival.may_diverge and arrival.attempt != SIDE:
+            divergence_orders.after_points(session, session.get_one(Run, arrival.run_pk))
     return results
 
 

@@ -16,7 +16,7 @@ from epochal_server.auth.access import Principal, require, require_run
 from epochal_server.checkpoints import enforcement
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, Invalid, NotFound
-from epochal_server.lifecycle import attempts, inputs, overrides
+from epochal_server.lifecycle import attempts, inputs, overrides, rollbacks
 from epochal_server.models import Attempt, Job, Run
 from epochal_server.projects import events, lookup, projects
 from epochal_server.search import facts
@@ -117,6 +117,7 @@ def report(session: Session, run: Run, attempt: Attempt, request: ReportAttempt)
         overrides.warn_of_late(run, request.late)
     if request.settings or request.applied:
         _apply_script_settings(session, run, request.settings or Settings())
+        rollbacks.warn_of_unknown(session, run)
     if request.saves_on_request:
         attempt.saves_on_request = True
     if request.dropped is not None:
@@ -179,6 +180,7 @@ def resume(session: Session, run: Run, lease: float) -> Run:
     attempts.retire(session, run)
     job.failures = job.interruptions = 0
     run.cancel_requested = False
+    rollbacks.on_resume(session, run, job)
     if job.inputs:
         inputs.hold_again(session, run)
     attempts.move(session, run, "queued")

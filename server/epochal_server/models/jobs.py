@@ -67,6 +67,10 @@ class Job(Base):
     """When that wait ended, until it starts."""
     refusal: Mapped[dict[str, Any] | None]
     """The `cause` and the `error`, if it has ended because it could not be started."""
+    tries: Mapped[list[Any]] = mapped_column(default=list)
+    """The details of each `rolled_back` event since it last healed or was resumed."""
+    submitted: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    """Its run's `overrides` and `spellings` before a rollback first changed them."""
     failures: Mapped[int] = mapped_column(default=0)
     interruptions: Mapped[int] = mapped_column(default=0)
     """In a row, with no new checkpoint."""

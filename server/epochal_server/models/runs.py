@@ -58,6 +58,12 @@ class Run(Base):
     """The fields of `checkpoints.resting.Rest`."""
     unsettled_since: Mapped[float | None] = mapped_column(index=True)
     """When the oldest score came that only time can settle."""
+    streaks: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    """For each series that has been NaN or infinite, the fields of `scalars.streaks.Streak`."""
+    watched: Mapped[str | None]
+    """As JSON, the series whose next values bear on those. The write path reads only this."""
+    divergence: Mapped[dict[str, Any] | None]
+    """The fields of `checkpoints.sound.Divergence`, for its newest."""
     guest_series: Mapped[list[Any]] = mapped_column(default=list)
     """The series that colleagues have written to."""
     warnings: Mapped[dict[str, Any]] = mapped_column(default=dict)

@@ -39,6 +39,14 @@ def check(session: Session, name: str, config: Mapping[str, Any], nodes: int = 1
         raise faults[0]
 
 
+def check_changes(session: Session, name: str, config: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    """`config` is as a rollback would leave it. It lacks the keys of `wanted` that are factors of a default."""
+    known = {key for r in offered(session) if r.name == name for key in r.config_schema.get("properties", {})}
+    if known and (key := min(wanted.keys() - known, default=None)):
+        raise Invalid(f"rollback_set.{key}", f"the recipe {name} has no such setting. {suggest(key, known)}")
+    check(session, name, config)
+
+
 def check_schemas(recipes: Mapping[str, RecipeInfo]) -> None:
     for name, recipe in recipes.items():
         import jsonschema

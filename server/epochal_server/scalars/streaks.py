@@ -121,6 +121,12 @@ def suspects(streaks: Streaks) -> list[str]:
     return _in_order(streaks, [name for name in names if streaks[name].was_finite])
 
 
+def involved(streaks: Streaks) -> list[str]:
+    """Once a divergence is certain, the series that went with it, the earliest first."""
+    together = [name for name, s in streaks.items() if s.was_finite and s.is_unusual and s.alone >= max(1, s.count - 1)]
+    return _in_order(streaks, list({*suspects(streaks), *(name for name in together if not streaks[name].cleared)}))
+
+
 def _in_order(streaks: Streaks, names: list[str]) -> list[str]:
     return sorted(names, key=lambda name: (streaks[name].attempt, streaks[name].position, name))
 

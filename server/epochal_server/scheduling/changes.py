@@ -13,7 +13,7 @@ from epochal.protocol.secrets import mask_config
 from epochal_server.auth.access import Principal, require
 from epochal_server.blobs import filesets
 from epochal_server.errors import Conflict, Invalid
-from epochal_server.lifecycle import attempts, chains, copies, inputs, predecessors, runs
+from epochal_server.lifecycle import attempts, chains, copies, inputs, predecessors, rollbacks, runs
 from epochal_server.models import Job, Run, Sweep, Trial
 from epochal_server.placement import recipes
 from epochal_server.projects import lookup
@@ -26,12 +26,12 @@ _ORDERING = {"priority", "queue"}
 def rerun(session: Session, who: Principal, run_id: str, request: RerunJob) -> Run:
     source = lookup.lock(session, who, run_id, "read")
     require(who, "submit")
-    _job_of(session, source)
+    base = _job_of(session, source).submitted  # It starts over, so with the settings from before any rollback.
     changes = copies.config_changes(source, request.config, request.spellings)
     # The rest of the source's config is its script's, which the new code may set otherwise.
-    config = settings.as_config(runs.merged_config(source.overrides, changes))
+    config = settings.as_config(runs.merged_config(base["overrides"] if base else source.overrides, changes))
     run = copies.create(session, who, source, request.name or _rerun_name(session, source), config)
-    copies.inherit(session, who, source, run, changes, request.spellings)
+    copies.inherit(session, who, source, run, changes, request.spellings, base)
     run.script_policy = None
     if request.policy:
         given = request.policy.layer()
@@ -146,6 +146,8 @@ def _apply(session: Session, run: Run, job: Job, changes: dict[str, Any], reques
         check_shares(job.gpus, job.nodes)
     except ValueError as error:
         raise Invalid("gpus", f"{error}.") from None
+    if "rollback_set" in changes:
+        rollbacks.check(session, run, job)
     if job.recipe and "nodes" in changes:
         recipes.check(session, job.recipe, run.overrides, job.nodes)
     if "code_id" in changes:

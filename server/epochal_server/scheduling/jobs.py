@@ -7,7 +7,7 @@ from epochal.protocol import settings
 from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.runs import Status
 from epochal_server.auth.access import Principal, require
-from epochal_server.lifecycle import attempts, chains, runs
+from epochal_server.lifecycle import attempts, chains, rollbacks, runs
 from epochal_server.models import Job, Run
 from epochal_server.placement import recipes
 from epochal_server.scheduling import snapshots
@@ -26,6 +26,7 @@ def submit(session: Session, who: Principal, request: SubmitJob) -> Run:
         snapshots.keep(session, run.project, request.code)
     spec = {name: getattr(request, name) for name in Job.SPEC}
     session.add(Job(run_pk=run.pk, code_id=request.code, git=request.git and request.git.model_dump(), **spec))
+    rollbacks.check(session, run, session.get_one(Job, run.pk))
     chains.link(session, who, run, request.after, request.inputs)
     attempts.move(session, run, "queued")
     return run

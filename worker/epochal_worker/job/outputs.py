@@ -30,7 +30,7 @@ from epochal.internal import (
 from epochal.protocol.contents import holds_tensors, unnumbered
 from epochal.protocol.files import RunFile
 from epochal.protocol.runs import StartedRun
-from epochal_worker.job import inputs
+from epochal_worker.job import diverged, inputs
 
 VERSION = 1
 PREPARING = "preparing"
@@ -51,8 +51,8 @@ class Found(NamedTuple):
     """It is in a checkpoint too."""
 
 
-def put_back(transport: Transport, run: StartedRun, job: JobFolder, tick: Callable[[], None]) -> None:
-    """Call it once the code is unpacked."""
+def put_back(transport: Transport, run: StartedRun, job: JobFolder, tick: Callable[[], None]) -> list[str]:
+    """Call it once the code is unpacked. Returns the paths of those that are set aside, since they have diverged."""
     # Some file systems count in seconds, which would hide a change that comes at once.
     earlier = time.time() - 2
     stamps = {}
@@ -70,10 +70,13 @@ def put_back(transport: Transport, run: StartedRun, job: JobFolder, tick: Callab
             if getattr(error, "code", None) != "damaged":
                 raise
             raise EpochalError(f"{error} To go on without its outputs: epochal files {run.id} --delete") from None
+    moved = diverged.set_aside(job.code, stored, run.diverged) if run.diverged else []
+    stored = [file for file in stored if os.path.lexists(job.code / file.own_path)] if moved else stored
     borrowed = {file.own_path: stamp_of((job.code / file.own_path).lstat()) for file in stored if file.node != node}
     record = {"version": VERSION, "files": stamps, "borrowed": borrowed}
     write_atomically(job.path / "unpacked.json", json.dumps(record).encode())
     (job.path / PREPARING).unlink()
+    return moved
 
 
 def for_node(stored: Iterable[RunFile], node: int) -> list[RunFile]:

@@ -12,7 +12,7 @@ from epochal.internal import JOB_VARIABLE, JobFolder, Transport, download_file, 
 from epochal.protocol.jobs import Assignment
 from epochal.protocol.settings import fill_command
 from epochal_worker import launch
-from epochal_worker.job import inputs, outputs
+from epochal_worker.job import diverged, inputs, outputs
 from epochal_worker.job.host import Host
 
 _PRIVATE = ("EPOCHAL_TOKEN", "EPOCHAL_TOKEN_FILE", "EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE")
@@ -20,7 +20,12 @@ _NOT_INHERITED = ("EPOCHAL_MODE", "RANK", "WORLD_SIZE", "LOCAL_RANK", "GROUP_WOR
 
 
 def download(
-    transport: Transport, assignment: Assignment, job: JobFolder, tick: Callable[[], None], build: Callable[[], None]
+    transport: Transport,
+    assignment: Assignment,
+    job: JobFolder,
+    tick: Callable[[], None],
+    build: Callable[[], None],
+    say: Callable[[str], None],
 ) -> None:
     """Download the job's code, `build` from it, and add its inputs and earlier outputs. `tick` may raise to stop."""
     tick()
@@ -34,7 +39,9 @@ def download(
         archive.unlink()
     build()
     inputs.download(transport, assignment.run, code, tick)
-    outputs.put_back(transport, assignment.run, job, tick)
+    if moved := outputs.put_back(transport, assignment.run, job, tick):
+        named = ", ".join(moved[:5]) + f" and {len(moved) - 5} more" * (len(moved) > 5)
+        say(f"epochal: The run had diverged when it wrote {named}. They are now in {diverged.FOLDER}/.\n")
 
 
 def command(assignment: Assignment, python: Path, folder: Path) -> list[str]:

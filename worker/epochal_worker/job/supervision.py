@@ -78,7 +78,9 @@ def _run(
             raise _ToldToStop(told)
 
     environment = held.enter_context(Environment(host, job, assignment, console.recorder.print, tick))
-    prepare = partial(preparing.download, host.transport, assignment, job, tick, environment.provide)
+    prepare = partial(
+        preparing.download, host.transport, assignment, job, tick, environment.provide, console.recorder.print
+    )
     retrying(prepare, math.inf, sleep=lambda _: time.sleep(0.2))
     command = preparing.command(assignment, host.python, job.path)
     variables = {**environment.activate(preparing.environment(assignment, host, job.path)), **placement}

@@ -26,7 +26,7 @@ from epochal_server.api.routing import (
 from epochal_server.api.selection import DryRun, InProject, InRun, Selector
 from epochal_server.auth.access import may_manage, require
 from epochal_server.checkpoints import aliases, checkpoint_replies, enforcement, policies, saving, selectors
-from epochal_server.lifecycle import inputs, leaderboard
+from epochal_server.lifecycle import divergence_orders, inputs, leaderboard
 from epochal_server.projects import projects
 
 router = api_router("checkpoints")
@@ -74,7 +74,9 @@ def declare_checkpoint(
 ) -> wire.DeclaredCheckpoint:
     """The first step of a save. Send it in order with the scalars, upload the missing blobs, then commit."""
     run, attempt = hold(session, body.attempt)
-    return saving.declare(session, who, run, attempt, body, ctx.settings.declaration_seconds)
+    declared = saving.declare(session, who, run, attempt, body, ctx.settings.declaration_seconds)
+    divergence_orders.after_declaration(session, run, declared.id)
+    return declared
 
 
 @router.post("/runs/{run_id}/checkpoints/{checkpoint_id}/spans")

@@ -1,0 +1,80 @@
+"""Records a divergence once the points, a checkpoint or a script's end have shown it."""
+
+from collections.abc import Sequence
+
+from sqlalchemy.orm import Session
+
+from epochal.protocol import SYSTEM_PREFIX
+from epochal.protocol.runs import FinishAttempt
+from epochal_server.checkpoints.sound import Divergence, divergence_of
+from epochal_server.db import now
+from epochal_server.models import Attempt, Checkpoint, Job, Place, Run
+from epochal_server.projects import events
+from epochal_server.scalars import nonfinite, reads, streaks
+
+CAUSE = "diverged"
+_NAMED = 3
+
+
+def of_newest_attempt(run: Run) -> Divergence | None:
+    found = divergence_of(run)
+    return found if found and found.attempt == run.attempt else None
+
+
+def acts(session: Session, run: Run, attempt: Attempt) -> bool:
+    """Whether a divergence ends the attempt."""
+    return attempt.is_on_worker and session.get_one(Job, run.pk).on_nan != "continue"
+
+
+def confirm(
+    session: Session, run: Run, attempt: Attempt, names: Sequence[str], checkpoint: Checkpoint | None = None
+) -> Divergence:
+    """`names` are the series that show it, the earliest first. With no checkpoint either, the script has said so."""
+    place, time = Place(attempt.number, attempt.position + 1), now(session)
+    step: int | None = None
+    reason, evidence = "The script failed in a check for NaN.", "error"
+    if checkpoint:
+        place, step, evidence = checkpoint.place, checkpoint.step, "weights"
+        reason = f"The weights were NaN at step {step}, as in {checkpoint.nan_tensors[0]}."
+    if names:
+        first = nonfinite.of(run)[names[0]]
+        place, step = min(place, Place(first.attempt, first.position)), first.step
+        time = nonfinite.moment(session, run, first.time)
+        told = f"From step {step} on, {', '.join(names[:_NAMED])} {'was' if len(names) == 1 else 'were'} not finite."
+        reason, evidence = (f"{told} {reason}", evidence) if checkpoint else (told, "loss")
+    step = _next_step(session, run) if step is None else step
+    found = Divergence(attempt.number, [*place], step, time, reason, acts(session, run, attempt))
+    run.divergence = found._asdict()
+    details = {"metrics": list(names), "step": step, "confirmed": True, "evidence": evidence, "reason": reason}
+    events.record(session, run, "diverged", None, **details)
+    return found
+
+
+def _next_step(session: Session, run: Run) -> int | None:
+    logged = reads.exact_summary(session, run)
+    return max(
+        (one["last_step"] + 1 for name, one in logged.items() if not name.startswith(SYSTEM_PREFIX)), default=None
+    )
+
+
+def at_the_end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt) -> Divergence | None:
+    """A script may finish or fail before enough points have come, or before it has heard the order to stop."""
+    if found := of_newest_attempt(run):
+        return found
+    has_failed = report.outcome == "failed"
+    if report.outcome != "finished" and (not has_failed or report.cause in ("setup", "out_of_memory")):
+        return None
+    known = nonfinite.of(run) if run.watched else {}
+    if names := streaks.left_at_the_end(known, attempt.number, has_failed):
+        return confirm(session, run, attempt, list(dict.fromkeys([*streaks.involved(known), *names])))
+    if has_failed and streaks.blames_nan(report.error or ""):
+        return confirm(session, run, attempt, streaks.involved(known))
+    return None
+
+
+def forget_after(run: Run, place: Place) -> None:
+    """A script that has gone back by itself may diverge anew."""
+    if run.watched:
+        nonfinite.forget_after(run, place)
+    if (found := of_newest_attempt(run)) and not found.is_open and place < Place(*found.begins):
+        run.divergence = None

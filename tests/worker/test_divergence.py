@@ -1,0 +1,66 @@
+import pytest
+from safetensors.numpy import load_file
+
+from tests.worker.jobs import causes, curve, ended, output
+
+# With a high rate, its loss is NaN from step 13 on. It goes on, slowly, until it is stopped.
+SCHEDULED = """
+import time, torch, epochal
+
+config = {"lr": 1.0}
+with epochal.init(config=config, policy={"last": 1}) as run:
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), config["lr"])
+    state = {"model": model, "optimizer": optimizer, "scheduler": torch.optim.lr_scheduler.StepLR(optimizer, 5, 0.5)}
+    restored = run.restore(state)
+    for step in range(restored.step + 1 if restored else 1, 10**6 if config["lr"] > 0.5 else 16):
+        rate = optimizer.param_groups[0]["lr"]
+        model(torch.ones(1)).mul(float("nan") if step >= 13 and config["lr"] > 0.5 else 0).sum().backward()
+        optimizer.step()
+        state["scheduler"].step()
+        run.log({"loss": model.weight.abs().sum(), "rate": rate, "precision": float("nan")}, step=step)
+        if step in (10, 15) or run.should_save:
+            run.save(state, step=step)
+        time.sleep(0.01)
+"""
+OWN_FILES = """
+import glob, os, sys, numpy, epochal
+from safetensors.numpy import load_file, save_file
+
+saved = sorted(glob.glob("checkpoint-*"))
+weight = load_file(saved[-1] + "/model.safetensors")["weight"] if saved else numpy.zeros(1)
+with epochal.init() as run:
+    for step in range(len(saved) + 1, 4):
+        weight = weight + (numpy.nan if step == 3 and sys.argv[1] == "1" else 1)
+        run.log({"loss": weight[0]}, step=step)
+        os.mkdir(f"checkpoint-{step}")
+        save_file({"weight": weight}, f"checkpoint-{step}/model.safetensors")
+        open(f"checkpoint-{step}/notes.txt", "w").close()
+"""
+
+
+def test_a_live_job_is_rolled_back_and_goes_on_with_the_new_rate(jobs, tmp_path):
+    run = jobs.python(SCHEDULED, on_nan="rollback", rollback_set={"lr": "*0.5"})
+    assert (ended(run), causes(run)) == (("finished", None), ["diverged", None])
+    assert [rate for _, rate in curve(run, "rate")] == [1] * 5 + [0.5] * 5 + [0.125] * 5
+    assert (run.details()["config"], run.details()["warnings"]) == ({"lr": 0.5}, [])
+    assert [(c.step, c.diverged) for c in run.checkpoints()] == [(15, False)]
+
+
+def test_a_script_does_not_resume_from_its_own_nan_files(jobs, tmp_path):
+    options = {"config": {"risk": 1}, "on_nan": "rollback", "rollback_set": {"risk": 0}}
+    run = jobs.python(OWN_FILES, "{config.risk}", **options)
+    assert (ended(run), causes(run)) == (("finished", None), ["diverged", None])
+    assert curve(run, "loss") == [(1, 1), (2, 2), (3, 3)] and "checkpoint-3/model.safetensors" in output(run)
+    run.download_files(tmp_path)
+    assert load_file(tmp_path / "checkpoint-3/model.safetensors")["weight"] == [3]
+    assert (tmp_path / "diverged/attempt-1/checkpoint-3/model.safetensors.diverged").exists()
+
+
+@pytest.mark.exhaustive
+def test_a_recipe_that_fails_its_own_check_is_rolled_back(jobs):
+    options = {"project": jobs.project, "queue": jobs.queue, "on_nan": "rollback"}
+    with pytest.raises(Exception, match="no such setting"):
+        jobs.client.submit("classify", rollback_set={"rl": "*0.5"}, **options)
+    run = jobs.client.submit("classify", config={"epochs": 1, "lr": 1e30}, rollback_set={"lr": 0.001}, **options)
+    assert (ended(run), causes(run)) == (("finished", None), ["diverged", None])
