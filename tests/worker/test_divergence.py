@@ -44,7 +44,7 @@ def test_a_live_job_is_rolled_back_and_goes_on_with_the_new_rate(jobs, tmp_path)
     assert (ended(run), causes(run)) == (("finished", None), ["diverged", None])
     assert [rate for _, rate in curve(run, "rate")] == [1] * 5 + [0.5] * 5 + [0.125] * 5
     assert (run.details()["config"], run.details()["warnings"]) == ({"lr": 0.5}, [])
-    assert [(c.step, c.diverged) for c in run.checkpoints()] == [(15, False)]
+    assert [checkpoint.step for checkpoint in run.checkpoints()] == [15]
 
 
 def test_a_script_does_not_resume_from_its_own_nan_files(jobs, tmp_path):

@@ -54,7 +54,7 @@ class Streak:
     last_time: float = 0
 
     def closed(self) -> "Streak":
-        return Streak(self.was_finite, self.longest, self.asked)
+        return Streak(self.was_finite, self.longest)
 
     @property
     def is_unusual(self) -> bool:
@@ -145,7 +145,7 @@ def in_doubt(streaks: Streaks) -> list[str]:
     """The series for which a look at the weights is worth a save. Each asks ever more rarely."""
 
     def is_due(name: str, streak: Streak) -> bool:
-        least = POINTS // 2 if not streak.is_nan else 2 if is_loss(name) else FEW_POINTS
+        least = (2 if is_loss(name) else FEW_POINTS) if streak.is_nan and streak.was_finite else POINTS // 2
         is_new = is_loss(name) or (streak.was_finite and streak.is_unusual)
         return is_new and streak.alone >= max(least, 8 * streak.asked) and streak.count > streak.cleared
 
