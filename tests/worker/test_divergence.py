@@ -64,3 +64,56 @@ def test_a_recipe_that_fails_its_own_check_is_rolled_back(jobs):
         jobs.client.submit("classify", rollback_set={"rl": "*0.5"}, **options)
     run = jobs.client.submit("classify", config={"epochs": 1, "lr": 1e30}, rollback_set={"lr": 0.001}, **options)
     assert (ended(run), causes(run)) == (("finished", None), ["diverged", None])
+
+
+LIGHTNING = """
+import lightning, torch
+from epochal.integrations.lightning import EpochalCheckpoint
+
+class Model(lightning.LightningModule):
+    def __init__(self, lr=1.0):
+        super().__init__()
+        self.save_hyperparameters()
+        self.layer = torch.nn.Linear(1, 1)
+
+    def training_step(self, batch):
+        rate = self.optimizers().param_groups[0]["lr"]
+        loss = self.layer(batch).square().mean() * (float("nan") if self.global_step >= 9 and rate > 0.5 else 0.01)
+        self.log_dict({"train_loss": loss, "rate": rate})
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), self.hparams.lr)
+
+trainer = lightning.Trainer(max_epochs=4, log_every_n_steps=1, logger=False, callbacks=[EpochalCheckpoint()])
+trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(4, 1)))
+"""
+TRAINER = """
+import torch, transformers
+from epochal.integrations.huggingface import EpochalCallback
+
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        is_bad = trainer.state.global_step >= 9 and trainer.optimizer.param_groups[0]["lr"] > 0.5
+        return {"loss": super().forward(x).square().mean() * (float("nan") if is_bad else 0.01)}
+
+arguments = transformers.TrainingArguments(
+    "out", max_steps=16, save_steps=4, logging_steps=1, learning_rate=1.0, lr_scheduler_type="constant", report_to=[]
+)
+data = [{"x": torch.ones(1)}] * 8
+trainer = transformers.Trainer(Model(1, 1), arguments, train_dataset=data, callbacks=[EpochalCallback()])
+trainer.train()
+"""
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("script", "key", "series"),
+    [(LIGHTNING, "lr", "rate"), (TRAINER, "learning_rate", "train/learning_rate")],
+    ids=["lightning", "trainer"],
+)
+def test_a_trainer_is_rolled_back_with_the_new_rate(jobs, script, key, series):
+    run = jobs.python(script, on_nan="rollback", rollback_set={key: "*0.5"})
+    assert (ended(run), causes(run)) == (("finished", None), ["diverged", None]), output(run)
+    assert [rate for _, rate in curve(run, series)] == [1] * 8 + [0.5] * 8
+    assert run.details()["warnings"] == []

@@ -38,14 +38,11 @@ def before(session: Session, run: Run, place: Place) -> list[Checkpoint]:
 
 def needed(session: Session, run: Run) -> set[str]:
     """What a rollback would restore. It is held from a loss's first bad value on, while later saves look healthy."""
-    found = divergence_of(run)
+    found, places = divergence_of(run), set()
     if found and found.is_open and found.attempt == run.attempt:
-        place = Place(*found.begins)
-    elif run.watched and run.is_job and (names := streaks.suspects(known := nonfinite.of(run))):
-        if session.get_one(Job, run.pk).on_nan == "continue":
-            return set()
-        place = Place(known[names[0]].attempt, known[names[0]].position)
-    else:
-        return set()
-    healthy = before(session, run, place)
-    return {c.id for c in healthy if c.step == healthy[0].step}
+        places = {Place(*found.begins)}
+    elif run.watched and run.is_job and session.get_one(Job, run.pk).on_nan != "continue":
+        known = nonfinite.of(run)
+        places = {Place(known[name].attempt, known[name].position) for name in streaks.candidates(known)}
+    choices = [before(session, run, place) for place in places]
+    return {c.id for healthy in choices for c in healthy if c.step == healthy[0].step}

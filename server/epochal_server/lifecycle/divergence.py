@@ -37,9 +37,10 @@ def confirm(
         place, step, evidence = checkpoint.place, checkpoint.step, "weights"
         reason = f"The weights were NaN at step {step}, as in {checkpoint.nan_tensors[0]}."
     if names:
-        first = nonfinite.of(run)[names[0]]
-        place, step = min(place, Place(first.attempt, first.position)), first.step
-        time = nonfinite.moment(session, run, first.time)
+        known = nonfinite.of(run)
+        step, time = known[names[0]].step, nonfinite.moment(session, run, known[names[0]].time)
+        # Only a loss speaks against a checkpoint with finite weights, and only for a loss is the one before it held.
+        place = min([place, *(Place(known[n].attempt, known[n].position) for n in names if streaks.is_loss(n))])
         told = f"From step {step} on, {', '.join(names[:_NAMED])} {'was' if len(names) == 1 else 'were'} not finite."
         reason, evidence = (f"{told} {reason}", evidence) if checkpoint else (told, "loss")
     step = _next_step(session, run) if step is None else step

@@ -96,6 +96,8 @@ def _in_words(tried: Mapping[str, Any]) -> str:
 def on_resume(session: Session, run: Run, job: Job) -> None:
     """The job has its tries again, and does not go on from what has diverged."""
     job.tries = []
+    if run.watched:
+        nonfinite.forget_after(run, Place(0, 0))
     go_back(session, run, job)
 
 

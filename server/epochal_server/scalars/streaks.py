@@ -21,7 +21,7 @@ SECONDS = 600
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _LOSSES = {"loss", "losses", "nll", "mse", "xent", "crossentropy", "elbo", "objective"}
 _OF_A_LOSS = {"scale", "scaler", "weight", "coef", "coeff", "lambda", "std", "var", "ratio", "count", "best", "time"}
-_MAIN = {"loss", "train", "training", "total"}
+_MAIN = {"loss", "train", "training", "total", "step", "batch"}
 _NAMES_NAN = re.compile(r"\bnans?\b|isnan|isfinite|\bnon.?finite|not finite|\bdiverged", re.IGNORECASE)
 _EXCEPTION = re.compile(r"(?:\[rank\d+\]: )?(?:[\w<>]+\.)*(\w*(?:Error|Exception))(?::|$)")
 _OF_A_CHECK = re.compile(r"(Assertion|Value|Runtime|FloatingPoint|Arithmetic)Error|Exception")
@@ -59,6 +59,11 @@ class Streak:
     @property
     def is_unusual(self) -> bool:
         return self.count > 2 * self.longest
+
+    @property
+    def is_alone(self) -> bool:
+        """No loss has been finite since, except at its first step."""
+        return self.alone >= max(1, self.count - 1)
 
 
 Streaks = Mapping[str, Streak]
@@ -110,21 +115,23 @@ def advance(streak: Streak, points: Points | None, finite_loss: int | None) -> S
     )
 
 
-def _weight(name: str, streak: Streak) -> int:
-    """While another loss is finite, the weights are too, and this one only had nothing to measure."""
-    return streak.count if _is_main_loss(name) else streak.alone
+def candidates(streaks: Streaks) -> list[str]:
+    """The losses whose streaks may be the start of a divergence, the earliest first.
+
+    While another loss is finite, the weights are too, and a lesser one only had nothing to measure.
+    """
+    losses = [name for name, streak in streaks.items() if streak.count and streak.was_finite and is_loss(name)]
+    return _in_order(streaks, [name for name in losses if _is_main_loss(name) or streaks[name].is_alone])
 
 
-def suspects(streaks: Streaks) -> list[str]:
-    """The losses whose streaks may be the start of a divergence, the earliest first."""
-    names = [name for name, one in streaks.items() if one.is_unusual and is_loss(name) and _weight(name, one)]
-    return _in_order(streaks, [name for name in names if streaks[name].was_finite])
+def _suspects(streaks: Streaks) -> list[str]:
+    return [name for name in candidates(streaks) if streaks[name].is_unusual]
 
 
 def involved(streaks: Streaks) -> list[str]:
     """Once a divergence is certain, the series that went with it, the earliest first."""
-    together = [name for name, s in streaks.items() if s.was_finite and s.is_unusual and s.alone >= max(1, s.count - 1)]
-    return _in_order(streaks, list({*suspects(streaks), *(name for name in together if not streaks[name].cleared)}))
+    others = [name for name, s in streaks.items() if s.was_finite and s.is_unusual and s.is_alone and not s.cleared]
+    return _in_order(streaks, list({*_suspects(streaks), *others}))
 
 
 def _in_order(streaks: Streaks, names: list[str]) -> list[str]:
@@ -134,11 +141,11 @@ def _in_order(streaks: Streaks, names: list[str]) -> list[str]:
 def has_diverged(streaks: Streaks) -> bool:
     """Whether a loss that was finite has stayed away for too long."""
 
-    def is_too_long(streak: Streak, count: int) -> bool:
+    def is_too_long(streak: Streak) -> bool:
         is_wide = streak.last_step - streak.step >= STEPS or streak.last_time - streak.time >= SECONDS
-        return count >= POINTS or (count >= FEW_POINTS and streak.is_nan and is_wide)
+        return streak.count >= POINTS or (streak.count >= FEW_POINTS and streak.is_nan and is_wide)
 
-    return any(is_too_long(streaks[name], _weight(name, streaks[name])) for name in suspects(streaks))
+    return any(is_too_long(streaks[name]) for name in _suspects(streaks))
 
 
 def in_doubt(streaks: Streaks) -> list[str]:
@@ -156,7 +163,11 @@ def left_at_the_end(streaks: Streaks, attempt: int, has_failed: bool) -> list[st
     """The losses that show a divergence once the script has ended, and no more points can tell. The earliest first."""
 
     def shows(name: str, streak: Streak) -> bool:
-        if streak.last_attempt != attempt or not streak.is_unusual or _weight(name, streak) < streak.count:
+        if (
+            streak.last_attempt != attempt
+            or not streak.is_unusual
+            or not (_is_main_loss(name) or streak.alone == streak.count)
+        ):
             return False
         if not streak.was_finite:
             return _is_main_loss(name) and streak.is_nan and not streak.cleared and not has_failed

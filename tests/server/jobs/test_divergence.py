@@ -127,3 +127,16 @@ def test_a_rollback_that_could_change_nothing_is_refused_or_warned_of(api, worke
     for config, count in (({"lr": 1}, 1), ({"rl": 1}, 0)):
         ok(api.patch(run.attempt_path, json={"settings": {"config": config}}))
         assert sum("rl" in warning for warning in run.view()["warnings"]) == count
+
+
+def test_earlier_harmless_nans_do_not_move_the_rollback(worker, project):
+    job = worker.submit(project, on_nan="rollback", policy={"last": 1})
+    run, nan = worker.take(), float("nan")
+    run.send([(1, 1, {"loss": 1, "loss/mask": 1})])
+    run.send([(step, step, {"loss": float("inf") if step < 20 else 1, "loss/mask": nan}) for step in range(2, 31)])
+    run.save(30, tensors=1)
+    run.send([(31, 31, {"loss": 1}), (32, 32, {"loss": nan, "loss/mask": nan})])
+    run.save(32, tensors=1)
+    run.send([(step, step, {"loss": nan, "loss/mask": nan}) for step in range(33, 99)])
+    run.finish()
+    assert (confirmed(job), rollbacks(job)) == ([(32, ["loss"], "loss")], [(1, 30, 32, {})])
