@@ -121,7 +121,7 @@ class Client:
             preemptible: Whether it saves and yields to a job of higher priority, to go on later.
             stall: The seconds without progress after which it is restarted.
             on_nan: What follows a divergence: `continue`, `stop` or `rollback`.
-            rollback_set: The settings that a rollback changes.
+            rollback_set: The settings that a rollback changes. A value such as `"*0.5"` is a factor.
             rollbacks: How often it may be rolled back.
             outputs: Globs for the files that are kept of those that it writes, or `"none"`. By default all are kept.
             after: Runs that must finish before it starts. It is cancelled if one does not.

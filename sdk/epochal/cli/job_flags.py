@@ -45,9 +45,10 @@ def _read(
     ] = None,
     on_nan: Annotated[str | None, option("--on-nan continue|stop|rollback", "What follows a divergence.")] = None,
     rollback_set: Annotated[
-        _List, option("--rollback-set KEY=VALUE", "A setting that a rollback changes, or `none`. Repeatable.")
+        _List,
+        option("--rollback-set KEY=VALUE", "What a rollback sets, as `lr=1e-4` or `lr=*0.5`, or `none`. Repeatable."),
     ] = None,
-    rollbacks: Annotated[int | None, option("--rollbacks N", "How often it may be rolled back.")] = None,
+    rollbacks: Annotated[int | None, option("--rollbacks N", "How often to roll back without healing.")] = None,
     env: Annotated[_List, option("--env NAME=VALUE", "A variable that the run shows. Repeatable.")] = None,
     secret: Annotated[
         _List, option("--secret NAME", "A variable of this shell to pass on, masked. Repeatable.")
