@@ -39,6 +39,7 @@ def upgrade() -> None:
     _spell_facts()
     _let_summaries_run_ahead()
     _add_job_options()
+    _add_charges()
     _add("uptime", since=_Float)
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
 
@@ -331,6 +332,22 @@ def _spell_facts() -> None:
             op.get_bind().execute(spell, rows)
         if rows := [{"key": key(f"nan {path}"), "pk": pk} for path, value in values if value == "NaN"]:
             op.get_bind().execute(add_nan, rows)
+
+
+def _add_charges() -> None:
+    _add("checkpoints", taken=_Float)
+    _add("runs", sa.false(), booked=_Bool)
+    op.create_index("ix_runs_booked", "runs", ["booked", "ended"])
+    op.create_table(
+        "charges",
+        *_required(pk=_Int, owner=_Text, part=_Text, since=_Float, until=_Float, gpus=_Float, share=_Float),
+        *(sa.Column(name, _Int) for name in ("run_pk", "project_pk")),
+        sa.Column("worker", _Text),
+        sa.PrimaryKeyConstraint("pk"),
+        sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], ondelete="SET NULL"),
+        sa.ForeignKeyConstraint(["project_pk"], ["projects.pk"], ondelete="SET NULL"),
+    )
+    op.create_index("ix_charges_run_pk", "charges", ["run_pk"])
 
 
 def _let_summaries_run_ahead() -> None:

@@ -18,7 +18,9 @@ if _typing.TYPE_CHECKING:
         RunDetails,
         RunFile,
         SweepDetails,
+        TimelineDetails,
         TrialDetails,
+        UsageDetails,
     )
     from epochal._client.run_handle import RunHandle
     from epochal._client.series import Scalars
@@ -86,8 +88,10 @@ __all__ = [
     "SpoolError",
     "SweepDetails",
     "SweepHandle",
+    "TimelineDetails",
     "TrialDetails",
     "UnreachableError",
+    "UsageDetails",
     "UsageError",
     "WaitTimeoutError",
     "Writer",
@@ -107,6 +111,7 @@ _HOMES = {
     "_client.inputs": "Input",
     "_client.replies": (
         "AttemptDetails CheckpointFile Comparison MetricSummary RunDetails RunFile SweepDetails TrialDetails"
+        " TimelineDetails UsageDetails"
     ),
     "_client.run_handle": "RunHandle",
     "_client.series": "Scalars",

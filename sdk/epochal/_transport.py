@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import ssl
+import time
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -19,7 +20,7 @@ from socksio import SOCKSError
 from epochal import _home
 from epochal._errors import ApiError, AuthError, ConflictError, NotFoundError, UnreachableError, UsageError
 from epochal._retrying import retrying
-from epochal.protocol import API_PREFIX, PROTOCOL, PROTOCOL_HEADER, RELEASE, limits
+from epochal.protocol import API_PREFIX, CLOCK_HEADER, PROTOCOL, PROTOCOL_HEADER, RELEASE, limits
 from epochal.protocol.proxies import proxy_for, retry_after
 
 _REFUSALS = {401: AuthError, 403: AuthError, 404: NotFoundError, 409: ConflictError}
@@ -87,6 +88,7 @@ class Transport:
             headers["Content-Type"] = "application/octet-stream" if body is None else "application/json"
 
         def once() -> Any:
+            headers[CLOCK_HEADER] = f"{time.time():.3f}"
             with self.stream(method, path, params=params, content=content, headers=headers, timeout=timeout) as reply:
                 reply.read()
             try:

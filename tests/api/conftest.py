@@ -48,6 +48,7 @@ def world(server):
             "run_id": run.id,
             "attempt": 1,
             "node": 0,
+            "event": ok(ann.get(f"{run.path}/timeline"))["entries"][0]["event"],
             "selector": "best",
             "checkpoint_id": checkpoint["id"],
             "key": "first",

@@ -48,6 +48,8 @@ def rules(world):
 
     return {
         **dict.fromkeys(["get_run", "list_attempts", "list_events", "download_code", "read_console"], Rule(READ_JOB)),
+        **dict.fromkeys(["get_timeline", "get_event"], Rule(READ_JOB)),
+        "get_usage": Rule("read", stranger=200),
         "get_source": Rule(READ_JOB),
         **dict.fromkeys(["list_media", "list_media_names", "download_media"], Rule(READ_JOB)),
         **dict.fromkeys(["list_checkpoints", "get_checkpoint", "get_checkpoint_storage"], Rule(READ_JOB)),

@@ -6,7 +6,7 @@ import pytest
 
 import epochal
 from epochal._retrying import retrying
-from epochal.protocol import files, runs, sweeps
+from epochal.protocol import files, runs, sweeps, usage
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,8 @@ from epochal.protocol import files, runs, sweeps
         (epochal.RunFile, files.RunFile),
         (epochal.SweepDetails, sweeps.Sweep),
         (epochal.TrialDetails, sweeps.Trial),
+        (epochal.TimelineDetails, usage.Timeline),
+        (epochal.UsageDetails, usage.Usage),
     ],
 )
 def test_a_replys_type_has_the_keys_of_its_wire_model(reply, model):

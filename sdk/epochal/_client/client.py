@@ -3,7 +3,8 @@
 import os
 import secrets as random_secrets
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from datetime import datetime, timedelta, timezone
+from typing import Any, cast
 
 from typing_extensions import Self
 
@@ -11,7 +12,7 @@ from epochal import _config
 from epochal._client import comparing, job_requests
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.inputs import Input, of_this_job
-from epochal._client.replies import Comparison
+from epochal._client.replies import Comparison, UsageDetails
 from epochal._client.run_handle import RunHandle
 from epochal._client.sweep_handle import SweepHandle
 from epochal._errors import UsageError
@@ -23,6 +24,7 @@ from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.policy import Mode
 from epochal.protocol.runs import OnNan
 from epochal.protocol.sweeps import Method, StartSweep
+from epochal.protocol.usage import Grouping
 
 
 class Client:
@@ -188,6 +190,26 @@ class Client:
     def _create(self, path: str, request: SubmitJob, code: str | os.PathLike[str] | None) -> Any:
         job_requests.complete(self._transport, request, request.project, code)
         return self._transport.call("POST", path, request, key=random_secrets.token_hex(16))
+
+    def usage(
+        self, since: datetime | timedelta | None = None, until: datetime | None = None, *, by: Grouping = "owner"
+    ) -> UsageDetails:
+        """Return the GPU-hours of a period, and how many were kept, redone, stalled or spent on set-up.
+
+        Args:
+            since: Its start, or how long ago that was. By default, all time counts. A time with no zone is local.
+            until: Its end. By default, now.
+            by: `owner`, `project` or `worker`.
+        """
+        period = {
+            "since": datetime.now(timezone.utc) - since if isinstance(since, timedelta) else since,
+            "until": until,
+        }
+        for name, moment in period.items():
+            if not isinstance(moment, datetime | None):
+                raise UsageError(f"{name} takes a datetime, not {moment!r}.")
+        params = {name: moment.astimezone(timezone.utc).isoformat() for name, moment in period.items() if moment}
+        return cast(UsageDetails, self._transport.call("GET", "/usage", params=params | {"by": by}))
 
     def sweep(self, id: str) -> SweepHandle:
         """Return the sweep that has this `id`, or raise `NotFoundError`."""

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypedDict
 from epochal.protocol.policy import Mode
 from epochal.protocol.runs import Outcome, Status
 from epochal.protocol.sweeps import Method, SweepStatus, TrialStatus
+from epochal.protocol.usage import Grouping
 
 
 class MetricSummary(TypedDict):
@@ -154,3 +155,25 @@ class SweepDetails(TypedDict):
     best: dict[str, Any] | None
     warnings: list[str]
     trials: list[TrialDetails]
+
+
+class TimelineDetails(TypedDict):
+    """Where a run's time went. The `parts` are seconds, and add up to `seconds`. `entries` are its events in words."""
+
+    started: str
+    ended: str | None
+    seconds: float
+    goodput: float | None
+    parts: dict[str, float]
+    spans: list[dict[str, Any]]
+    entries: list[dict[str, Any]]
+
+
+class UsageDetails(TypedDict):
+    """Each of the `items`, and the `total`, has `name`, `gpu_hours`, `gpu_parts`, `hours`, `parts` and `goodput`."""
+
+    since: str | None
+    until: str
+    by: Grouping
+    items: list[dict[str, Any]]
+    total: dict[str, Any]

@@ -17,7 +17,7 @@ from epochal._client import files as run_files
 from epochal._client.checkpoint import Checkpoint, selector_of
 from epochal._client.console import Lines
 from epochal._client.files import Media
-from epochal._client.replies import AttemptDetails, MetricSummary, RunDetails, RunFile
+from epochal._client.replies import AttemptDetails, MetricSummary, RunDetails, RunFile, TimelineDetails
 from epochal._client.series import Scalars, long_frame, wide_frame
 from epochal._errors import NotFoundError, UnreachableError, UsageError, WaitTimeoutError, checking_arguments
 from epochal._policy import PolicyLike
@@ -93,6 +93,10 @@ class RunHandle:
     def events(self) -> list[RunEvent]:
         """Return what has happened to the run, such as starts, restores and its end, the oldest first."""
         return [RunEvent.model_validate(event) for event in self._transport.items(self._address("events"))]
+
+    def timeline(self) -> TimelineDetails:
+        """Return where the run's time went, its goodput, and its events in words with what each cost."""
+        return cast(TimelineDetails, self._transport.call("GET", self._address("timeline")))
 
     def wait(self, timeout: float | None = None) -> Self:
         """Wait until the run has ended, well or badly, through any outage of the server.

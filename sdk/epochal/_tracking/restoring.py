@@ -87,7 +87,8 @@ def restore(recorder: Recorder, choices: Choices, kind: wire.Kind, stage: int, l
         outcome = f"Restored step {restored.step}." if restored else "No healthy one is left, so training starts over."
         recorder.notices.warn(f"Passed over the checkpoint of step {max(passed)}, whose weights are NaN. {outcome}")
     if restored or not stage:
-        rewind = wire.Rewind(checkpoint=restored.id if restored else None, key=secrets.token_hex(8))
+        moment = datetime.now(timezone.utc)
+        rewind = wire.Rewind(checkpoint=restored.id if restored else None, key=secrets.token_hex(8), time=moment)
         recorder.record(Kind.REWIND, rewind)
         if recorder.sender:
             recorder.sender.wait(10)

@@ -28,6 +28,7 @@ _PANELS = {
     "Runs": {
         "showing": ["show", "compare"],
         "runs": ["runs", "logs", "files", "code", "delete", "undelete", "trash"],
+        "usage": ["timeline", "usage"],
         "export": ["export"],
         "importing": ["import"],
         "sync": ["sync"],

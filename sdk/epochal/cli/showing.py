@@ -9,13 +9,14 @@ from typing import Annotated, Any, NamedTuple
 from rich.text import Text
 
 from epochal import UsageError
-from epochal.cli import connect, find_ids, find_run, output
+from epochal.cli import connect, find_ids, find_run, output, usage
 from epochal.cli.arguments import JsonFlag, RunArgument, argument, option
 from epochal.protocol import SYSTEM_PREFIX
 from epochal.protocol.checkpoints import Checkpoint
 from epochal.protocol.packages import Packages
 from epochal.protocol.runs import Attempt, Job, Run
 from epochal.protocol.settings import leaves
+from epochal.protocol.usage import Timeline
 
 _COLUMNS, _LINES = 80, 40
 _LABEL_COLUMNS = len("Environment  ")
@@ -31,7 +32,7 @@ class _Fact(NamedTuple):
 
 
 def show(run: RunArgument, everything: _All = False, as_json: JsonFlag = False) -> None:
-    """Show a run on one screen: its state, resources, config, metrics, attempts and kept checkpoints."""
+    """Show a run on one screen: its state, resources, config, metrics, attempts, mishaps and kept checkpoints."""
     handle = find_run(run)
     info, out = handle._info, output.console()
     if as_json:
@@ -39,7 +40,9 @@ def show(run: RunArgument, everything: _All = False, as_json: JsonFlag = False) 
         return
     width = None if everything else out.width if out.is_terminal else _COLUMNS
     attempts = list(map(Attempt.model_validate, handle.attempts()))
-    facts = _facts(info, attempts, handle.url)
+    timeline = Timeline.model_validate(handle.timeline())
+    events = [entry for entry in timeline.entries if entry.notable]
+    facts = _facts(info, attempts, timeline, handle.url)
     rows = [(fact.label, _fitted(fact, width)) for fact in facts]
     is_cut = any(
         text.plain.count("…") > str(fact.value).count("…") for fact, (_, text) in zip(facts, rows, strict=True)
@@ -48,6 +51,7 @@ def show(run: RunArgument, everything: _All = False, as_json: JsonFlag = False) 
     metrics = _metrics(info, everything)
     kept = [checkpoint._info for checkpoint in handle.checkpoints()]
     counts = {"config keys": len(config), "metrics": len(metrics), "attempts": len(attempts), "checkpoints": len(kept)}
+    counts["events"] = len(events)
     # Each table has a blank line and a heading, and the last remark has a blank line and may take two.
     room = _LINES - sum(text.plain.count("\n") + 1 for _, text in rows) - 2 * sum(map(bool, counts.values())) - 3
     shown = counts if everything else _share(counts, room)
@@ -55,6 +59,7 @@ def show(run: RunArgument, everything: _All = False, as_json: JsonFlag = False) 
         output.table(["Config", "Value"], config[: shown["config keys"]], clip_to=width),
         output.table(["Metric", "Last", "Min", "Max", "Points", "Step"], metrics[: shown["metrics"]], clip_to=width),
         output.table(*_attempts(attempts, shown["attempts"]), spare=[1, 2, 4], clip_to=width),
+        usage.entry_table(events[len(events) - shown["events"] :], width),
         output.checkpoint_table(_foremost(kept, shown["checkpoints"]), width),
     ]
     for label, text in rows:
@@ -93,7 +98,7 @@ def _fitted(fact: _Fact, width: int | None) -> Text:
     return Text("\n").join(lines[: fact.lines])
 
 
-def _facts(run: Run, attempts: Sequence[Attempt], url: str) -> list[_Fact]:
+def _facts(run: Run, attempts: Sequence[Attempt], timeline: Timeline, url: str) -> list[_Fact]:
     source = run.forked_from
     hosts = [node.host for node in attempts[-1].nodes if node.host] if attempts else []
     inputs = [f"{one.path}={one.ref}{f' (step {one.step})' * (one.step is not None)}" for one in run.inputs]
@@ -101,6 +106,7 @@ def _facts(run: Run, attempts: Sequence[Attempt], url: str) -> list[_Fact]:
         _Fact("Run", f"{run.id} in {run.project}, by {run.owner}", 2),
         _Fact("Name", run.name if run.name != run.id else None),
         _Fact("Status", output.status(run.status)),
+        _Fact("Time", timeline.goodput is not None and usage.summary(timeline), 2),
         _Fact("Waiting", run.waiting, 3),
         _Fact("Cause", run.cause),
         _Fact("Error", run.error and run.error.removeprefix("Error: ").rstrip(), 4),

@@ -9,6 +9,7 @@ API_PREFIX = "/api/v1"
 
 # Clients send their protocol number, so that a mismatch is refused by name instead of failing obscurely.
 PROTOCOL_HEADER = "Epochal-Protocol"
+CLOCK_HEADER = "Epochal-Clock"
 PROTOCOL = 1
 
 # Series under this prefix describe the host, not the training, and are never rewound.

@@ -38,7 +38,9 @@ class DeclareCheckpoint(Request):
         default_factory=list, description="Those that hold NaN, by names that stay the same between saves."
     )
     dropped: Label | None = Field(default=None, description="Why the client gave it up. Only a record is kept.")
-    saved: Moment | None = Field(default=None, description="The time at which its metrics are logged. By default, now.")
+    saved: Moment | None = Field(
+        default=None, description="When it was taken. Its metrics get that time. By default, now."
+    )
 
     @model_validator(mode="after")
     def _has_files(self) -> Self:
@@ -119,6 +121,7 @@ class Rewind(Request):
     key: Identifier | None = Field(
         default=None, description="Made by the client. With one, the attempt can also undo records of its own."
     )
+    time: Moment | None = Field(default=None, description="When it was restored. By default, now.")
 
 
 class PolicyResult(Reply):

@@ -28,7 +28,13 @@ _PAGE_FILES = 20_000
 
 
 def declare(
-    session: Session, who: Principal, run: Run, attempt: Attempt, request: DeclareCheckpoint, seconds: float
+    session: Session,
+    who: Principal,
+    run: Run,
+    attempt: Attempt,
+    request: DeclareCheckpoint,
+    taken: float,
+    seconds: float,
 ) -> DeclaredCheckpoint:
     """The first declaration fixes the checkpoint's place in the log. A repeat renews it for `seconds`."""
     checkpoint = session.scalar(select(Checkpoint).where(Checkpoint.run_pk == run.pk, Checkpoint.key == request.key))
@@ -47,6 +53,7 @@ def declare(
             size=sum(file.size for file in request.files),
             files=files,
             created=now(session),
+            taken=taken,
             given_scores={name: spell(value) for name, value in request.metrics.items()},
         )
         earlier = _of_stage(session, run, request.stage)

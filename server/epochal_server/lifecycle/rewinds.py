@@ -47,7 +47,7 @@ def _named(session: Session, run: Run, restored: str, restorable: list[Checkpoin
     raise NotFound(f"Run {run.id} has no checkpoint {restored!r} to rewind to.", field="checkpoint")
 
 
-def rewind(session: Session, run: Run, attempt: Attempt, request: wire.Rewind) -> None:
+def rewind(session: Session, run: Run, attempt: Attempt, request: wire.Rewind, at: float) -> None:
     if request.key and any(key == request.key for key, *_ in attempt.rewinds):
         return
     if (found := locate(session, run, request.checkpoint)) is None:
@@ -55,7 +55,7 @@ def rewind(session: Session, run: Run, attempt: Attempt, request: wire.Rewind) -
     place, checkpoint = found
     if checkpoint:
         attempt.restored_id, attempt.restored_step = checkpoint.id, checkpoint.step
-        events.record(session, run, "restored", checkpoint=checkpoint.id, step=checkpoint.step)
+        events.record(session, run, "restored", at, checkpoint=checkpoint.id, step=checkpoint.step)
         if checkpoint.run_pk == run.pk:
             checkpoint.awaits_restore = False
 

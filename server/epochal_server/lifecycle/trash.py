@@ -6,6 +6,7 @@ from sqlalchemy import delete, exists, select, update
 from sqlalchemy.orm import Session, aliased
 
 from epochal.protocol import runs as wire
+from epochal_server.accounting import ledger
 from epochal_server.auth import tokens
 from epochal_server.auth.access import Principal, require, require_run
 from epochal_server.blobs import filesets
@@ -169,6 +170,7 @@ def _purge_run(session: Session, run: Run) -> None:
         for fileset_id in session.scalars(select(column).where(table.run_pk == run.pk))
     }
     source_id = run.forked_run if run.needs_checkpoint else None
+    ledger.book(session, [run.pk])
     tokens.revoke_for_job(session, run)
     outputs.clear(session, run)
     predecessors.before_purge(session, run)

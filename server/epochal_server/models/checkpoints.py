@@ -37,6 +37,8 @@ class Checkpoint(Base):
     fileset_id: Mapped[str | None] = mapped_column(ForeignKey("filesets.id", ondelete="SET NULL"), index=True)
     size: Mapped[int]
     created: Mapped[float]
+    taken: Mapped[float | None]
+    """When the script saved it, which may be long before it was declared."""
     pinned: Mapped[bool] = mapped_column(default=False)
     held_by_guest: Mapped[bool] = mapped_column(default=False)
     """Only colleagues have pinned, aliased or forked it."""

@@ -29,6 +29,8 @@ class Run(Base):
     ended: Mapped[float | None]
     deleted: Mapped[float | None]
     """When it went to the trash."""
+    booked: Mapped[bool] = mapped_column(default=False)
+    """Whether its charges are up to date."""
     forked_run: Mapped[str | None]
     forked_checkpoint: Mapped[str | None]
     forked_step: Mapped[int | None]
@@ -100,6 +102,7 @@ class Run(Base):
 
 _in_trash = Run.deleted.is_not(None)
 Index("ix_runs_deleted", Run.deleted, sqlite_where=_in_trash, postgresql_where=_in_trash)
+Index("ix_runs_booked", Run.booked, Run.ended)
 Index("ix_runs_id_prefix", Run.id, postgresql_ops={"id": "text_pattern_ops"})
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from epochal_server.accounting import ledger
 from epochal_server.alerts import watcher
 from epochal_server.alerts.outbox import Sender
 from epochal_server.blobs import collector
@@ -37,6 +38,7 @@ def running(ctx: Context) -> Iterator[None]:
         ("release of inputs", 1.0, partial(inputs.release_unneeded, db)),
         ("sweep controller", 0.5, partial(controller.advance_all, db)),
         ("count of live runs", 2.0, partial(ctx.send_interval.count, db)),
+        ("booking of usage", 2.0, partial(ledger.book_ended, db)),
         ("purge", 1.0, partial(trash.purge_expired, db, settings.trash_seconds)),
         ("alert watcher", settings.alert_seconds, partial(watcher.look, db, store, settings)),
         ("alert sender", min(settings.alert_seconds, 2.0), Sender(db, settings).run_once),

@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol.base import Page
 from epochal.protocol.runs import EventKind, RunEvent
 from epochal_server.db import now
+from epochal_server.errors import NotFound
 from epochal_server.models import Event, Run, Webhook
 
 _NEWS_SECONDS = 24 * 3600
@@ -21,6 +22,7 @@ def record(session: Session, run: Run, kind: EventKind, at: float | None = None,
     is_news = kind in _ALERTING and now(session) - moment < _NEWS_SECONDS and has_listeners(session)
     event = Event(run_pk=run.pk, attempt=run.attempt, time=moment, kind=kind, details=details, is_news=is_news)
     session.add(event)
+    run.booked = False
     return event
 
 
@@ -44,3 +46,9 @@ def page(session: Session, run: Run, after: int) -> Page[RunEvent]:
     rows = session.scalars(query).all()
     items = [reply(event) for event in rows]
     return Page(items=items, next_cursor=str(rows[-1].pk) if len(rows) == _PAGE else None)
+
+
+def get(session: Session, run: Run, number: int) -> RunEvent:
+    if event := session.scalar(select(Event).where(Event.run_pk == run.pk, Event.pk == number)):
+        return reply(event)
+    raise NotFound(f"Run {run.id} has no event {number}. Its timeline has their numbers.", field="event")

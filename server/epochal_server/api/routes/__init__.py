@@ -4,6 +4,6 @@ from importlib import import_module
 
 _MODULES = (
     *("ingest", "jobs", "runs", "sweeps", "attempts", "scalars", "media", "outputs", "checkpoints", "downloads"),
-    *("blobs", "projects", "trash", "workers", "auth", "alerts"),
+    *("blobs", "projects", "trash", "usage", "workers", "auth", "alerts"),
 )
 ROUTERS = [import_module(f"{__name__}.{name}").router for name in _MODULES]

@@ -11,7 +11,7 @@ from epochal.protocol.orders import ReportEvent
 from epochal.protocol.packages import Packages, RecordPackages
 from epochal.protocol.runs import Attempt, FinishAttempt, ReportAttempt, Run, RunEvent
 from epochal.protocol.scalars import ConsoleText
-from epochal_server.api import permits
+from epochal_server.api import clocks, permits
 from epochal_server.api.params import AttemptSegment, IdempotencyKey, NumberCursor, Segment
 from epochal_server.api.routing import Ctx, Hold, Reading, ReadRun, Who, Writing, api_router
 from epochal_server.lifecycle import attempts, console, forks, idempotency, nodes, reported, rewinds, run_replies, runs
@@ -38,9 +38,12 @@ def list_events(session: Reading, run: ReadRun, cursor: NumberCursor = None) -> 
 
 @router.post(f"{_ATTEMPT}/events", status_code=204, tags=["internal"])
 @permits.on_run("write")
-def report_event(session: Writing, hold: Hold, attempt: AttemptSegment, body: ReportEvent) -> None:
+def report_event(
+    session: Writing, hold: Hold, attempt: AttemptSegment, body: ReportEvent, sent: clocks.Sent = None
+) -> None:
     """Record what only the attempt's own processes can see. Repeating this changes nothing."""
-    reported.store(session, hold(session, attempt)[0], body)
+    at = clocks.corrected(session, body.time, sent)
+    reported.store(session, hold(session, attempt)[0], body, at)
 
 
 @router.patch(_ATTEMPT, status_code=204)
@@ -78,9 +81,10 @@ def record_packages(session: Writing, hold: Hold, attempt: AttemptSegment, body:
 
 @router.post(f"{_ATTEMPT}/rewind", status_code=204)
 @permits.on_run("write")
-def rewind_run(session: Writing, hold: Hold, attempt: AttemptSegment, body: Rewind) -> None:
+def rewind_run(session: Writing, hold: Hold, attempt: AttemptSegment, body: Rewind, sent: clocks.Sent = None) -> None:
     """Say which checkpoint was restored. What was logged after it is superseded."""
-    rewinds.rewind(session, *hold(session, attempt), body)
+    at = clocks.corrected(session, body.time, sent)
+    rewinds.rewind(session, *hold(session, attempt), body, at)
 
 
 @router.post(f"{_ATTEMPT}/finish")

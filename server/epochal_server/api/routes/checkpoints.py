@@ -7,7 +7,7 @@ from epochal.protocol.base import Page
 from epochal.protocol.files import Declared
 from epochal.protocol.policy import Policy
 from epochal.protocol.tables import Leaderboard, LeaderboardQuery
-from epochal_server.api import permits
+from epochal_server.api import clocks, permits
 from epochal_server.api.params import NumberCursor, ProjectSegment, Segment
 from epochal_server.api.routing import (
     AnnotatedRun,
@@ -70,11 +70,12 @@ def list_restore_points(session: Reading, run: ReadRun) -> wire.RestorePoints:
 @router.post("/runs/{run_id}/checkpoints", status_code=201)
 @permits.on_run("write")
 def declare_checkpoint(
-    ctx: Ctx, session: Writing, who: Who, hold: Hold, body: wire.DeclareCheckpoint
+    ctx: Ctx, session: Writing, who: Who, hold: Hold, body: wire.DeclareCheckpoint, sent: clocks.Sent = None
 ) -> wire.DeclaredCheckpoint:
     """The first step of a save. Send it in order with the scalars, upload the missing blobs, then commit."""
+    taken = clocks.corrected(session, body.saved, sent)
     run, attempt = hold(session, body.attempt)
-    declared = saving.declare(session, who, run, attempt, body, ctx.settings.declaration_seconds)
+    declared = saving.declare(session, who, run, attempt, body, taken, ctx.settings.declaration_seconds)
     divergence_orders.after_declaration(session, run, declared.id)
     return declared
 

@@ -1,0 +1,1 @@
+"""Where the time went: for one run as a timeline, and for many as usage."""
