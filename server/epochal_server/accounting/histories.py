@@ -126,9 +126,9 @@ def _stint(attempt: Any, events: Sequence[Told], checkpoints: Sequence[Any], mom
                 stint.stalls[-1] = stint.stalls[-1]._replace(until=time)
             case "restored":
                 own = next((c for c in checkpoints if c.id == details["checkpoint"]), None)
-                source = (own.attempt, _taken(own)) if own else (0, 0)
+                source, taken = (own.attempt, _taken(own)) if own else (0, 0)
                 # A client that does not say when it restored may have told of it only after its end.
-                stint.restores.append(Restore(time if time <= stint.end else None, *source, event.pk))
+                stint.restores.append(Restore(time if time <= stint.end else None, source, taken, event.pk))
             case "preempting" if attempt.cause == "preempted":
                 stint.told_to_stop = time
             case "cancel_requested":

@@ -2,8 +2,8 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -85,14 +85,14 @@ class _Strip:
             self.spans.append(Span(self.end, end, part, attempt, blame))
             self.end = end
 
-    def mark(self, start: int, end: int, part: Part, blame: int | None, over: Collection[Part] = ("kept",)) -> None:
+    def mark(self, start: int, end: int, part: Part, blame: int | None, over: Part = "kept") -> None:
         if start >= end:
             return
         low = bisect_right(self.spans, start, key=lambda span: span.end)
         high = bisect_left(self.spans, end, key=lambda span: span.start)
         pieces = []
         for span in self.spans[low:high]:
-            if span.part not in over:
+            if span.part != over:
                 pieces.append(span)
                 continue
             inside = Span(max(start, span.start), min(end, span.end), part, span.attempt, blame)
@@ -114,7 +114,7 @@ def cut(history: History) -> list[Span]:
             if index == 0 and source != stint.number:
                 # To start over takes nothing from an attempt that had finished.
                 since = place(source, taken) if source else finished
-                strip.mark(since, stint.start, "redone", worked and worked.event)
+                strip.mark(since, stint.start, "redone", worked.event if worked else None)
             elif time is not None:
                 strip.mark(place(source, taken), stint.within(time), "redone", event)
         if _ready(stint) < stint.end:
@@ -136,7 +136,7 @@ def cut(history: History) -> list[Span]:
             strip.mark(stint.start, stint.end, "unknown", None)
     for stint in stints:
         if stint.told_to_stop is not None:
-            strip.mark(stint.within(stint.told_to_stop), stint.end, "stopping", stint.event, over=["redone"])
+            strip.mark(stint.within(stint.told_to_stop), stint.end, "stopping", stint.event, over="redone")
     return _joined(strip.spans)
 
 
@@ -159,8 +159,8 @@ def _lay_out(history: History) -> tuple[_Strip, list[Stint]]:
         assert given is not None
         if given.start < given.end:
             wait(given.start, number, blame)
-        stint = Stint(**vars(given) | {"start": strip.end, "end": strip.end})
-        stint.end = max(strip.end, given.end) if given.start < given.end else strip.end
+        end = max(strip.end, given.end) if given.start < given.end else strip.end
+        stint = replace(given, start=strip.end, end=end)
         strip.extend(_ready(stint), "setup", stint.number, blame)
         strip.extend(stint.end, "kept", stint.number)
         for since, until, event in stint.stalls:

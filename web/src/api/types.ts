@@ -29,9 +29,12 @@ export type Sweep = Schemas["Sweep"];
 export type SweepSummary = Schemas["SweepSummary"];
 export type TableQuery = Schemas["TableQuery"];
 export type TableRow = Schemas["TableRow"];
+export type Timeline = Schemas["Timeline"];
+export type TimelineEntry = Schemas["TimelineEntry"];
 export type Token = Schemas["Token"];
 export type Trashed = Schemas["Trashed"];
 export type Trial = Schemas["Trial"];
+export type UsageRow = Schemas["UsageRow"];
 export type Webhook = Schemas["Webhook"];
 export type Worker = Schemas["Worker"];
 

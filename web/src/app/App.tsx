@@ -10,6 +10,7 @@ import { SweepPage } from "@/pages/sweeps/SweepPage";
 import { SweepsPage } from "@/pages/sweeps/SweepsPage";
 import { TokensPage } from "@/pages/tokens/TokensPage";
 import { TrashPage } from "@/pages/trash/TrashPage";
+import { UsagePage } from "@/pages/usage/UsagePage";
 import { subjectOfPage } from "@/shared/addresses";
 import { Signed } from "@/shared/rights";
 import { Boundary } from "@/shared/ui/Boundary";
@@ -65,6 +66,7 @@ export function App() {
           <Route path="/sweeps/:id">{({ id }) => <SweepPage key={id} id={subjectOfPage()} />}</Route>
           <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={subjectOfPage()} />}</Route>
           <Route path="/queue" component={QueuePage} />
+          <Route path="/usage" component={UsagePage} />
           <Route path="/trash" component={TrashPage} />
           <Route path="/alerts">
             <AlertsPage identity={identity.data} />

@@ -94,8 +94,8 @@ export function Readout({ id, scene, box, anchor, highlighted }: Props) {
               </p>
             ))}
             {own && <p className="muted">{detailsOf(scene, lead, value)}</p>}
-            {marks.slice(0, 2).map((mark) => (
-              <p key={mark.label}>{mark.label}</p>
+            {marks.slice(0, 3).map((mark) => (
+              <p key={`${mark.label} ${mark.time}`}>{mark.label}</p>
             ))}
           </div>
         )}

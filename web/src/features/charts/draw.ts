@@ -169,14 +169,16 @@ export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: 
     };
     const places = (kind: string) => scene.marks.filter((mark) => mark.kind === kind).map((mark) => across(mark.x));
     const bottom = box.top + box.height;
-    context.strokeStyle = themeColor("--warning");
     context.setLineDash([2 * ratio, 3 * ratio]);
-    stroke(1, ratio, (pen) => {
-      for (const x of places("resume")) {
-        pen.moveTo(Math.floor(x) + ratio / 2, box.top);
-        pen.lineTo(Math.floor(x) + ratio / 2, bottom);
-      }
-    });
+    for (const [kind, color] of [["resume", "--warning"] as const, ["mishap", "--error"] as const]) {
+      context.strokeStyle = themeColor(color);
+      stroke(1, ratio, (pen) => {
+        for (const x of places(kind)) {
+          pen.moveTo(Math.floor(x) + ratio / 2, box.top);
+          pen.lineTo(Math.floor(x) + ratio / 2, bottom);
+        }
+      });
+    }
     shape("--text", places("checkpoint"), bottom, [
       [0, -1],
       [1, 0],

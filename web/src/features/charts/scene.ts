@@ -7,7 +7,7 @@ import { type Axis, isMetric, type Range, usableRange } from "./view";
 
 /** Something that happened to a run. */
 export interface Mark {
-  kind: "checkpoint" | "resume";
+  kind: "checkpoint" | "resume" | "mishap";
   label: string;
   step: number | null;
   /** Seconds since 1970. */
@@ -104,7 +104,8 @@ function valueScale(curves: Curve[], [from, to]: Range, unit: Unit, log: boolean
 
 /** Off the step axis, a mark lies where the curve reaches its step, so a client's wrong clock does not move it. */
 function placeMark({ kind, step, time }: Mark, axis: Axis, curve: Curve | undefined): number | undefined {
-  if (step === null) return axis === "time" ? time : undefined;
+  // A mishap often lies where a resume has since cut the curve.
+  if (step === null || (kind === "mishap" && axis === "time")) return axis === "time" ? time : undefined;
   if (axis === "step") return step;
   const points = curve?.points ?? [];
   const index = points.findLastIndex((point) => point.step <= step);

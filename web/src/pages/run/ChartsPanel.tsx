@@ -1,5 +1,5 @@
 import { useMemo } from "react";
-import type { Run } from "@/api/types";
+import type { Run, TimelineEntry } from "@/api/types";
 import { Charts } from "@/features/charts/Charts";
 import type { Mark } from "@/features/charts/scene";
 import { useSettings } from "@/features/charts/view";
@@ -10,10 +10,13 @@ import { useStable } from "@/shared/ui/useStable";
 
 const seconds = (moment: string) => Date.parse(moment) / 1000;
 
-function useMarks(run: Run): Mark[] {
+function useMarks(run: Run, entries: TimelineEntry[]): Mark[] {
   const kept = useKept(run).data?.items ?? [];
   const attempts = useAttempts(run).data?.items ?? [];
   return useStable([
+    ...entries
+      .filter(({ notable, kind }) => notable && kind !== "progressing")
+      .map(({ text, step, time }): Mark => ({ kind: "mishap", label: text, step, time: seconds(time) })),
     ...attempts
       .filter(({ number }) => number > 1)
       .map(({ number, restored_step: step, started }): Mark => {
@@ -27,9 +30,9 @@ function useMarks(run: Run): Mark[] {
   ]);
 }
 
-export function ChartsPanel({ run }: { run: Run }) {
+export function ChartsPanel({ run, entries = [] }: { run: Run; entries?: TimelineEntry[] }) {
   const lines = useStable([{ key: run.id, label: run.name, color: run.color, runs: [run.id] }]);
-  const marks = useMarks(run);
+  const marks = useMarks(run, entries);
   // A series of one point may have had many more before a resume.
   const tails = useSettings().superseded && run.attempt > 1;
   const names = useMemo(() => Object.keys(run.summary), [run.summary]);
@@ -51,6 +54,7 @@ export function ChartsPanel({ run }: { run: Run }) {
             drag to zoom
             {has("checkpoint") && <span className="chart-key checkpoint-key">checkpoint</span>}
             {has("resume") && <span className="chart-key resume-key">resume</span>}
+            {has("mishap") && <span className="chart-key mishap-key">event</span>}
           </span>
         }
       />

@@ -5,6 +5,8 @@ import { ModelPanel } from "@/features/checkpoints/ModelPanel";
 import { ConsolePanel } from "@/features/console/ConsolePanel";
 import { FilesPanel } from "@/features/files/FilesPanel";
 import { MediaPanel } from "@/features/media/MediaPanel";
+import { useTimeline } from "@/features/time/queries";
+import { TimelinePanel } from "@/features/time/TimelinePanel";
 import { setParams, useParam } from "@/shared/params";
 import { isTrashed, useRun } from "@/shared/runs/queries";
 import { Tabs } from "@/shared/runs/Tabs";
@@ -22,16 +24,7 @@ import { RunHeader } from "./RunHeader";
 import { RunNotices } from "./RunNotices";
 
 const TABS: Record<string, (run: Run) => ReactNode> = {
-  overview: (run) => (
-    <div className="run-overview">
-      <ChartsPanel run={run} />
-      <div className="stack">
-        <ModelPanel run={run} />
-        <NotesPanel id={run.id} owner={run.owner} notes={run.notes} />
-        <ConfigPanel config={run.config} />
-      </div>
-    </div>
-  ),
+  overview: (run) => <Overview run={run} />,
   checkpoints: (run) => <CheckpointsPanel run={run} />,
   console: (run) => <ConsolePanel run={run} />,
   media: (run) => <MediaPanel run={run} />,
@@ -46,6 +39,27 @@ const TABS: Record<string, (run: Run) => ReactNode> = {
     </div>
   ),
 };
+
+/** The timeline leads once something has gone wrong. */
+function Overview({ run }: { run: Run }) {
+  const timeline = useTimeline(run).data;
+  const panel = timeline && <TimelinePanel run={run.id} timeline={timeline} />;
+  const isEventful = timeline?.entries.some((entry) => entry.notable);
+  return (
+    <>
+      {isEventful && panel}
+      <div className="run-overview">
+        <ChartsPanel run={run} entries={timeline?.entries} />
+        <div className="stack">
+          <ModelPanel run={run} />
+          <NotesPanel id={run.id} owner={run.owner} notes={run.notes} />
+          <ConfigPanel config={run.config} />
+          {!isEventful && panel}
+        </div>
+      </div>
+    </>
+  );
+}
 
 export function RunPage({ id }: { id: string }) {
   const query = useRun(id);
