@@ -41,7 +41,10 @@ export function JobPanel({ job, inputs }: { job: Job; inputs: Run["inputs"] }) {
             ["Priority", job.priority || null],
             ["Preemptible", job.preemptible ? "Yields to jobs of higher priority" : null],
             ["If it stalls", job.stall && `Restarts after ${formatDuration(job.stall)}`],
-            ["On NaN", { continue: null, stop: "Stops", rollback: `Rolls back, at most ${job.rollbacks} ×` }[job.on_nan]],
+            [
+              "On NaN",
+              { continue: null, stop: "Stops", rollback: `Rolls back, at most ${job.rollbacks} ×` }[job.on_nan],
+            ],
             ["A rollback sets", settingsText(job.rollback_set)],
             ["Retries", job.retries || null],
             ["Timeout", job.timeout && formatDuration(job.timeout)],

@@ -23,7 +23,13 @@ function useChoice(name: string, label: string, choices: Record<string, string>,
   const control = (
     <fieldset className="segments" aria-label={label}>
       {Object.entries(choices).map(([value, text]) => (
-        <button key={value} type="button" className="button" aria-pressed={value === chosen} onClick={() => choose(value)}>
+        <button
+          key={value}
+          type="button"
+          className="button"
+          aria-pressed={value === chosen}
+          onClick={() => choose(value)}
+        >
           {text}
         </button>
       ))}
@@ -74,8 +80,18 @@ function UsageTable({ by, items, total }: { by: Grouping; items: UsageRow[]; tot
     return by === "project" ? <Link href={projectPath(row.name)}>{row.name}</Link> : row.name;
   };
   const bar = (row: UsageRow) => {
-    const pieces = partsIn(split(row)).map(([part, size]) => ({ part, size, title: `${formatHours(size)} ${nameOf(part)}` }));
-    return <PartsBar label={`${formatShare(whole(row) / whole(total))} of all`} pieces={pieces} width={whole(row) / whole(total)} />;
+    const pieces = partsIn(split(row)).map(([part, size]) => ({
+      part,
+      size,
+      title: `${formatHours(size)} ${nameOf(part)}`,
+    }));
+    return (
+      <PartsBar
+        label={`${formatShare(whole(row) / whole(total))} of all`}
+        pieces={pieces}
+        width={whole(row) / whole(total)}
+      />
+    );
   };
   const columns: (Column<UsageRow> | false)[] = [
     { heading: GROUPINGS[by], kind: "name", cell: name },
@@ -87,7 +103,12 @@ function UsageTable({ by, items, total }: { by: Grouping; items: UsageRow[]; tot
   ];
   return (
     <>
-      <Table label="Usage" columns={columns} rows={[...items, total]} keyOf={(row) => (row === total ? 0 : `/${row.name ?? ""}`)} />
+      <Table
+        label="Usage"
+        columns={columns}
+        rows={[...items, total]}
+        keyOf={(row) => (row === total ? 0 : `/${row.name ?? ""}`)}
+      />
       <footer>
         <ul className="part-keys">
           {parts.map((part) => (
@@ -97,7 +118,9 @@ function UsageTable({ by, items, total }: { by: Grouping; items: UsageRow[]; tot
           ))}
         </ul>
         <p className="muted">
-          {hasGpus ? "Run-hours also count the runs that held no GPU" : "No job held a GPU, so these are the hours for which runs ran"}
+          {hasGpus
+            ? "Run-hours also count the runs that held no GPU"
+            : "No job held a GPU, so these are the hours for which runs ran"}
           . Epochal does not know which GPUs a script outside a job uses.
         </p>
       </footer>
