@@ -40,6 +40,7 @@ def upgrade() -> None:
     _let_summaries_run_ahead()
     _add_job_options()
     _add_charges()
+    _add_sharing()
     _add("uptime", since=_Float)
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
 
@@ -294,7 +295,7 @@ def _add_users_alerts() -> None:
 def _index_queue() -> None:
     _add("jobs", kind=_Text)
     held = "SELECT a.run_pk FROM attempts a JOIN workers w ON w.id = a.worker_id WHERE a.state <> 'ended' AND w.slurm"
-    queued = "SELECT pk, project_pk, queue, recipe, gpus, nodes FROM jobs JOIN runs ON pk = run_pk"
+    queued = "SELECT pk, project_pk, queue, recipe, gpus, nodes, owner FROM jobs JOIN runs ON pk = run_pk"
     for pk, *needs in _rows(f"{queued} WHERE status = 'queued' AND pk NOT IN ({held})"):
         _set("jobs", "kind", _Text, repr(tuple(needs)), run_pk=pk)
     op.create_index("ix_jobs_queue_order", "jobs", ["kind", sa.text("priority DESC"), "run_pk"])
@@ -360,6 +361,14 @@ def _let_summaries_run_ahead() -> None:
     op.execute(
         "UPDATE series SET folded_count = count, folded_last_step = last_step, folded_min = min, folded_max = max"
     )
+
+
+def _add_sharing() -> None:
+    _add("jobs", promised=_Text, fills_for=_Int, blamed=_Json)
+    op.create_index("ix_jobs_promised", "jobs", ["promised"])
+    _add("workers", set_aside=_Text)
+    _add("workers", "[]", strikes=_Json)
+    _add("workers", "0", cleared=_Float)
 
 
 def _add_job_options() -> None:

@@ -122,7 +122,7 @@ def rules(world):
         **dict.fromkeys(["test_webhook", "list_deliveries", "delete_webhook"], Rule("read log submit", stranger=404)),
         "claim_job": Rule("work", body(key="k")),
         **dict.fromkeys(["report_worker", "drain_worker"], Rule("work", body())),
-        "forget_worker": Rule("work"),
+        **dict.fromkeys(["forget_worker", "clear_worker"], Rule("work")),
         "finish_attempt": Rule(WRITE_JOB),
         "register_worker": Rule("work", {"json": worker}),
         "resume_run": Rule("submit"),

@@ -146,3 +146,14 @@ def test_a_queued_job_can_be_cancelled_and_never_starts(own, start_worker):
 
     wait_until(later, "finished")
     assert (cancelled.status, cancelled.attempt) == ("cancelled", 0)
+
+
+def test_a_preemptible_job_saves_yields_and_goes_on_after_the_urgent_one(own, start_worker):
+    start_worker("--slots", "1")
+    patient = own.python(TRAINING, preemptible=True)
+    own.wait_for_file()
+    urgent = own.shell('touch "$SHARED/go"', priority=1)
+
+    assert (ended(urgent), ended(patient)) == (("finished", None), ("finished", None))
+    assert (causes(patient), curve(patient)) == (["preempted", None], WHOLE_CURVE)
+    assert patient.attempts()[1]["restored_step"] == 3

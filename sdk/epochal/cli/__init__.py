@@ -21,7 +21,19 @@ _ParserError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 _PANELS = {
     "Services": {"services": ["serve", "worker", "demo"], "doctor": ["doctor"]},
     "Jobs": {
-        "jobs": ["submit", "queue", "update", "cancel", "resume", "rerun", "fork", "workers", "drain", "forget"],
+        "jobs": [
+            "submit",
+            "queue",
+            "update",
+            "cancel",
+            "resume",
+            "rerun",
+            "fork",
+            "workers",
+            "drain",
+            "clear",
+            "forget",
+        ],
         "recipes": ["recipes"],
         "sweeps": ["sweep"],
     },

@@ -238,6 +238,8 @@ def _gpus(worker: Worker) -> str:
 def _state(worker: Worker) -> str:
     if not worker.online:
         return f"offline since {output.moment(worker.last_seen)}"
+    if worker.set_aside:
+        return f"set aside: {worker.set_aside}"
     if worker.paused:
         return f"paused: {worker.paused}"
     return "draining" if worker.draining else "busy" if worker.running else "idle"
@@ -251,18 +253,25 @@ def drain(worker: _Worker, undo: Annotated[bool, option("--undo", "Let it take j
     print(f"Worker {worker} takes jobs again." if undo else f"Worker {worker} is draining.")
 
 
+def clear(worker: _Worker) -> None:
+    """Let a worker that was set aside for failing jobs take jobs again."""
+    connect()._transport.call("POST", route("workers", _find_worker(worker), "clear"))
+    print(f"Worker {worker} is cleared.")
+
+
 def forget(worker: _Worker) -> None:
     """Take a worker that is gone for good off the list."""
     connect()._transport.call("DELETE", route("workers", _find_worker(worker, online=False)))
     print(f"Worker {worker} is forgotten.")
 
 
-def _find_worker(word: str, online: bool) -> str:
-    among = [found for found in map(Worker.model_validate, listed("/workers")) if found.online == online]
+def _find_worker(word: str, online: bool | None = None) -> str:
+    among = [found for found in map(Worker.model_validate, listed("/workers")) if online in (None, found.online)]
     named = [found.id for found in among if word in (found.name, found.id)]
     if not named:
         hint = suggest(word, {w.name for w in among}) if among else "`epochal workers` lists them."
-        raise NotFoundError(f"No worker named {word!r} is {'online' if online else 'offline'}. {hint}")
+        state = {None: "known", True: "online", False: "offline"}[online]
+        raise NotFoundError(f"No worker named {word!r} is {state}. {hint}")
     if len(named) > 1:
         raise UsageError(f"Several workers are named {word!r}. Use an id: {', '.join(named)}.")
     return named[0]

@@ -248,6 +248,8 @@ class Worker(Reply):
     online: bool
     draining: bool
     paused: str | None
+    set_aside: str | None = Field(default=None, description="Why it gets no jobs until it is cleared.")
+    failed_runs: list[str] = Field(default_factory=list, description="Those that it was set aside for.")
     last_seen: datetime
     running: list[str]
     jobs: list[WorkerJob] = Field(description="What it is running, with the GPUs of each.")

@@ -31,6 +31,8 @@ EventKind = Literal[
     "stalled",
     "progressing",
     "save_requested",
+    "preempting",
+    "host_set_aside",
     "cancel_requested",
     "stopped",
     "revived",

@@ -11,7 +11,7 @@ from epochal_server.auth.access import Principal, require
 from epochal_server.checkpoints import enforcement, saving, settling
 from epochal_server.db import notify, now
 from epochal_server.errors import Conflict, Forbidden
-from epochal_server.lifecycle import chains, overrides, predecessors, rollbacks
+from epochal_server.lifecycle import blame, chains, overrides, predecessors, rollbacks
 from epochal_server.lifecycle.status import ATTEMPT_TRANSITIONS, TRANSITIONS, status_after
 from epochal_server.models import UNCLAIMED, Allocation, Attempt, AttemptState, Job, Run, Worker
 from epochal_server.placement.queues import needs_of
@@ -76,8 +76,9 @@ def _offer(session: Session, run: Run) -> None:
             job.waits_for = job.freed = None
         attempt = current(session, run)
         is_held = attempt and attempt.state != "ended" and attempt.allocations[0].scheduler
-        needs = repr(tuple(needs_of(job, str(run.project_pk))))
+        needs = repr(tuple(needs_of(job, str(run.project_pk), run.owner)))
         job.kind = needs if run.status == "queued" and not is_held and not job.waits_for else None
+        job.promised = None
         notify(session)  # Even a job that ends may let another start.
 
 
@@ -265,7 +266,10 @@ def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt, is_
     if (job := _job_of(session, run, attempt)) and not diverged:
         job.failures += report.outcome == "failed"
         has_begun = all(allocation.claim_key != UNCLAIMED for allocation in attempt.allocations)
-        job.interruptions += report.outcome == "interrupted" and has_begun
+        has_yielded = report.cause == "preempted" and attempt.stop_order is not None
+        job.interruptions += report.outcome == "interrupted" and has_begun and not has_yielded
+    if job:
+        blame.note_end(session, run, job, attempt)
     status = status_after(report.outcome, run.cancel_requested, job)
     if diverged:
         status = "failed" if diverged.outcome == "failed" else "queued"

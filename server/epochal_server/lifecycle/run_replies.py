@@ -121,7 +121,7 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
         }
         views[pk].update(job.refusal or {})
     if blocked := chains.why_waiting(session, jobs.values()):
-        needs = {pk: needs_of(jobs[pk], views[pk]["project"]) for pk in blocked}
+        needs = {pk: needs_of(jobs[pk], views[pk]["project"], views[pk]["owner"]) for pk in blocked}
         further = waiting.of_blocked(session, needs)
         for pk, reason in blocked.items():
             views[pk]["waiting"] = f"{reason} {further[pk]}" if pk in further else reason

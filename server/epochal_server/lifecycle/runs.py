@@ -179,6 +179,7 @@ def resume(session: Session, run: Run, lease: float) -> Run:
         return run
     attempts.retire(session, run)
     job.failures = job.interruptions = 0
+    job.blamed = None  # What made it fail may have been put right since.
     run.cancel_requested = False
     rollbacks.on_resume(session, run, job)
     if job.inputs:

@@ -1,6 +1,6 @@
 from typing import Any
 
-from sqlalchemy import ForeignKey, Index
+from sqlalchemy import JSON, ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
 from epochal_server.models.base import Base, run_key
@@ -76,6 +76,12 @@ class Job(Base):
     """In a row, with no new checkpoint."""
     kind: Mapped[str | None]
     """Set while a worker may claim it, and equal for jobs that need the same. A claim reads the first few of each."""
+    promised: Mapped[str | None] = mapped_column(index=True)
+    """While it is queued: the ids of the workers on which jobs were told to yield to it, with spaces between."""
+    fills_for: Mapped[int | None]
+    """The `pk` of the job in whose reserved room its newest attempt started."""
+    blamed: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    """By worker, the `time` and `cause` of its last failure there since it was changed or resumed, the latest last."""
     git: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     packages: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     """The versions that it first resolved, with the digest of the declarations that they are for."""
@@ -112,5 +118,11 @@ class Worker(Base):
     forgotten: Mapped[float | None]
     """Its row stays, for the attempts that it ran."""
     paused: Mapped[str | None]
+    strikes: Mapped[list[Any]] = mapped_column(default=list)
+    """The last jobs that failed on it and then finished elsewhere: `run`, `project`, `time` and `cause`."""
+    set_aside: Mapped[str | None]
+    """Why it gets no jobs."""
+    cleared: Mapped[float] = mapped_column(default=0)
+    """Failures before this time count no more."""
     recipe_names: Mapped[list[Any]]
     recipes: Mapped[dict[str, Any]] = mapped_column(deferred=True)

@@ -15,7 +15,7 @@ from epochal_server.lifecycle import expiry, inputs, trash
 from epochal_server.operations.context import Context
 from epochal_server.scalars.compactor import Compactor
 from epochal_server.scalars.summaries import Summariser
-from epochal_server.scheduling import starting
+from epochal_server.scheduling import preemption, starting
 from epochal_server.scheduling.sweeps import controller
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,7 @@ def running(ctx: Context) -> Iterator[None]:
         ("expiry of leases", min(lease / 10, 5.0), partial(expiry.expire_leases, db, lease)),
         ("silence check", min(silent / 4, 30.0), partial(expiry.give_up_silent, db, silent)),
         ("review of waiting jobs", 1.0, partial(starting.review_waiting, db)),
+        ("preemption", 0.5, partial(preemption.preempt, db)),
         ("release of inputs", 1.0, partial(inputs.release_unneeded, db)),
         ("sweep controller", 0.5, partial(controller.advance_all, db)),
         ("count of live runs", 2.0, partial(ctx.send_interval.count, db)),

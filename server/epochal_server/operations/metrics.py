@@ -7,7 +7,7 @@ from typing import get_args
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
-from sqlalchemy import func, select
+from sqlalchemy import case, func, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.runs import Status
@@ -95,13 +95,15 @@ def _queues(session: Session) -> Iterator[Metric]:
 
 
 def _workers(session: Session) -> Metric:
-    states = Counter(
-        "offline" if online_until <= now(session) else "draining" if draining else "paused" if paused else "online"
-        for online_until, draining, paused in session.execute(
-            select(Worker.online_until, Worker.draining, Worker.paused).where(Worker.forgotten.is_(None))
-        )
+    state = case(
+        (Worker.online_until <= now(session), "offline"),
+        (Worker.set_aside.is_not(None), "set_aside"),
+        (Worker.draining, "draining"),
+        (Worker.paused.is_not(None), "paused"),
+        else_="online",
     )
-    return _gauges("workers", "Workers.", "state", states, ["online", "paused", "draining", "offline"])
+    states = Counter(session.scalars(select(state).where(Worker.forgotten.is_(None))))
+    return _gauges("workers", "Workers.", "state", states, ["online", "paused", "draining", "set_aside", "offline"])
 
 
 def _storage(session: Session) -> Iterator[Metric]:

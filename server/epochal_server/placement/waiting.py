@@ -60,21 +60,30 @@ def of_blocked(session: Session, jobs: Mapping[int, Needs]) -> dict[int, str]:
 
 def explain(cluster: Cluster, job: Queued) -> str:
     """The reason names no other run, which may be in a project that the reader does not see."""
+    reason = why_unable(cluster, job.needs) or _why_it_waits(cluster, job)
+    return f"It yielded its room to another job, and keeps its place. {reason}" if job.has_yielded else reason
+
+
+def _why_it_waits(cluster: Cluster, job: Queued) -> str:
     needs = job.needs
     able = cluster.able[needs]
-    if reason := why_unable(cluster, needs):
-        return reason
     schedulers = [worker for worker in able if worker.scheduler]
     kept = cluster.kept_for(job)
+    booking = cluster.plan.bookings.get(job.pk)
+    if booking and booking.is_firm and (busy := [worker for worker in kept if not worker.has_room(needs)]):
+        return f"Preemptible jobs on {_names(busy)} are saving and stopping to make room for it."
     if needs.nodes > 1 and (busy := [worker for worker in kept if not worker.has_room(needs)]):
         return f"It is reserved on workers {_names(kept)}, and waits for jobs on {_names(busy)} to end."
     if kept and not (worker := kept[0]).has_free(needs):
         return f"Worker {worker.name} keeps its GPUs for it as they come free: {worker.free_gpus} of {needs.gpus:g}."
     rivals = {worker.id for worker in able}  # A worker may serve several queues.
-    ahead = sum(
-        bisect_left(jobs, job) for n, jobs in cluster.alike.items() if any(w.id in rivals for w in cluster.able[n])
-    )
+    kinds = [jobs for n, jobs in cluster.alike.items() if any(w.id in rivals for w in cluster.able[n])]
+    ahead = sum(bisect_left(jobs, job.place, key=lambda other: other.place) for jobs in kinds)
     place = f" {ahead:,} {'job is' if ahead == 1 else 'jobs are'} ahead of it in the queue." if ahead else ""
+    if any(jobs[0].rank == job.rank and jobs[0].turn < job.turn for jobs in kinds):
+        place += f" Owners who {'hold fewer GPUs' if needs.gpus else 'run fewer jobs without GPUs'} go first."
+    if aside := [w for w in cluster.online if w.set_aside and needs.queue in w.queues]:
+        place += f" Set aside for failing jobs: {_names(aside)}."
     if needs.nodes > 1 and not schedulers:
         roomy = [worker for worker in able if worker.has_room(needs)]
         if len(roomy) < needs.nodes:
@@ -86,7 +95,9 @@ def explain(cluster: Cluster, job: Queued) -> str:
     held_back = [worker for worker in roomy if cluster.holds_back(worker, job)]
     allowed = [worker for worker in roomy if worker not in held_back]
     if len(allowed) < (1 if schedulers else needs.nodes):
-        return _why_held_back(cluster, held_back)
+        return _why_held_back(cluster, held_back, job)
+    if avoided := [worker for worker in held_back if worker.id in cluster.avoided_by(job)]:
+        return f"It last failed on {_names(avoided)}, so another worker has a few seconds to pick it up."
     if not any(worker.free_slots > 0 for worker in allowed):
         return f"Waiting for a worker with a free slot.{place}"
     return f"Waiting for a worker with room to pick it up.{place}"
@@ -100,12 +111,15 @@ def _count(workers: list[Offer], one: str, several: str) -> str:
     return f"{len(workers) or 'none'} {several if len(workers) > 1 else one}"
 
 
-def _why_held_back(cluster: Cluster, workers: list[Offer]) -> str:
+def _why_held_back(cluster: Cluster, workers: list[Offer], job: Queued) -> str:
+    if booked := [worker for worker in workers if cluster.is_booked(worker, job)]:
+        return f"The room on {_names(booked)} is kept for another job, which takes it once others have stopped."
+    workers = [worker for worker in workers if worker.id in cluster.reserved]
     worker = max(workers, key=lambda worker: cluster.reserved[worker.id].gap)
     reason = f"The room on worker {worker.name} is reserved for a larger job that is ahead in the queue."
     if (minutes := cluster.reserved[worker.id].gap // 60) >= 5:
         reason += f" A job whose timeout and grace come to at most {minutes:.0f} minutes may use it meanwhile."
-    return reason
+    return reason + " A preemptible job may fill it until then." * (job.needs.nodes == 1)
 
 
 def _why_too_few_are_able(cluster: Cluster, needs: Needs) -> str:
@@ -126,6 +140,8 @@ def _obstacle(cluster: Cluster, worker: Offer, needs: Needs) -> str:
         return "needs a newer Epochal"
     if not cluster.has_recipe(worker, needs):
         return "lacks its recipe"
+    if worker.set_aside:
+        return f"is set aside until `epochal clear {worker.name}`, because {worker.set_aside}"
     if worker.paused or worker.draining:
         return f"is paused: {worker.paused}" if worker.paused else "is draining"
     if worker.most_for(needs) < needs.gpus:

@@ -84,6 +84,7 @@ def update(session: Session, who: Principal, run: Run, request: UpdateRun) -> No
         raise Conflict(f"{scheduler} has run {run.id} already. Cancel it first: {again}.", field="status")
     _apply(session, run, job, changes, request)
     if links or not _ORDERING.issuperset(changes):
+        job.blamed = None
         attempts.retire(session, run)  # An attempt that fell silent must not come back as what the job was.
         chains.link(session, who, run, links.get("after"), links.get("inputs"))
     attempts.review(session, run)

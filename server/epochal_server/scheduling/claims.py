@@ -13,7 +13,7 @@ from epochal_server.db import Database, lock
 from epochal_server.lifecycle import attempts, nodes, run_replies
 from epochal_server.models import UNCLAIMED, Allocation, Attempt, Job, Run, Worker
 from epochal_server.placement import queues
-from epochal_server.placement.offers import Offer, Queued
+from epochal_server.placement.offers import Offer
 from epochal_server.placement.rules import Cluster
 from epochal_server.projects import lookup
 from epochal_server.scheduling import snapshots, starting, workers
@@ -101,14 +101,12 @@ def _start_next(
             return None
         query = select(Run).where(Run.pk == queued.pk, Run.status == "queued", Run.attempt == queued.attempt)
         run = session.scalar(query.with_for_update(of=Run, key_share=True, skip_locked=True))
-        if run and _is_as_read(job := session.get_one(Job, run.pk), queued) and starting.prepare(session, run, job):
+        job = session.get(Job, run.pk) if run else None
+        if run and job and queues.is_as_read(job, queued) and starting.prepare(session, run, job):
+            job.fills_for = cluster.fills_for(asking.offer(cluster), queued)
             return _assign(session, [session.get_one(Worker, worker_id) for worker_id in team], run, job, key, lease)
         taken.add(queued.pk)
     return None
-
-
-def _is_as_read(job: Job, queued: Queued) -> bool:
-    return job.kind is not None and queues.needs_of(job, queued.needs.project) == queued.needs
 
 
 def _assign(session: Session, team: list[Worker], run: Run, job: Job, key: str, lease: float) -> Allocation:

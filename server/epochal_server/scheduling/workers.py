@@ -158,6 +158,7 @@ def describe(session: Session, who: Principal, workers: list[Worker], lease: flo
             running=list(dict.fromkeys(job.run for job in jobs[worker.id] if job.run)),
             jobs=jobs[worker.id],
             pending=sum(held["waiting"] is not None for held in worker.holding),
+            failed_runs=[one["run"] for one in worker.strikes if worker.set_aside and who.sees(one["project"])],
             lease_seconds=lease,
         )
         for worker in workers

@@ -9,6 +9,7 @@ from epochal_server.api.params import Segment
 from epochal_server.api.routing import Ctx, Reading, Who, Writing, api_router
 from epochal_server.auth.access import require
 from epochal_server.db import notify
+from epochal_server.lifecycle import blame
 from epochal_server.placement import recipes
 from epochal_server.scheduling import workers
 
@@ -51,6 +52,15 @@ def drain_worker(ctx: Ctx, session: Writing, who: Who, worker_id: Segment, body:
     worker = workers.get(session, who, worker_id)
     worker.draining = body is None or body.drain
     notify(session)
+    return workers.describe(session, who, [worker], ctx.settings.lease_seconds)[0]
+
+
+@router.post("/workers/{worker_id}/clear")
+@permits.needs("work")
+def clear_worker(ctx: Ctx, session: Writing, who: Who, worker_id: Segment) -> Worker:
+    """Let a worker that was set aside for failing jobs take jobs again."""
+    worker = workers.get(session, who, worker_id)
+    blame.clear(session, worker)
     return workers.describe(session, who, [worker], ctx.settings.lease_seconds)[0]
 
 

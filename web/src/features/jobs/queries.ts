@@ -50,6 +50,13 @@ export function useDrain(id: string) {
   });
 }
 
+export function useClear(id: string) {
+  return useMutation({
+    mutationFn: () => body(api.POST("/api/v1/workers/{worker_id}/clear", { params: { path: { worker_id: id } } })),
+    onSuccess: () => refresh("workers", "jobs"),
+  });
+}
+
 /** `onRefused` hears which field the server objects to. */
 export function useSubmit(onRefused: (field: string, detail: string) => void) {
   // Sending the same again after a lost reply must not queue a second job.

@@ -26,6 +26,7 @@ const VIEWS = {
         {run.host && ` on ${run.host}`}
         {run.host && run.job && run.job.nodes > 1 && ` and ${plural(run.job.nodes - 1, "other host")}`}
         {run.attempt > 1 && `, attempt ${run.attempt}`}
+        {run.job?.preemptible && ", preemptible"}
       </>
     ),
   },
@@ -44,10 +45,12 @@ export function JobsPanel({ status }: { status: keyof typeof VIEWS }) {
   const rights = useRights();
   const { title, heading, none, detail } = VIEWS[status];
   const hasNodes = [...byId.values()].some(({ job }) => job && job.nodes > 1);
+  const hasOwners = new Set([...byId.values()].map(({ owner }) => owner)).size > 1;
   const columns: (Column<Run> | false)[] = [
     { heading: "Run", kind: "name", cell: ({ id, name, color }) => <RunLink {...{ id, name, color }} /> },
     { heading, kind: "wide", cell: detail },
     { heading: "Project", cell: ({ project }) => <Link href={projectPath(project)}>{project}</Link> },
+    hasOwners && { heading: "Owner", cell: ({ owner }) => owner },
     { heading: "Queue", cell: ({ job }) => job?.queue },
     hasNodes && { heading: "Nodes", kind: "number", cell: ({ job }) => job?.nodes },
     { heading: hasNodes ? "GPUs per node" : "GPUs", kind: "number", cell: ({ job }) => job?.gpus },

@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import type { Run, Worker } from "@/api/types";
-import { useDrain, useRunning, useWorkers } from "@/features/jobs/queries";
+import { useClear, useDrain, useRunning, useWorkers } from "@/features/jobs/queries";
 import { formatBytes, plural } from "@/shared/format/numbers";
 import { useRights } from "@/shared/rights";
 import { RunLink, StatusLabel } from "@/shared/runs/labels";
@@ -10,7 +10,7 @@ import { Time } from "@/shared/ui/Time";
 
 export function WorkersPanel() {
   const query = useWorkers();
-  const running = useRunning(query.data?.items.flatMap((worker) => worker.running) ?? []);
+  const running = useRunning(query.data?.items.flatMap((worker) => [...worker.running, ...worker.failed_runs]) ?? []);
   const workers = query.data?.items.toSorted((a, b) => Number(b.online) - Number(a.online));
   const online = workers?.filter((worker) => worker.online).length;
   return (
@@ -66,9 +66,35 @@ function WorkerCard({ worker, running }: Props) {
         )}
       </p>
       {worker.online && worker.paused && <Notice kind="warning">Paused: {worker.paused}</Notice>}
+      {worker.set_aside && <SetAside worker={worker} running={running} />}
       {drain.error && <Notice kind="error">{drain.error.message}</Notice>}
       {worker.online && <Usage worker={worker} running={running} />}
     </li>
+  );
+}
+
+function SetAside({ worker, running }: Props) {
+  const clear = useClear(worker.id);
+  const rights = useRights();
+  return (
+    <>
+      <Notice kind="warning">
+        <div>
+          It takes no jobs, because {worker.set_aside}.
+          {worker.failed_runs.map((id) => (
+            <div key={id}>
+              <RunLink id={id} name={running.get(id)?.name} color={running.get(id)?.color} />
+            </div>
+          ))}
+        </div>
+        {rights.work && (
+          <button type="button" className="button" title="Take jobs again" onClick={() => clear.mutate()}>
+            Clear
+          </button>
+        )}
+      </Notice>
+      {clear.error && <Notice kind="error">{clear.error.message}</Notice>}
+    </>
   );
 }
 
@@ -149,6 +175,7 @@ function nameGpus(indexes: number[], count = indexes.length): string {
 
 function WorkerState({ worker }: { worker: Worker }) {
   if (!worker.online) return <StatusLabel status="cancelled" text="offline" />;
+  if (worker.set_aside) return <StatusLabel status="failed" text="set aside" />;
   if (worker.paused) return <StatusLabel status="lost" text="paused" />;
   if (worker.draining)
     return <StatusLabel status="queued" text={worker.jobs.length + worker.pending ? "draining" : "drained"} />;
