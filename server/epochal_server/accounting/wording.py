@@ -76,9 +76,10 @@ def describe(event: Told, names: Mapping[str, str]) -> str:
             changes = [f"{key} from {json.dumps(a)} to {json.dumps(b)}" for key, (a, b) in details["changes"].items()]
             return f"Rolled back to {to}{f', and changed {_listed(changes)}' if changes else ''}."
         case "preempting":
-            return f"Told to save and give way to {names.get(details['by'], 'a job')}, which has a higher priority."
+            why = "for which its room was reserved" if details.get("reserved") else "which has a higher priority"
+            return f"Told to save and give way to {names.get(details['by'], 'a job')}, {why}."
         case "host_set_aside":
-            return f"The host {details['host']} was set aside. {details['reason']}"
+            return f"The host {details['host']} was set aside, because {details['reason']}."
         case "save_requested":
             return f"{details['user']} asked for a checkpoint."
         case "cancel_requested":

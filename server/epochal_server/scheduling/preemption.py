@@ -52,8 +52,8 @@ def _carry_out(session: Session, cluster: Cluster) -> None:
         session.get_one(Job, pk).promised = promised
     for pk, booking in bookings.items():
         for victim in booking.victims:
-            run = runs[victim.pk]
-            if orders.stop(session, run, "preempted", _WHY if booking.job.rank < victim.rank else _WHY_FILLER):
+            run, is_filler = runs[victim.pk], victim.rank == booking.job.rank
+            if orders.stop(session, run, "preempted", _WHY_FILLER if is_filler else _WHY):
                 is_visible = runs[pk].project_pk == run.project_pk  # Its readers may see no other project.
-                events.record(session, run, "preempting", by=runs[pk].id if is_visible else None)
+                events.record(session, run, "preempting", by=runs[pk].id if is_visible else None, reserved=is_filler)
     notify(session)
