@@ -1,0 +1,1 @@
+"""The same seeded faults against an Epochal job, and against `torchrun --max-restarts` with `torch.save`."""
