@@ -94,9 +94,20 @@ class JobFolder:
         """It stands from a save that failed until one succeeds, and says why."""
         return self.path / f"unsaved-{os.getpid()}.failed"
 
+    def is_saving_in(self, pid: int) -> bool:
+        return (self.path / f"unsaved-{pid}").exists()
+
     @property
     def is_saving(self) -> bool:
         return any(not path.suffix for path in self.path.glob("unsaved-*"))
+
+    def note_rank(self, is_in_run: bool) -> None:
+        """This process can save only together with the other ranks, and has no SIGTERM handler of its own."""
+        note(self.path / f"rank-{os.getpid()}", "" if is_in_run else "left")
+
+    def noted_ranks(self) -> dict[int, Path]:
+        """By process id. A note is empty until its rank leaves the run."""
+        return {int(path.name[5:]): path for path in self.path.glob("rank-[0-9]*")}
 
     def run(self) -> StartedRun:
         return StartedRun.model_validate_json(self.run_file.read_bytes())

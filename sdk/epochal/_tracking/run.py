@@ -90,6 +90,7 @@ class Run(Writer):
         where = {"url": self._meta.url, "host": host_name(), "spool": str(self._output.spool.folder)}
         leader = Leader(world, {**welcome, **where, "attempt": self.attempt}, self._output.saver.collector.admit)
         self._ranks = self._output.ranks = leader
+        self._stop.is_one_of_several = True
 
     def _follow(self, member: Member) -> Self:
         if contributor := Contributor(member, member.channel) if member.channel else None:
@@ -97,6 +98,7 @@ class Run(Writer):
             process.before_hard_exit(contributor.before_hard_exit)
         self._ranks, self._saves = member, SharedSaves(member, contributor, self._freshness)
         self._restores = SharedRestores(member, self._config, self._freshness)
+        self._stop.is_one_of_several = True
         self._stop.open(None, JobFolder.of_this_process())
         process.register(self)
         return self
@@ -313,6 +315,7 @@ class Run(Writer):
 
     def _end(self, error: BaseException | None) -> None:
         self._origin.forget()
+        self._stop.note_leaving()
         job = JobFolder.of_this_process()
         fault = None if isinstance(self._ranks, Alone) else ending.fault(error, self._stop.is_set)
         if fault and job and job.node() is not None:

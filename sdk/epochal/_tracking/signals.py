@@ -60,6 +60,10 @@ class Signals:
         for number in (signal.SIGINT, signal.SIGTERM):
             self._install(number)
 
+    @property
+    def passes_on_sigterm(self) -> bool:
+        return callable(self._previous.get(signal.SIGTERM))
+
     def _install(self, number: int) -> None:
         usable = threading.current_thread() is threading.main_thread() and not is_interactive()
         if usable and number not in self._previous and signal.getsignal(number) is not None:

@@ -19,6 +19,7 @@ class StopFlag:
         self.is_read = False
         self.is_deferred = False
         """The next read gives the answer that the ranks have just agreed on in `should_save`."""
+        self.is_one_of_several = self._is_noted = False
         self.signals = Signals(quiet)
         self._sender: Sender | None = None
         self._job: JobFolder | None = None
@@ -37,6 +38,9 @@ class StopFlag:
             self.watch()
             if self._job:
                 note(self._job.listening)
+                self._is_noted = self.is_one_of_several and not self.signals.passes_on_sigterm
+                if self._is_noted:
+                    self._job.note_rank(is_in_run=True)
 
     def read(self, agree: Callable[[bool], bool]) -> bool:
         """`agree` turns this process's wish into the answer of all ranks."""
@@ -75,6 +79,10 @@ class StopFlag:
         while self._job and not self.is_told:
             self.watch()
             time.sleep(0.2)
+
+    def note_leaving(self) -> None:
+        if self._job and self._is_noted:
+            self._job.note_rank(is_in_run=False)
 
     def close(self) -> None:
         self._awaits_first_read, self._job = False, None

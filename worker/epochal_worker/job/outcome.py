@@ -165,6 +165,11 @@ def _last_words(output: str, is_whole: bool = False) -> tuple[str, str]:
     return tail, "\n".join(lines[-3:])
 
 
+def names_a_killed_rank(output: str) -> bool:
+    """Whether it ends with all of torchrun's report of a rank that got SIGKILL."""
+    return _ending_signal(1, output[-_ERROR_CHARS:]) == signal.SIGKILL
+
+
 def _ending_signal(code: int, output: str) -> int | None:
     if code == 1 and (said := _TORCHRUN_SIGNAL.search(output)):
         return int(said[1] or said[2])

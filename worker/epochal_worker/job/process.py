@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -82,8 +82,20 @@ class JobProcess:
     def written_bytes(self) -> int:
         return sum(self._each(lambda process: process.io_counters().write_chars if sys.platform == "linux" else 0))
 
-    def kill_ranks(self) -> None:
-        self._each(lambda process: process.kill() if "LOCAL_RANK" in process.environ() else None)
+    def ranks(self) -> set[int]:
+        """The ids of the living processes that torchrun has started, and of their children."""
+        return set(self._each(lambda process: process.pid if "LOCAL_RANK" in process.environ() else 0)) - {0}
+
+    def kill_ranks(self, only: Container[int] | None = None) -> None:
+        def kill(process: psutil.Process) -> None:
+            if (only is None or process.pid in only) and "LOCAL_RANK" in process.environ():
+                process.kill()
+
+        self._each(kill)
+
+    def kill(self) -> None:
+        assert self._subreaper.stdin is not None
+        self._subreaper.stdin.close()
 
     def has_ended(self, timeout: float) -> bool:
         with suppress(subprocess.TimeoutExpired):
@@ -92,8 +104,7 @@ class JobProcess:
 
     def close(self) -> int | None:
         """Kill what is left and wait for it. Returns the job's exit code, or None if it did not end by itself."""
-        assert self._subreaper.stdin is not None
-        self._subreaper.stdin.close()
+        self.kill()
         if (killed := self._subreaper.wait()) < 0:
             kill_strays(self._folder)
         self._reader.join(10)

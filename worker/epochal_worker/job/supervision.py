@@ -21,6 +21,7 @@ from epochal_worker.job.peers import Peers
 from epochal_worker.job.process import JobProcess, kernel_kills, kill_strays
 from epochal_worker.job.sampling import sampling
 from epochal_worker.job.stopping import Stopping
+from epochal_worker.job.survivors import Survivors
 
 _EXIT_FILE = "exit"
 _RECENT_SECONDS = 60
@@ -98,10 +99,12 @@ def _run(
     if assignment.run.attempt > 1:
         redacting.reveal(job, own)
     tail = Tail()
+    survivors = Survivors(job, command, tail)
 
     def record(text: str) -> None:
         console.recorder.print(text := secrets.mask_shapes(text))
         tail.add(text)
+        survivors.hear(text)
 
     def hear(text: str) -> None:
         masker.add(recognised_secrets(job.secrets()))
@@ -115,6 +118,8 @@ def _run(
         if peers:
             held.enter_context(sampling(console, job, process, variables))
         checks = [stop_reason, *([_apart(process)] if peers and variables["PET_NNODES"] != "1" else [])]
+        if not peers:  # On several nodes, a stop by the other nodes does this.
+            checks.append(partial(survivors.check, process))
         told = _watch(process, assignment.job.timeout or math.inf, checks)
         trouble = peers.trouble() if peers else None
         if told:
@@ -129,6 +134,7 @@ def _run(
                 stopping.in_good_order(lambda: bool(peers and peers.is_anyone_listening))
     finally:
         code = process.close()
+    code = survivors.exit_code if code is None else code
     held.close()
     record(masker.finish())
     redacting.hide(job, [*masker.values, *job.secrets()])
