@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 
 import epochal
@@ -62,10 +63,20 @@ def in_parts(train: Train, steps: int) -> tuple[float, float, float]:
     return statistics.median(plain for plain, _ in pairs), 100 * inline, 100 * background
 
 
+def reading_flags() -> None:
+    """Many short rounds alternate, and each flag's fastest counts."""
+    with epochal.init(project="overhead", save_every="1h") as run:
+        timers = [timeit.Timer(f"run.{flag}", globals={"run": run}) for flag in ("should_save", "should_stop")]
+        rounds = [[timer.timeit(2000) / 2000 for timer in timers] for _ in range(300)]
+    save, stop = (min(times) * 1e9 for times in zip(*rounds, strict=True))
+    report("Reading `should_save`", f"{save:.0f} ns; `should_stop` {stop:.0f} ns", "no more", save <= stop)
+
+
 def measure() -> None:
     loops = [training_loop(width) for width in range(256, 2049, 128)]
     train = min(loops, key=lambda loop: abs(min(loop(50, None), loop(50, None)) - 1e-3))
     with installation():
+        reading_flags()
         for steps in (3_000, 30_000):
             step, inline, background = in_parts(train, steps)
             total = inline + background

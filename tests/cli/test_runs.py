@@ -1,10 +1,12 @@
 """Commands that show runs and checkpoints."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from tests.support.rest import Run, ok
+from tests.support.waiting import wait_for
 
 
 def test_runs_lists_the_newest_first(cli, server, project, trained):
@@ -129,3 +131,20 @@ def test_a_list_whose_metrics_trail_says_so(cli, monkeypatch, lag, is_told):
     monkeypatch.setattr("epochal._transport.Transport.pages", lambda *_: iter([{"items": [], "summary_lag": lag}]))
     result = cli("runs", "--json")
     assert (result.json, bool(result.err)) == ([], is_told)
+
+
+def test_save_prints_the_checkpoint_that_answers_it(cli, server, project, trained):
+    assert "finished" in cli("save", trained.id).err
+    run = Run.start(server.api, project)
+    ok(server.api.patch(f"{run.path}/attempts/1", json={"saves_on_request": True}))
+    run.save(1)
+    assert "no new checkpoint" in cli("save", run.id, "--timeout", "0").err
+
+    def answer():
+        wait_for(lambda: server.api.get(f"{run.path}/events").text.count("save_requested") == 2, "the request")
+        run.save(2)
+
+    with ThreadPoolExecutor() as pool:
+        answering = pool.submit(answer)
+        assert cli("save", run.id, "--json", "--timeout", "1m").json["step"] == 2
+        answering.result()

@@ -61,6 +61,20 @@ def test_two_ranks_resume_elsewhere_and_end_with_the_best_model(train, client, c
     assert repeatable(curves(project)) == repeatable(curves(f"{project}-calm"))
 
 
+@pytest.mark.exhaustive
+def test_timed_saves_resume_and_displace_none_of_the_trainers_own(train, client, curves, project):
+    args, calm = ARGS | {"max_steps": 16, "save_total_limit": 2}, f"{project}-calm"
+    expected = train("finetune.py", calm, args=args)
+    train("finetune.py", project, args=args, fault=(7, "SIGKILL"), exits=-signal.SIGKILL, save_every=1e-6)
+    run = client.run(project)
+    assert [(one.step, "interim" in one.kept_by) for one in run.checkpoints()] == [(4, False), (6, True)]
+    folder = train("finetune.py", project, args=args, save_every=1e-6)
+    assert weights(folder) == weights(expected)
+    assert repeatable(curves(project)) == repeatable(curves(calm))
+    assert [one.step for one in run.checkpoints()] == [one.step for one in client.run(calm).checkpoints()]
+    assert {path.name for path in folder.glob("out/checkpoint-*")} == {"checkpoint-12", "checkpoint-16"}
+
+
 def test_a_forks_config_replaces_training_arguments(train, client, curves, project):
     train("finetune.py", project, args=ARGS | {"max_steps": 4})
     fork = client.run(project).fork(config={"max_steps": 6, "per_device_train_batch_size": 2})

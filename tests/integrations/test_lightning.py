@@ -50,6 +50,18 @@ def test_a_disturbed_fit_ends_like_an_undisturbed_one(train, client, curves, pro
     assert not list(folder.glob(".epochal-*"))
 
 
+@pytest.mark.exhaustive
+def test_a_kill_inside_an_epoch_resumes_from_a_timed_save(train, client, curves, project):
+    settings, calm = {"trainer": {"max_epochs": 2}}, f"{project}-calm"
+    expected = train("fit.py", calm, **settings)
+    train("fit.py", project, fault=(12, "SIGKILL"), exits=-signal.SIGKILL, save_every=1e-6, **settings)
+    run = client.run(project)
+    assert [(one.step, "interim" in one.kept_by) for one in run.checkpoints()] == [(7, False), (11, True)]
+    assert weights(train("fit.py", project, save_every=1e-6, **settings)) == weights(expected)
+    assert curves(project) == curves(calm)
+    assert [one.step for one in run.checkpoints()] == [one.step for one in client.run(calm).checkpoints()]
+
+
 def test_two_ranks_stop_together_and_resume(train, client, curves, project):
     settings = {"ranks": 2, "trainer": {"max_epochs": 3, "devices": 2, "strategy": "ddp"}}
     expected = train("fit.py", f"{project}-calm", **settings)

@@ -58,7 +58,7 @@ def train_here(own_server, monkeypatch):
 
     def run(id, policy=None, **config):
         def start(**given):
-            return init(id=id, resume="allow", config=given["config"], policy=given["policy"] | (policy or {}))
+            return init(id=id, resume="allow", **given | {"policy": given["policy"] | (policy or {})})
 
         monkeypatch.setattr(epochal, "init", start)
         train(Config(**{"device": "cpu"} | config))
@@ -143,6 +143,23 @@ def test_a_stop_within_an_epoch_resumes_to_the_same_bits(own_server, train_here,
     train_here(project, **EVERYTHING)
     assert f"Resuming after step {stop}." in capsys.readouterr().out
     assert_same_run(own_server, project, train_here(f"{project}-calm", **EVERYTHING))
+
+
+@pytest.mark.exhaustive
+def test_a_crash_within_an_epoch_resumes_from_a_timed_save(own_server, train_here, project, capsys):
+    steps = itertools.count(1)
+
+    def crash(*_):
+        if next(steps) == STEPS_IN_EPOCH + 6:
+            raise RuntimeError("the host is on fire")
+
+    with register_optimizer_step_pre_hook(crash), pytest.raises(RuntimeError, match="on fire"):
+        train_here(project, **EVERYTHING, save_every="0.0001s")
+    train_here(project, **EVERYTHING)
+    assert f"Resuming after step {STEPS_IN_EPOCH + 5}." in capsys.readouterr().out
+    assert_same_run(own_server, project, train_here(f"{project}-calm", **EVERYTHING))
+    kept = get(own_server, f"/runs/{project}/checkpoints").json()["items"]
+    assert {checkpoint["step"] % STEPS_IN_EPOCH for checkpoint in kept} == {0}
 
 
 def test_a_damaged_data_set_ends_the_launcher_with_the_cause(tmp_path, monkeypatch, capsys):

@@ -118,6 +118,16 @@ def test_a_killed_job_resumes_to_the_same_bits(site, client, project, recipe, co
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("recipe", [dqn, ppo], ids=["dqn", "ppo"])
+def test_timed_saves_change_neither_the_result_nor_what_is_kept(client, recipe):
+    config = {"steps": 2000, "eval_every": 1000} | BRIEF
+    calm, timed = train_here(client, recipe, **config), train_here(client, recipe, **config, save_every="0.02s")
+    torch.testing.assert_close(weights(timed, recipe), weights(calm, recipe), rtol=0, atol=0)
+    assert "replaced" in {checkpoint._info.pruned_why for checkpoint in timed.checkpoints(pruned=True)}
+    assert [one.step for one in timed.checkpoints()] == [one.step for one in calm.checkpoints()]
+
+
+@pytest.mark.exhaustive
 def test_ppo_learns_discrete_and_continuous_actions(client):
     assert train_here(client, ppo, steps=5000, **BRIEF).summary["eval/reward"]["max"] > 100  # At random: 22.
     quick = {"env": "Aim-v0", "steps": 5000, "epochs": 5}

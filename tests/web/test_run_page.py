@@ -205,3 +205,14 @@ def test_media_are_shown_by_step_and_never_as_markup(visit, run):
     assert download.value.path().read_bytes() == markup
     expect(page.locator("main :is(b, script)")).to_have_count(0)
     assert_accessible(page)
+
+
+def test_save_now_asks_a_script_that_listens(visit, run):
+    page = visit(run.path)
+    press(page, "Save now")
+    press(page, "Ask for a checkpoint")
+    expect(page.get_by_role("dialog")).to_contain_text("has not read run.should_save")
+    ok(run.api.patch(f"{run.path}/attempts/1", json={"saves_on_request": True}))
+    press(page, "Ask for a checkpoint")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert ok(run.api.get(f"{run.path}/events"))["items"][-1]["kind"] == "save_requested"

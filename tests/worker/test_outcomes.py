@@ -1,5 +1,7 @@
 """How jobs end, what is tried again, and what stays on the worker's disk."""
 
+import textwrap
+
 import pytest
 
 from epochal_worker.job.outcome import Ending, classify
@@ -87,6 +89,28 @@ def test_signals_that_torchrun_hides_behind_exit_code_1_use_up_no_retry(jobs):
 
     assert (ended(run), causes(run)) == (("failed", "exit_code"), ["preempted", "killed", "preempted", "exit_code"])
     assert [attempt["exit_code"] for attempt in run.attempts()] == [1] * 4
+
+
+@pytest.mark.exhaustive
+def test_a_killed_ranks_fellow_is_not_left_in_its_collective(jobs, tmp_path):
+    (code := tmp_path / "code").mkdir()
+    (code / "train.py").write_text(
+        textwrap.dedent("""
+        import os, signal, time, epochal
+        run = epochal.init()
+        if run.restore({"x": 0}) is None:
+            run.should_save
+            run.save({"x": 1}, 1)
+            run.flush()
+            run.should_save
+            time.sleep(600) if run.rank == 0 else signal.raise_signal(signal.SIGKILL)
+        """)
+    )
+    command = ["torchrun", "--standalone", "--nproc-per-node=2", "train.py"]
+    run = jobs.client.submit(command=command, code=code, project=jobs.project, queue=jobs.queue)
+
+    assert (ended(run), causes(run)) == (("finished", None), ["killed", None])
+    assert "forcefully exiting" not in "".join(run.logs())  # As torchrun says when it has waited in vain.
 
 
 def test_a_job_that_is_always_killed_ends(jobs):

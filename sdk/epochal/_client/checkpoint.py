@@ -4,13 +4,12 @@ import operator
 import os
 from collections.abc import Mapping, MutableMapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from epochal import _blobs
 from epochal._client import assembling, reading
 from epochal._client.download import Advance
 from epochal._client.filling import Order, StateFilling, fill
-from epochal._client.replies import CheckpointFile
 from epochal._copies import Copies
 from epochal._errors import CheckpointError, UsageError, checking_arguments
 from epochal._job import JobFolder
@@ -18,6 +17,9 @@ from epochal._retrying import retrying
 from epochal._transport import Transport, route
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.files import BlobRef, FileSpec
+
+if TYPE_CHECKING:  # It brings the models of jobs and sweeps, which every start of a script would wait for.
+    from epochal._client.replies import CheckpointFile
 
 _LISTING_SECONDS = 30
 
@@ -77,9 +79,9 @@ class Checkpoint:
         return self._info.size
 
     @property
-    def files(self) -> list[CheckpointFile]:
+    def files(self) -> "list[CheckpointFile]":
         """Its files."""
-        return [cast(CheckpointFile, file.model_dump()) for file in self._info.files]
+        return [cast("CheckpointFile", file.model_dump()) for file in self._info.files]
 
     def download(
         self, directory: str | os.PathLike[str], *, weights: bool = False, progress: Advance | None = None

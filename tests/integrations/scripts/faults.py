@@ -5,7 +5,7 @@ import signal
 import torch
 
 SETTINGS = json.loads(os.environ["SETTINGS"])
-RUN = {key: SETTINGS[key] for key in ("project", "id") if key in SETTINGS}
+RUN = {key: SETTINGS[key] for key in ("project", "id", "save_every") if key in SETTINGS}
 
 
 def _rank():
