@@ -15,14 +15,16 @@ from typing import Any
 
 import torch
 from torch import distributed
+from torch.distributed.distributed_c10d import PrefixStore  # type: ignore[attr-defined]
+from torch.distributed.rendezvous import rendezvous
 
 
 class Training:
     def __init__(self, folder: Path) -> None:
         self.folder, self.plan = folder, json.loads((folder / "plan.json").read_text())
         # A restart under torchrun meets the keys of the launch before in the same store.
-        store, self.rank, size = next(distributed.rendezvous("env://"))
-        store = distributed.PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], store)
+        store, self.rank, size = next(rendezvous("env://"))
+        store = PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], store)
         distributed.init_process_group("gloo", store=store, rank=self.rank, world_size=size)
         self.group: Any = None
         torch.manual_seed(0)

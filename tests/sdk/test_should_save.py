@@ -6,14 +6,14 @@ from datetime import timedelta
 import pytest
 
 import epochal
-from epochal._tracking import due
 from tests.support.waiting import wait_for
 
 
 @pytest.fixture
 def clock(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(due, "monotonic", lambda: now[0])
+    for module in ("due", "run"):
+        monkeypatch.setattr(f"epochal._tracking.{module}.monotonic", lambda: now[0])
     return now
 
 

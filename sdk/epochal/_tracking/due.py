@@ -17,6 +17,8 @@ class SaveFlag:
 
     def __init__(self, stop: StopFlag) -> None:
         self.every = self._deadline = math.inf
+        self.quiet_until = -math.inf
+        """Until then, a process that is alone need not call `read` unless it has been asked or told something."""
         self.has_clock = True
         self.is_read = self.is_asked = False
         self._stop = stop
@@ -24,6 +26,7 @@ class SaveFlag:
 
     def restart_clock(self) -> None:
         self._deadline = monotonic() + self.every if self.has_clock else math.inf
+        self.quiet_until = -math.inf
 
     def read(self, ranks: Alone | Leader | Member) -> bool:
         stop = self._stop
@@ -46,6 +49,7 @@ class SaveFlag:
         # A stop that came between this False and the script's look at `should_stop` would end it without a save.
         stop.is_deferred = not due
         self._is_due = due
+        self.quiet_until = self._deadline if isinstance(ranks, Alone) and not (due or stop.is_set) else -math.inf
         return due
 
     @contextmanager

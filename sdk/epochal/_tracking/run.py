@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from typing_extensions import Self
@@ -155,7 +156,11 @@ class Run(Writer):
         All ranks get the same answer. Reading it takes over the signals as `should_stop` does. If the script does not
         read that too, the save for a stop ends it by raising `SystemExit`.
         """
-        return self._due.read(self._ranks)
+        due, stop = self._due, self._stop
+        if monotonic() < due.quiet_until and not (due.is_asked or stop.is_told or stop.signals.received):
+            stop.is_deferred = True
+            return False
+        return due.read(self._ranks)
 
     @property
     def should_stop(self) -> bool:
