@@ -27,9 +27,17 @@ def acts(session: Session, run: Run, attempt: Attempt) -> bool:
 
 
 def confirm(
-    session: Session, run: Run, attempt: Attempt, names: Sequence[str], checkpoint: Checkpoint | None = None
+    session: Session,
+    run: Run,
+    attempt: Attempt,
+    names: Sequence[str],
+    checkpoint: Checkpoint | None = None,
+    seen: float | None = None,
 ) -> Divergence:
-    """`names` are the series that show it, the earliest first. With no checkpoint either, the script has said so."""
+    """`names` are the series that show it, the earliest first. With no checkpoint either, the script has said so.
+
+    `seen` is when the attempt ended. An imported run's event must be as old as the run, or it would send an alert.
+    """
     place, time = Place(attempt.number, attempt.position + 1), now(session)
     step: int | None = None
     reason, evidence = "The script failed in a check for NaN.", "error"
@@ -39,6 +47,7 @@ def confirm(
     if names:
         known = nonfinite.of(run)
         step, time = known[names[0]].step, nonfinite.moment(session, run, known[names[0]].time)
+        seen = nonfinite.moment(session, run, max(known[name].last_time for name in names))
         # Only a loss speaks against a checkpoint with finite weights, and only for a loss is the one before it held.
         place = min([place, *(Place(known[n].attempt, known[n].position) for n in names if streaks.is_loss(n))])
         told = f"From step {step} on, {', '.join(names[:_NAMED])} {'was' if len(names) == 1 else 'were'} not finite."
@@ -47,7 +56,7 @@ def confirm(
     found = Divergence(attempt.number, [*place], step, time, reason, acts(session, run, attempt))
     run.divergence = found._asdict()
     details = {"metrics": list(names), "step": step, "confirmed": True, "evidence": evidence, "reason": reason}
-    events.record(session, run, "diverged", None, **details)
+    events.record(session, run, "diverged", None if attempt.is_on_worker or checkpoint else seen, **details)
     return found
 
 
@@ -69,7 +78,8 @@ def at_the_end(session: Session, run: Run, attempt: Attempt, report: FinishAttem
     if names := streaks.left_at_the_end(known, attempt.number, has_failed):
         return confirm(session, run, attempt, list(dict.fromkeys([*streaks.involved(known), *names])))
     if has_failed and streaks.blames_nan(report.error or ""):
-        return confirm(session, run, attempt, streaks.involved(known))
+        ended = report.ended.timestamp() if report.ended else None
+        return confirm(session, run, attempt, streaks.involved(known), seen=ended)
     return None
 
 

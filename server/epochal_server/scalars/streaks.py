@@ -6,6 +6,7 @@ Only a loss can show a divergence by itself. Any other series can at most be a r
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -73,6 +74,7 @@ def _words(name: str) -> set[str]:
     return {word.lower() for word in _WORD.findall(name)}
 
 
+@lru_cache(4096)
 def is_loss(name: str) -> bool:
     words = _words(name)
     return not words.isdisjoint(_LOSSES) and words.isdisjoint(_OF_A_LOSS)

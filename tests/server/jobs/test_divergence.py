@@ -140,3 +140,10 @@ def test_earlier_harmless_nans_do_not_move_the_rollback(worker, project):
     run.send([(step, step, {"loss": nan, "loss/mask": nan}) for step in range(33, 99)])
     run.finish()
     assert (confirmed(job), rollbacks(job)) == ([(32, ["loss"], "loss")], [(1, 30, 32, {})])
+
+
+def test_an_imported_divergence_is_as_old_as_its_points(start):
+    run = start(created="2021-03-04T05:00:00Z")
+    series = {"loss": {"values": [1] + ["NaN"] * 50, "times": [1614837600] * 51}}
+    ok(run.api.post(f"{run.path}/scalars", json={"attempt": 1, "series": series}))
+    assert [event["time"] for event in run.events("diverged")] == ["2021-03-04T06:00:00Z"] * 2
