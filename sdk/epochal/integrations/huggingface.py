@@ -181,6 +181,8 @@ class EpochalCallback(TrainerCallback):
             self._progress.begin(self._is_fork, self._is_over)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._remove(self._interim_folder)  # Before the trainer's next save would count it.
+        self._interim_folder = None
         # At an epoch's last step the stop waits for the epoch's own logging and evaluation.
         if not float(state.epoch).is_integer():
             self._poll(state, control)
@@ -205,10 +207,13 @@ class EpochalCallback(TrainerCallback):
             self._saving.enter_context(self._timing.saving(run))
 
     def _clean(self) -> None:
-        for folder in (self._restored, self._interim_folder):
-            if folder and self._trainer.args.local_process_index == 0:
-                shutil.rmtree(folder, ignore_errors=True)
+        self._remove(self._restored)
+        self._remove(self._interim_folder)
         self._restored = self._interim_folder = None
+
+    def _remove(self, folder: Path | None) -> None:
+        if folder and self._trainer.args.local_process_index == 0:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Mapping[str, Any] | None = None, **kwargs: Any) -> None:
         run = self._open()
