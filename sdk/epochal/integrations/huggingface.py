@@ -196,7 +196,8 @@ class EpochalCallback(TrainerCallback):
         if control.should_training_stop or state.global_step >= state.max_steps:
             return
         run = self._open()
-        is_wanted, self._stopping = run.should_save, run.should_stop
+        is_wanted = run.should_save and state.global_step > self._saved_at  # Else it waits for the next step.
+        self._stopping = run.should_stop
         self._clean()  # Every rank has come here, so none still reads them.
         self._is_interim = is_wanted and not (control.should_save or self._stopping)
         control.should_save |= is_wanted or self._stopping

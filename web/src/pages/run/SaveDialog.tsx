@@ -17,7 +17,7 @@ export function SaveDialog({ run, onClose }: ActionProps) {
       onSubmit={() => ask.mutate(undefined, { onSuccess: onClose })}
       onClose={onClose}
     >
-      <p>The script saves after its current step, and goes on training. The checkpoint then joins the list below.</p>
+      <p>The script saves after its current step, and goes on training. The result shows under Checkpoints.</p>
     </Dialog>
   );
 }
