@@ -1,7 +1,9 @@
 """A real training loop whose steps take about a millisecond, logging its loss tensor at each, beside no tracking."""
 
 import statistics
+import threading
 import time
+import timeit
 import timeit
 from collections.abc import Callable
 
@@ -72,6 +74,28 @@ def reading_flags() -> None:
     report("Reading `should_save`", f"{save:.0f} ns; `should_stop` {stop:.0f} ns", "no more", save <= stop)
 
 
+def watching(train: Train, seconds: float = 15) -> tuple[float, float]:
+    """What watching for stalls adds, in percent of a step: the counts in the loop, and its threads' CPU time."""
+
+    def cpu_seconds() -> float:
+        own = [thread for thread in threading.enumerate() if thread.name in ("epochal-progress", "epochal-stalls")]
+        assert len(own) == 2
+        return sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0)) for thread in own)
+
+    with epochal.init(project="overhead") as run:
+        run.flush()
+        used, start, steps = cpu_seconds(), time.monotonic(), 0
+        loop = time.thread_time()
+        while time.monotonic() - start < seconds:
+            train(100, run)
+            steps += 100
+        step = (time.thread_time() - loop) / steps
+        threads = (cpu_seconds() - used) / (time.monotonic() - start)
+        # `log` counts nothing. Each of the two flags counts its reads.
+        counting = timeit.Timer("run._progress.reads += 1; " * 2, timer=time.thread_time, globals={"run": run})
+        return 100 * counting.timeit(10**6) / 10**6 / step, 100 * threads
+
+
 def measure() -> None:
     loops = [training_loop(width) for width in range(256, 2049, 128)]
     train = min(loops, key=lambda loop: abs(min(loop(50, None), loop(50, None)) - 1e-3))
@@ -82,6 +106,9 @@ def measure() -> None:
             total = inline + background
             result = f"{total:+.1f}% on {step * 1e3:.2f} ms steps: {inline:+.1f}% `log`, {background:.1f}% threads"
             report(f"Training loop, logging each of {steps:,} steps", result, "2% slower", total <= 2)
+        inline, threads = watching(train)
+        result = f"{inline + threads:.2f}%: {inline:.2f}% in the loop, {threads:.2f}% threads"
+        report("Watching that loop for stalls, by CPU time", result, "0.5% slower", inline + threads < 0.5)
         low, middle, high = statistics.quantiles(whole_stretches(train))
         result = f"median {middle:+.1f}%, quartiles {low:+.1f}% and {high:+.1f}%"
         report(f"The same by the wall clock alone, {PAIRS} pairs of {STEPS:,} steps", result, "2% slower", middle <= 2)

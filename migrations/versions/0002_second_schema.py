@@ -305,6 +305,7 @@ def _add_orders() -> None:
     _add("attempts", stop_order=_Json, asked=_Json)
     _add("attempts", sa.false(), saves_on_request=_Bool)
     _add("events", key=_Text)
+    _add("allocations", stacks=_Json)
 
 
 def _follow_divergence() -> None:

@@ -1,6 +1,8 @@
 """Track PyTorch runs, keep the checkpoints worth keeping, and run jobs on your GPU hosts."""
 
+import contextlib as _contextlib
 import importlib as _importlib
+import os as _os
 import typing as _typing
 
 from epochal.protocol import RELEASE as _RELEASE
@@ -17,6 +19,7 @@ if _typing.TYPE_CHECKING:
         MetricSummary,
         RunDetails,
         RunFile,
+        RunStacks,
         SweepDetails,
         TimelineDetails,
         TrialDetails,
@@ -83,6 +86,7 @@ __all__ = [
     "RunEvent",
     "RunFile",
     "RunHandle",
+    "RunStacks",
     "Scalars",
     "Settings",
     "SpoolError",
@@ -111,7 +115,7 @@ _HOMES = {
     "_client.inputs": "Input",
     "_client.replies": (
         "AttemptDetails CheckpointFile Comparison MetricSummary RunDetails RunFile SweepDetails TrialDetails"
-        " TimelineDetails UsageDetails"
+        " RunStacks TimelineDetails UsageDetails"
     ),
     "_client.run_handle": "RunHandle",
     "_client.series": "Scalars",
@@ -127,6 +131,10 @@ _HOMES = {
     "_tracking.writer": "Writer",
     "protocol.runs": "RunEvent",
 }
+
+if _job_folder := _os.environ.get("EPOCHAL_JOB"):  # This is `JobFolder.imported`, without its slow imports.
+    with _contextlib.suppress(OSError):
+        _os.close(_os.open(f"{_job_folder}/imported", _os.O_WRONLY | _os.O_CREAT, 0o600))
 
 if not _typing.TYPE_CHECKING:  # A type checker would take this to mean that any name exists.
 

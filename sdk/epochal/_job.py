@@ -48,6 +48,8 @@ class JobFolder:
         """The SDK makes it when the script first reads `should_stop`."""
         self.stopped = path / "stopped"
         """The SDK makes it when `should_stop` first gives True, after which exit code 0 does not mean done."""
+        self.imported = path / "imported"
+        """`import epochal` makes it, so that the silence before `init` counts as set-up."""
         self.restores = path / "restores"
         """The SDK makes it when the script asks for a checkpoint to resume from."""
         self.failed_at_exit = path / "failed-at-exit"

@@ -48,6 +48,8 @@ class Settings(BaseSettings):
     """The seconds that a rank waits for rank 0's `init`, and rank 0 for the others to reach a call."""
     hang_timeout: _Amount = 120
     """The seconds after which a save gives up on a rank that hangs."""
+    stall_seconds: _Amount = 600
+    """The seconds without progress after which a stall is recorded. With 0, only those that `--stall` restarts are."""
     peer_timeout: _Amount = 40
     """The seconds after which a worker stops a job's node that cannot reach another."""
     staging_bytes: _Amount | None = None

@@ -39,6 +39,12 @@ from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
 from epochal._spool.spool import folders as spool_folders
 from epochal._spool.sync import deliver as deliver_spool
+from epochal._stalls import answering
+from epochal._stalls.collecting import collect as collect_stacks
+from epochal._stalls.judging import Judge, Pulse
+from epochal._stalls.judging import combine as combine_pulses
+from epochal._stalls.progress import FOLDER as STALLS_FOLDER
+from epochal._stalls.watching import Verdict, Watcher
 from epochal._state.health import scan as scan_for_nan
 from epochal._threads import Pool, start_thread
 from epochal._tracking.rows import Rows

@@ -6,7 +6,7 @@ import pytest
 
 import epochal
 from epochal._retrying import retrying
-from epochal.protocol import files, runs, sweeps, usage
+from epochal.protocol import files, runs, stacks, sweeps, usage
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,7 @@ from epochal.protocol import files, runs, sweeps, usage
         (epochal.MetricSummary, runs.Summary),
         (epochal.CheckpointFile, files.FileInfo),
         (epochal.RunFile, files.RunFile),
+        (epochal.RunStacks, stacks.RequestedStacks),
         (epochal.SweepDetails, sweeps.Sweep),
         (epochal.TrialDetails, sweeps.Trial),
         (epochal.TimelineDetails, usage.Timeline),

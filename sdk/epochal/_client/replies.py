@@ -51,6 +51,16 @@ class RunDetails(TypedDict):
     inputs: list[dict[str, Any]]
 
 
+class RunStacks(TypedDict):
+    """Where a run's processes are, as `GET /runs/{id}/stacks` gives it."""
+
+    stacks: list[dict[str, Any]]
+    differs: list[int]
+    where: str | None
+    request: int
+    missing: list[int]
+
+
 class AttemptDetails(TypedDict):
     """One start of a run. `environment` has its command line, code version and packages."""
 

@@ -17,7 +17,7 @@ from epochal._client import files as run_files
 from epochal._client.checkpoint import Checkpoint, selector_of
 from epochal._client.console import Lines
 from epochal._client.files import Media
-from epochal._client.replies import AttemptDetails, MetricSummary, RunDetails, RunFile, TimelineDetails
+from epochal._client.replies import AttemptDetails, MetricSummary, RunDetails, RunFile, RunStacks, TimelineDetails
 from epochal._client.series import Scalars, long_frame, wide_frame
 from epochal._errors import NotFoundError, UnreachableError, UsageError, WaitTimeoutError, checking_arguments
 from epochal._policy import PolicyLike
@@ -135,6 +135,27 @@ class RunHandle:
         """
         request = asking.ask_to_save(self._transport, self.id)
         return Checkpoint(self._transport, asking.await_checkpoint(self._transport, self.id, request, timeout))
+
+    def stacks(self, timeout: float = 30) -> RunStacks:
+        """Ask a running run where each of its ranks is. It goes on meanwhile.
+
+        Args:
+            timeout: The seconds to wait for all nodes. Those that have not answered by then are `missing`.
+
+        Raises:
+            ConflictError: The run is not running.
+            WaitTimeoutError: No node has answered.
+        """
+        deadline = time.monotonic() + timeout
+        reply = asked = self._transport.call("POST", self._address("stacks"))
+        while reply["missing"] and time.monotonic() < deadline:
+            time.sleep(0.25)
+            reply = self._transport.call("GET", self._address("stacks"))
+        if reply["request"] < asked["request"] or (reply["missing"] and not reply["stacks"]):
+            raise WaitTimeoutError(
+                f"Run {self.id} has not given its stacks. It may be setting up, have just ended, or be cut off."
+            )
+        return cast(RunStacks, reply)
 
     def resume(self, *, code: str | os.PathLike[str] | None = None, **job: Any) -> Self:
         """Queue an ended job again, and return this handle. The job goes on from its newest checkpoint.

@@ -70,7 +70,9 @@ class Recorder:
     def event(self, kind: ReportedKind, at: float | None = None, key: str | None = None, **details: object) -> None:
         """`at` is when it happened, if that was before now. An attempt has one event for each `key`."""
         moment = datetime.fromtimestamp(time.time() if at is None else at, timezone.utc)
-        self.record(Kind.EVENT, ReportEvent(key=key or secrets.token_hex(8), kind=kind, time=moment, details=details))
+        # It does not wait for the points before it, whose values may be on a GPU that hangs.
+        self._append(Kind.EVENT, ReportEvent(key=key or secrets.token_hex(8), kind=kind, time=moment, details=details))
+        self._wake_sender()
 
     def drain(self, send: bool = True) -> None:
         self._uninterrupted(self._write_out)

@@ -17,6 +17,7 @@ from epochal._settings import Settings
 from epochal._spool.records import Kind
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Spool
+from epochal._stalls.script import ScriptWatcher
 from epochal._threads import start_thread
 from epochal._tracking import ending, environment, system
 from epochal._tracking.configuring import Configuration
@@ -28,7 +29,7 @@ from epochal._tracking.points import Points
 from epochal._tracking.ranks.contributor import Contributor
 from epochal._tracking.ranks.leader import Alone, Leader
 from epochal._tracking.saver import Saver
-from epochal._tracking.signals import is_worker_leaving
+from epochal._tracking.signals import is_interactive, is_worker_leaving
 from epochal._tracking.stopping import StopFlag
 from epochal.protocol.policy import EffectivePolicy
 from epochal.protocol.runs import ReportAttempt
@@ -56,6 +57,7 @@ class AttemptOutput(SpoolOutput):
         self._tees: list[_Tee] = []
         self._ended = threading.Event()
         self._describing: list[threading.Thread] = []
+        self.watcher: ScriptWatcher | None = None
 
     def watch(self, origin: Origin) -> None:
         """Start to record the console, the system and the environment. Only the process that opened the run does."""
@@ -64,6 +66,10 @@ class AttemptOutput(SpoolOutput):
             for stream in [sys.stdout] if sys.stdout is sys.stderr else [sys.stdout, sys.stderr]:
                 with suppress(AttributeError, TypeError):  # There is no stream, or it takes no attributes.
                     self._tees.append(_Tee(stream, partial(self._print, origin)))
+        if not job:
+            self.watcher = ScriptWatcher(self.recorder, is_interactive())
+            self.watcher.ask_ranks = self.saver.collector.stacks
+            self.watcher.start()
         self._stop.open(self.sender, job)
         self.recorder.on_tick += [self._stop.watch, origin.poll, self.report, Copies().tidy_if_due]
         self.report()
@@ -89,6 +95,8 @@ class AttemptOutput(SpoolOutput):
 
     def _print(self, origin: Origin, text: str) -> None:
         self.recorder.print(text)
+        if self.watcher:
+            self.watcher.printed += 1
         if origin.note_printing():
             self.points.rows.layouts.clear()  # So that the next `log` takes the checked path, which tells `origin`.
 
@@ -126,6 +134,8 @@ class AttemptOutput(SpoolOutput):
             signals.restore()  # But a script that was told to stop must outlive a repeated SIGTERM while it uploads.
         self.saver.collector.is_stopping = lambda: self._stop.is_wanted or not ending.is_clean(error)
         self._ended.set()
+        if self.watcher:
+            self.watcher.close()
         self._stop_capturing()
         # Python prints the traceback only when it has left the `with` block, and so the run.
         if self._tees and isinstance(error, Exception) and error is not getattr(sys, "last_value", None):
@@ -160,6 +170,8 @@ class AttemptOutput(SpoolOutput):
     def disown(self) -> None:
         self._stop_capturing()
         self.saver.collector.disown()
+        if self.watcher:
+            self.watcher.disown()
 
     def _stop_capturing(self) -> None:
         for tee in self._tees:

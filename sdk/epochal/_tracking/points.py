@@ -1,7 +1,7 @@
 """Checks what a script logs, keeps the good values in memory, and counts the bad ones."""
 
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from epochal._errors import UsageError
 from epochal._notices import Notices
 from epochal._state import modules, shards
 from epochal._tracking.rows import Rows
-from epochal.protocol import limits
+from epochal.protocol import SYSTEM_PREFIX, limits
 from epochal.protocol.base import check_metric_name
 from epochal.protocol.batch import NO_STEP, Group
 
@@ -30,6 +30,7 @@ class Points:
         self.dropped = 0
         self.observe: Callable[[Sequence[Group]], None] = lambda _: None
         """Hears of the points as they leave for the spool."""
+        self.on_progress: Callable[[], None] = lambda: None
         self._notices = Notices()  # Its own, so that a flood of bad values cannot silence the news of an outage.
 
     def add(self, values: Mapping[str, Any], step: object) -> None:
@@ -70,6 +71,8 @@ class Points:
     def take(self) -> list[list[Group]]:
         batches = self.rows.take(lambda name, why: self._lose(repr(name), why))
         self.observe([group for groups in batches for group in groups])
+        if any(is_progress(group.names) for groups in batches for group in groups):
+            self.on_progress()
         return batches
 
     def drop(self, what: str, why: str, topic: str = "value", count: int = 1) -> None:
@@ -80,6 +83,11 @@ class Points:
     def _lose(self, what: str, why: str, topic: str = "value", count: int = 1) -> None:
         self.dropped += count
         self._notices.warn(f"Dropped {what}: {why}. More of the same are only counted.", f"{topic} {what}")
+
+
+def is_progress(names: Iterable[object]) -> bool:
+    """A monitor's thread logs `system/` series whatever the training does."""
+    return any(not f"{name}/".startswith(SYSTEM_PREFIX) for name in names)
 
 
 def read_value(value: Any) -> float | _cuda.DeviceValue:

@@ -26,12 +26,14 @@ from epochal._durations import Duration, interval
 from epochal._job import JobFolder, note
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
+from epochal._stalls import progress
 from epochal._threads import start_thread
 from epochal._tracking import ending, process
 from epochal._tracking.attempt import AttemptOutput, RankOutput
 from epochal._tracking.configuring import Configuration
 from epochal._tracking.due import SaveFlag
 from epochal._tracking.origin import Origin
+from epochal._tracking.points import is_progress
 from epochal._tracking.ranks.contributor import Contributor
 from epochal._tracking.ranks.folders import Freshness
 from epochal._tracking.ranks.leader import Alone, Leader
@@ -81,6 +83,9 @@ class Run(Writer):
         if not self._is_copy:
             self._origin = Origin(watches=True)
             output.hear_requests(self._due)
+            self._progress.on_working = partial(output.recorder.event, "working", key="working")
+            self._points.on_progress = self._progress.work
+            self._progress.open(progress.folder_of(spool.folder), 0)
             output.watch(self._origin)
         return self
 
@@ -100,13 +105,16 @@ class Run(Writer):
         self._ranks, self._saves = member, SharedSaves(member, contributor, self._freshness)
         self._restores = SharedRestores(member, self._config, self._freshness)
         self._stop.is_one_of_several = True
-        self._stop.open(None, JobFolder.of_this_process())
+        self._stop.open(None, job := JobFolder.of_this_process())
+        if job or member.welcome["host"] == host_name():
+            self._progress.open(progress.folder_of(Path(member.welcome["spool"])), member.rank)
         process.register(self)
         return self
 
     def _stand_by(self, job: JobFolder) -> Self:
         self._restores = ElsewhereRestores()
         self._stop.open(None, job)
+        self._progress.open(job.path / progress.FOLDER, self.rank)
         start_thread("stop", self._stop.keep_watching)
         process.register(self)
         return self
@@ -156,6 +164,7 @@ class Run(Writer):
         All ranks get the same answer. Reading it takes over the signals as `should_stop` does. If the script does not
         read that too, the save for a stop ends it by raising `SystemExit`.
         """
+        self._progress.reads += 1
         due, stop = self._due, self._stop
         if monotonic() < due.quiet_until and not (due.is_asked or stop.is_told or stop.signals.received):
             stop.is_deferred = True
@@ -168,6 +177,7 @@ class Run(Writer):
 
         Reading it is what makes the signals set it instead of ending the script. All ranks get the same answer.
         """
+        self._progress.reads += 1
         return self._stop.read(self._ranks.agree_to_stop)
 
     @property
@@ -212,7 +222,7 @@ class Run(Writer):
             UsageError: An argument is wrong.
         """
         self._open()
-        with self._due.saving() as was_asked:
+        with self._due.saving() as was_asked, self._progress.saving():
             self._saves.save(state, step, metrics, bool(interim) and not was_asked)
 
     def save_files(
@@ -240,7 +250,7 @@ class Run(Writer):
             UsageError: An argument is wrong.
         """
         self._open()
-        with self._due.saving() as was_asked:
+        with self._due.saving() as was_asked, self._progress.saving():
             self._saves.save_files(path, step, metrics, export, stage, bool(interim) and not was_asked)
 
     def restore(self, state: MutableMapping[str, Any], *, timeout: float | None = None) -> Checkpoint | None:
@@ -259,7 +269,8 @@ class Run(Writer):
             UnreachableError: The server did not answer in time.
         """
         self._open()
-        restored = self._restores.restore(state, timeout)
+        with self._progress.paused():
+            restored = self._restores.restore(state, timeout)
         self._due.restart_clock()
         return restored
 
@@ -274,7 +285,8 @@ class Run(Writer):
             stage: Only this stage's checkpoints count.
         """
         self._open()
-        restored = self._restores.restore_files(Path(directory), timeout, stage)
+        with self._progress.paused():
+            restored = self._restores.restore_files(Path(directory), timeout, stage)
         self._due.restart_clock()
         return restored
 
@@ -293,7 +305,8 @@ class Run(Writer):
             UsageError: The run is offline or disabled.
         """
         self._open()
-        return self._restores.load(state, checkpoint)
+        with self._progress.paused():
+            return self._restores.load(state, checkpoint)
 
     def finish(self) -> None:
         """End the attempt, with the exception under way if there is one, and deliver what is left.
@@ -309,6 +322,11 @@ class Run(Writer):
         return self
 
     def _log_checked(self, values: Mapping[str, Any], step: object) -> None:
+        if type(values) is dict and not values and not self._is_finished and not self._is_copy:
+            self._progress.marks += 1
+            return
+        if isinstance(values, Mapping) and is_progress(values):
+            self._progress.work()
         if self._ranks.rank == 0:
             self._origin.note_logging()
             if len(self._points.names) < _FIRST_NAMES:
@@ -325,12 +343,16 @@ class Run(Writer):
         fault = None if isinstance(self._ranks, Alone) else ending.fault(error, self._stop.is_set)
         if fault and job and job.node() is not None:
             note(job.rank_error(self.rank), fault)  # First, since the other ranks fail once they hear.
+        if not job:
+            self._progress.close(keeps_answering=False)
         if isinstance(self._ranks, Member):
             self._ranks.leave(fault)
         self._stand_alone()
         try:
-            super()._end(error)
+            with self._progress.paused():
+                super()._end(error)
         finally:
+            self._progress.close(keeps_answering=True)
             self._stop.close()
         signals = self._stop.signals
         if signals.held and error is None and not signals.received:

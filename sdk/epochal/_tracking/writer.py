@@ -18,6 +18,7 @@ from epochal._notices import Notices
 from epochal._spool.client import SpoolClient
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
+from epochal._stalls import progress
 from epochal._tracking import ending, images, process
 from epochal._tracking.output import Output, SpoolOutput
 from epochal._tracking.points import Points, read_value
@@ -45,6 +46,7 @@ class Writer:
         self._points = Points(strict)
         self._rows = self._points.rows
         self._output = Output(self._points)
+        self._progress = progress.Progress()
         self._records = self._is_finished = self._is_copy = False
         self._key = secrets.token_hex(8)
         _in_this_process[self._key] = self
@@ -72,6 +74,7 @@ class Writer:
 
         Args:
             values: Numbers, NumPy scalars or one-element tensors, by name. Nested dicts join their keys with `/`.
+                An empty dict only shows that the run has not stalled.
             step: By default, each name counts on from its own highest step.
 
         Raises:
@@ -103,6 +106,7 @@ class Writer:
         if self._is_copy:  # A pool may kill this process as soon as its task returns.
             self._rows.layouts.clear()
             output.drain(send=False)
+            progress.mark_beside(self.id, self._meta.parent or self._meta.writer)
         elif len(self._rows.items) >= FULL_ITEMS:
             output.drain()
 
@@ -124,6 +128,7 @@ class Writer:
                 raise ValueError(f"it is a {type(text).__name__}, not a str")
             return "text.txt", _masking.mask(text).encode(errors="replace")
 
+        self._progress.marks += 1
         self._open().add_media("text", name, step, content)
 
     def log_image(self, name: str, image: Any, step: int | None = None, *, caption: str | None = None) -> None:
@@ -136,6 +141,7 @@ class Writer:
             step: As in `log`.
             caption: One line that is shown with it.
         """
+        self._progress.marks += 1
         self._open().add_media("image", name, step, partial(images.encode, image), caption)
 
     def log_file(
@@ -155,6 +161,7 @@ class Writer:
                 raise ValueError(f"it is a {type(source).__name__}, not a path")
             return Path(source).name, Path(source)
 
+        self._progress.marks += 1
         self._open().add_media("file", Path(str(name)).name if path is None else str(name), step, content)
 
     def flush(self, timeout: float = 10) -> bool:
@@ -166,7 +173,8 @@ class Writer:
         Returns:
             Whether the server has everything. An outage raises nothing, and offline it is always False.
         """
-        return self._output.flush(timeout)
+        with self._progress.paused():
+            return self._output.flush(timeout)
 
     def finish(self) -> None:
         """Deliver what is left, for as long as that makes progress. Leaving a `with` block or the process does too.
@@ -212,6 +220,8 @@ class Writer:
         self._output.disown()
         self._output, self._is_copy = Output(self._points), True
         self._rows = self._points.rows = Rows()
+        self._progress = progress.Progress()
+        self._points.on_progress = self._progress.work
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _copy_of, (self._key, self._blank(), self._records)

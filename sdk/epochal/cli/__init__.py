@@ -41,6 +41,7 @@ _PANELS = {
         "showing": ["show", "compare"],
         "runs": ["runs", "logs", "files", "code", "delete", "undelete", "trash"],
         "usage": ["timeline", "usage"],
+        "stacks": ["stacks"],
         "export": ["export"],
         "importing": ["import"],
         "sync": ["sync"],

@@ -6,7 +6,7 @@ import logging
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, TypedDict
@@ -151,3 +151,9 @@ def scratch_folder(root: str, run: "epochal.Run") -> Path:
 def check_version(version: object, path: Path) -> None:
     if version != 1:
         raise epochal.CheckpointError(f"{path.name} has version {version}, and this release reads 1. Upgrade epochal.")
+
+
+def show_progress(run: "epochal.Run") -> None:
+    """An evaluation logs only at its end, and is no stall. It may come after the run has finished."""
+    with suppress(epochal.UsageError):
+        run.log({})

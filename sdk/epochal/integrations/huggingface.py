@@ -187,6 +187,12 @@ class EpochalCallback(TrainerCallback):
         if not float(state.epoch).is_integer():
             self._poll(state, control)
 
+    def on_prediction_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if run := self.run:
+            _common.show_progress(run)
+
+    on_substep_end = on_prediction_step
+
     def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if control.should_training_stop and args.save_strategy == "steps":
             control.should_save |= state.global_step > self._saved_at  # Else a restart would go on past an early stop.

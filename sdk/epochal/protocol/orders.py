@@ -3,10 +3,12 @@
 import json
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
+from typing_extensions import Self
 
 from epochal.protocol import limits
 from epochal.protocol.base import Identifier, Moment, Reply, Request
+from epochal.protocol.stacks import Stall
 
 StopCause = Literal["preempted", "diverged", "stalled"]
 """Reasons to stop that are no cancel. Each becomes the attempt's cause."""
@@ -35,3 +37,9 @@ class ReportEvent(Request):
     kind: ReportedKind
     time: Moment
     details: Annotated[dict[str, Any], AfterValidator(_check_details)] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _describes_a_stall(self) -> Self:
+        if self.kind == "stalled":
+            Stall.model_validate(self.details)
+        return self

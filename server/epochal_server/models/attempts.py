@@ -108,6 +108,8 @@ class Allocation(Base):
     """Set while the attempt is running and leased, until this node has reported its end or is lost."""
     contact: Mapped[dict[str, Any] | None]
     """Where the other nodes reach it, once it is ready."""
+    stacks: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    """Its answer to the last request for them."""
     ending: Mapped[dict[str, Any] | None]
     """How it ended, if it is one of several."""
     ended: Mapped[float | None]

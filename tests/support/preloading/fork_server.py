@@ -93,7 +93,8 @@ def take_over(request, streams):
     os.chdir(request["cwd"])
     added = [folder for folder in request["env"]["PYTHONPATH"].split(os.pathsep) if folder not in sys.path]
     sys.path[:0] = added
-    if hidden := tuple(module.name for module in pkgutil.iter_modules(added) if module.name in sys.modules):
+    names = {module.name for module in pkgutil.iter_modules(added)} - {"sitecustomize"}  # Every job has one.
+    if hidden := tuple(names & sys.modules.keys()):
         # A test's own version of a library takes its place, also in the modules that have imported it.
         for name in [name for name in sys.modules if name.startswith((*hidden, "epochal"))]:
             del sys.modules[name]

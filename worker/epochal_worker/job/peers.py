@@ -16,7 +16,7 @@ from functools import partial
 from pydantic import BaseModel
 
 from epochal import ApiError, EpochalError, Settings, UnreachableError
-from epochal.internal import route, start_thread
+from epochal.internal import Pulse, Verdict, route, start_thread
 from epochal.protocol import nodes as wire
 from epochal.protocol.nodes import Contact, ReportNode
 from epochal.protocol.runs import FinishAttempt, StartedRun
@@ -34,11 +34,21 @@ _SHARED: dict[str, StopReason] = {reason: reason for reason in _FOR_ALL}
 """The reasons to stop that hold for every node."""
 
 
+class News(BaseModel):
+    """What a node tells the others of its progress."""
+
+    pulse: Pulse = Pulse()
+    verdict: Verdict | None = None
+    recorded: str | None = None
+    """The key of the last verdict for which it has taken its stacks."""
+
+
 class _Greeting(BaseModel):
     key: str
     node: int
     listens: bool
     stop: str | None
+    news: News | None = None
 
 
 def targets(node: int, count: int) -> set[int]:
@@ -58,6 +68,8 @@ class Peers:
     def __init__(self, host: Host, run: StartedRun, node: int, count: int, listens: Callable[[], bool]) -> None:
         """`listens` says whether this node's script reads `should_stop`."""
         self.contacts: list[Contact] = []
+        self.news = News()
+        self.heard: dict[int, News] = {}
         self.is_orderly = False
         """Another node has been asked to stop, so its ranks are still there to save with."""
         self._host, self.node, self._listens = host, node, listens
@@ -109,6 +121,12 @@ class Peers:
     def is_anyone_listening(self) -> bool:
         return any(self._listening.copy().values())
 
+    @property
+    def is_judge(self) -> bool:
+        """Of stalls. Node 0 hears from all, and once it has ended, each of the others judges what it hears."""
+        failure = self._failing.get(0)
+        return 0 not in self._targets or bool(failure and isinstance(failure[1], ConnectionRefusedError))
+
     def trouble(self) -> str | None:
         """Which node this one has not reached for a while, if any."""
         for other, (since, error) in sorted(self._failing.copy().items()):
@@ -156,7 +174,7 @@ class Peers:
 
     def _greeting(self) -> bytes:
         listens = self._listens() or (self.node == 0 and self.is_anyone_listening)  # Node 0 hears from all.
-        own = _Greeting(key=self.contacts[0].key, node=self.node, listens=listens, stop=self._announced)
+        own = _Greeting(key=self.contacts[0].key, node=self.node, listens=listens, stop=self._announced, news=self.news)
         return own.model_dump_json().encode() + b"\n"
 
     def _hear(self, connection: socket.socket) -> int:
@@ -165,6 +183,8 @@ class Peers:
             heard = _Greeting.model_validate_json(stream.readline(1024))
             if hmac.compare_digest(heard.key.encode(), self.contacts[0].key.encode()):
                 self._listening[heard.node] = heard.listens
+                if heard.news:
+                    self.heard[heard.node] = heard.news
                 if heard.stop and not self.is_orderly:
                     self.is_orderly = True
                     self._told = _SHARED.get(heard.stop, "peer_stopped")
@@ -201,6 +221,8 @@ class Peers:
             except OSError as error:
                 since = self._failing.get(other, (began,))[0]
                 self._failing[other], self._listening[other] = (since, error), False
+                if isinstance(error, ConnectionRefusedError):
+                    self.heard.pop(other, None)
                 has_left |= other in self._reached and isinstance(error, ConnectionRefusedError)
                 if time.monotonic() - since >= self._timeout and self._give_up_on(other, has_left):
                     return

@@ -43,6 +43,8 @@ class JobProcess:
         finally:
             os.close(exit_writer)
             os.close(output_writer)
+        self.printed = 0
+        """How many pieces of output have come."""
         self._folder = Path(env[JOB_VARIABLE])
         self._reader = start_thread("output", lambda: self._read(output))
         spec = {"command": command, "cwd": str(cwd), "env": env, "exit_file": str(exit_file), "exit_fd": exit_writer}
@@ -57,6 +59,7 @@ class JobProcess:
     def _read(self, output: Callable[[str], None]) -> None:
         with os.fdopen(self._output_fd, "rb", buffering=0) as stream:
             for text in codecs.iterdecode(iter(lambda: stream.read(65536), b""), "utf-8", "replace"):
+                self.printed += 1
                 output(text)
 
     def terminate(self) -> None:
@@ -69,6 +72,13 @@ class JobProcess:
                 with suppress(psutil.Error):
                     found.append(read(process))
         return found
+
+    def members(self) -> list[psutil.Process]:
+        """Each comes before its children."""
+        return self._each(lambda process: process)
+
+    def cpu_seconds(self) -> float:
+        return sum(self._each(lambda process: sum(process.cpu_times()[:4])))
 
     def values_of(self, variable: str) -> set[str]:
         return set(self._each(lambda process: process.environ().get(variable, ""))) - {""}

@@ -12,7 +12,7 @@ from typing import cast, get_args
 from epochal.internal import JobFolder, Masker, recognised_secrets, retrying
 from epochal.protocol import secrets
 from epochal.protocol.jobs import Assignment
-from epochal_worker.job import addresses, distributed, preparing, redacting
+from epochal_worker.job import addresses, distributed, preparing, redacting, stalls
 from epochal_worker.job.console import Console, Tail
 from epochal_worker.job.environments.providing import Environment
 from epochal_worker.job.host import Host
@@ -111,18 +111,27 @@ def _run(
         if shown := masker.feed(text):
             record(shown)
 
+    def mask(text: str) -> str:
+        whole = Masker([*masker.values, *recognised_secrets(job.secrets())])
+        return secrets.mask_shapes(whole.feed(text) + whole.finish())
+
     kills = kernel_kills()
-    process = JobProcess(command, job.code, variables, job.path / _EXIT_FILE, hear)
+    process = JobProcess(command, job.code, stalls.with_stacks(job, variables), job.path / _EXIT_FILE, hear)
+    judge = stalls.judge_of(assignment.job.stall, variables)
+    watcher = stalls.JobWatcher(job, process, console.recorder, judge, peers, mask)
     last_output = trouble = None
     try:
+        watcher.start()
         if peers:
             held.enter_context(sampling(console, job, process, variables))
-        checks = [stop_reason, *([_apart(process)] if peers and variables["PET_NNODES"] != "1" else [])]
+        checks = [stop_reason, watcher.stop_reason]
+        checks += [_apart(process)] if peers and variables["PET_NNODES"] != "1" else []
         if not peers:  # On several nodes, a stop by the other nodes does this.
             checks.append(partial(survivors.check, process))
         told = _watch(process, assignment.job.timeout or math.inf, checks)
         trouble = peers.trouble() if peers else None
         if told:
+            judge.restart_after = math.inf
             log.info("Stopping run %s (%s).", assignment.run.id, told.replace("_", " "))
             stopping = Stopping(process, job, told, assignment.job.grace, host.hurrying.is_set)
             if peers and told in _ABRUPT and not peers.is_orderly:
@@ -131,8 +140,10 @@ def _run(
             else:
                 if peers:
                     peers.announce(told)
-                stopping.in_good_order(lambda: bool(peers and peers.is_anyone_listening))
+                if told != "stalled":  # A process that hangs has no use for a grace.
+                    stopping.in_good_order(lambda: bool(peers and peers.is_anyone_listening))
     finally:
+        watcher.close()
         code = process.close()
     code = survivors.exit_code if code is None else code
     held.close()

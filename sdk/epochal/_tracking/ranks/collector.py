@@ -24,7 +24,9 @@ from epochal._tracking.ranks.peers import Offer, Part, Peer
 from epochal._tracking.waiting import Room
 from epochal._tracking.writing import Written
 from epochal.protocol.files import check_path
+from epochal.protocol.stacks import Stack
 
+_STACKS_SECONDS = 3
 _STALL_SECONDS = 5
 _RETRY_SECONDS = 60
 _DETOUR_SECONDS = 300
@@ -50,6 +52,7 @@ class Collector:
         self._changed = threading.Condition()
         self._peers: dict[int, Peer] = {}
         self._parts: dict[str, list[Part]] = {}
+        self._stacks: dict[int, Stack] = {}
         self._fetching: Pool | None = None
         self._closed = threading.Event()
         self._sent = 0
@@ -64,6 +67,16 @@ class Collector:
                 self._fetching = Pool("fetch", 1)
                 start_thread("parts", self._watch)
         peer.channel.listen(partial(self._hear, peer), partial(self._lose, peer))
+
+    def stacks(self, known: Collection[int | None]) -> list[Stack]:
+        """Of the other ranks. Those on other hosts can be asked only this way."""
+        with self._changed:
+            asked = {rank: peer for rank, peer in self._peers.items() if rank not in known and not peer.is_gone}
+            self._stacks = {}
+            for peer in asked.values():
+                peer.channel.post({"do": "stacks"})
+            self._changed.wait_for(lambda: self._stacks.keys() >= asked.keys(), _STACKS_SECONDS)
+            return [self._stacks.get(rank) or Stack(rank=rank, state="silent") for rank in asked]
 
     def expect(self, staged: Staged, ranks: Collection[int]) -> None:
         """From now on these ranks are waited for, so they must not fall silent."""
@@ -175,6 +188,11 @@ class Collector:
 
     def _hear(self, peer: Peer, message: Message, data: bytearray) -> None:
         said = message["say"]
+        if said == "stacks":
+            with self._changed:
+                self._stacks[peer.rank] = Stack.model_validate(message["stack"])
+                self._changed.notify_all()
+            return
         with self._changed:
             part = next((one for one in self._parts.get(message.get("key", ""), []) if one.peer is peer), None)
         try:

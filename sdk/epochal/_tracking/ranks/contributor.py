@@ -19,6 +19,7 @@ from epochal._notices import warn
 from epochal._settings import Settings
 from epochal._spool import parts
 from epochal._spool.spool import Meta, Spool
+from epochal._stalls import collecting
 from epochal._state.snapshot import Snapshot
 from epochal._threads import Pool, start_thread
 from epochal._tracking import waiting, writing
@@ -113,6 +114,10 @@ class Contributor:
 
     def _hear(self, message: Message, _: bytearray) -> None:
         order, key, threads = message["do"], message.get("key", ""), self._threads
+        if order == "stacks":
+            stack = collecting.of_this_process(self._member.rank)
+            self._channel.post({"say": "stacks", "stack": stack.model_dump()})
+            return
         self._progress = time.monotonic()
         if order == "go":
             self._dismissal = message

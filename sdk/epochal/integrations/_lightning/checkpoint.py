@@ -156,6 +156,12 @@ class Checkpoint:
         _ = run.should_stop
         self._handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
 
+    def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        if self._run:
+            _common.show_progress(self._run)
+
+    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
+
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if self._seams:
             self._validated = True

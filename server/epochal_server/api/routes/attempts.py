@@ -11,10 +11,23 @@ from epochal.protocol.orders import ReportEvent
 from epochal.protocol.packages import Packages, RecordPackages
 from epochal.protocol.runs import Attempt, FinishAttempt, ReportAttempt, Run, RunEvent
 from epochal.protocol.scalars import ConsoleText
+from epochal.protocol.stacks import ReportStacks, RequestedStacks
 from epochal_server.api import clocks, permits
 from epochal_server.api.params import AttemptSegment, IdempotencyKey, NumberCursor, Segment
-from epochal_server.api.routing import Ctx, Hold, Reading, ReadRun, Who, Writing, api_router
-from epochal_server.lifecycle import attempts, console, forks, idempotency, nodes, reported, rewinds, run_replies, runs
+from epochal_server.api.routing import Ctx, Hold, ManagedRun, Reading, ReadRun, Who, Writing, api_router
+from epochal_server.lifecycle import (
+    attempts,
+    console,
+    forks,
+    idempotency,
+    nodes,
+    orders,
+    reported,
+    rewinds,
+    run_replies,
+    runs,
+    stacks,
+)
 from epochal_server.projects import events, lookup
 from epochal_server.scheduling import packages
 
@@ -70,6 +83,25 @@ def list_peers(session: Reading, who: Who, run_id: Segment, attempt: AttemptSegm
     found = attempts.get(session, run, attempt)
     attempts.allocation_of(run, found, node)
     return nodes.peers(run, found)
+
+
+@router.post("/runs/{run_id}/stacks", status_code=202)
+def ask_for_stacks(session: Writing, run: ManagedRun) -> RequestedStacks:
+    """Ask a running run where its ranks are. Then read its stacks until no node is `missing`."""
+    orders.ask(session, run, "stacks")
+    return stacks.newest(session, run)
+
+
+@router.get("/runs/{run_id}/stacks")
+def read_stacks(session: Reading, run: ReadRun) -> RequestedStacks:
+    """The answers to the last request for the stacks of the newest attempt."""
+    return stacks.newest(session, run)
+
+
+@router.put(f"{_ATTEMPT}/nodes/{{node}}/stacks", status_code=204, tags=["internal"])
+@permits.on_run("write")
+def report_stacks(session: Writing, hold: Hold, attempt: AttemptSegment, node: _Node, body: ReportStacks) -> None:
+    stacks.store(*hold(session, attempt), node, body)
 
 
 @router.put(f"{_ATTEMPT}/packages")

@@ -1,0 +1,75 @@
+"""Watches a script outside a job, from a thread of rank 0. While that is frozen, `deputy` takes its place."""
+
+import math
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from epochal import _masking
+from epochal._settings import Settings
+from epochal._spool.recorder import Recorder
+from epochal._stalls import collecting, progress
+from epochal._stalls.judging import Judge, Pulse
+from epochal._stalls.watching import Watcher
+from epochal._threads import start_thread
+from epochal.protocol.stacks import Stack
+
+
+def stacks_here(folder: Path, pid: int, root: Path) -> list[Stack]:
+    helpers = []
+    with suppress(psutil.Error):
+        helpers = psutil.Process(pid).children(recursive=True)
+    return collecting.collect(folder, helpers, root, _masking.mask)
+
+
+class ScriptWatcher(Watcher):
+    def __init__(self, recorder: Recorder, is_interactive: bool) -> None:
+        """A prompt that waits for its user has not stalled."""
+        judge = Judge(math.inf if is_interactive else Settings().stall_seconds)
+        super().__init__(recorder.spool.folder / progress.FOLDER, recorder, judge, self._of_all_ranks)
+        self.printed = 0
+        self.ask_ranks: Callable[[set[int | None]], list[Stack]] = lambda _: []
+        """Gives the stacks of the ranks that are not among the given ones."""
+        self._root = Path.cwd()
+        self._sentinel = _start_sentinel(recorder.spool.folder) if recorder.sender and not is_interactive else None
+
+    def _of_all_ranks(self) -> list[Stack]:
+        here = stacks_here(self.folder, os.getpid(), self._root)
+        return here + self.ask_ranks({own.rank for own in here})
+
+    def pulse(self) -> Pulse:
+        if (sentinel := self._sentinel) is not None:
+            with suppress(OSError, ValueError):
+                sentinel.send(b".", socket.MSG_NOSIGNAL)
+        return super().pulse().model_copy(update={"printed": self.printed})
+
+    def close(self) -> None:
+        super().close()
+        self.disown()
+
+    def disown(self) -> None:
+        if self._sentinel is not None:
+            self._sentinel.close()
+
+
+def _start_sentinel(spool: Path) -> socket.socket | None:
+    """A socket, since a write to a broken pipe would kill a script that has set SIGPIPE to its default."""
+    if sys.platform != "linux" or getattr(sys, "frozen", False) or not sys.executable:
+        return None
+    ours, theirs = socket.socketpair()
+    ours.setblocking(False)
+    deputy = [sys.executable, "-m", "epochal._stalls.deputy", str(spool), str(os.getpid())]
+    command = [sys.executable, "-IS", str(Path(__file__).with_name("sentinel.py")), str(os.getpid()), *deputy]
+    with theirs, suppress(OSError):
+        quiet = subprocess.DEVNULL
+        start_thread(
+            "sentinel",
+            subprocess.Popen(command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, start_new_session=True).wait,
+        )
+    return ours
