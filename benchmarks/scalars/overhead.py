@@ -4,7 +4,6 @@ import statistics
 import threading
 import time
 import timeit
-import timeit
 from collections.abc import Callable
 
 import epochal
