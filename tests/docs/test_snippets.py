@@ -290,6 +290,17 @@ def test_reference_distributed(reader, client, state):
     assert (checkpoint.step, loaded["shuffler"].random()) == (7, reader.names["shuffler"].random())
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_reference_integrations(reader, state):
+    import torch.distributed.checkpoint as dcp
+
+    with epochal.init(project=unique()) as run:
+        reader.names |= {"run": run, "dcp": dcp, "state": state["model"].state_dict(), "step": 7}
+        reader.follow("reference/integrations.md")
+        assert run.restore_files(reader.folder / "again").step == 7
+    assert (reader.folder / "again/.metadata").exists()
+
+
 def test_reference_examples(reader, client, examples):
     [job] = queued(client, reader.follow("reference/examples.md"))
     assert (job["job"]["command"], job["config"]) == (["python", "convlstm.py"], {"epochs": 30})
