@@ -124,7 +124,7 @@ def main() -> None:
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS, help="of faults")
     parser.add_argument("--seed", type=int, default=0, help="of the faults")
     parser.add_argument("--step", type=float, default=0.25, help="seconds that a step sleeps")
-    parser.add_argument("--save-every", type=float, default=5, help="seconds")
+    parser.add_argument("--save-every", type=float, default=2, help="seconds")
     parser.add_argument("--stall", type=float, default=5, help="seconds: --stall, and the process group's timeout")
     parser.add_argument("--mebibytes", type=int, default=16, help="of a checkpoint")
     parser.add_argument("--kills", type=int, default=4, help="to time a restart by, beforehand; 0 skips that")

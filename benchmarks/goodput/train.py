@@ -28,7 +28,7 @@ class Training:
         distributed.init_process_group("gloo", store=store, rank=self.rank, world_size=size)
         self.group: Any = None
         torch.manual_seed(0)
-        self.model = torch.nn.Linear(64, 1)
+        self.model = torch.nn.Linear(64, 1, bias=False)
         self.state: dict[str, Any] = {"model": self.model, "ballast": torch.rand(self.plan["mebibytes"] << 18)}
 
     def note(self, **fields: object) -> None:
