@@ -15,8 +15,8 @@ from epochal_server.db import Database, batches, now
 from epochal_server.errors import Invalid
 from epochal_server.models import PURGED_PREFIX, Allocation, Charge, Project, Run, Worker
 
-_BOOKED_AT_ONCE = 200
-"""It bounds one transaction."""
+_AT_ONCE = 200
+"""It bounds one transaction, and one query."""
 
 
 def _charges(session: Session, pks: Sequence[int]) -> Iterator[dict[str, Any]]:
@@ -41,7 +41,7 @@ def book(session: Session, pks: Sequence[int]) -> None:
 
 
 def book_ended(db: Database) -> None:
-    due = select(Run.pk).where(Run.booked.is_(False), Run.ended.is_not(None)).limit(_BOOKED_AT_ONCE)
+    due = select(Run.pk).where(Run.booked.is_(False), Run.ended.is_not(None)).limit(_AT_ONCE)
     with db.read() as session:
         if session.scalar(due) is None:
             return
@@ -76,7 +76,7 @@ def usage(session: Session, who: Principal, by: Grouping, since: datetime | None
     booked = booked.where(Charge.until > low, Charge.since < high, ~is_void)
     for row in session.execute(booked.group_by(getattr(Charge, key), Charge.part)):
         add(*row)
-    for pks in batches(session.scalars(unbooked).all(), 1000):
+    for pks in batches(session.scalars(unbooked).all(), _AT_ONCE):
         for charge in _charges(session, pks):
             if (overlap := min(charge["until"], high) - max(charge["since"], low)) > 0:
                 add(charge[key], charge["part"], overlap * charge["gpus"], overlap * charge["share"])

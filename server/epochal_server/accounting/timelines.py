@@ -21,7 +21,9 @@ def of_run(session: Session, who: Principal, run: Run) -> Timeline:
         blamed[span.blame].append(span)
     others = select(Run.id, Run.name, Project.name).join(Project)
     others = others.where(Run.id.in_({event.details["by"] for event in events if event.kind == "preempting"}))
-    names = {id: name for id, name, project in session.execute(others) if who.has("read") and who.sees(project)}
+    names = {
+        id: f"the job {name}" for id, name, project in session.execute(others) if who.has("read") and who.sees(project)
+    }
     restored = select(Attempt.number, Attempt.restored_step).where(Attempt.run_pk == run.pk)
     resumed_from = dict(session.execute(restored).tuples().all())
     resumed_from |= {event.attempt: event.details["step"] for event in reversed(events) if event.kind == "restored"}

@@ -34,14 +34,14 @@ _CAUSES = {
     "worker_stopped": "stopped with its worker",
 }
 _ENDS = {"finished": "The run finished", "failed": "The run failed", "cancelled": "The run was cancelled"}
-_NOTABLE = ("diverged", "stalled", "progressing", "rolled_back", "preempting", "host_set_aside", "revived")
+_NOTABLE = ("stalled", "progressing", "rolled_back", "preempting", "host_set_aside", "revived")
 _MOST_NAMED = 4
 
 
 def is_notable(event: Told) -> bool:
     if event.kind in ("stopped", "node_stopped"):
         return event.details["outcome"] in ("failed", "interrupted") and event.details["cause"] != "peer_stopped"
-    return event.kind in _NOTABLE
+    return event.kind in _NOTABLE or (event.kind == "diverged" and "confirmed" in event.details)
 
 
 def describe(event: Told, names: Mapping[str, str]) -> str:
@@ -64,13 +64,11 @@ def describe(event: Told, names: Mapping[str, str]) -> str:
             return _stall(details)
         case "progressing":
             return f"It went on by itself after {duration(number(details.get('seconds')))}."
+        case "diverged" if details.get("confirmed"):
+            return f"Diverged. {details['reason']}"
         case "diverged":
-            metrics = details.get("metrics") or ["its weights"]
-            what = f"{_listed(metrics)} {'were' if metrics[1:] or not details.get('metrics') else 'was'} not finite"
-            at = "" if details.get("step") is None else f" step {details['step']:,}"
-            if details.get("confirmed"):
-                return f"Diverged: {what}{at and ' from' + at}."
-            return f"For the first time in this attempt, {what}{at and ' at' + at}."
+            verb = "were" if details["metrics"][1:] else "was"
+            return f"At step {details['step']:,}, {_listed(details['metrics'])} {verb} first not finite."
         case "rolled_back":
             to = "the start" if details["step"] is None else f"the checkpoint of step {details['step']:,}"
             changes = [f"{key} from {json.dumps(a)} to {json.dumps(b)}" for key, (a, b) in details["changes"].items()]
@@ -103,7 +101,7 @@ def _end(details: Mapping[str, Any]) -> str:
 
 
 def _stall(details: Mapping[str, Any]) -> str:
-    text = f"Stalled: no progress for {duration(number(details.get('seconds')))}."
+    text = f"Stalled for {duration(number(details.get('seconds')))}."
     differs, where = details.get("differs"), details.get("where")
     if not differs or not isinstance(differs, list):
         return f"{text} It was at {where}." if where else text

@@ -170,7 +170,8 @@ def _purge_run(session: Session, run: Run) -> None:
         for fileset_id in session.scalars(select(column).where(table.run_pk == run.pk))
     }
     source_id = run.forked_run if run.needs_checkpoint else None
-    ledger.book(session, [run.pk])
+    if not run.booked:
+        ledger.book(session, [run.pk])
     tokens.revoke_for_job(session, run)
     outputs.clear(session, run)
     predecessors.before_purge(session, run)
