@@ -50,7 +50,11 @@ def _events(api, id):
     numbers = [event["attempt"] for event in events["items"] if event["kind"] == "started"]
     assert numbers == [attempt["number"] for attempt in attempts["items"]], id
     assert [a["state"] == "running" for a in attempts["items"]] == [a["ended"] is None for a in attempts["items"]], id
+    timeline = api.get(f"/runs/{id}/timeline").json()
+    assert abs(sum(timeline["parts"].values()) - timeline["seconds"]) < 1e-6, id
     if run["ended"]:
+        held = timeline["seconds"] - timeline["parts"]["queued"] - timeline["parts"]["idle"]
+        assert abs(held - run["duration"]) < 0.1, (run, timeline)
         assert [event["status"] for event in events["items"] if event["kind"] == "ended"][-1] == run["status"], id
 
 
