@@ -12,6 +12,8 @@ from epochal_server.accounting.spans import History, Restore, Stall, Stint
 from epochal_server.db import now
 from epochal_server.models import SAVE_ORDER, Attempt, Checkpoint, Event, Run
 
+_DELAY_SECONDS = 2
+"""A client starts to measure an attempt a little before or after the server does."""
 _OF_ATTEMPT = (
     *(Attempt.run_pk, Attempt.number, Attempt.state, Attempt.started, Attempt.ended, Attempt.last_seen),
     *(Attempt.reported_duration, Attempt.outcome, Attempt.cause, Attempt.rewinds, Attempt.restored_step),
@@ -110,7 +112,7 @@ def _waits(events: Sequence[Told]) -> list[tuple[int, Part]]:
 
 def _stint(attempt: Any, events: Sequence[Told], checkpoints: Sequence[Any], moment: float) -> Stint:
     start, end = attempt.started, moment if attempt.ended is None else attempt.ended
-    if (duration := attempt.reported_duration) is not None:
+    if (duration := attempt.reported_duration) is not None and abs(end - start - duration) > _DELAY_SECONDS:
         # Its start and its end may each have been heard of late, and its client's clock may run ahead.
         end = min(end, start + duration, max(attempt.last_seen, start))
         start = end - duration
@@ -128,7 +130,9 @@ def _stint(attempt: Any, events: Sequence[Told], checkpoints: Sequence[Any], mom
                 own = next((c for c in checkpoints if c.id == details["checkpoint"]), None)
                 source, taken = (own.attempt, _taken(own)) if own else (0, 0)
                 # A client that does not say when it restored may have told of it only after its end.
-                stint.restores.append(Restore(time if time <= stint.end else None, source, taken, event.pk))
+                stint.restores.append(
+                    Restore(time if event.time <= (attempt.ended or moment) else None, source, taken, event.pk)
+                )
             case "preempting" if attempt.cause == "preempted":
                 stint.told_to_stop = time
             case "cancel_requested":

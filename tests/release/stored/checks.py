@@ -54,7 +54,7 @@ def _events(api, id):
     assert abs(sum(timeline["parts"].values()) - timeline["seconds"]) < 1e-6, id
     if run["ended"]:
         held = timeline["seconds"] - timeline["parts"]["queued"] - timeline["parts"]["idle"]
-        assert abs(held - run["duration"]) < 0.1, (run, timeline)
+        assert abs(held - run["duration"]) < 2 * len(attempts["items"]) + 0.1, (run, timeline)
         assert [event["status"] for event in events["items"] if event["kind"] == "ended"][-1] == run["status"], id
 
 
