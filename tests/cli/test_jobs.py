@@ -118,6 +118,7 @@ def test_workers_can_be_listed_and_drained(cli):
     assert cli("workers").rows[1][:2] == ["bench", "draining"]
     assert "takes jobs again" in cli("drain", listed["id"], "--undo").text
     assert not cli("workers", "--json").json[0]["draining"]
+    assert "is cleared" in cli("clear", "bench").text
 
 
 def test_a_second_worker_needs_its_own_folder(cli, worker):

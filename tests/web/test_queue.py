@@ -162,3 +162,21 @@ def test_a_new_user_submits_a_command_and_a_lost_reply_queues_it_once(visit, tmp
         page.keyboard.press("Escape")
         expect(page.get_by_role("button", name="Submit a job")).to_be_focused()
         page.close()
+
+
+@pytest.mark.exhaustive
+def test_it_says_why_a_worker_is_set_aside_and_clears_it(visit, server, project):
+    bad = Worker(server.api)
+    good = Worker(server.api, bad.queue)
+    for _ in range(3):
+        bad.submit(project, retries=1)
+        bad.take().finish("failed", cause="exit_code")
+        good.take().finish()
+    page = visit("/queue")
+    card = page.get_by_role("listitem", name=bad.id)
+    expect(card).to_contain_text("3 jobs in a row failed on it")
+    expect(card.get_by_role("link")).to_have_count(3)
+    assert_accessible(page)
+    card.get_by_role("button", name="Clear").click()
+    expect(card).not_to_contain_text("set aside")
+    assert bad.beat()["set_aside"] is None

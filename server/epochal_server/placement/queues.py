@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
-from sqlalchemy import Text, bindparam, cast, exists, func, select
+from sqlalchemy import Text, bindparam, case, cast, exists, func, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.jobs import free_slots, is_slice, share_left
@@ -21,8 +21,10 @@ _USUAL_ENVIRONMENTS = ("auto", "worker")
 _LONGEST = Job.timeout + Job.grace
 _HEALS = Job.preemptible | Job.stall.is_not(None) | (Job.on_nan != "continue")
 _HAS_YIELDED = Attempt.stop_order.is_not(None) & (Attempt.cause == "preempted")
+_SINCE = func.coalesce(Job.freed, case((_HAS_YIELDED, None), else_=Attempt.ended), Run.created)
+"""A job that has yielded keeps the time that it had waited."""
 _QUEUED = (
-    select(Job.kind, Job.priority, Run.pk, func.coalesce(Job.freed, Attempt.ended, Run.created), Run.attempt)
+    select(Job.kind, Job.priority, Run.pk, _SINCE, Run.attempt)
     .add_columns(_LONGEST, Job.promised, cast(Job.blamed, Text), _HAS_YIELDED)
     .add_columns(Job.queue, Project.name, Job.recipe, Job.gpus, Job.nodes)
     .add_columns(_HEALS | Job.environment.not_in(_USUAL_ENVIRONMENTS) | exists().where(Input.run_pk == Job.run_pk))

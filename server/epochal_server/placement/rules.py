@@ -92,10 +92,13 @@ class Cluster:
         """Whether it would take room that jobs are leaving for another, or that one of higher priority waits for."""
         if not (booked := self.plan.booked_on.get(worker.id)):
             return False
-        others = [one for one in booked if one.rank < job.rank or self._is_promised(worker, one)]
-        if not others or job in booked:
-            return False
-        return self.plan.after_stops(worker, self.plan.stopping).after_all([*others, job]) is None
+        if job in booked:  # Its own victims may not have been told yet, and it must not borrow another's room.
+            others = [one for one in booked if one != job and self.plan.bookings[one.pk].was_promised]
+            soon = self.plan.after_stops(worker, ())
+        else:
+            others = [one for one in booked if one.rank < job.rank or self._is_promised(worker, one)]
+            soon = self.plan.after_stops(worker, self.plan.stopping)
+        return bool(others) and soon.after_all([*others, job]) is None
 
     def _is_promised(self, worker: Offer, job: Queued) -> bool:
         booking = self.plan.bookings.get(job.pk)

@@ -80,6 +80,11 @@ def test_freed_room_is_kept_even_from_a_newcomer_of_higher_priority():
     assert chosen(Cluster(jobs, [worker("a")], 0)) == [8]
 
 
+def test_a_newcomer_waits_for_its_own_victim_and_borrows_no_promised_room():
+    cluster = Cluster([job(8, 2, promised=("a",)), job(9, 1, priority=5)], [worker("a", run(1, 2))], 0)
+    assert (chosen(cluster), cluster.plan.stopping) == ([8], {1})
+
+
 def test_a_preemptible_job_fills_reserved_room_and_gives_it_back():
     large, plain, filler = job(1, 4, 0), job(2, 2, 0), job(3, 2, 0, preemptible=True)
     blocker = run(4, 2, preemptible=False)
@@ -142,7 +147,7 @@ class Simulation:
                 for held in parts:
                     del held[pk]
                 del self.running[pk]
-                self.queue |= {pk: queued._replace(since=self.now, promised=())} if self.work[pk] else {}
+                self.queue |= {pk: queued._replace(promised=(), turn=0)} if self.work[pk] else {}
 
     def claim(self, name):
         cluster = self.cluster()
@@ -183,7 +188,7 @@ class Simulation:
         assert any(is_overfull(name) for name, held in self.held.items() if victim.pk in held)
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(3, 30))])
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(3, 150))])
 def test_no_job_starves_and_none_yields_for_nothing(seed):
     """Two owners' small jobs never run out, and urgent ones come now and then. The large jobs must all end."""
     chance, world = random.Random(seed), Simulation()

@@ -85,7 +85,7 @@ export function JobsPanel({ status }: { status: keyof typeof VIEWS }) {
         ),
     },
   ];
-  const order = status === "queued" ? ", in the order that workers consider them" : "";
+  const order = status === "queued" ? ", by priority and age" : "";
   return (
     <Panel title={title} note={total ? formatCount(total) + order : ""}>
       {total === undefined && <Waiting query={query} />}

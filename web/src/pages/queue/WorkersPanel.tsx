@@ -10,7 +10,7 @@ import { Time } from "@/shared/ui/Time";
 
 export function WorkersPanel() {
   const query = useWorkers();
-  const running = useRunning(query.data?.items.flatMap((worker) => [...worker.running, ...worker.failed_runs]) ?? []);
+  const running = useRunning(query.data?.items.flatMap((worker) => worker.running) ?? []);
   const workers = query.data?.items.toSorted((a, b) => Number(b.online) - Number(a.online));
   const online = workers?.filter((worker) => worker.online).length;
   return (
@@ -66,14 +66,14 @@ function WorkerCard({ worker, running }: Props) {
         )}
       </p>
       {worker.online && worker.paused && <Notice kind="warning">Paused: {worker.paused}</Notice>}
-      {worker.set_aside && <SetAside worker={worker} running={running} />}
+      {worker.set_aside && <SetAside worker={worker} />}
       {drain.error && <Notice kind="error">{drain.error.message}</Notice>}
       {worker.online && <Usage worker={worker} running={running} />}
     </li>
   );
 }
 
-function SetAside({ worker, running }: Props) {
+function SetAside({ worker }: { worker: Worker }) {
   const clear = useClear(worker.id);
   const rights = useRights();
   return (
@@ -83,7 +83,7 @@ function SetAside({ worker, running }: Props) {
           It takes no jobs, because {worker.set_aside}.
           {worker.failed_runs.map((id) => (
             <div key={id}>
-              <RunLink id={id} name={running.get(id)?.name} color={running.get(id)?.color} />
+              <RunLink id={id} />
             </div>
           ))}
         </div>
