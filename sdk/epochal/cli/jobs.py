@@ -184,7 +184,7 @@ def cancel(runs: Annotated[list[str], argument("RUN ...", "Their names, their id
 
 
 def queue(project: arguments.ProjectFilter = None, limit: arguments.LimitOption = 0, as_json: JsonFlag = False) -> None:
-    """List the running jobs, and then the waiting ones in their order, each with why it waits."""
+    """List the running jobs, and then the waiting ones by priority and age, each with why it waits."""
     output.print_list(connect()._queue(project), Run, _queue_table, as_json, "No job is running or waiting.", limit)
 
 

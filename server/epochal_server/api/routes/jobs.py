@@ -51,7 +51,7 @@ def list_jobs(
     project: Annotated[ProjectName | None, Query()] = None,
     cursor: NumberCursor = None,
 ) -> Response:
-    """In the order in which workers take them: the highest priority first, then the oldest."""
+    """The highest priority first, then the oldest. At equal priority, workers take them fairly among owners."""
     total, pks = jobs.in_order(session, who, status, project, cursor or 0)
     end = (cursor or 0) + len(pks)
     following = str(end) if end < total else None
