@@ -148,9 +148,11 @@ class Spool:
 
     @property
     def holds_only_its_ending(self) -> bool:
-        """Whether losing it would lose nothing but the news of how its attempt ended, and `system/` points."""
+        """Whether losing it would lose nothing but its attempt's events and ending, and `system/` points."""
         has_files = self.staging.whole() or any(self.media.declared())
-        return not has_files and all(r.kind == Kind.FINISH or is_system_sample(r) for r in self.log.pending())
+        return not has_files and all(
+            r.kind in (Kind.FINISH, Kind.EVENT) or is_system_sample(r) for r in self.log.pending()
+        )
 
     def close(self) -> None:
         self.log.sync()

@@ -33,7 +33,7 @@ def collect(folder: Path, others: Iterable[psutil.Process], root: Path, mask: Ca
     noted = {process: note for note in progress.notes(folder) if (process := note.process())}
     ranks: dict[psutil.Process, int | None] = {process: note.rank for process, note in noted.items()}
     _add_ranks(ranks, [own for own in others if own not in noted and _has_open(own, file)])
-    stopped = {own for own in ranks if _is_stopped(own)}
+    stopped = {own for own in ranks if is_stopped(own)}
     awake = [own for own in ranks if own not in stopped]
     answers: dict[int, Any] = {}
     with suppress(OSError):
@@ -90,7 +90,7 @@ def _add_ranks(ranks: dict[psutil.Process, int | None], processes: Sequence[psut
             ranks[process] = int(rank) if rank.isdecimal() and int(rank) not in ranks.values() else None
 
 
-def _is_stopped(process: psutil.Process) -> bool:
+def is_stopped(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
     return False

@@ -43,10 +43,13 @@ class ScriptWatcher(Watcher):
         here = stacks_here(self.folder, os.getpid(), self._root)
         return here + self.ask_ranks({own.rank for own in here})
 
-    def pulse(self) -> Pulse:
+    def look(self) -> None:
         if (sentinel := self._sentinel) is not None:
             with suppress(OSError, ValueError):
                 sentinel.send(b".", socket.MSG_NOSIGNAL)
+        super().look()
+
+    def pulse(self) -> Pulse:
         return super().pulse().model_copy(update={"printed": self.printed})
 
     def close(self) -> None:

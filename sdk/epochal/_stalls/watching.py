@@ -14,14 +14,16 @@ from pydantic import BaseModel
 from epochal._errors import EpochalError
 from epochal._retrying import retrying
 from epochal._spool.recorder import Recorder
-from epochal._stalls import progress
+from epochal._stalls import collecting, progress
 from epochal._stalls.judging import Judge, Pulse
 from epochal._threads import start_thread
 from epochal._transport import route
 from epochal.protocol.stacks import NODE_BYTES, ReportStacks, Stack, Stall, fit, summarize
 
 _TICK_SECONDS = 0.5
-_LONGEST_TICK = 2.0
+_PULSE_SECONDS = 3
+"""Inside the script's process, the pulse takes time from its loop."""
+_LONGEST_TICK = 5.0
 """A longer one means that this was suspended too."""
 
 
@@ -58,16 +60,18 @@ class Watcher:
 
     def pulse(self) -> Pulse:
         notes = progress.notes(self.folder)
-        living = [note for note in notes if note.process()]
+        living = [(note, process) for note in notes if (process := note.process())]
         marks = sum(note.marks for note in notes)
         with suppress(OSError):
             marks += (self.folder / progress.BESIDE).stat().st_mtime_ns
-        is_working, is_paused = any(note.is_working for note in living), any(note.is_paused for note in living)
+        is_working = any(note.is_working for note, _ in living)
+        is_paused = any(note.is_paused and not collecting.is_stopped(process) for note, process in living)
         return Pulse(marks=marks, is_open=bool(living), is_working=is_working, is_paused=is_paused)
 
     def look(self) -> None:
         self.answer()
-        if verdict := self.decide(self.pulse()):
+        is_due = time.monotonic() - self._looked >= min(self.judge.record_after / 10, _PULSE_SECONDS)
+        if is_due and (verdict := self.decide(self.pulse())):
             self.record(verdict)
 
     def decide(self, pulse: Pulse) -> Verdict | None:

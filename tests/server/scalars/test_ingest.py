@@ -15,7 +15,7 @@ from epochal.protocol.runs import FinishAttempt, StartRun
 from epochal.protocol.scalars import Written
 from epochal_server.auth.access import Principal
 from epochal_server.checkpoints import saving
-from epochal_server.db import Database
+from epochal_server.db import Database, now
 from epochal_server.db.functions import try_lock
 from epochal_server.errors import ApiError
 from epochal_server.lifecycle import attempts, ingest, rewinds, runs, trash
@@ -89,7 +89,7 @@ def disturb(db, run_id, what, turn):
         if what == "save":
             step = turn - turn // TURNS % 2  # Only every other one has points logged at its step.
             request = DeclareCheckpoint(attempt=run.attempt, key=f"k{turn}", step=step, files=[file_spec("f", b"")])
-            saving.declare(session, OWNER, run, attempt, request, LEASE)
+            saving.declare(session, OWNER, run, attempt, request, now(session), LEASE)
         elif what == "fold":
             compactor.fold(session, run)
         elif what == "crowd":
@@ -160,7 +160,14 @@ def test_writes_that_share_a_transaction_are_answered_and_stored_as_if_each_came
     together = list(play(db, lambda writes: ingest.commit_together(db, writes, LEASE)))
     assert together == list(play(db, lambda writes: [alone(db, write) for write in writes]))
     answers = Counter(result for results, _ in together for result in results)
-    assert {(409, "fenced"), (404, "trashed"), (403, "forbidden"), (5, None), (3, None), (0, None)} <= set(answers)
+    assert {
+        (409, "fenced"),
+        (404, "trashed"),
+        (403, "forbidden"),
+        (5, None, None),
+        (3, None, None),
+        (0, None, None),
+    } <= set(answers)
 
 
 def test_a_write_that_breaks_the_transaction_costs_the_others_only_a_second_try(db):
@@ -179,8 +186,8 @@ def test_a_write_that_breaks_the_transaction_costs_the_others_only_a_second_try(
 def test_an_unknown_run_and_a_second_write_to_one_run_are_left_for_a_try_alone(db):
     (run_id,) = new_runs(db, 1)
     writes = [point("unknown"), point(run_id, 0), point(run_id, 1)]
-    assert ingest.commit_together(db, writes, LEASE) == [None, (1, None), None]
-    assert [comparable(alone(db, write)) for write in writes] == [(404, "not_found"), (0, None), (1, None)]
+    assert ingest.commit_together(db, writes, LEASE) == [None, (1, None, None), None]
+    assert [comparable(alone(db, write)) for write in writes] == [(404, "not_found"), (0, None, None), (1, None, None)]
 
 
 @pytest.mark.parametrize("db", ["postgres"], indirect=True)
@@ -188,7 +195,7 @@ def test_a_locked_run_holds_up_neither_the_writes_nor_the_folds_of_others(db):
     busy, free = new_runs(db, 2)
     with db.write() as session:
         run = lookup.lock(session, OWNER, busy, "write")
-        assert ingest.commit_together(db, [point(busy), point(free)], LEASE) == [None, (1, None)]
+        assert ingest.commit_together(db, [point(busy), point(free)], LEASE) == [None, (1, None, None)]
     alone(db, point(busy))
     with db.read() as other_compactor:
         assert other_compactor.scalar(select(try_lock(run.pk)))
@@ -245,7 +252,7 @@ def test_lists_show_exact_summaries_without_a_fold(db, seed):
         if dice.random() < 0.1:
             with db.write() as session:
                 held = attempts.hold(session, OWNER, run_id, attempt, LEASE)
-                rewinds.rewind(session, *held, Rewind(checkpoint=None))
+                rewinds.rewind(session, *held, Rewind(checkpoint=None), now(session))
         if dice.random() < 0.1:
             disturb(db, run_id, "fold", 0)
         assert_lists_are_exact(db, run_id)
