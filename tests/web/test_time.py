@@ -5,7 +5,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from tests.server.runs.test_usage import HOUR, iso, report
+from tests.server.runs.test_usage import HOUR, iso, stall
 from tests.support.rest import Run
 from tests.web.accessibility import assert_accessible
 from tests.web.test_charts import drawn, readout
@@ -18,15 +18,7 @@ def test_a_stall_is_told_with_its_place_and_cost_and_counted_in_usage(visit, ser
     run = Run.start(server.api, project, created=iso(began))
     run.log("loss", range(11), [5] * 11)
     run.save(10, saved=iso(began + 5 * HOUR))
-    stacks = [
-        {
-            "rank": rank,
-            "pid": rank,
-            "threads": [{"name": "main", "frames": [{"file": "t.py", "line": 9, "function": f}]}],
-        }
-        for rank, f in enumerate(["all_reduce", "load_batch"])
-    ]
-    report(run, "stalled", began + 8 * HOUR, seconds=HOUR, since="", differs=[1], where="t.py:9", stacks=stacks)
+    stall(run, began + 8 * HOUR, HOUR)
     run.finish("interrupted", cause="stalled")
     run = run.reopen().restore()
     run.log("loss", range(11, 21), [4] * 10)

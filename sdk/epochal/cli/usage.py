@@ -94,4 +94,4 @@ def _label(part: str) -> str:
 
 
 def _percent(share: float | None) -> str:
-    return "" if share is None else f"{share:.1%}"
+    return "" if share is None else f"{int(share * 1000 + 1e-6) / 10}%"  # Down, so that 100% means all.

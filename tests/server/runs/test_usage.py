@@ -15,9 +15,22 @@ def iso(seconds):
     return datetime.fromtimestamp(seconds, timezone.utc).isoformat()
 
 
-def report(run, kind, at, headers=None, **details):
+def report(run, kind, at, **details):
     body = {"key": unique(), "kind": kind, "time": iso(at), "details": details}
-    ok(run.api.post(f"{run.attempt_path}/events", json=body, headers=headers))
+    ok(run.api.post(f"{run.attempt_path}/events", json=body))
+
+
+def stall(run, at, seconds):
+    """Of two ranks, of which the second hangs."""
+
+    def stack(rank, function):
+        threads = [{"name": "main", "frames": [{"file": "t.py", "line": 9, "function": function}]}]
+        return {"rank": rank, "node": 0, "host": "h", "pid": rank + 1, "state": "answered", "threads": threads}
+
+    stacks = [stack(0, "all_reduce"), stack(1, "load_batch")]
+    found = {"differs": [1], "where": "t.py:9", "stacks": stacks}
+    report(run, "stalled", at, seconds=seconds, since=iso(at - seconds), restarted=True, **found)
+    return stacks
 
 
 def timeline(run):
@@ -34,9 +47,7 @@ def test_a_stall_costs_what_followed_the_checkpoint_even_if_the_clients_clock_is
         api.headers["Epochal-Clock"] = str(time.time() + ahead)
         report(run, "working", began + HOUR + ahead)
         saved = run.save(40, saved=iso(began + 5 * HOUR + ahead))
-        stacks = [{"rank": 1, "threads": []}]
-        stall = {"seconds": HOUR, "since": "", "differs": [1], "where": "train.py:12 in step", "stacks": stacks}
-        report(run, "stalled", began + 8 * HOUR + ahead, **stall)
+        stacks = stall(run, began + 8 * HOUR + ahead, HOUR)
         run.finish("interrupted", cause="stalled")
         run = run.reopen()
         run.rewind(saved["id"])
@@ -47,7 +58,7 @@ def test_a_stall_costs_what_followed_the_checkpoint_even_if_the_clients_clock_is
         assert hours == {"setup": 1, "kept": 4, "redone": 2, "stalled": 3}
         assert found["goodput"] == approx(0.4, abs=0.01)
         stalled, stopped = (entry for entry in found["entries"] if entry["notable"])
-        assert "Rank 1 was at train.py:12 in step" in stalled["text"]
+        assert "Rank 1 was at t.py:9" in stalled["text"]
         assert ok(api.get(f"{run.path}/events/{stalled['event']}"))["stacks"] == stacks
         assert (stopped["step"], stopped["cost"]) == (40, approx(5 * HOUR, abs=60))
         refused(api.get(f"{Run.start(api, project).path}/events/{stalled['event']}"), 404, field="event")

@@ -22,7 +22,7 @@ export function Stacks({ run, event }: { run: string; event: number }) {
         .map((stack, index) => {
           const name = stack.rank === null ? `Process ${stack.pid}` : `Rank ${stack.rank}`;
           return (
-            <details key={`${stack.host} ${stack.pid}`} open={index === 0}>
+            <details key={`${stack.host} ${stack.rank} ${stack.pid}`} open={index === 0}>
               <summary>
                 {name}
                 {stack.host && ` on ${stack.host}`}

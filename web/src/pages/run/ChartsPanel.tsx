@@ -8,6 +8,9 @@ import { formatCount } from "@/shared/format/numbers";
 import { useAttempts } from "@/shared/runs/queries";
 import { useStable } from "@/shared/ui/useStable";
 
+/** Each lies beside another event that is marked. */
+const UNMARKED = ["progressing", "preempting", "rolled_back", "node_stopped", "host_set_aside"];
+
 const seconds = (moment: string) => Date.parse(moment) / 1000;
 
 function useMarks(run: Run, entries: TimelineEntry[]): Mark[] {
@@ -15,7 +18,7 @@ function useMarks(run: Run, entries: TimelineEntry[]): Mark[] {
   const attempts = useAttempts(run).data?.items ?? [];
   return useStable([
     ...entries
-      .filter(({ notable, kind }) => notable && kind !== "progressing")
+      .filter(({ notable, kind }) => notable && !UNMARKED.includes(kind))
       .map(({ text, step, time }): Mark => ({ kind: "mishap", label: text, step, time: seconds(time) })),
     ...attempts
       .filter(({ number }) => number > 1)
