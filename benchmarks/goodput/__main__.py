@@ -71,11 +71,10 @@ def measure_restart(root: Path, args: argparse.Namespace) -> None:
         began = prepare(folder := root / f"start-{number}", args, [])
         with by_torchrun(folder, 0):
             own.append(await_recovery(folder, 0).steps[0]["began"] - began)
-    apart = max(own) + args.save_every + 3
-    kills = [{"kind": "kill", "at": apart * (number + 1), "rank": number % 2} for number in range(args.kills)]
+    at = 1.5 * args.save_every + 1
+    kills = [{"kind": "kill", "attempt": str(n + 1), "at": at, "rank": n % 2} for n in range(args.kills)]
     prepare(folder := root / "kills", args, kills)
     run = as_a_job(folder, args, args.kills)
-    time.sleep(apart * args.kills)
     downtimes = [fault.downtime for fault in await_recovery(folder, args.kills, run).faults()]
     run.cancel().wait(120)
     start, restart = statistics.median(own), statistics.median(downtimes)

@@ -27,6 +27,7 @@ class Training:
         store = PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], store)
         distributed.init_process_group("gloo", store=store, rank=self.rank, world_size=size)
         self.group: Any = None
+        self.first_step = 0.0
         torch.manual_seed(0)
         self.model = torch.nn.Linear(64, 1, bias=False)
         self.state: dict[str, Any] = {"model": self.model, "ballast": torch.rand(self.plan["mebibytes"] << 18)}
@@ -36,9 +37,13 @@ class Training:
             file.write(json.dumps({"time": time.time(), **fields}) + "\n")
 
     def strike(self) -> None:
+        """A fault's time counts from the plan's beginning, or from the first step of the attempt that it names."""
+        self.first_step = self.first_step or time.time()
         for number, fault in enumerate(self.plan["faults"]):
-            mark = self.folder / f"struck-{number}"
-            if fault["rank"] == self.rank and time.time() >= self.plan["began"] + fault["at"] and not mark.exists():
+            mark, attempt = self.folder / f"struck-{number}", fault.get("attempt")
+            is_mine = fault["rank"] == self.rank and attempt in (None, os.environ.get("EPOCHAL_ATTEMPT"))
+            since = self.first_step if attempt else self.plan["began"]
+            if is_mine and time.time() >= since + fault["at"] and not mark.exists():
                 mark.touch()
                 self.note(fault=fault["kind"])
                 if fault["kind"] == "kill":
