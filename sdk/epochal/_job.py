@@ -39,7 +39,7 @@ class JobFolder:
         self.code = path / "code"
         """Where the job's process starts."""
         self.stop = path / "stop"
-        """The worker makes it to ask for a stop."""
+        """The worker makes it to ask for a stop. It holds the reason."""
         self.save = path / "save"
         """The worker makes it to ask for a checkpoint, and the SDK removes it."""
         self.cut_off = path / "cut-off"
@@ -60,6 +60,11 @@ class JobFolder:
     @staticmethod
     def of_this_process() -> "JobFolder | None":
         return JobFolder(path) if (path := Settings().job) else None
+
+    def stop_reason(self) -> str | None:
+        with suppress(OSError, ValueError):
+            return self.stop.read_text()
+        return None
 
     def note_checkpointed(self, paths: Iterable[Path]) -> None:
         """As long as these files do not change, the policy governs them, and they are no outputs."""

@@ -47,6 +47,37 @@ def test_a_live_job_is_rolled_back_and_goes_on_with_the_new_rate(jobs, tmp_path)
     assert [checkpoint.step for checkpoint in run.checkpoints()] == [15]
 
 
+UNTIL_STOPPED = """
+import os, time, numpy, epochal
+
+rank, ranks = (int(os.environ.get(name, alone)) for name, alone in (("NODE_RANK", 0), ("PET_NNODES", 1)))
+with epochal.init(rank=rank, world_size=ranks) as run:
+    for step in range(1, 10**6):
+        run.log({"loss": 1 if step < 3 else numpy.inf}, step=step)
+        if step == 2:
+            run.save({"weight": numpy.ones(1)}, step=step)
+        if run.should_stop:
+            print("saving for the stop")
+            break
+        time.sleep(0.01)
+"""
+
+
+def test_a_diverged_job_is_stopped_without_a_last_save(jobs):
+    run = jobs.python(UNTIL_STOPPED, on_nan="stop", grace=600)
+    assert ended(run) == ("failed", "diverged") and "saving for the stop" not in output(run)
+    assert [checkpoint.step for checkpoint in run.checkpoints()] == [2] and len(curve(run, "loss")) > 50
+
+
+@pytest.mark.exhaustive
+def test_a_diverged_job_of_two_nodes_is_stopped_on_both_and_rolled_back(own, start_worker):
+    start_worker()
+    start_worker(name="second")
+    run = own.python(UNTIL_STOPPED, on_nan="rollback", rollbacks=1, grace=600, nodes=2)
+    assert (ended(run), causes(run)) == (("failed", "diverged"), ["diverged"] * 2)
+    assert "saving for the stop" not in output(run)
+
+
 def test_a_script_does_not_resume_from_its_own_nan_files(jobs, tmp_path):
     options = {"config": {"risk": 1}, "on_nan": "rollback", "rollback_set": {"risk": 0}}
     run = jobs.python(OWN_FILES, "{config.risk}", **options)
@@ -117,3 +148,12 @@ def test_a_trainer_is_rolled_back_with_the_new_rate(jobs, script, key, series):
     assert (ended(run), causes(run)) == (("finished", None), ["diverged", None]), output(run)
     assert [rate for _, rate in curve(run, series)] == [1] * 8 + [0.5] * 8
     assert run.details()["warnings"] == []
+
+
+@pytest.mark.exhaustive
+def test_a_trainer_that_diverges_under_torchrun_is_stopped_without_a_last_save(jobs):
+    script = LIGHTNING.replace("max_epochs=4", "max_epochs=1, devices=2, strategy='ddp', enable_progress_bar=False")
+    (path := jobs.shared / "train.py").write_text(script.replace("ones(4, 1)", "ones(10**6, 1)"))
+    run = jobs.submit("torchrun", "--nproc-per-node=2", str(path), on_nan="stop", grace=600)
+    assert ended(run) == ("failed", "diverged"), output(run)
+    assert len(run.checkpoints()) <= 1

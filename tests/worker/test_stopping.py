@@ -157,3 +157,18 @@ def test_a_preemptible_job_saves_yields_and_goes_on_after_the_urgent_one(own, st
     assert (ended(urgent), ended(patient)) == (("finished", None), ("finished", None))
     assert (causes(patient), curve(patient)) == (["preempted", None], WHOLE_CURVE)
     assert patient.attempts()[1]["restored_step"] == 3
+
+
+def test_a_job_that_comes_to_its_end_before_it_hears_of_its_preemption_has_finished(own, start_worker):
+    start_worker("--slots", "1")
+    script = """
+        import os, pathlib, time, epochal
+        epochal.init().should_stop
+        pathlib.Path(os.environ["SHARED"], "waiting").touch()
+        while os.environ["EPOCHAL_ATTEMPT"] == "1" and not pathlib.Path(os.environ["EPOCHAL_JOB"], "stop").exists():
+            time.sleep(0.02)
+    """
+    patient = own.python(script, preemptible=True)
+    own.wait_for_file()
+    own.shell("true", priority=1)
+    assert (ended(patient), causes(patient)) == (("finished", None), [None])

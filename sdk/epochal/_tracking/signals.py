@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from traceback import walk_stack
 from types import FrameType
@@ -43,7 +44,8 @@ def die_if_terminated() -> None:
 
 
 class Signals:
-    def __init__(self, quiet: bool) -> None:
+    def __init__(self, quiet: bool, has_diverged: Callable[[], bool]) -> None:
+        self._has_diverged = has_diverged
         self.received = False
         self.holding = self.held = False
         """While `holding`, a SIGTERM only sets `held`."""
@@ -80,6 +82,11 @@ class Signals:
         previous = self._previous[number]
         if number == signal.SIGTERM and (self.holding or is_worker_leaving(frame)):
             self.held = True
+        elif number == signal.SIGTERM and self._has_diverged():
+            # A launcher repeats the signal, which must not cut short an earlier, healthy save.
+            self.received = self.holding = True
+            terminations.append(Terminated(128 + number))
+            raise terminations[0]
         # Schedulers repeat SIGTERM, so only a second Ctrl-C is taken as impatience.
         elif self._listening and not (self.received and number == signal.SIGINT):
             if not self.received and not self._quiet:

@@ -9,6 +9,9 @@ from epochal._tracking import loaders
 from epochal._tracking.signals import Signals
 from epochal.protocol.orders import STOP_CAUSES
 
+_DIVERGED = "diverged"
+"""What is left is not worth a save, so the script is not asked to stop. The worker's SIGTERM ends it."""
+
 
 class StopFlag:
     """It hears nothing before `open` and after `close`."""
@@ -20,7 +23,7 @@ class StopFlag:
         self.is_deferred = False
         """The next read gives the answer that the ranks have just agreed on in `should_save`."""
         self.is_one_of_several = self._is_noted = False
-        self.signals = Signals(quiet)
+        self.signals = Signals(quiet, lambda: bool(self._job and self._job.stop_reason() == _DIVERGED))
         self._sender: Sender | None = None
         self._job: JobFolder | None = None
         self._awaits_first_read = self.is_told = False
@@ -71,7 +74,9 @@ class StopFlag:
             advice = "The script stops if it reads run.should_stop."
             client.notices.warn(f"Run {client.spool.meta.run} was cancelled. {advice}")
         # A taken id is no reason to give up the training: `epochal sync` finds its records another run.
-        if reason in ("cancelled", "fenced", *STOP_CAUSES) or ((job := self._job) and job.stop.exists()):
+        of_server = reason if reason in ("cancelled", "fenced", *STOP_CAUSES) else None
+        of_worker = job.stop_reason() if (job := self._job) else None
+        if {of_server, of_worker} - {None, _DIVERGED}:
             self.is_told = True
 
     def keep_watching(self) -> None:

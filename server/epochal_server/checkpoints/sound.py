@@ -21,6 +21,8 @@ class Divergence(NamedTuple):
     reason: str
     is_open: bool
     """The job acts on it, and has yet to go back."""
+    is_undone: bool = False
+    """The job has gone back."""
 
 
 def divergence_of(run: Run) -> Divergence | None:

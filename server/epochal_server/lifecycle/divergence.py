@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import SYSTEM_PREFIX
 from epochal.protocol.runs import FinishAttempt
+from epochal_server.checkpoints import sound
 from epochal_server.checkpoints.sound import Divergence, divergence_of
 from epochal_server.db import now
 from epochal_server.models import Attempt, Checkpoint, Job, Place, Run
@@ -67,6 +68,12 @@ def _next_step(session: Session, run: Run) -> int | None:
     )
 
 
+def _last_sound_step(session: Session, run: Run) -> int | None:
+    losses = [one for name, one in reads.exact_summary(session, run).items() if streaks.is_loss(name)]
+    steps = [one["last_step"] for one in losses if isinstance(one["last"], float) and one["last"]]
+    return max([*steps, *(c.step for c in sound.before(session, run, Place(run.attempt + 1, 0))[:1])], default=None)
+
+
 def at_the_end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt) -> Divergence | None:
     """A script may finish or fail before enough points have come, or before it has heard the order to stop."""
     if found := of_newest_attempt(run):
@@ -75,7 +82,8 @@ def at_the_end(session: Session, run: Run, attempt: Attempt, report: FinishAttem
     if report.outcome != "finished" and (not has_failed or report.cause in ("setup", "out_of_memory")):
         return None
     known = nonfinite.of(run) if run.watched else {}
-    if names := streaks.left_at_the_end(known, attempt.number, has_failed):
+    sound_step = _last_sound_step(session, run) if known else None
+    if names := streaks.left_at_the_end(known, attempt.number, has_failed, sound_step):
         return confirm(session, run, attempt, list(dict.fromkeys([*streaks.involved(known), *names])))
     if has_failed and streaks.blames_nan(report.error or ""):
         ended = report.ended.timestamp() if report.ended else None

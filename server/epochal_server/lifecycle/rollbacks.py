@@ -114,7 +114,7 @@ def go_back(session: Session, run: Run, job: Job) -> None:
     elif (base := session.get(Checkpoint, run.forked_checkpoint or "")) and base.state == "kept":
         run.needs_checkpoint, target = base.id, base
     session.execute(update(Checkpoint).where(*later).values(superseded=True, awaits_restore=False))
-    run.divergence = found._replace(is_open=False)._asdict()
+    run.divergence = found._replace(is_open=False, is_undone=True)._asdict()
     run.warn("divergence", [])
     nonfinite.forget_after(run, Place(0, 0))
     changes = _change_settings(session, run, job) if job.on_nan == "rollback" else {}

@@ -73,7 +73,7 @@ def one(session: Session, run: Run) -> wire.Run:
 def started(session: Session, run: Run, attempt: int, lease: float) -> wire.StartedRun:
     extra = {"attempt": attempt, "lease_seconds": lease, "overrides": run.overrides, "spellings": run.spellings}
     view = many(session, [run.pk])[0]
-    if run.divergence and run.is_job and session.get_one(Job, run.pk).tries:
+    if run.divergence and run.divergence.get("is_undone"):
         view["diverged"] = {key: run.divergence[key] for key in ("attempt", "time")}
     found = {i["path"]: session.get(Checkpoint, i["checkpoint"]) for i in view["inputs"] if i["checkpoint"]}
     described = {path: checkpoint_replies.one(session, c) for path, c in found.items() if c}

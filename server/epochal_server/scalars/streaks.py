@@ -161,8 +161,11 @@ def in_doubt(streaks: Streaks) -> list[str]:
     return [name for name, streak in streaks.items() if is_due(name, streak)]
 
 
-def left_at_the_end(streaks: Streaks, attempt: int, has_failed: bool) -> list[str]:
-    """The losses that show a divergence once the script has ended, and no more points can tell. The earliest first."""
+def left_at_the_end(streaks: Streaks, attempt: int, has_failed: bool, sound_step: int | None = None) -> list[str]:
+    """The losses that show a divergence once the script has ended, and no more points can tell. The earliest first.
+
+    `sound_step` is the last at which a loss or a checkpoint showed the weights to be finite.
+    """
 
     def shows(name: str, streak: Streak) -> bool:
         if (
@@ -171,6 +174,8 @@ def left_at_the_end(streaks: Streaks, attempt: int, has_failed: bool) -> list[st
             or not (_is_main_loss(name) or streak.alone == streak.count)
         ):
             return False
+        if not (has_failed or _is_main_loss(name)) and sound_step is not None and streak.last_step <= sound_step:
+            return False  # A last evaluation had nothing to measure.
         if not streak.was_finite:
             return _is_main_loss(name) and streak.is_nan and not streak.cleared and not has_failed
         return (streak.is_nan or has_failed) and (streak.count > streak.cleared or streak.count >= 3 * FEW_POINTS)

@@ -147,3 +147,25 @@ def test_an_imported_divergence_is_as_old_as_its_points(start):
     series = {"loss": {"values": [1] + ["NaN"] * 50, "times": [1614837600] * 51}}
     ok(run.api.post(f"{run.path}/scalars", json={"attempt": 1, "series": series}))
     assert [event["time"] for event in run.events("diverged")] == ["2021-03-04T06:00:00Z"] * 2
+
+
+def test_a_last_evaluation_of_nothing_fails_no_job_whose_weights_are_sound(worker, project):
+    for trained, saved, status in [(20, 10, "finished"), (15, 20, "finished"), (15, 10, "failed")]:
+        worker.submit(project, on_nan="stop")
+        run = worker.take()
+        run.log("val_loss", [10], [1])
+        train(run, 1, trained)
+        run.save(saved, tensors=1)
+        run.log("val_loss", [20], ["NaN"])
+        assert run.finish()["status"] == status
+
+
+def test_own_nan_files_are_set_aside_also_if_the_job_is_cancelled_and_resumed_first(api, worker, project):
+    job = worker.submit(project, **HALVING)
+    run = worker.take()
+    run.save(5, **NAN_WEIGHTS)
+    run.finish()
+    job.cancel()
+    ok(api.post(f"{job.path}/resume"))
+    started = worker.claim()["run"]
+    assert (started["diverged"]["attempt"], started["config"]) == (1, {"lr": 0.5})

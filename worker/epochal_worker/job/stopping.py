@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from epochal.internal import JobFolder
+from epochal.internal import JobFolder, write_atomically
 from epochal_worker.job import failures
 from epochal_worker.job.process import JobProcess
 
@@ -17,16 +17,19 @@ class Stopping:
     def __init__(self, process: JobProcess, job: JobFolder, reason: str, grace: float, hurry: Callable[[], bool]):
         self._process, self._job, self._hurry = process, job, hurry
         self._deadline = time.monotonic() + grace
-        self._is_noted = False
+        self._is_asked = False
         with suppress(OSError):
-            job.stop.write_text(reason)
-            self._is_noted = True
+            write_atomically(job.stop, reason.encode(), sync=False)
+            self._is_asked = reason != "diverged"  # Nobody needs a last checkpoint of NaN.
 
-    def in_good_order(self, is_anyone_listening: Callable[[], bool]) -> None:
-        """A script that reads `should_stop`, here or on another node, gets no signal."""
-        self._wait_while(lambda: self._is_noted and (self._job.listening.exists() or is_anyone_listening()))
+    def in_good_order(self, is_anyone_listening: Callable[[], bool]) -> bool:
+        """A script that reads `should_stop`, here or on another node, gets no signal. Returns whether one was sent."""
+        self._wait_while(lambda: self._is_asked and (self._job.listening.exists() or is_anyone_listening()))
+        if self._process.has_ended(0):
+            return False
         self._process.terminate()
         self._wait_while(lambda: True)
+        return True
 
     def abruptly(self, output: Callable[[], str]) -> str | None:
         """For a node whose ranks may be stuck in a dead collective. It gets time only for as long as it saves.

@@ -120,6 +120,7 @@ def _run(
     judge = stalls.judge_of(assignment.job.stall, variables)
     watcher = stalls.JobWatcher(job, process, console.recorder, judge, peers, mask)
     last_output = trouble = None
+    is_signalled = True
     try:
         watcher.start()
         if peers:
@@ -141,7 +142,7 @@ def _run(
                 if peers:
                     peers.announce(told)
                 if told != "stalled":  # A process that hangs has no use for a grace.
-                    stopping.in_good_order(lambda: bool(peers and peers.is_anyone_listening))
+                    is_signalled = stopping.in_good_order(lambda: bool(peers and peers.is_anyone_listening))
     finally:
         watcher.close()
         code = process.close()
@@ -149,6 +150,8 @@ def _run(
     held.close()
     record(masker.finish())
     redacting.hide(job, [*masker.values, *job.secrets()])
+    if told == console.stop_reason() == "preempted" and code == 0 and not (is_signalled or job.stopped.exists()):
+        told = None  # It never heard of the stop, and came to its end within its grace.
     if not told and code != 0 and host.stopping.is_set():
         told = "worker_stopped"  # A service manager signals the job along with the worker.
     if not told and peers and job.stopped.exists():  # Its ranks heard of the stop from another node's.
@@ -184,8 +187,7 @@ def recall(job: JobFolder) -> Ending:
     told: StopReason | None = None
     with suppress(OSError, ValueError):
         code = int((job.path / _EXIT_FILE).read_text())
-    with suppress(OSError, ValueError):
-        text = job.stop.read_text()
+    if (text := job.stop_reason()) is not None:
         told = cast(StopReason, text) if text in get_args(StopReason) else "worker_stopped"
     node = job.node()
     return Ending(code, told, job.stopped.exists(), among=None if node is None else NodeEnding(node))
