@@ -8,9 +8,12 @@ import textwrap
 import time
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
 import epochal
+from epochal.internal import STALLS_FOLDER, JobFolder, collect_stacks
+from epochal_worker.job.stalls import with_stacks
 from tests.support.processes import EPOCHAL, Process, Server, Worker
 from tests.support.waiting import wait_for
 from tests.worker.jobs import Jobs, causes, ended, output, unique_queue
@@ -214,3 +217,31 @@ def test_waiting_for_the_server_is_no_stall_and_a_hang_is_ended_without_it(tmp_p
         server.start()
         assert (ended(run), causes(run)) == (("finished", None), ["stalled", None])
         assert [event.attempt for event in events(run, "stalled")] == [1]
+
+
+def test_asking_for_stacks_does_not_read_the_frames_of_a_thread_that_runs(tmp_path):
+    """faulthandler would crash on them now and then."""
+    source = """
+        import ctypes, threading
+        def descend(depth):
+            return depth and descend(depth - 1)
+        def churn():
+            while True:
+                descend(50)
+        def wait_in_c():
+            lock, library = ctypes.create_string_buffer(64), ctypes.CDLL(None)
+            library.pthread_mutex_lock(lock)
+            print(flush=True)
+            library.pthread_mutex_lock(lock)
+        threading.Thread(target=churn, daemon=True).start()
+        wait_in_c()
+    """
+    env = with_stacks(JobFolder(tmp_path), {})
+    with psutil.Popen([sys.executable, "-c", textwrap.dedent(source)], env=env, stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            wait_for(lambda: process.cpu_times().user > 0.3 and process.status() == psutil.STATUS_SLEEPING, "the wait")
+            (stack,) = collect_stacks(tmp_path / STALLS_FOLDER, [psutil.Process(process.pid)], tmp_path, str)
+        finally:
+            process.kill()
+    assert [(own.name, own.frames[0].function) for own in stack.threads] == [("MainThread", "wait_in_c")]

@@ -1,7 +1,7 @@
 """How a process gives its stacks. A copy is the `sitecustomize` of a job, so it needs only Python, of any age.
 
-faulthandler answers even while C code holds the GIL, but reads the frames of threads that may be changing them. So
-it is the second resort, for a process that has not answered in Python.
+faulthandler answers even while C code holds the GIL, but can crash on the frames of a thread that is changing them. So
+it is the second resort, for a process that has not answered in Python, and can be asked for one thread alone.
 """
 
 # ruff: noqa: PTH118, PTH120, PTH123 (pathlib would slow the start of every process.)
@@ -14,7 +14,7 @@ import sys
 
 ANSWERS = "answers"
 # Launchers, schedulers and scripts use the named signals, and libraries the lowest and highest of these.
-IN_PYTHON, IN_C = (signal.SIGRTMIN + 17, signal.SIGRTMIN + 18) if sys.platform == "linux" else (0, 0)
+IN_PYTHON, IN_C, ALONE_IN_C = (signal.SIGRTMIN + n if sys.platform == "linux" else 0 for n in (17, 18, 19))
 _files: "dict[str, int]" = {}
 
 
@@ -46,10 +46,10 @@ def answer(folder: str, interrupted: object = None) -> None:
 def arm(folder: str) -> None:
     """Having the file open is what shows that a process may be signalled."""
     file = os.open(os.path.join(folder, ANSWERS), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    if IN_C:
-        if signal.getsignal(IN_C) == signal.SIG_DFL and not _files:
-            _ignore(IN_C)  # faulthandler puts this back as the process exits.
-        faulthandler.register(IN_C, file)
+    for number in filter(None, (IN_C, ALONE_IN_C)):
+        if signal.getsignal(number) == signal.SIG_DFL and not _files:
+            _ignore(number)  # faulthandler puts this back as the process exits.
+        faulthandler.register(number, file, all_threads=number == IN_C)
     while _files:
         os.close(_files.popitem()[1])
     _files[folder] = file
@@ -57,8 +57,8 @@ def arm(folder: str) -> None:
 
 def disarm(folder: str) -> None:
     if folder in _files:
-        if IN_C:
-            faulthandler.unregister(IN_C)
+        for number in filter(None, (IN_C, ALONE_IN_C)):
+            faulthandler.unregister(number)
         os.close(_files.pop(folder))
 
 

@@ -1,6 +1,7 @@
 """Asks the processes on this host for their stacks."""
 
 import ast
+import math
 import os
 import re
 import secrets
@@ -20,9 +21,11 @@ from epochal.protocol.stacks import TEXT_CHARS, Frame, Stack, Thread
 
 _ANSWER_SECONDS = 1.0
 _QUIET_SECONDS = 0.05
+_RESTING_SECONDS = 0.015
+"""Of CPU time, while an answer is awaited. Threads that only wait for the GIL use less."""
 _MOST_HELPERS = 16
 _FRAME = re.compile(r'^  File "(.*)", line (\d+|\?+) in (.*)$', re.MULTILINE)
-_THREAD = re.compile(r"^(?:Current thread|Thread) (0x[0-9a-f]+).*$", re.MULTILINE)
+_THREAD = re.compile(r"^(?:Current thread |Thread |(?=Stack ))(0x[0-9a-f]+|Stack).*$", re.MULTILINE)
 _LIBRARY = re.compile(r".*/(?:site|dist)-(packages/.*)|.*/lib(?:64)?/(python3\.\d+t?/.*)")
 Threads = Sequence[tuple[str, Sequence[tuple[str, int, str]]]]
 
@@ -39,13 +42,21 @@ def collect(folder: Path, others: Iterable[psutil.Process], root: Path, mask: Ca
     with suppress(OSError):
         os.truncate(file, 0)
         (folder / progress.REQUEST).write_text(secrets.token_hex(8))
+        used = {own: _used_beside_main(own) for own in awake if own not in noted}
         asked = [own.pid for own in awake if own in noted or _signal(own, own.pid, answering.IN_PYTHON, file)]
         deadline = time.monotonic() + _ANSWER_SECONDS
         while not answers.keys() >= set(asked) and time.monotonic() < deadline:
             time.sleep(_QUIET_SECONDS)
             answers = _read_answers(file)
         for own in awake:
-            if own.pid not in answers and (threads := _dump(own, noted[own].thread if own in noted else 0, file)):
+            if own.pid not in answers:
+                answers = _read_answers(file) | answers  # It may have come back while others were asked.
+            if own.pid in answers:
+                continue
+            # With a run open a thread would have answered, so the GIL is held. Without, others may be running Python.
+            is_still = own in noted or _used_beside_main(own) - used[own] < _RESTING_SECONDS
+            number = answering.IN_C if is_still else answering.ALONE_IN_C
+            if threads := _dump(own, noted[own].thread if own in noted else 0, number, file):
                 answers[own.pid] = {"rank": None, "threads": threads}
 
     stacks = []
@@ -96,6 +107,14 @@ def is_stopped(process: psutil.Process) -> bool:
     return False
 
 
+def _used_beside_main(process: psutil.Process) -> float:
+    """CPU seconds, which include those of threads that have ended."""
+    with suppress(psutil.Error, StopIteration):
+        main = next(thread for thread in process.threads() if thread.id == process.pid)
+        return float(process.cpu_times().user - main.user_time)
+    return math.nan
+
+
 def _has_open(process: psutil.Process, file: Path) -> bool:
     """It reads only the links, since a look at the files themselves could hang on the mount that the process does."""
     with suppress(OSError):
@@ -120,17 +139,17 @@ def _signal(process: psutil.Process, thread: int, number: int, file: Path) -> bo
 
 def _read_answers(file: Path) -> dict[int, Any]:
     answers = {}
-    for line in file.read_text("ascii", "replace").splitlines():
+    for line in re.findall(r"^\{.*", file.read_text("ascii", "replace"), re.MULTILINE):
         with suppress(SyntaxError, ValueError, TypeError, KeyError):  # It may be half written.
             answer = ast.literal_eval(line)
             answers[answer["pid"]] = answer
     return answers
 
 
-def _dump(process: psutil.Process, thread: int, file: Path) -> Threads:
+def _dump(process: psutil.Process, thread: int, number: int, file: Path) -> Threads:
     """faulthandler does not say which process it speaks for, so they are asked one at a time."""
     start = size = file.stat().st_size
-    if not _signal(process, thread or process.pid, answering.IN_C, file):
+    if not _signal(process, thread or process.pid, number, file):
         return []
     deadline = time.monotonic() + _ANSWER_SECONDS
     while time.monotonic() < deadline:

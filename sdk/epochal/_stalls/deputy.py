@@ -2,7 +2,6 @@
 
 import os
 import select
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +23,8 @@ from epochal._transport import Transport
 _NOT_RUNNING = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
 
 
-def main(theirs: Path, process: psutil.Process) -> None:
+def main(their_spool: str, pid: str) -> None:
+    theirs, process = Path(their_spool), psutil.Process(int(pid))
     meta, folder = read_meta(theirs), theirs / progress.FOLDER
     if meta.attempt is None:
         return
@@ -46,7 +46,3 @@ def main(theirs: Path, process: psutil.Process) -> None:
         sender.wait(2)
         sender.close()
         spool.remove() if spool.is_empty else spool.close()
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), psutil.Process(int(sys.argv[2])))

@@ -20,6 +20,9 @@ from epochal._stalls.watching import Watcher
 from epochal._threads import start_thread
 from epochal.protocol.stacks import Stack
 
+_DEPUTY = "import sys; sys.path[:] = sys.argv[3:]; from epochal._stalls.deputy import main; main(*sys.argv[1:3])"
+"""It imports from where the script does. With `-m`, files in the working folder would hide Python's own."""
+
 
 def stacks_here(folder: Path, pid: int, root: Path) -> list[Stack]:
     helpers = []
@@ -67,7 +70,7 @@ def _start_sentinel(spool: Path) -> socket.socket | None:
         return None
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
-    deputy = [sys.executable, "-m", "epochal._stalls.deputy", str(spool), str(os.getpid())]
+    deputy = [sys.executable, "-c", _DEPUTY, str(spool), str(os.getpid()), *map(str, sys.path)]
     command = [sys.executable, "-IS", str(Path(__file__).with_name("sentinel.py")), str(os.getpid()), *deputy]
     with theirs, suppress(OSError):
         quiet = subprocess.DEVNULL
