@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from epochal._settings import Settings
 from epochal.protocol.runs import StartedRun
 
@@ -110,6 +112,10 @@ class JobFolder:
 
     def note_rank(self, is_in_run: bool) -> None:
         """This process can save only together with the other ranks, and has no SIGTERM handler of its own."""
+        for pid, earlier in self.noted_ranks().items() if is_in_run else ():
+            if not psutil.pid_exists(pid):  # It would make an orderly stop of these ranks look like the loss of one.
+                with suppress(OSError):
+                    earlier.unlink()
         note(self.path / f"rank-{os.getpid()}", "" if is_in_run else "left")
 
     def noted_ranks(self) -> dict[int, Path]:

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import epochal
+from epochal._stalls.script import _start_sentinel
 from epochal.internal import STALLS_FOLDER, JobFolder, collect_stacks
 from epochal_worker.job.stalls import with_stacks
 from tests.support.processes import EPOCHAL, Process, Server, Worker
@@ -245,3 +246,38 @@ def test_asking_for_stacks_does_not_read_the_frames_of_a_thread_that_runs(tmp_pa
         finally:
             process.kill()
     assert [(own.name, own.frames[0].function) for own in stack.threads] == [("MainThread", "wait_in_c")]
+
+
+def test_a_download_through_the_client_is_no_stall(script):
+    source = """
+        import os, pathlib, numpy, epochal
+        from epochal._stalls import progress
+        def is_paused():
+            return progress.notes(next(pathlib.Path("home").rglob("*.progress")).parent)[0].is_paused
+        run = epochal.init(os.environ["PROJECT"])
+        run.save({"weight": numpy.ones(1)}, 1)
+        run.flush(60)
+        seen = set()
+        epochal.Client().run(run.id).checkpoint("latest").download("copy", progress=lambda _: seen.add(is_paused()))
+        print("Paused:", seen, is_paused(), flush=True)
+    """
+    _, (process,) = script(source)
+    assert process.wait_for_output(r"Paused: (.*)\n")[1] == "{True} False"
+
+
+def test_the_process_beside_a_script_is_never_its_child(tmp_path):
+    def beside():
+        return [own for own in psutil.process_iter(["cmdline"]) if str(tmp_path) in (own.info["cmdline"] or ())]
+
+    before = set(psutil.Process().children())
+    with _start_sentinel(tmp_path):
+        assert set(psutil.Process().children()) <= before
+        (sentinel,) = wait_for(beside, "its start")
+    wait_for(lambda: sentinel not in beside(), "its end")
+
+
+def test_the_ranks_of_an_earlier_launch_do_not_count_as_lost(tmp_path):
+    with subprocess.Popen(["true"]) as earlier:
+        (tmp_path / f"rank-{earlier.pid}").touch()
+    JobFolder(tmp_path).note_rank(is_in_run=True)
+    assert list(JobFolder(tmp_path).noted_ranks()) == [os.getpid()]

@@ -14,6 +14,7 @@ from epochal._copies import Copies
 from epochal._errors import CheckpointError, UsageError, checking_arguments
 from epochal._job import JobFolder
 from epochal._retrying import retrying
+from epochal._stalls.downloads import downloading
 from epochal._transport import Transport, route
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.files import BlobRef, FileSpec
@@ -99,10 +100,11 @@ class Checkpoint:
         Raises:
             CheckpointError: The files cannot be written, or are damaged (`DamagedError`).
         """
-        files = [file for file in self._list() if file.weights or not weights]
-        if not files:
-            raise CheckpointError(f"No file of checkpoint {self.id} is marked as weights. Download all of it.")
-        assembling.write(files, self._getter(files), Path(directory), progress or (lambda _: None))
+        with downloading():
+            files = [file for file in self._list() if file.weights or not weights]
+            if not files:
+                raise CheckpointError(f"No file of checkpoint {self.id} is marked as weights. Download all of it.")
+            assembling.write(files, self._getter(files), Path(directory), progress or (lambda _: None))
         if job := JobFolder.of_this_process():
             job.note_checkpointed(Path(directory, file.path) for file in files)
         return Path(directory)
@@ -118,7 +120,8 @@ class Checkpoint:
             PartlyLoadedError: Damage or an outage has ended it halfway.
         """
         self._check_loadable()
-        self._load(state)
+        with downloading():
+            self._load(state)
 
     def pin(self) -> None:
         """Keep it whatever the policy says. For a day, this also brings back one that a person's action pruned."""

@@ -14,6 +14,7 @@ from epochal._client.download import Advance, fetch
 from epochal._errors import EpochalError
 from epochal._notices import warn
 from epochal._retrying import retrying
+from epochal._stalls.downloads import downloading
 from epochal._threads import Pool
 from epochal._transport import Transport, route
 from epochal.protocol import files as wire
@@ -26,6 +27,7 @@ def listed(transport: Transport, run_id: str, logged: bool = True) -> Iterator[R
     return map(RunFile.model_validate, transport.items(route("runs", run_id, "files"), {"logged": logged}))
 
 
+@downloading()
 def download(
     transport: Transport, run_id: str, files: Iterable[RunFile], folder: Path, advance: Advance, for_job: bool = False
 ) -> None:

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from epochal import _home
 from epochal._job import JobFolder
 from epochal._spool import spool
-from epochal._stalls import answering
+from epochal._stalls import answering, downloads
 from epochal._threads import start_thread
 
 FOLDER = "stalls"
@@ -109,6 +109,7 @@ class Progress:
             self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
             answered = request_in(folder)
             self._note.thread = start_thread("progress", lambda: self._tick(folder, answered)).native_id or 0
+            downloads.pauses.add(self.paused)
             self._write()
 
     def work(self) -> None:
@@ -162,6 +163,7 @@ class Progress:
     def close(self, keeps_answering: bool) -> None:
         """A job's process may yet hang in its teardown. Any other lets go of the spool, which is removed next."""
         self._closed.set()
+        downloads.pauses.discard(self.paused)
         with self._lock:
             file, self._file = self._file, None
         if file is not None:

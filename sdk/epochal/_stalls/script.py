@@ -17,7 +17,6 @@ from epochal._spool.recorder import Recorder
 from epochal._stalls import collecting, progress
 from epochal._stalls.judging import Judge, Pulse
 from epochal._stalls.watching import Watcher
-from epochal._threads import start_thread
 from epochal.protocol.stacks import Stack
 
 _DEPUTY = "import sys; sys.path[:] = sys.argv[3:]; from epochal._stalls.deputy import main; main(*sys.argv[1:3])"
@@ -73,9 +72,7 @@ def _start_sentinel(spool: Path) -> socket.socket | None:
     deputy = [sys.executable, "-c", _DEPUTY, str(spool), str(os.getpid()), *map(str, sys.path)]
     command = [sys.executable, "-IS", str(Path(__file__).with_name("sentinel.py")), str(os.getpid()), *deputy]
     with theirs, suppress(OSError):
-        quiet = subprocess.DEVNULL
-        start_thread(
-            "sentinel",
-            subprocess.Popen(command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, start_new_session=True).wait,
-        )
+        # The shell leaves it behind at once, so a script that waits for its own children never meets it.
+        detach, quiet = ["/bin/sh", "-c", '"$@" <&1 >/dev/null &', "sh"], subprocess.DEVNULL
+        subprocess.call([*detach, *command], stdin=quiet, stdout=theirs.fileno(), stderr=quiet, start_new_session=True)
     return ours

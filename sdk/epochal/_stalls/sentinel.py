@@ -13,8 +13,6 @@ FROZEN_SECONDS = 5
 
 
 def main(pid: str, *deputy: str) -> None:
-    if os.fork():  # A script that waits for all its children must not wait for this.
-        return
     while True:
         if select.select([0], [], [], FROZEN_SECONDS)[0]:
             if not os.read(0, 4096):
