@@ -15,7 +15,17 @@ from epochal.protocol.checkpoints import DeclareCheckpoint, DeclaredCheckpoint
 from epochal.protocol.files import Span
 from epochal_server.auth.access import Principal, may_manage
 from epochal_server.blobs import filesets, spans
-from epochal_server.checkpoints import enforcement, evidence, resting, scores, selectors, settling, undo, warnings
+from epochal_server.checkpoints import (
+    enforcement,
+    evidence,
+    resting,
+    scores,
+    selectors,
+    settling,
+    sound,
+    undo,
+    warnings,
+)
 from epochal_server.db import now
 from epochal_server.errors import Conflict, NotFound
 from epochal_server.models import SAVE_ORDER, WITH_FILES, Attempt, Checkpoint, Job, Run
@@ -54,6 +64,7 @@ def declare(
             files=files,
             created=now(session),
             taken=taken,
+            superseded=sound.is_undone(run, attempt.number),
             given_scores={name: spell(value) for name, value in request.metrics.items()},
         )
         earlier = _of_stage(session, run, request.stage)

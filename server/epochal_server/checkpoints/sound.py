@@ -29,6 +29,12 @@ def divergence_of(run: Run) -> Divergence | None:
     return Divergence(**run.divergence) if run.divergence else None
 
 
+def is_undone(run: Run, attempt: int) -> bool:
+    """Whether the run has been rolled back from this attempt. A host that was lost may yet deliver more of it."""
+    found = divergence_of(run)
+    return bool(found and found.is_undone and found.attempt == attempt)
+
+
 def before(session: Session, run: Run, place: Place) -> list[Checkpoint]:
     """The last few healthy ones that a script can resume from, the newest first."""
     query = select(Checkpoint).where(

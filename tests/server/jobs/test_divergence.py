@@ -169,3 +169,14 @@ def test_own_nan_files_are_set_aside_also_if_the_job_is_cancelled_and_resumed_fi
     ok(api.post(f"{job.path}/resume"))
     started = worker.claim()["run"]
     assert (started["diverged"]["attempt"], started["config"]) == (1, {"lr": 0.5})
+
+
+def test_what_a_lost_host_delivers_after_the_rollback_is_not_restored(worker, project):
+    worker.submit(project, **HALVING)
+    run = worker.take()
+    train(run, 1, 10)
+    run.save(10, tensors=1)
+    train(run, 11, 70, "NaN")
+    run.finish("interrupted", cause="lease_expired")
+    run.save(70, tensors=1)
+    assert [point["step"] for point in worker.take().restore_points()] == [10]
