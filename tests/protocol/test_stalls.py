@@ -28,7 +28,8 @@ def working(marks, **rest):
         pytest.param(lambda now: {"printed": 1, "is_expected": True}, 100, id="a hang before init"),
         pytest.param(lambda now: {}, 99, id="never any output"),
         pytest.param(lambda now: {"printed": 1, "busy": now}, 108, id="imports that never end"),
-        pytest.param(lambda now: working(now) if now < 5 else {"busy": now}, 15, id="a hang after the run's end"),
+        pytest.param(lambda now: working(now) if now < 5 else {"busy": now}, 105, id="a hang after the run's end"),
+        pytest.param(lambda now: working(now) if now % 100 < 5 else {}, None, id="a slow exit, and another run"),
     ],
 )
 def test_a_job_is_restarted_only_when_it_makes_no_progress(pulse_at, restart):

@@ -39,7 +39,7 @@ class Judge:
         """The seconds without progress: so far, and before the last progress."""
         limit = restart_after or self.record_after
         self.start_seconds = max(limit, min(_START_FACTOR * limit, _LONGEST_START))
-        """The limit until the first step, which may have to load data and compile."""
+        """The limit until the first step, which may have to load data and compile, and after the run's end."""
         self.age = self._unmarked = 0.0
         self._last = Pulse()
         self._is_stalled = self._has_worked = False
@@ -64,7 +64,8 @@ class Judge:
             if last.is_working or (not is_starting and not pulse.is_open):  # Such a pause is likely to come again.
                 self.record_after = max(self.record_after, _PAUSE_FACTOR * self.last_idle)
             return "progressing" if was_stalled else None
-        if is_starting and self.idle < self.start_seconds:
+        is_ending = self._has_worked and not pulse.is_open
+        if (is_starting or is_ending) and self.idle < self.start_seconds:
             return None
         if self.idle >= self.restart_after:
             self._is_stalled, self.restart_after = True, math.inf

@@ -343,8 +343,8 @@ class Run(Writer):
         fault = None if isinstance(self._ranks, Alone) else ending.fault(error, self._stop.is_set)
         if fault and job and job.node() is not None:
             note(job.rank_error(self.rank), fault)  # First, since the other ranks fail once they hear.
-        if not job:
-            self._progress.close(keeps_answering=False)
+        if not job or self.rank:  # Only rank 0 pauses, and another may outlast it with an upload.
+            self._progress.close(keeps_answering=bool(job))
         if isinstance(self._ranks, Member):
             self._ranks.leave(fault)
         self._stand_alone()
