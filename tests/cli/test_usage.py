@@ -9,11 +9,11 @@ from pytest import approx
 
 import epochal
 from tests.server.runs.test_usage import HOUR, iso
-from tests.support.rest import Run
+from tests.support.rest import Run, unique
 from tests.support.waiting import wait_for
 
 
-def test_usage_follows_a_run_that_is_resumed_after_it_was_booked(cli, server, project):
+def test_usage_follows_a_run_that_changes_after_it_was_booked(cli, server, project):
     def row(*flags):
         return next(row[1:] for row in cli("usage", "--by", "project", *flags).rows if row[0] == project)
 
@@ -26,6 +26,13 @@ def test_usage_follows_a_run_that_is_resumed_after_it_was_booked(cli, server, pr
         return next({p: round(h, 1) for p, h in r["parts"].items() if h > 0.05} for r in items if r["name"] == project)
 
     run = Run.start(server.api, project, created=iso(time.time() - 4 * HOUR))
+    run.finish("failed")
+    wait_for(is_booked, "the run to be booked")
+    assert parts() == {"redone": 4}
+    run.save(1, saved=iso(time.time() - 3 * HOUR))
+    assert parts() == {"kept": 1, "redone": 3}
+
+    run = Run.start(server.api, project := unique(), created=iso(time.time() - 4 * HOUR))
     run.save(1, saved=iso(time.time() - 3 * HOUR))
     run.finish("cancelled")
     wait_for(is_booked, "the run to be booked")
@@ -34,7 +41,8 @@ def test_usage_follows_a_run_that_is_resumed_after_it_was_booked(cli, server, pr
     assert parts() == {"kept": 1, "redone": 3}
     for command in (["timeline"], ["show", "--all"]):
         assert "resumed from step 1" in (text := cli(*command, run.id).text) and re.search(r"2[45]\.\d% goodput", text)
-    assert "--since" in cli("usage", "--since", "yesterday").error
+    for unclear in ("yesterday", "2026", "20260131", "1767225600", "1M"):
+        assert "--since" in cli("usage", "--since", unclear).error
     assert "--by" in cli("usage", "--by", "host").error
 
 

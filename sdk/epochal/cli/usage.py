@@ -1,5 +1,6 @@
 """Commands that say where the time went."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
@@ -14,6 +15,8 @@ from epochal.protocol.usage import HELD, Grouping, Timeline, TimelineEntry, Usag
 
 _ALWAYS_SHOWN = ("kept", "redone", "stalled", "setup")
 _NAMELESS = {"owner": "", "project": "(purged)", "worker": "(no worker)"}
+_UNCLEAR = re.compile(r"(19|20)\d\d(\d\d){0,2}|\d{10,}(\.\d*)?|.*M")
+"""A year, a date without dashes, Unix time and months, each of which would be read as seconds or minutes."""
 
 
 def timeline(run: RunArgument, as_json: JsonFlag = False) -> None:
@@ -53,6 +56,9 @@ def usage(
         output.print_json(found)
         return
     used = Usage.model_validate(found)
+    if used.since or until:
+        start = f"{used.since.astimezone():%Y-%m-%d %H:%M:%S}" if used.since else "the start"
+        output.tell(f"From {start} to {used.until.astimezone():%Y-%m-%d %H:%M:%S %Z}.")
     if not used.items:
         print("Nothing ran in this period.")
         return
@@ -78,15 +84,16 @@ def usage(
 def _moment(text: str | None, flag: str) -> datetime | None:
     if text is None:
         return None
+    refusal = UsageError(f"{flag} takes a time such as 90m, 12h or 7d, or a date such as 2026-01-31, not {text!r}.")
+    if _UNCLEAR.fullmatch(text.strip()):
+        raise refusal
     with suppress(UsageError, OverflowError):
         ago = datetime.now(timezone.utc) - timedelta(seconds=arguments.seconds(text, flag) or 0)
         return max(ago, datetime.fromtimestamp(0, timezone.utc))
     try:
         return datetime.fromisoformat(text.replace("Z", "+00:00")).astimezone()
     except (ValueError, OverflowError):
-        raise UsageError(
-            f"{flag} takes a time such as 12h or 7d, or a date such as 2026-01-31, not {text!r}."
-        ) from None
+        raise refusal from None
 
 
 def _label(part: str) -> str:

@@ -21,19 +21,30 @@ _AT_ONCE = 200
 
 def _charges(session: Session, pks: Sequence[int]) -> Iterator[dict[str, Any]]:
     places = defaultdict(list)
-    query = select(Allocation.run_pk, Allocation.attempt, Run.project_pk, Run.owner, Worker.name, Allocation.gpus)
+    # A scheduler keeps all nodes until the last has ended.
+    freed = case((Allocation.scheduler.is_(None), Allocation.ended))
+    query = select(
+        Allocation.run_pk, Allocation.attempt, freed, Run.project_pk, Run.owner, Worker.name, Allocation.gpus
+    )
     query = query.join(Run, Run.pk == Allocation.run_pk).outerjoin(Worker, Worker.id == Allocation.worker_id)
-    for pk, attempt, *place in session.execute(query.where(Allocation.run_pk.in_(pks))):
-        places[pk, attempt].append(dict(zip(("project_pk", "owner", "worker", "gpus"), place, strict=True), run_pk=pk))
+    for pk, attempt, left, *place in session.execute(query.where(Allocation.run_pk.in_(pks))):
+        node = dict(zip(("project_pk", "owner", "worker", "gpus"), place, strict=True), run_pk=pk)
+        places[pk, attempt].append((node, left))
     for pk, (history, _) in histories.gather(session, pks).items():
         for start, end, part, attempt, _ in spans.cut(history):
             nodes = places[pk, attempt] if part in HELD else []
-            for node in nodes:
-                yield node | {"part": part, "since": start / 1000, "until": end / 1000, "share": 1 / len(nodes)}
+            for node, left in nodes:
+                since, until = start / 1000, end / 1000
+                held = until if left is None else min(max(left, since), until)
+                charge = node | {"part": part, "share": 1 / len(nodes)}
+                if since < held:
+                    yield charge | {"since": since, "until": held}
+                if held < until:
+                    yield charge | {"since": held, "until": until, "gpus": 0.0}
 
 
 def book(session: Session, pks: Sequence[int]) -> None:
-    """The runs must be locked. A run's next event voids what is booked."""
+    """The runs must be locked. A run's next event, checkpoint or restore voids what is booked."""
     session.execute(delete(Charge).where(Charge.run_pk.in_(pks)))
     if charges := list(_charges(session, pks)):
         session.connection().execute(insert(Charge), charges)

@@ -53,10 +53,11 @@ def put(session: Session, webhook: Webhook, alert: Alert, quiet: float) -> None:
         session.add(Delivery(webhook_id=webhook.id, subject=subject, id=new_id(), alert=body, state="pending", due=due))
 
 
-async def send(settings: Settings, webhook: Webhook, deliveries: list[Delivery]) -> posting.Outcome:
+def send(settings: Settings, webhook: Webhook, deliveries: list[Delivery]) -> posting.Outcome:
+    """It blocks. In the server's own event loop, a slow name or mail server would take the threads that runs need."""
     if webhook.email:
-        return await asyncio.to_thread(mailing.send, settings, webhook, deliveries)
-    return await posting.post(webhook, deliveries[0], settings.alert_networks)
+        return mailing.send(settings, webhook, deliveries)
+    return asyncio.run(posting.post(webhook, deliveries[0], settings.alert_networks))
 
 
 class Sender:
@@ -91,7 +92,7 @@ class Sender:
             if (taken := _take(session, webhook_id)) is None:
                 return False
         webhook, deliveries = taken
-        outcome = asyncio.run(send(self._settings, webhook, deliveries))
+        outcome = send(self._settings, webhook, deliveries)
         with self._db.write() as session:
             _settle(session, webhook_id, deliveries, outcome, self._settings.alert_quiet_seconds)
         if outcome.error:

@@ -22,6 +22,8 @@ _STORING = CapacityLimiter(6)
 _RECEIVING = CapacityLimiter(8)
 # A crowd of ranks that restore must leave threads for the dashboard.
 _SENDING = CapacityLimiter(16)
+# These wait for a receiver that any user may name, and that may never answer.
+_ALERTING = CapacityLimiter(64)
 
 
 def new_write_pool(has_one_writer: bool) -> CapacityLimiter:
@@ -39,6 +41,10 @@ async def in_storing_thread(store: Callable[[], T]) -> T:
 
 async def in_receiving_thread(receive: Callable[[], T]) -> T:
     return await to_thread.run_sync(receive, limiter=_RECEIVING)
+
+
+async def in_alerting_thread(send: Callable[[], T]) -> T:
+    return await to_thread.run_sync(send, limiter=_ALERTING)
 
 
 async def in_sending_threads(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:

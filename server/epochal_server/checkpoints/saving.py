@@ -165,6 +165,7 @@ def commit(session: Session, run: Run, checkpoint_id: str, checksums: Mapping[st
         raise Conflict(message, field="files", code="blobs_missing")
     _give_checksums(session, checkpoint, checksums)
     checkpoint.state = "kept"
+    run.booked = False  # One that arrives after the run's end changes what was kept.
     # `+ 0` keeps the database from walking the index of steps, which also has all that are at rest.
     passed = (*settling.is_live(run), Checkpoint.awaits_restore, Checkpoint.step + 0 < checkpoint.step)
     if not checkpoint.diverged and not checkpoint.export:

@@ -53,6 +53,7 @@ def rewind(session: Session, run: Run, attempt: Attempt, request: wire.Rewind, a
     if (found := locate(session, run, request.checkpoint)) is None:
         return
     place, checkpoint = found
+    run.booked = False
     if checkpoint:
         attempt.restored_id, attempt.restored_step = checkpoint.id, checkpoint.step
         events.record(session, run, "restored", at, checkpoint=checkpoint.id, step=checkpoint.step)

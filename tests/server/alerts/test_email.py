@@ -1,3 +1,7 @@
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
 import pytest
 from pydantic import ValidationError
 
@@ -6,6 +10,8 @@ from epochal_server.alerts import mailing, messages
 from epochal_server.models import Delivery, Webhook
 from epochal_server.settings import Settings
 from tests.support.mailbox import Mailbox
+from tests.support.processes import Server
+from tests.support.rest import Run, ok
 
 
 def send(url, name="baseline"):
@@ -49,3 +55,21 @@ def test_bad_addresses_and_settings_are_refused_without_the_password():
         with pytest.raises(ValidationError, match=complaint) as caught:
             Settings(data=".", smtp_url=url)
         assert "hid" not in str(caught.value)
+
+
+def test_tests_that_wait_for_a_mute_mail_server_hold_up_no_run(tmp_path):
+    tests = 33  # More than the event loop has threads on any machine.
+    with socket.create_server(("127.0.0.1", 0), backlog=tests) as mute, ExitStack() as stack:
+        url = f"smtp://127.0.0.1:{mute.getsockname()[1]}"
+        server = stack.enter_context(Server(tmp_path, EPOCHAL_SMTP_URL=url, EPOCHAL_SMTP_FROM="e@example.org"))
+        hook = ok(server.api.post("/webhooks", json={"email": "ann@example.org", "events": ["run.best"]}))
+        run, pool = Run.start(server.api, "p"), stack.enter_context(ThreadPoolExecutor(tests))
+        replies = [pool.submit(server.api.post, f"/webhooks/{hook['id']}/test") for _ in range(tests)]
+        mute.settimeout(60)
+        links = []
+        for _ in range(tests):
+            links.append(stack.enter_context(mute.accept()[0]))
+            for link in links:
+                link.sendall(b"220-A greeting that never ends.\r\n")
+        assert run.send([(1, 1, {"loss": 1.0})])
+        assert not any(reply.done() for reply in replies)

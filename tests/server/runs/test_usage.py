@@ -112,3 +112,18 @@ def test_a_silent_attempt_waits_out_its_lease_unless_it_comes_back(hasty_server,
     run.finish()
     found = timeline(run)
     assert (found["parts"]["silent"], found["goodput"]) == (0, 1)
+
+
+def test_a_node_that_has_finished_is_charged_no_longer(api, project):
+    first = Worker(api, gpus=2, host="a")
+    second = Worker(api, first.queue, gpus=2, host="b")
+    first.submit(project, gpus=2, nodes=2)
+    run = first.take(free_gpus=2)
+    second.take(free_gpus=2)
+    run.finish(node=1)
+    since = iso(time.time() + 0.002)
+    wait_for(lambda: timeline(run)["spans"][-1]["end"] > iso(datetime.fromisoformat(since).timestamp() + 0.01))
+    rows = {row["name"]: row for row in ok(api.get("/usage", params={"by": "worker", "since": since}))["items"]}
+    assert rows[second.id]["gpu_hours"] == 0
+    assert rows[first.id]["gpu_hours"] == approx(2 * (rows[first.id]["hours"] + rows[second.id]["hours"]))
+    run.finish(node=0)

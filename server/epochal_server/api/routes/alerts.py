@@ -9,6 +9,7 @@ from epochal_server.alerts import audience, outbox, webhooks
 from epochal_server.api import permits
 from epochal_server.api.params import Segment
 from epochal_server.api.routing import Ctx, Reading, Who, Writing, api_router
+from epochal_server.api.thread_pool import in_alerting_thread
 from epochal_server.operations import metrics
 
 router = api_router("alerts and metrics")
@@ -42,7 +43,7 @@ async def test_webhook(ctx: Ctx, who: Who, webhook_id: Segment) -> TestResult:
             return webhooks.sample(session, who, webhook_id)
 
     webhook, delivery = await run_in_threadpool(sample)
-    outcome = await outbox.send(ctx.settings, webhook, [delivery])
+    outcome = await in_alerting_thread(lambda: outbox.send(ctx.settings, webhook, [delivery]))
     return TestResult(error=outcome.error)
 
 
