@@ -164,10 +164,9 @@ def _lay_out(history: History) -> tuple[_Strip, list[Stint]]:
         strip.extend(_ready(stint), "setup", stint.number, blame)
         strip.extend(stint.end, "kept", stint.number)
         for since, until, event in stint.stalls:
-            if until is None:
-                strip.mark(stint.within(since), stint.end, "stalled", stint.event or event)
-            else:
-                strip.mark(stint.within(since), stint.within(until), "stalled", event)
+            has_passed = until is not None or stint.outcome == "finished"
+            end = stint.end if until is None else stint.within(until)
+            strip.mark(stint.within(since), end, "stalled", event if has_passed else stint.event or event)
         if stint.given_up is not None:
             wait(given.end, number, blame)
             strip.extend(

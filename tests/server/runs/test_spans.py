@@ -86,6 +86,12 @@ CASES = {
         {"kept": 105, "redone": 10, "stalled": 25, "setup": 20, "queued": 20},
         {8: 5, 1: 60},
     ),
+    "to finish is not to blame for a stall": (
+        [stint(1, "finished", stalls=[Stall(160, None, 9)])],
+        {},
+        {"kept": 50, "stalled": 20, "setup": 10},
+        {9: 20},
+    ),
     "a preempted job works until it saves": (
         [stint(1, "interrupted", told_to_stop=170), stint(2, "finished", Restore(205, 1, 175))],
         {},
