@@ -1,5 +1,6 @@
 """Users' own alerts, and what is told of healing. The tests share a server."""
 
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -92,7 +93,7 @@ def test_a_user_hears_of_their_own_runs_as_far_and_as_long_as_their_tokens_reach
     assert after.id not in heard(wide) | heard(limited)
     assert [hook["active"] for hook in ok(team.api.get("/webhooks"))["items"]] == [True, False, False]
     with team.db.write() as session:  # To skip the wait for the next try.
-        session.execute(update(models.Delivery).filter_by(state="pending").values(due=0))
+        session.execute(update(models.Delivery).filter_by(state="pending").values(due=time.time()))
     wait_for(lambda: told(team.api, wide)[0]["state"] == "failed")
     for hook in (everyone, wide, limited):
         ok(team.api.delete(f"/webhooks/{hook['id']}"))
