@@ -169,8 +169,8 @@ export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: 
     };
     const places = (kind: string) => scene.marks.filter((mark) => mark.kind === kind).map((mark) => across(mark.x));
     const bottom = box.top + box.height;
-    context.setLineDash([2 * ratio, 3 * ratio]);
     for (const [kind, color] of [["resume", "--warning"] as const, ["mishap", "--error"] as const]) {
+      context.setLineDash(kind === "resume" ? [2 * ratio, 3 * ratio] : []);
       context.strokeStyle = themeColor(color);
       stroke(1, ratio, (pen) => {
         for (const x of places(kind)) {

@@ -87,7 +87,7 @@ async function plotPicture(parts: SceneParts) {
     curves.some((curve) => curve.nonfinite.length) && "▼ not finite",
     marks.some((mark) => mark.kind === "checkpoint") && "◆ checkpoint",
     marks.some((mark) => mark.kind === "resume") && "dotted: resume",
-    marks.some((mark) => mark.kind === "mishap") && "dotted red: event",
+    marks.some((mark) => mark.kind === "mishap") && "red line: event",
   ];
   const lines = [...new Set(curves.map((curve) => curve.line))];
   const height = PLOT_HEIGHT + ROW * Math.ceil(lines.length / LEGEND_COLUMNS);
