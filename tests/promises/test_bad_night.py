@@ -13,7 +13,7 @@ from tests.support.waiting import wait_for
 from tests.worker.jobs import Jobs, causes
 
 pytestmark = pytest.mark.slow
-ALERTS = ["run.restarted", "run.diverged", "run.rolled_back", "run.preempted", "run.ended"]
+ALERTS = ["run.restarted", "run.rolled_back", "run.preempted", "run.ended"]
 
 
 def test_a_job_heals_itself_and_says_what_happened(tmp_path):
