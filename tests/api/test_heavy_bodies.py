@@ -93,7 +93,8 @@ def test_a_readers_body_is_refused_unparsed_by_all_but_the_queries(capped, proje
     answers = {path: send(capped, method, path, "{", token).status_code for method, path, _ in endpoints(run)}
     parsed = {path.rpartition("/")[2] for path, status in answers.items() if status == 400}
     queries = {"table", "groups", "fields", "query", "leaderboard", "views", "search", "session", "blobs", "links"}
-    assert parsed == queries | {"uploads", "confirm"}  # A job's token uploads with no scope to do so.
+    # A job's token uploads with no scope to do so, and a reader may have alerts of their own.
+    assert parsed == queries | {"uploads", "confirm", "webhooks"}
 
 
 @pytest.mark.exhaustive
