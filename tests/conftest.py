@@ -24,7 +24,15 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-_ALIKE_ON_POSTGRES = ("test_evidence", "test_resting", "test_limits", "test_chart_model")
+_ALIKE_ON_POSTGRES = (
+    "test_evidence",
+    "test_resting",
+    "test_limits",
+    "test_chart_model",
+    "test_points",
+    "test_changes",
+    "test_saved_views",
+)
 """These are long and test mostly Python, so CI runs them on SQLite alone."""
 
 

@@ -34,7 +34,7 @@ def test_submit_passes_on_every_flag_and_prints_only_the_id(cli, server, project
     flags = (
         f"--project {project} --name n --tag a --tag b --group g --gpus 2 --queue nowhere --priority 3 --retries 4"
         " --timeout 2h --grace 5m --env A=b=c --secret KEY --keep-last 3 --keep-best val:acc:max:2"
-        " --outputs *.pt --outputs logs"
+        " --outputs *.pt --outputs logs --preemptible --stall 15m --on-nan rollback --rollback-set lr=0.001"
     )
     result = cli("submit", "classify", "lr=1e-2", *flags.split())
     run = view(server, result.text.strip())
@@ -59,6 +59,11 @@ def test_submit_passes_on_every_flag_and_prints_only_the_id(cli, server, project
         "environment": "auto",
         "after": [],
         "inputs": {},
+        "preemptible": True,
+        "stall": 900,
+        "on_nan": "rollback",
+        "rollback_set": {"lr": 0.001},
+        "rollbacks": 3,
     }
     assert "'nowhere'" in result.err
     assert cli("cancel", run["id"]).text == f"Run {run['id']} is cancelled.\n"

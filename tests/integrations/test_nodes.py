@@ -133,6 +133,7 @@ def test_classify_resumes_after_a_kill(client, project, tmp_path):
     assert history(rough, tmp_path) == history(calm, tmp_path)
 
 
+@exhaustive
 def test_classify_trains_once_on_two_nodes(client, project):
     run = finished(client.submit("classify", project=project, config={"epochs": 2}, nodes=2))
     assert run.scalars("train/loss").steps.tolist() == list(range(1, run.checkpoint("latest").step + 1))

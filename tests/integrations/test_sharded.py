@@ -100,7 +100,7 @@ def test_deepspeed_resumes_from_a_folder_that_it_uses_again(resumes, launch, tmp
 @pytest.mark.parametrize(
     "strategy",
     [
-        ("parallel", "sharded"),
+        pytest.param(("parallel", "sharded"), marks=exhaustive),
         pytest.param(("parallel", "full"), marks=exhaustive),
         pytest.param(("fsdp", "sharded"), marks=exhaustive),
         pytest.param(("fsdp", "full"), marks=exhaustive),

@@ -9,7 +9,7 @@ from tests.support.processes import Server, Worker
 from tests.support.waiting import wait_for
 from tests.worker.jobs import Jobs, causes, ended
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 RANKS = """
 import os, time, epochal
@@ -61,7 +61,6 @@ def test_nodes_find_their_addresses_and_end_when_they_lose_each_other(network, t
             assert len(list(jobs.shared.iterdir())) == 2
 
 
-@pytest.mark.exhaustive
 @pytest.mark.timeout(900)
 def test_torchrun_as_people_call_it_needs_no_names_for_the_hosts(network, tmp_path):
     hub, first, second = map(network.host, ("server", "first", "second"))

@@ -130,6 +130,9 @@ def test_without_ranks_node_0_writes_the_run_and_a_stop_signals_no_node_while_on
         import os, time, epochal
         run, shared = epochal.init(), os.environ["SHARED"]
         run.log({"node": int(os.environ["NODE_RANK"])})
+        print("a line in", end="")
+        time.sleep(0.6)
+        print(" two pieces")
         if run.rank == 0:
             run.should_stop
             open(shared + "/waiting", "w").close()
@@ -137,9 +140,8 @@ def test_without_ranks_node_0_writes_the_run_and_a_stop_signals_no_node_while_on
                 time.sleep(0.02)
         while not os.path.exists(os.environ["EPOCHAL_JOB"] + "/stop"):
             time.sleep(0.02)
-        print("a line in", end="")
         time.sleep(0.6)
-        print(" two pieces")
+        print("unharmed")
     """
     run = jobs.python(script, nodes=2)
     jobs.wait_for_file()
@@ -148,6 +150,7 @@ def test_without_ranks_node_0_writes_the_run_and_a_stop_signals_no_node_while_on
     assert run.scalars("node").values.tolist() == [0]
     assert {"[node 0] a line in two pieces", "[node 1] a line in two pieces"} <= set(output(run).splitlines())
     assert "".join(run.logs(node=0)).count("two pieces") == 1
+    assert output(run).count("unharmed") == 2
     with pytest.raises(epochal.ApiError) as refusal:
         list(run.logs(node=2))
     assert refusal.value.field == "node"
