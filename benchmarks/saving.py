@@ -18,7 +18,7 @@ from torch import nn
 
 import epochal
 from benchmarks.harness import MB, Growth, Server, heading, installation, report, timed
-from epochal._state import health
+from epochal._state.snapshot import Snapshot
 
 
 def training_state(device: str) -> tuple[dict[str, Any], int]:
@@ -55,15 +55,15 @@ def checking_for_nan() -> None:
     """Saves with the check and without it take turns."""
     state, size = training_state("cpu")
     blocked: dict[bool, list[float]] = {True: [], False: []}
-    scan, scans = health.scan, []
+    scan, scans = Snapshot.nan_tensors, []
 
-    def timed_scan(*arguments: Any) -> tuple[int, list[str]]:
-        scans.append(timed(partial(scan, *arguments)))
-        return 0, []
+    def timed_scan(taken: Snapshot) -> list[str]:
+        scans.append(timed(partial(scan, taken)))
+        return []
 
     with epochal.init(project="saving", policy={"last": 1}) as run:
         for step in range(31):
-            with patch.object(health, "scan", timed_scan if step % 2 else lambda *_: (0, [])):
+            with patch.object(Snapshot, "nan_tensors", timed_scan if step % 2 else lambda _: []):
                 blocked[bool(step % 2)].append(timed(partial(run.save, state, step)))
                 run.flush()
     checked, unchecked = statistics.median(blocked[True]), statistics.median(blocked[False][1:])

@@ -12,7 +12,7 @@ from tests.support.receiver import Receiver
 from tests.support.waiting import wait_for
 from tests.worker.jobs import Jobs, causes
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(480)]
 ALERTS = ["run.restarted", "run.rolled_back", "run.preempted", "run.ended"]
 
 
