@@ -1,6 +1,6 @@
 """Files as lists of content-addressed blobs: hashing them, and moving them to and from the store."""
 
-from epochal._blobs.contents import Content, FileRange, describe, digest, hash_blobs
+from epochal._blobs.contents import Content, FileRange, batches, describe, digest
 from epochal._blobs.fetching import expect, fetch, list_files
 from epochal._blobs.sending import declare, send, upload
 
@@ -8,12 +8,12 @@ __all__ = [
     "PARALLEL",
     "Content",
     "FileRange",
+    "batches",
     "declare",
     "describe",
     "digest",
     "expect",
     "fetch",
-    "hash_blobs",
     "list_files",
     "send",
     "upload",

@@ -3,11 +3,9 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from epochal._threads import Pool
 from epochal.protocol import limits
 from epochal.protocol.files import BlobRef, HashedFileSpec
 
@@ -53,34 +51,20 @@ def digest(contents: Iterable[Content]) -> str:
     return hashed.hexdigest()
 
 
-def hash_blobs(pool: Pool, contents: Sequence[Content]) -> list[BlobRef]:
-    found: dict[int, BlobRef] = {}
-
-    def work(numbers: Sequence[int]) -> None:
-        for number in numbers:
-            found[number] = BlobRef(sha256=digest([contents[number]]), size=size_of(contents[number]))
-
-    pool.run_all(partial(work, some) for some in batches(range(len(contents)), lambda n: size_of(contents[n])))
-    return [found[number] for number in range(len(contents))]
-
-
-def describe(path: Path, name: str, cuts: Sequence[int] = (), weights: bool = False) -> HashedFileSpec:
-    """Hash a file. Blobs end at each offset in `cuts`, and wherever they reach the largest size allowed."""
+def describe(path: Path, name: str) -> HashedFileSpec:
+    """Hash a file, cut into blobs of the largest size allowed."""
     size = path.stat().st_size
     whole = hashlib.sha256()
     blobs = []
-    start = 0
-    for end in (*cuts, size):
-        while start < end:
-            length = min(end - start, limits.BLOB_BYTES)
-            own = hashlib.sha256() if start else whole  # The first blob's checksum is the file's so far.
-            for data in read(FileRange(path, start, length)):
-                whole.update(data)
-                if start:
-                    own.update(data)
-            blobs.append(BlobRef(sha256=own.hexdigest(), size=length))
-            start += length
-    return HashedFileSpec(path=name, size=size, sha256=whole.hexdigest(), blobs=blobs, weights=weights)
+    for start in range(0, size, limits.BLOB_BYTES):
+        length = min(size - start, limits.BLOB_BYTES)
+        own = hashlib.sha256() if start else whole  # The first blob's checksum is the file's so far.
+        for data in read(FileRange(path, start, length)):
+            whole.update(data)
+            if start:
+                own.update(data)
+        blobs.append(BlobRef(sha256=own.hexdigest(), size=length))
+    return HashedFileSpec(path=name, size=size, sha256=whole.hexdigest(), blobs=blobs, weights=False)
 
 
 def batches(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from epochal import _blobs
 from epochal._copies import Place, places
 from epochal._errors import DamagedError
 from epochal._state.loading import Range
@@ -64,14 +65,7 @@ def disk_first(on_disk: OnDisk, otherwise: Get) -> Get:
 
 def in_parallel(work: Callable[[list[Place]], object], blobs: Iterable[Place]) -> None:
     """Small blobs go together, to save requests. No batch is larger than the largest blob allowed."""
-    batches: list[list[Place]] = []
-    room = 0
-    for place in blobs:
-        if place.size > room or len(batches[-1]) == _BATCH_BLOBS:
-            batches.append([])
-            room = limits.BLOB_BYTES
-        batches[-1].append(place)
-        room -= place.size
+    batches = list(_blobs.batches(blobs, lambda place: place.size, most=_BATCH_BLOBS))
     if len(batches) == 1:
         work(batches[0])
     elif batches:
