@@ -20,8 +20,8 @@ import psutil
 from pydantic import TypeAdapter
 
 from epochal import _home
+from epochal._files import free_bytes
 from epochal._settings import Settings
-from epochal.protocol import limits
 from epochal.protocol.base import Reply
 from epochal.protocol.files import FileSpec
 
@@ -148,11 +148,11 @@ class Copies:
         if not (copies := self._all()):
             return
         try:
-            disk = shutil.disk_usage(self._root)
+            free = free_bytes(self._root)
         except OSError:
             return
         total = sum(copy.size for copy in copies)
-        room = disk.free + total - incoming - min(limits.GIB, disk.total // 10)
+        room = free + total - incoming
         bound = min(_most_bytes(), room / 2)
         for copy in sorted(copies, key=lambda copy: copy.user is not None):
             if total > bound or abs(time.time() - copy.made) > _KEPT_SECONDS:

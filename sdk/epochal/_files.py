@@ -2,7 +2,10 @@
 
 import os
 import secrets
+import shutil
 from pathlib import Path
+
+from epochal.protocol import limits
 
 
 def write_atomically(path: Path, data: bytes, *, sync: bool = True) -> None:
@@ -31,3 +34,9 @@ def format_size(size: float) -> str:
             return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:.1f} TB"
+
+
+def free_bytes(folder: Path) -> int:
+    """What checkpoints may take of its disk."""
+    disk = shutil.disk_usage(folder)
+    return disk.free - min(limits.GIB, disk.total // 10)

@@ -287,12 +287,12 @@ def test_what_waits_on_a_disk_that_fills_up_gives_way(ranks, client, project, tm
     ranks(
         f"""
         from epochal._tracking import waiting
-        from epochal._tracking.ranks import collector
+        from epochal._tracking.ranks import collector, contributor
         collector._STALL_SECONDS = {0 if rank_0_has_room else 1000}
         waiting.Room.take_in = lambda *_: {rank_0_has_room}
         used = lambda: sum(path.stat().st_size for path in Path("elsewhere/spool").rglob("*.safetensors"))
         if rank:
-            waiting.free_bytes = lambda _: 5_500_000 - used()
+            contributor.free_bytes = lambda _: 5_500_000 - used()
         _blobs.send = lambda *given: (wait_for(Path("go").exists), send(*given))
         with epochal.init(id=ID, project=ID) as run:
             for step in range(1, 7):

@@ -11,6 +11,7 @@ from typing import Any
 
 from epochal._copies import Copies
 from epochal._errors import CheckpointError
+from epochal._files import free_bytes
 from epochal._job import JobFolder, note
 from epochal._notices import warn
 from epochal._spool.recorder import Recorder
@@ -21,7 +22,7 @@ from epochal._threads import Pool
 from epochal._tracking import writing
 from epochal._tracking.ranks.collector import Collector
 from epochal._tracking.ranks.peers import Offer
-from epochal._tracking.waiting import Room, free_bytes
+from epochal._tracking.waiting import Room
 from epochal._tracking.writing import Written
 from epochal.protocol.policy import EffectivePolicy
 

@@ -4,9 +4,8 @@ import math
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 
-from epochal._files import format_size
+from epochal._files import format_size, free_bytes
 from epochal._notices import warn
 from epochal._settings import Settings
 from epochal._spool import parts
@@ -18,12 +17,6 @@ from epochal.protocol.policy import EffectivePolicy
 from epochal.protocol.retention import MEETINGS, Candidate, Evidence, decide
 
 _BOUND_BYTES = 32 * limits.GIB
-
-
-def free_bytes(folder: Path) -> int:
-    """What checkpoints may take of its disk."""
-    disk = shutil.disk_usage(folder)
-    return disk.free - min(limits.GIB, disk.total // 10)
 
 
 class Waiting:

@@ -14,6 +14,7 @@ from pathlib import Path
 from epochal import _blobs, _home
 from epochal._copies import Copies, Place
 from epochal._errors import AuthError, CheckpointError, EpochalError, RankError, UsageError
+from epochal._files import free_bytes
 from epochal._job import JobFolder, note
 from epochal._notices import warn
 from epochal._settings import Settings
@@ -22,7 +23,7 @@ from epochal._spool.spool import Meta, Spool
 from epochal._stalls import collecting
 from epochal._state.snapshot import Snapshot
 from epochal._threads import Pool, start_thread
-from epochal._tracking import waiting, writing
+from epochal._tracking import writing
 from epochal._tracking.ranks.channel import TICK_SECONDS, Channel, most_silence
 from epochal._tracking.ranks.link import Link, Message
 from epochal._tracking.ranks.member import Member
@@ -85,7 +86,7 @@ class Contributor:
             url = welcome["url"] and _home.resolve_url()
             meta = Meta(url=url, run=self._run, attempt=welcome["attempt"], rank=self._member.rank)
             self._spool = Spool.create(self._home, meta)
-        return Offer(size=size, disk=f"{host_name()} {self._home}", free=waiting.free_bytes(self._spool.folder))
+        return Offer(size=size, disk=f"{host_name()} {self._home}", free=free_bytes(self._spool.folder))
 
     def hold(self, key: str, step: int, snapshot: Snapshot) -> Offer | None:
         """Keep the snapshot until rank 0 has it staged or released."""

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from epochal._client.reading import Get, Wanted, read_blob
 from epochal._copies import Place
-from epochal.protocol import limits
+from epochal._files import free_bytes
 
 _LOCK_SECONDS = 60
 
@@ -56,8 +56,7 @@ class Neighbours:
 
     def _leave(self, path: Path, blob: memoryview) -> None:
         try:
-            disk = shutil.disk_usage(self._folder)
-            if disk.free > min(limits.GIB, disk.total // 10):
+            if free_bytes(self._folder) > 0:
                 path.write_bytes(blob)
         except OSError:
             with suppress(OSError):
