@@ -41,6 +41,7 @@ def upgrade() -> None:
     _add_job_options()
     _add_charges()
     _add_sharing()
+    _add("media", "[]", further_files=_Json)
     _add("uptime", since=_Float)
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
 

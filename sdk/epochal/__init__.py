@@ -51,6 +51,7 @@ if _typing.TYPE_CHECKING:
     from epochal._state.modules import trainable
     from epochal._state.per_rank import per_rank
     from epochal._state.settings import OptimizerSettings
+    from epochal._tracking.images import Image
     from epochal._tracking.run import Run
     from epochal._tracking.start import attach, init
     from epochal._tracking.writer import Writer
@@ -71,6 +72,7 @@ __all__ = [
     "ConflictError",
     "DamagedError",
     "EpochalError",
+    "Image",
     "Input",
     "Media",
     "MetricSummary",
@@ -126,6 +128,7 @@ _HOMES = {
     "_state.modules": "trainable",
     "_state.per_rank": "per_rank",
     "_state.settings": "OptimizerSettings",
+    "_tracking.images": "Image",
     "_tracking.run": "Run",
     "_tracking.start": "attach init",
     "_tracking.writer": "Writer",

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import cast
+from urllib.parse import urlencode
 
 from epochal import _blobs
 from epochal._client.download import Advance, fetch
@@ -82,20 +83,25 @@ def _place(root: Path, path: str) -> Path:
 
 
 class Media:
-    """A text, an image or a file that a run logged. Get them from `RunHandle.media`."""
+    """A text, an image, a video, a sound, a table or a file that a run logged. Get them from `RunHandle.media`."""
 
-    def __init__(self, transport: Transport, info: wire.Media) -> None:
+    def __init__(self, transport: Transport, info: wire.Media, index: int = 0) -> None:
         self._transport = transport
         self._info = info
+        further = info.further_files[index - 1] if index else None
+        self._file = further or info.file
         self.name: str = info.name
         """The name that it was logged under."""
         self.step: int = info.step
         """The step that it was logged at."""
-        self.caption: str | None = info.caption
-        """An image's caption, if it has one."""
+        self.index: int = index
+        """Its place in the list that it was logged in, or 0."""
+        self.caption: str | None = (further or info).caption
+        """Its caption, if it has one."""
         self.kind: wire.MediaKind = cast(wire.MediaKind, info.kind)
-        """`text`, `image` or `file`."""
+        """`text`, `image`, `video`, `audio`, `table` or `file`."""
         self._address = route("runs", info.run, "media", info.id, "content")
+        self._address += f"?{urlencode({'path': further.path})}" if further else ""
 
     def __repr__(self) -> str:
         return f"<Media {self.kind} {self.name!r} at step {self.step}>"
@@ -121,6 +127,6 @@ class Media:
         Raises:
             DamagedError: It fails its checksum.
         """
-        target = Path(directory, check_path(self._info.file.path))
-        fetch(self._transport, self._address, self._info.file, target)
+        target = Path(directory, check_path(self._file.path))
+        fetch(self._transport, self._address, self._file, target)
         return target

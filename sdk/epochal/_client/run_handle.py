@@ -314,16 +314,16 @@ class RunHandle:
         return long_frame(series) if long else wide_frame(series)
 
     def media(self, name: str | None = None) -> list[Media]:
-        """List the texts, images and files that the run logged.
+        """List the texts, images, videos, sounds, tables and files that the run logged.
 
         Args:
             name: Only those that were logged under this name.
 
         Returns:
-            The media, by name and then by step.
+            The media, by name and then by step. A list that was logged gives one for each of its items.
         """
-        found = self._transport.items(self._address("media"), {"name": name})
-        return [Media(self._transport, wire_files.Media.model_validate(info)) for info in found]
+        found = map(wire_files.Media.model_validate, self._transport.items(self._address("media"), {"name": name}))
+        return [Media(self._transport, info, index) for info in found for index in range(1 + len(info.further_files))]
 
     def files(self) -> list[RunFile]:
         """Return the job's outputs and the logged files."""

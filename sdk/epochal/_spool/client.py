@@ -219,7 +219,8 @@ class SpoolClient:
             record = (staged.folder / "declared").read_bytes()
             declared = self._declare_media(record)
             meta.project = meta.project or str(call("GET", self._run())["project"])
-            held = places([DeclareMedia.model_validate_json(record).file])
+            item = DeclareMedia.model_validate_json(record)
+            held = places([item.file, *item.further_files])
             upload(staged, parts.ranges(staged.files, held, set(declared.missing)), len(declared.missing))
             call("POST", self._run("media", declared.id, "commit"), CommitMedia(attempt=meta.attempt))
         except (ApiError, FileNotFoundError, ValueError) as error:

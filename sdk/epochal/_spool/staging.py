@@ -13,16 +13,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
 from epochal import _blobs
 from epochal._files import sync_file, write_atomically
 from epochal._notices import warn
+from epochal.protocol import limits
 from epochal.protocol.base import Reply
 from epochal.protocol.checkpoints import Kind, Metrics
-from epochal.protocol.files import DeclareMedia, FileSpec, check_path
+from epochal.protocol.files import DeclareMedia, FileSpec, HashedFileSpec, MediaFileSpec, check_path
 
 _UNSYNCED_SECONDS = 30
 _UNPRINTABLE = "\x00-\x1f\x7f-\x9f\ud800-\udfff"
@@ -140,22 +141,36 @@ class Staging:
         return [(staged, manifest) for staged in self.all() if not staged.dropped and (manifest := staged.manifest())]
 
 
-def stage_media(media: Staging, filename: str, content: bytes | Path, caption: object, **fields: Any) -> DeclareMedia:
-    """Take a copy, and return the record for the log. Raises OSError or ValueError."""
-    if isinstance(content, Path) and not content.is_file():
-        raise ValueError(f"{str(content)!r} is not a file")
-    filename = re.sub(rf"[{_UNPRINTABLE}\\]|(?<=^[A-Za-z]):", "_", filename)
-    if caption is not None:
-        fields["caption"] = " ".join(re.sub(f"[{_UNPRINTABLE}]", " ", str(caption)).split())[:256] or None
+class LoggedFile(NamedTuple):
+    name: str
+    content: bytes | Path
+    caption: object = None
+
+
+def stage_media(media: Staging, files: Iterable[LoggedFile], **fields: Any) -> DeclareMedia:
+    """Take a copy of an item's files, and return the record for the log. Raises OSError or ValueError."""
     staged = media.reserve()
     try:
-        path = staged.files / check_path(filename)
         staged.files.mkdir(parents=True)
-        path.write_bytes(content) if isinstance(content, bytes) else shutil.copyfile(content, path)
-        sync_file(path)
-        return DeclareMedia(key=staged.key, file=_blobs.describe(path, filename), **fields)
+        first, *further = [_stage_file(staged.files, file) for file in files]
+        own = HashedFileSpec(**first.model_dump(exclude={"caption"}))
+        record = DeclareMedia(key=staged.key, file=own, caption=first.caption, further_files=further, **fields)
+        for file in (first, *further):  # Syncing after all are written lets the disk take many at once.
+            sync_file(staged.files / file.path)
+        return record
     except BaseException:
         staged.remove()
         raise
     finally:
         media.writing.discard(staged.key)
+
+
+def _stage_file(folder: Path, file: LoggedFile) -> MediaFileSpec:
+    if isinstance(file.content, Path) and not file.content.is_file():
+        raise ValueError(f"{str(file.content)!r} is not a file")
+    name = re.sub(rf"[{_UNPRINTABLE}\\]|(?<=^[A-Za-z]):", "_", file.name)
+    words = [] if file.caption is None else re.sub(f"[{_UNPRINTABLE}]", " ", str(file.caption)).split()
+    path = folder / check_path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(file.content) if isinstance(file.content, bytes) else shutil.copyfile(file.content, path)
+    return MediaFileSpec(**dict(_blobs.describe(path, name)), caption=" ".join(words)[: limits.LABEL_CHARS] or None)

@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,38 @@ _SUFFIXES = {"PNG": ".png", "JPEG": ".jpg", "MPO": ".jpg", "GIF": ".gif", "WEBP"
 _CHANNELS = (1, 3, 4)
 
 
+class Image:
+    """Marks a table's cell as an image, or gives a caption to one image of a list.
+
+    It is encoded at once, so the array or figure can then be changed. A bad one is reported when it is logged.
+
+    Args:
+        data: One image, as `Writer.log_image` takes it.
+        caption: One line that is shown with it.
+    """
+
+    def __init__(self, data: Any, caption: str | None = None) -> None:
+        self.caption: str | None = data.caption if caption is None and isinstance(data, Image) else caption
+        """Its caption, if it has one."""
+        self._encoded: tuple[str, bytes] | str
+        try:
+            self._encoded = encode(data)
+        except (OSError, ValueError) as error:
+            self._encoded = str(error)
+
+
+def is_image(value: object) -> bool:
+    """Whether it is an image by its type alone: an `Image`, or one of PIL's."""
+    pil = sys.modules.get("PIL.Image")
+    return isinstance(value, Image) or (pil is not None and isinstance(value, pil.Image))
+
+
 def encode(image: Any) -> tuple[str, bytes]:
     """The name and the bytes of a file that browsers show."""
+    if isinstance(image, Image):
+        if isinstance(image._encoded, str):
+            raise ValueError(image._encoded)
+        return image._encoded
     try:
         return _encode(image)
     except (OSError, ValueError):

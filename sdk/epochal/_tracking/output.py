@@ -1,8 +1,7 @@
 """Where a writer's records go: to a spool, or nowhere."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -14,14 +13,14 @@ from epochal._spool.recorder import Recorder
 from epochal._spool.records import Kind
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Spool
-from epochal._spool.staging import stage_media
+from epochal._spool.staging import LoggedFile, stage_media
 from epochal._tracking.points import Points, read_step
 from epochal._transport import needs_an_admin, route
 from epochal.protocol.base import describe_errors
 from epochal.protocol.files import MediaKind
 
-Content = Callable[[], tuple[str, bytes | Path]]
-"""Gives a file's name and what is in it, or raises ValueError with the reason."""
+Content = Callable[[], Iterable[LoggedFile]]
+"""Gives an item's files, at least one, or raises ValueError with the reason."""
 
 
 class Output:
@@ -34,8 +33,8 @@ class Output:
         """Move the points out of memory."""
         self.points.rows.items.clear()
 
-    def add_media(self, kind: MediaKind, name: str, step: object, content: Content, caption: str | None = None) -> None:
-        """Copy a text, an image or a file to the spool."""
+    def add_media(self, kind: MediaKind, name: str, step: object, content: Content) -> None:
+        """Copy an item, such as a text or a list of images, to the spool."""
 
     def report(self) -> None:
         """Record what has changed about the attempt, such as its config."""
@@ -64,10 +63,10 @@ class SpoolOutput(Output):
     def drain(self, send: bool = True) -> None:
         self.recorder.drain(send)
 
-    def add_media(self, kind: MediaKind, name: str, step: object, content: Content, caption: str | None = None) -> None:
+    def add_media(self, kind: MediaKind, name: str, step: object, content: Content) -> None:
         try:
             number = None if step is None else read_step(step)
-            record = stage_media(self.spool.media, *content(), kind=kind, name=name, step=number, caption=caption)
+            record = stage_media(self.spool.media, content(), kind=kind, name=name, step=number)
         except ValidationError as error:
             self.points.drop(repr(name)[:100], describe_errors(error.errors()).rstrip("."))
         except (OSError, ValueError) as error:

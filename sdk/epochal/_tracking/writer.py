@@ -18,6 +18,7 @@ from epochal._notices import Notices
 from epochal._spool.client import SpoolClient
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
+from epochal._spool.staging import LoggedFile
 from epochal._stalls import progress
 from epochal._tracking import ending, images, process
 from epochal._tracking.output import Output, SpoolOutput
@@ -123,10 +124,10 @@ class Writer:
             step: As in `log`.
         """
 
-        def content() -> tuple[str, bytes]:
+        def content() -> list[LoggedFile]:
             if not isinstance(text, str):
                 raise ValueError(f"it is a {type(text).__name__}, not a str")
-            return "text.txt", _masking.mask(text).encode(errors="replace")
+            return [LoggedFile("text.txt", _masking.mask(text).encode(errors="replace"))]
 
         self._progress.marks += 1
         self._open().add_media("text", name, step, content)
@@ -142,7 +143,7 @@ class Writer:
             caption: One line that is shown with it.
         """
         self._progress.marks += 1
-        self._open().add_media("image", name, step, partial(images.encode, image), caption)
+        self._open().add_media("image", name, step, lambda: [LoggedFile(*images.encode(image), caption)])
 
     def log_file(
         self, name: str | os.PathLike[str], path: str | os.PathLike[str] | None = None, step: int | None = None
@@ -156,10 +157,10 @@ class Writer:
         """
         source = name if path is None else path
 
-        def content() -> tuple[str, Path]:
+        def content() -> list[LoggedFile]:
             if not isinstance(source, str | os.PathLike):
                 raise ValueError(f"it is a {type(source).__name__}, not a path")
-            return Path(source).name, Path(source)
+            return [LoggedFile(Path(source).name, Path(source))]
 
         self._progress.marks += 1
         self._open().add_media("file", Path(str(name)).name if path is None else str(name), step, content)

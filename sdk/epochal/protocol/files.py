@@ -11,8 +11,20 @@ from epochal.protocol import base, limits
 from epochal.protocol.base import AttemptNumber, Count, Identifier, Label, Moment, Reply, Request, Step, Text
 
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-MediaKind = Literal["text", "image", "file"]
+MediaKind = Literal["text", "image", "file", "video", "audio", "table"]
 IMAGE_TYPES = {".png": "image/png", ".jpg": "image/jpeg", ".gif": "image/gif", ".webp": "image/webp"}
+SHOWN_TYPES = {
+    "image": IMAGE_TYPES,
+    "video": {".mp4": "video/mp4", ".webm": "video/webm", ".gif": "image/gif", ".webp": "image/webp"},
+    "audio": {
+        ".wav": "audio/wav",
+        ".mp3": "audio/mpeg",
+        ".ogg": "audio/ogg",
+        ".flac": "audio/flac",
+        ".m4a": "audio/mp4",
+    },
+}
+"""What the files of each kind are served as, by suffix. A browser runs none of these types."""
 
 
 def check_path(path: str) -> str:
@@ -189,18 +201,35 @@ class RunFile(Reply):
         return self.path.removeprefix(node_folder(self.node))
 
 
+class MediaFileSpec(HashedFileSpec):
+    caption: Label | None = None
+
+
 class DeclareMedia(Request):
     attempt: AttemptNumber | None = Field(default=None, description="Leave it out to write as a side writer.")
     key: Identifier = Field(description="Made by the client. Declaring a key again names the blobs still missing.")
     name: base.MetricName
     kind: MediaKind
     step: Step | None = Field(default=None, description="By default, the one after the name's highest.")
-    caption: Label | None = None
+    caption: Label | None = Field(default=None, description="Of `file`.")
     file: HashedFileSpec
+    further_files: Annotated[list[MediaFileSpec], Field(max_length=limits.MEDIA_FILES - 1)] = Field(
+        default_factory=list, description="The rest of a list of images, videos or sounds, or a table's images."
+    )
+
+    @model_validator(mode="after")
+    def _files_fit_together(self) -> Self:
+        if self.further_files:
+            _check_fileset([self.file, *self.further_files])
+        return self
 
 
 class CommitMedia(Request):
     attempt: AttemptNumber | None = None
+
+
+class MediaFileInfo(HashedFileInfo):
+    caption: str | None = None
 
 
 class Media(Reply):
@@ -213,6 +242,7 @@ class Media(Reply):
     caption: str | None
     created: datetime
     file: HashedFileInfo
+    further_files: list[MediaFileInfo] = Field(default_factory=list, description="A table's images are not listed.")
 
 
 class MediaName(Reply):

@@ -33,6 +33,7 @@ class Download(StreamingResponse):
         attachment = {
             "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(filename, safe='')}",
             "X-Content-Type-Options": "nosniff",
+            "Content-Security-Policy": "sandbox; default-src 'none'",
         }
         super().__init__(in_sending_threads(chain([first], stream)), status, {**attachment, **headers}, media_type)
 

@@ -1,6 +1,7 @@
 """Media are saved as checkpoints are (declare, upload, commit), and superseded as points are."""
 
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from sqlalchemy import ColumnElement, exists, func, select, tuple_, update
 from sqlalchemy.orm import Session, aliased
@@ -25,11 +26,9 @@ def declare(
     request: wire.DeclareMedia,
     seconds: float,
 ) -> DeclaredCheckpoint:
-    if request.kind == "image" and not request.file.path.endswith(tuple(wire.IMAGE_TYPES)):
-        raise Invalid("file.path", f"an image's path ends in {', '.join(wire.IMAGE_TYPES)}. Log others as files.")
-    if request.file.size > limits.CHECKPOINT_BYTES:
-        raise Invalid("file.size", "a logged file is at most 1 TiB.")
+    _check_files(request)
     file = request.file.model_dump(exclude={"blobs"})
+    listed = [] if request.kind == "table" else [each.model_dump(exclude={"blobs"}) for each in request.further_files]
     item = session.scalar(select(Media).where(Media.run_pk == run.pk, Media.key == request.key))
     if item is None:
         step = request.step
@@ -47,12 +46,42 @@ def declare(
             position=places.take_for_record(session, run, attempt, request.step) if attempt else 0,
             created=now(session),
             file=file,
+            further_files=listed,
         )
         session.add(item)
-    elif (item.name, item.kind, item.file) != (request.name, request.kind, file):
+    elif (item.name, item.kind, item.file, item.further_files) != (request.name, request.kind, file, listed):
         raise Conflict("This key was declared with another name, kind or file. Make a new key.", field="key")
-    missing = [] if item.committed else filesets.declare_for(session, who, item, [request.file], seconds)
+    # This leaves out the captions.
+    specs = [wire.FileSpec.model_construct(**dict(each)) for each in (request.file, *request.further_files)]
+    missing = [] if item.committed else filesets.declare_for(session, who, item, specs, seconds)
     return DeclaredCheckpoint(id=item.key, missing=missing, state="kept" if item.committed else "pending")
+
+
+def _check_files(request: wire.DeclareMedia) -> None:
+    kind, further = request.kind, request.further_files
+    if request.file.size > limits.CHECKPOINT_BYTES:
+        raise Invalid("file.size", "a logged file is at most 1 TiB.")
+    if further and kind in ("text", "file"):
+        raise Invalid("further_files", f"a {kind} is one file. Log each by itself.")
+    if kind != "table" and len(further) >= limits.MEDIA_LIST:
+        raise Invalid("further_files", f"a list has at most {limits.MEDIA_LIST} items.")
+    paths = {"file.path": request.file.path} if kind in wire.SHOWN_TYPES else {}
+    paths |= {f"further_files[{number}].path": each.path for number, each in enumerate(further)}
+    suffixes = tuple(_shown_types(kind))
+    for field, path in paths.items():
+        if not path.endswith(suffixes):
+            raise Invalid(field, f"in an item of kind {kind}, it ends in {', '.join(suffixes)}. Log others as files.")
+
+
+def _shown_types(kind: str) -> dict[str, str]:
+    return wire.SHOWN_TYPES.get("image" if kind == "table" else kind, {})
+
+
+def content_type(item: Media, path: str) -> str | None:
+    """It follows from the kind and the suffix alone, so that no content can make it one that a browser runs."""
+    if item.kind == "text":
+        return "text/plain; charset=utf-8"
+    return _shown_types(item.kind).get(PurePosixPath(path).suffix)
 
 
 def commit(session: Session, run: Run, media_id: str) -> Media:
@@ -119,7 +148,7 @@ def copy(session: Session, source: Run, fork: Run, place: Place, step: int | Non
         and (item.attempt != SIDE or step is None or item.step <= step)
     ]
     winners = {(item.name, item.step): item.attempt for item in sorted(standing, key=lambda item: item.attempt)}
-    shared = ("key", "name", "kind", "step", "committed", "fileset_id", "created", "caption", "file")
+    shared = ("key", "name", "kind", "step", "committed", "fileset_id", "created", "caption", "file", "further_files")
     for item in standing:
         if item.attempt in (SIDE, winners[item.name, item.step]):
             origin = SIDE if item.attempt == SIDE else INHERITED

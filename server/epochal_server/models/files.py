@@ -93,6 +93,8 @@ class Media(Base):
     caption: Mapped[str | None]
     file: Mapped[dict[str, Any]]
     """As `epochal.protocol.files.FileInfo`."""
+    further_files: Mapped[list[Any]] = mapped_column(default=list)
+    """The rest of a list, as `MediaFileInfo`. A table's images are only in its fileset."""
 
 
 class Output(Base):

@@ -132,7 +132,7 @@ async def _upload(request: Request) -> Response:
 def _download(request: Request) -> Response:
     with request.app.state.context.db.read() as session:
         item = artifacts.find(session, request.state.who, *paths.locate(request.path_params["address"]))
-    return file_reply(request, item.fileset_id)
+    return file_reply(request, item.fileset_id, item.file["path"])
 
 
 def _list_folder(request: Request) -> Response:

@@ -1,11 +1,10 @@
-from pathlib import PurePosixPath
 from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from epochal.protocol.base import MetricName, Page
+from epochal.protocol.base import MetricName, Page, Text
 from epochal.protocol.checkpoints import DeclaredCheckpoint
-from epochal.protocol.files import IMAGE_TYPES, CommitMedia, DeclareMedia, Media, MediaName
+from epochal.protocol.files import CommitMedia, DeclareMedia, Media, MediaName
 from epochal_server.api import permits
 from epochal_server.api.params import NumberCursor, Segment
 from epochal_server.api.routing import Ctx, FetchedRun, Fetcher, Reading, Who, Writing, api_router
@@ -22,7 +21,7 @@ _PAGE = 1000
 @router.post("/runs/{run_id}/media", status_code=201)
 @permits.on_run("add")
 def declare_media(ctx: Ctx, session: Writing, who: Who, run_id: Segment, body: DeclareMedia) -> DeclaredCheckpoint:
-    """Log a text, an image or a file: declare it in order with the scalars, upload the missing blobs, then commit."""
+    """Log an item: declare it in order with the scalars, upload the missing blobs, then commit."""
     run, attempt = attempts.admit(session, who, run_id, body.attempt, ctx.settings.lease_seconds)
     return media.declare(session, who, run, attempt, body, ctx.settings.declaration_seconds)
 
@@ -54,9 +53,16 @@ def list_media_names(session: Reading, run: FetchedRun) -> Page[MediaName]:
 
 
 @router.get("/runs/{run_id}/media/{media_id}/content", response_class=Response, responses=BYTES_REPLY)
-def download_media(ctx: Ctx, who: Fetcher, run_id: Segment, media_id: Segment, request: Request) -> Response:
+def download_media(
+    ctx: Ctx,
+    who: Fetcher,
+    run_id: Segment,
+    media_id: Segment,
+    request: Request,
+    path: Annotated[Text | None, Query(description="One of its further files.")] = None,
+) -> Response:
     """Always as an attachment, and never with a type that a browser would run."""
     with ctx.db.read() as session:
         item = media.get(session, lookup.get(session, who, run_id), media_id)
-    types = {"text": "text/plain; charset=utf-8", "image": IMAGE_TYPES.get(PurePosixPath(item.file["path"]).suffix)}
-    return file_reply(request, item.fileset_id, media_type=types.get(item.kind))
+    path = item.file["path"] if path is None else path
+    return file_reply(request, item.fileset_id, path, media.content_type(item, path))
