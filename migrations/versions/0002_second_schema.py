@@ -42,6 +42,7 @@ def upgrade() -> None:
     _add_charges()
     _add_sharing()
     _add("media", "[]", further_files=_Json)
+    _add_artifacts()
     _add("uptime", since=_Float)
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
 
@@ -379,6 +380,54 @@ def _add_job_options() -> None:
     _add("jobs", "continue", on_nan=_Text)
     _add("jobs", "{}", rollback_set=_Json)
     _add("jobs", "3", rollbacks=_Int)
+
+
+def _add_artifacts() -> None:
+    op.create_table(
+        "artifacts",
+        *_required(pk=_Int, project_pk=_Int, name=_Text, next_number=_Int),
+        sa.Column("type", _Text),
+        sa.PrimaryKeyConstraint("pk"),
+        sa.UniqueConstraint("project_pk", "name"),
+        sa.ForeignKeyConstraint(["project_pk"], ["projects.pk"], ondelete="CASCADE"),
+    )
+    op.create_table(
+        "artifact_versions",
+        *_required(id=_Text, artifact_pk=_Int, number=_Int, digest=_Text, size=_Int, file_count=_Int),
+        *_required(meta=_Json, user=_Text, created=_Float),
+        *(sa.Column(name, _Text) for name in ("fileset_id", "description", "run_id")),
+        sa.Column("attempt", _Int),
+        sa.Column("deleted", _Float),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("artifact_pk", "number"),
+        sa.ForeignKeyConstraint(["artifact_pk"], ["artifacts.pk"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["fileset_id"], ["filesets.id"], ondelete="SET NULL"),
+    )
+    op.create_table(
+        "artifact_logs",
+        *_required(project_pk=_Int, key=_Text, name=_Text, user=_Text),
+        *(sa.Column(name, _Text) for name in ("run_id", "fileset_id", "version_id")),
+        sa.Column("attempt", _Int),
+        sa.Column("request", _Json),
+        sa.PrimaryKeyConstraint("project_pk", "key"),
+        sa.ForeignKeyConstraint(["project_pk"], ["projects.pk"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["fileset_id"], ["filesets.id"], ondelete="CASCADE"),
+    )
+    op.create_table(
+        "artifact_choices",
+        *_required(run_pk=_Int, artifact_pk=_Int, selector=_Text, number=_Int),
+        sa.PrimaryKeyConstraint("run_pk", "artifact_pk", "selector"),
+        sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["artifact_pk"], ["artifacts.pk"], ondelete="CASCADE"),
+    )
+    _add("inputs", artifact=_Text, version_id=_Text, version=_Int)
+    for table, columns in {
+        "artifact_versions": ("fileset_id", "run_id", "deleted"),
+        "artifact_logs": ("fileset_id", "run_id", "version_id"),
+        "inputs": ("version_id",),
+    }.items():
+        for column in columns:
+            op.create_index(f"ix_{table}_{column}", table, [column])
 
 
 def _add(table: str, default: Any = None, **columns: TypeEngine[Any]) -> None:

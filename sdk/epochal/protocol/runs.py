@@ -225,7 +225,7 @@ class Job(Reply):
 
 
 class Input(Reply):
-    """A checkpoint that a job reads. It is chosen when the job first starts, and is the same in later attempts."""
+    """A checkpoint or an artifact that a job reads. It is chosen when the job first starts, and then stays."""
 
     path: str
     ref: str
@@ -233,6 +233,8 @@ class Input(Reply):
     checkpoint: str | None = Field(description="Null until it is resolved.")
     step: int | None
     attempt: int | None = Field(default=None, description="The first attempt that had it.")
+    artifact: str | None = Field(default=None, description="Its name, if this is an artifact and no checkpoint.")
+    version: int | None = Field(default=None, description="The artifact's. Null until it is resolved.")
 
 
 class ForkedFrom(Reply):

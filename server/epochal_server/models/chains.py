@@ -17,7 +17,7 @@ class Predecessor(Base):
 
 
 class Input(Base):
-    """A checkpoint that a job reads."""
+    """A checkpoint, or a version of an artifact, that a job reads."""
 
     __tablename__ = "inputs"
     __table_args__ = (Index(None, "held", "source_pk"),)
@@ -36,3 +36,8 @@ class Input(Base):
     """It keeps that checkpoint, or else those at that step. A background task clears this after the job's end."""
     privileged: Mapped[bool]
     """An admin gave it to a job of their own, which therefore has the rights of the source's owner over it."""
+    artifact: Mapped[str | None]
+    """Its name, if `ref` names an artifact and no checkpoint."""
+    version_id: Mapped[str | None] = mapped_column(index=True)
+    version: Mapped[int | None]
+    """The number of that version. Both are set once it is resolved, or at once if `ref` gives the number."""

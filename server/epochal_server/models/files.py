@@ -24,7 +24,7 @@ Index("ix_blobs_unstored", Blob.pk, sqlite_where=~Blob.stored, postgresql_where=
 
 
 class Fileset(Base):
-    """The files of a checkpoint, a code snapshot, a media item or a part of a run's outputs."""
+    """The files of a checkpoint, an artifact's version, a code snapshot, a media item or a part of a run's outputs."""
 
     __tablename__ = "filesets"
 
