@@ -43,6 +43,7 @@ def upgrade() -> None:
     _add_sharing()
     _add("media", "[]", further_files=_Json)
     _add_artifacts()
+    _add_results()
     _add("uptime", since=_Float)
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
 
@@ -372,6 +373,12 @@ def _add_sharing() -> None:
     _add("workers", set_aside=_Text)
     _add("workers", "[]", strikes=_Json)
     _add("workers", "0", cleared=_Float)
+
+
+def _add_results() -> None:
+    _add("runs", "{}", results=_Json, definitions=_Json, derived=_Json)
+    _add("runs", sa.false(), derives=_Bool, derived_stale=_Bool)
+    op.create_index("ix_runs_derived_stale", "runs", ["derived_stale"])
 
 
 def _add_job_options() -> None:

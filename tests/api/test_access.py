@@ -92,6 +92,8 @@ def rules(world):
         "report_node": Rule(WRITE_JOB, body()),
         "list_peers": Rule(WRITE_JOB),
         "report_attempt": Rule(WRITE_JOB, body()),
+        "describe_run": Rule(WRITE_JOB, body()),
+        "raise_alert": Rule(WRITE_JOB, body(key="k", title="t")),
         "record_packages": Rule(WRITE_JOB, body(source="s", digest="d", python="3", built=True, requirements=[])),
         "rewind_run": Rule(WRITE_JOB, body(checkpoint=None)),
         "report_stacks": Rule(WRITE_JOB, body(request=1, stacks=[])),

@@ -34,6 +34,8 @@ class RunDetails(TypedDict):
     notes: str
     policy: dict[str, Any] | None
     summary: dict[str, dict[str, float | str]]
+    results: dict[str, Any]
+    definitions: dict[str, dict[str, Any]]
     created: str
     ended: str | None
     duration: float

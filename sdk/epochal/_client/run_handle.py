@@ -82,6 +82,16 @@ class RunHandle:
         """The summary of each series, by name."""
         return {name: cast(MetricSummary, one.model_dump()) for name, one in self._current().summary.items()}
 
+    @property
+    def results(self) -> dict[str, Any]:
+        """What `set_summary` has set, and the number of each series that `define_series` has given a `summary`."""
+        return cast(dict[str, Any], _with_floats(self._current().results))
+
+    @property
+    def series_definitions(self) -> dict[str, dict[str, Any]]:
+        """The `x`, `summary` and `hidden` that `define_series` was given, by name or glob."""
+        return {name: one.model_dump() for name, one in self._current().definitions.items()}
+
     def details(self) -> RunDetails:
         """Return all that the server says about it, such as its `cause`, `error` and `warnings`."""
         return cast(RunDetails, self._current().model_dump(mode="json"))
@@ -442,3 +452,11 @@ def wait_for_end(what: str, state: Callable[[], str | None], timeout: float | No
         retrying(check, math.inf if timeout is None else timeout, on=(UnreachableError, WaitTimeoutError), longest=1)
     except UnreachableError as error:
         raise WaitTimeoutError(f"After {timeout} s, {what} may not have ended. {error}") from None
+
+
+def _with_floats(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_floats(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_floats(item) for item in value]
+    return float(value) if value in ("NaN", "Infinity", "-Infinity") else value

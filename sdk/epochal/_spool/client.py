@@ -22,6 +22,7 @@ from epochal._threads import Pool
 from epochal._transport import Transport, route
 from epochal.protocol import batch, limits
 from epochal.protocol.checkpoints import DeclaredCheckpoint, Rewind
+from epochal.protocol.describing import DescribeRun, RaiseAlert
 from epochal.protocol.files import CommitMedia, DeclareMedia
 from epochal.protocol.orders import Ask, ReportEvent
 from epochal.protocol.runs import FinishAttempt, Lease, Paced, ReportAttempt, StartedRun
@@ -124,7 +125,7 @@ class SpoolClient:
             try:
                 self._send(kind, [record.payload for record in same])
             except ApiError as error:
-                if not (error.code in ("invalid", "too_large") or (kind, error.field) == (Kind.REWIND, "checkpoint")):
+                if not _is_final(kind, error, is_side_writer=self.spool.meta.attempt is None):
                     raise
                 for record in same:
                     self.spool.set_aside(record)
@@ -151,6 +152,14 @@ class SpoolClient:
                 call("PATCH", self._attempt(), ReportAttempt.model_validate_json(payloads[0]))
             case Kind.EVENT:
                 call("POST", self._attempt("events"), ReportEvent.model_validate_json(payloads[0]))
+            case Kind.DESCRIPTION:
+                described = DescribeRun.model_validate_json(payloads[0])
+                described.attempt = meta.attempt
+                call("PATCH", self._run("description"), described)
+            case Kind.ALERT:
+                alert = RaiseAlert.model_validate_json(payloads[0])
+                alert.attempt = meta.attempt
+                call("POST", self._run("alerts"), alert)
             case Kind.REWIND:
                 call("POST", self._attempt("rewind"), Rewind.model_validate_json(payloads[0]))
             case Kind.CHECKPOINT:
@@ -231,3 +240,10 @@ class SpoolClient:
     def _fail(self, message: str) -> None:
         self.failures.append(message)
         self.notices.warn(message)
+
+
+def _is_final(kind: Kind, error: ApiError, is_side_writer: bool) -> bool:
+    """Whether the server will never take this record, though it may take those after it."""
+    if is_side_writer and kind in (Kind.DESCRIPTION, Kind.ALERT) and error.status == 403:
+        return True  # A colleague may add points to a run, but not speak for it.
+    return error.code in ("invalid", "too_large") or (kind, error.field) == (Kind.REWIND, "checkpoint")

@@ -70,8 +70,12 @@ class Recorder:
     def event(self, kind: ReportedKind, at: float | None = None, key: str | None = None, **details: object) -> None:
         """`at` is when it happened, if that was before now. An attempt has one event for each `key`."""
         moment = datetime.fromtimestamp(time.time() if at is None else at, timezone.utc)
-        # It does not wait for the points before it, whose values may be on a GPU that hangs.
-        self._append(Kind.EVENT, ReportEvent(key=key or secrets.token_hex(8), kind=kind, time=moment, details=details))
+        event = ReportEvent(key=key or secrets.token_hex(8), kind=kind, time=moment, details=details)
+        self.record_at_once(Kind.EVENT, event)
+
+    def record_at_once(self, kind: Kind, payload: BaseModel) -> None:
+        """It does not wait for the points before it, whose values may be on a GPU that hangs."""
+        self._append(kind, payload)
         self._wake_sender()
 
     def drain(self, send: bool = True) -> None:

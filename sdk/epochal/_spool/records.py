@@ -36,6 +36,8 @@ class Kind(enum.IntEnum):
     FINISH = 6
     MEDIA = 7
     EVENT = 8
+    DESCRIPTION = 12
+    ALERT = 13
 
 
 class Record(NamedTuple):

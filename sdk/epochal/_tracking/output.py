@@ -14,6 +14,8 @@ from epochal._spool.records import Kind
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Spool
 from epochal._spool.staging import LoggedFile, stage_media
+from epochal._tracking.alerting import Alerts
+from epochal._tracking.description import Description
 from epochal._tracking.points import Points, read_step
 from epochal._transport import needs_an_admin, route
 from epochal.protocol.base import describe_errors
@@ -28,6 +30,8 @@ class Output:
 
     def __init__(self, points: Points) -> None:
         self.points = points
+        self.description: Description | None = None
+        self.alerts: Alerts | None = None
 
     def drain(self, send: bool = True) -> None:
         """Move the points out of memory."""
@@ -59,6 +63,9 @@ class SpoolOutput(Output):
         self.spool, self.sender = spool, sender
         self.notices = sender.client.notices if sender else Notices()
         self.recorder = Recorder(spool, sender, self.notices, points.take)
+        self.description: Description = Description(self.recorder, points.drop)
+        self.alerts: Alerts = Alerts(self.recorder, points.drop)
+        self.recorder.on_tick += [self.description.record, self.alerts.release]
 
     def drain(self, send: bool = True) -> None:
         self.recorder.drain(send)
@@ -88,6 +95,7 @@ class SpoolOutput(Output):
 
     def settle(self) -> None:
         """Bring to the disk what is still in memory."""
+        self.description.record()
         self.drain()
         if self.sender and not self.spool.meta.parent:
             sync.deliver_children(self.spool, self.sender)

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from time import time
@@ -21,12 +21,15 @@ from epochal._spool.spool import Meta, Spool
 from epochal._spool.staging import LoggedFile
 from epochal._stalls import progress
 from epochal._tracking import ending, images, process
+from epochal._tracking.description import Description
 from epochal._tracking.output import Output, SpoolOutput
 from epochal._tracking.points import Points, read_value
 from epochal._tracking.rows import FULL_ITEMS, Rows
 from epochal._transport import Transport
 from epochal.protocol import limits
 from epochal.protocol.batch import NO_STEP
+from epochal.protocol.definitions import Statistic
+from epochal.protocol.describing import Level
 
 _are_floats = frozenset({float, np.float64, np.float32}).issuperset
 _FEW = 4
@@ -165,6 +168,81 @@ class Writer:
         self._progress.marks += 1
         self._open().add_media("file", Path(str(name)).name if path is None else str(name), step, content)
 
+    def define_series(
+        self, name: str, *, x: str | None = None, summary: Statistic | None = None, hidden: bool = False
+    ) -> None:
+        """Say how a series is shown. It holds for points that are logged already, and replaces an earlier call's.
+
+        Args:
+            name: In it, `*` stands for any text. A series' own definition wins over globs, and a later glob over an
+                earlier one.
+            x: The axis of its chart: another series such as `"epoch"`, or `"step"`, `"elapsed"` or `"time"`.
+            summary: The one number that stands for it in tables: `"min"`, `"max"`, `"mean"`, `"first"` or `"last"`.
+                With `"none"` it gets no column.
+            hidden: It gets no chart unless someone asks for one.
+        """
+        self._describe(lambda it: it.define(name, {"x": x, "summary": summary, "hidden": hidden}))
+
+    def set_summary(self, values: Mapping[str, Any]) -> None:
+        """Record results that are no series, such as a test score. Tables show them, and filters read `summary.KEY`.
+
+        Args:
+            values: Numbers, text, tensors, lists or nested dicts. Each key is replaced whole, and the others stay.
+                Secrets are masked as in a config. A bad value is dropped alone, as in `log`.
+        """
+        self._describe(lambda it: it.set_summary(values))
+
+    def remove_summary(self, *keys: str) -> None:
+        """Remove what `set_summary` has set, in this attempt or an earlier one.
+
+        Args:
+            *keys: Keys of the top level.
+        """
+        self._describe(lambda it: it.remove_summary(keys))
+
+    def update(
+        self,
+        *,
+        name: str | None = None,
+        group: str | None = None,
+        notes: str | None = None,
+        tags: Sequence[str] | None = None,
+        add_tags: Sequence[str] | None = None,
+        remove_tags: Sequence[str] | None = None,
+    ) -> None:
+        """Change the run's labels. Those that are not given stay as they are.
+
+        Args:
+            name: Its label.
+            group: An empty one takes it out of its group.
+            notes: Secrets in them are masked.
+            tags: They replace all that it has.
+            add_tags: They leave the others as they are.
+            remove_tags: So do these.
+        """
+        labels = {"name": name, "group": group, "notes": notes}
+        tagging = {"tags": tags, "add_tags": add_tags, "remove_tags": remove_tags}
+        self._describe(lambda it: it.label({k: v for k, v in (labels | tagging).items() if v is not None}))
+
+    def _describe(self, change: Callable[[Description], None]) -> None:
+        if description := self._open().description:
+            change(description)
+            if self._is_copy:
+                description.record()
+
+    def alert(self, title: str, text: str = "", level: Level = "info") -> None:
+        """Tell the run's webhooks and email of something, and add it to the run's events.
+
+        A title goes out at most once a minute, and each level five times. The rest go out as one that counts them.
+
+        Args:
+            title: One line.
+            text: What else there is to say. Secrets in both are masked.
+            level: `"info"`, `"warning"` or `"error"`.
+        """
+        if alerts := self._open().alerts:
+            alerts.add(title, text, level)
+
     def flush(self, timeout: float = 10) -> bool:
         """Put everything so far on disk, then wait until the server has it, checkpoints included.
 
@@ -209,6 +287,8 @@ class Writer:
         process.unregister(self)
         output = self._output
         try:
+            if output.alerts:
+                output.alerts.release(at_end=True)
             output.end(error)
         finally:
             self._output = Output(self._points)

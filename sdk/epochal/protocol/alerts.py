@@ -21,9 +21,10 @@ Event = Literal[
     "run.restarted",
     "run.rolled_back",
     "run.preempted",
+    "run.alert",
 ]
 EVENTS: tuple[Event, ...] = get_args(Event)
-OWN_DEFAULTS: tuple[Event, ...] = ("run.ended", "run.lost", "run.stalled", "run.diverged")
+OWN_DEFAULTS: tuple[Event, ...] = ("run.ended", "run.lost", "run.stalled", "run.diverged", "run.alert")
 """What needs the run's owner. What has healed by itself is told only to those who ask."""
 SERVER_DEFAULTS: tuple[Event, ...] = (*OWN_DEFAULTS, "run.nonfinite", "run.best", "store.low", "host.set_aside")
 

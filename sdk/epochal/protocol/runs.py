@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 from epochal.protocol import base, limits
 from epochal.protocol.base import Config, Label, Moment, Number, Reply, Request, Seconds, Tags, Text
 from epochal.protocol.checkpoints import Checkpoint
+from epochal.protocol.definitions import Definition
 from epochal.protocol.orders import Asked
 from epochal.protocol.packages import Packages
 from epochal.protocol.policy import EffectivePolicy, Policy
@@ -37,6 +38,7 @@ EventKind = Literal[
     "stopped",
     "revived",
     "ended",
+    "alert",
 ]
 Spellings = Annotated[
     dict[Annotated[Text, Field(max_length=1024)], Label],
@@ -257,6 +259,11 @@ class Run(Reply):
     notes: str
     policy: EffectivePolicy | None
     summary: dict[str, Summary]
+    results: dict[str, Any] = Field(
+        default_factory=dict,
+        description="The summary values that its script has set, and the number of each series defined to have one.",
+    )
+    definitions: dict[str, Definition] = Field(default_factory=dict, description="By name or glob, the newest last.")
     created: datetime
     ended: datetime | None
     duration: float = Field(description="Seconds, summed over the attempts.")

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from epochal.protocol.base import Identifier, Label, MetricName, Reply, Request, Text
 from epochal.protocol.checkpoints import Checkpoint
+from epochal.protocol.definitions import Definition
 from epochal.protocol.policy import Mode
 from epochal.protocol.runs import Status, Summary, Trailing
 
@@ -24,6 +25,7 @@ class TableQuery(RunSelection):
         default_factory=list, description="The keys to give, with nested ones joined by dots."
     )
     metrics: Annotated[list[MetricName], Field(max_length=500)] = Field(default_factory=list)
+    results: Annotated[list[str], Field(max_length=5000)] = Field(default_factory=list, description="As `config`.")
 
 
 class TableRow(Reply):
@@ -42,6 +44,7 @@ class TableRow(Reply):
     revision: int = Field(description="Grows when its curves may have changed.")
     config: dict[str, Any] = Field(description="Those of the keys asked for that it has.")
     summary: dict[str, Summary]
+    results: dict[str, Any] = Field(default_factory=dict)
 
 
 class Table(Trailing):
@@ -85,6 +88,10 @@ class RankedMetric(Reply):
 class Fields(Reply):
     config: list[ConfigField]
     metrics: list[str]
+    results: list[str] = Field(default_factory=list, description="The keys of summary values, joined by dots.")
+    definitions: dict[str, Definition] = Field(
+        default_factory=dict, description="For each metric that has one. A newer run's replaces an older one's."
+    )
     modes: dict[str, Mode] = Field(description="Which end is best, for the metrics whose policies or names tell.")
     ranked: list[RankedMetric] = Field(description="What the runs' policies rank checkpoints by.")
     tags: list[str]

@@ -34,7 +34,7 @@ _CAUSES = {
     "worker_stopped": "stopped with its worker",
 }
 _ENDS = {"finished": "The run finished", "failed": "The run failed", "cancelled": "The run was cancelled"}
-_NOTABLE = ("stalled", "progressing", "rolled_back", "preempting", "host_set_aside", "revived")
+_NOTABLE = ("stalled", "progressing", "rolled_back", "preempting", "host_set_aside", "revived", "alert")
 _MOST_NAMED = 4
 
 
@@ -78,6 +78,10 @@ def describe(event: Told, names: Mapping[str, str]) -> str:
             return f"Told to save and give way to {names.get(details['by'], 'a job')}, {why}."
         case "host_set_aside":
             return f"The host {details['host']} was set aside, because {details['reason']}."
+        case "alert":
+            kind = {"info": "Alert", "warning": "Warning", "error": "Error"}[details["level"]]
+            said = ". ".join(part.rstrip(".") for part in (details["title"], details["text"]) if part)
+            return f"{kind}: {said}." + f" It is the last of {details['count']:,}." * (details["count"] > 1)
         case "save_requested":
             return f"{details['user']} asked for a checkpoint."
         case "cancel_requested":

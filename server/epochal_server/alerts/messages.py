@@ -4,10 +4,11 @@ import html
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from epochal.protocol.alerts import Alert, AlertRun
 from epochal.protocol.base import without_controls
+from epochal.protocol.describing import Level
 
 # Chat programs make mentions of @name and #name, and links of scheme:, host.domain and [text](address).
 _ACTIVE = re.compile(r"(?<=[@#\]])|(?<=:)(?=\S)|(?<=\.)(?=[^\W\d])|(?<=\D\.)(?=\d)|(?<=\d\.)(?=\d+\.)")
@@ -38,10 +39,12 @@ def about_run(event: str, run: AlertRun, time: float, details: Mapping[str, Any]
 
 
 def joined(earlier: Alert, later: Alert) -> Alert:
-    """One alert that stands for both. It tells of the later, but names every metric that was not finite."""
+    """One alert that stands for both. It tells of the later, or of a script's graver one, and names all NaN metrics."""
     if later.run and later.event == "run.nonfinite":
         names = list(dict.fromkeys([*earlier.details["metrics"], *later.details["metrics"]]))
         later = about_run(later.event, later.run, later.time.timestamp(), earlier.details | {"metrics": names})
+    if later.event == "run.alert":
+        later = max(later, earlier, key=lambda alert: get_args(Level).index(alert.details["level"]))
     return later.model_copy(update={"count": earlier.count + 1})
 
 
@@ -87,6 +90,10 @@ def _what_happened(event: str, status: str, details: Mapping[str, Any]) -> str:
             to = "its start" if details["step"] is None else f"step {details['step']}"
             changes = [f"{key} = {json.dumps(new)[:60]}" for key, (_, new) in details["changes"].items()]
             return f"diverged, and was rolled back to {to}" + (f" with {_some(changes)}" if changes else "")
+        case "run.alert":
+            verb = {"info": "says", "warning": "warns", "error": "reports an error"}[details["level"]]
+            said = ". ".join(escape(part).rstrip(".") for part in (details["title"], details["text"][:1000]) if part)
+            return f"{verb}: {said}" + f" (the last of {details['count']:,})" * (details["count"] > 1)
         case "run.preempted":
             return "gave way to a job of higher priority, and is queued again"
         case _:

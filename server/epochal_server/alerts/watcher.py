@@ -80,6 +80,8 @@ def _alert_for(session: Session, event: Event, run: Run) -> str | None:
             return "run.preempted"
         case "host_set_aside", _:
             return "host.set_aside"
+        case "alert", _:
+            return "run.alert"
         case "rolled_back", _:
             return "run.rolled_back"
         case "diverged", {"confirmed": True}:  # If the job acts on it, its rollback or its end is the news.

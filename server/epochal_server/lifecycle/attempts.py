@@ -17,6 +17,7 @@ from epochal_server.models import UNCLAIMED, Allocation, Attempt, AttemptState, 
 from epochal_server.placement.queues import needs_of
 from epochal_server.projects import events, lookup
 from epochal_server.scalars import compactor
+from epochal_server.search import results
 
 LEASE_EXPIRED = "lease_expired"
 SILENT = "silent"
@@ -281,6 +282,7 @@ def end(session: Session, run: Run, attempt: Attempt, report: FinishAttempt, is_
     if job and report.outcome == "interrupted" and run.status == "failed":
         attempt.error = f"The job was interrupted {job.interruptions} times in a row without saving a checkpoint."
     compactor.fold(session, run)
+    results.refresh(session, run)
     if is_final or not expired:
         settling.end(session, run, attempt)
         enforcement.enforce(session, run)

@@ -12,6 +12,7 @@ from epochal_server.media import media
 from epochal_server.models import Place, Rewind, Run
 from epochal_server.projects import lookup
 from epochal_server.scalars import history, places
+from epochal_server.search import results
 
 
 def from_checkpoint(session: Session, who: Principal, run_id: str, request: ForkRun) -> Run:
@@ -36,6 +37,7 @@ def from_checkpoint(session: Session, who: Principal, run_id: str, request: Fork
     place = places.place_of(session, checkpoint)
     history.copy(session, source, fork, place, checkpoint.step, applied)
     media.copy(session, source, fork, place, checkpoint.step, applied)
+    results.refresh(session, fork)
     saving.note_holder(who, source, checkpoint)
     enforcement.enforce(session, source)
     return fork
@@ -53,6 +55,7 @@ def from_attempt(session: Session, who: Principal, run_id: str, number: int, uns
     place = Place(number, attempt.position)
     history.copy(session, source, fork, place, None, applied)
     media.copy(session, source, fork, place, None, applied)
+    results.refresh(session, fork)
     ingest.hand_over_writers(session, source, number, fork)
     return fork
 
@@ -60,4 +63,6 @@ def from_attempt(session: Session, who: Principal, run_id: str, number: int, uns
 def _create(session: Session, who: Principal, source: Run, name: str, config: dict[str, object]) -> Run:
     fork = copies.create(session, who, source, name, config)
     fork.forked_run = source.id
+    fork.definitions, fork.derives = source.definitions, source.derives
+    results.store(session, fork, source.results, {})
     return fork

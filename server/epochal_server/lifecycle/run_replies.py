@@ -33,13 +33,14 @@ from epochal_server.models import (
 from epochal_server.placement import waiting
 from epochal_server.placement.queues import needs_of
 from epochal_server.scalars import reads
+from epochal_server.search import results
 
 View = dict[str, Any]
 
 _PKS: Any = bindparam("pks", expanding=True)
 _COPIED = (
     *("id", "name", "color", "owner", "group", "tags", "notes", "config"),
-    *("status", "attempt", "cancel_requested", "warnings"),
+    *("status", "attempt", "cancel_requested", "warnings", "results", "derived", "definitions"),
 )
 _RUNS = (
     select(
@@ -63,7 +64,8 @@ _BEFORE_ANY_ATTEMPT = {"duration": 0.0, "dropped": 0, "job": None, **dict.fromke
 
 def exact(session: Session, run: Run) -> View:
     """Its summary covers every point that has been acknowledged."""
-    return many(session, [run.pk], {run.pk: reads.exact_summary(session, run)})[0]
+    view = many(session, [run.pk], {run.pk: reads.exact_summary(session, run)})[0]
+    return view | {"results": results.derive(session, run) | run.results} if run.derives else view
 
 
 def one(session: Session, run: Run) -> wire.Run:
@@ -101,6 +103,7 @@ def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Sho
             ended=ended and datetime.fromtimestamp(ended, timezone.utc),
             forked_from=source and {"run": source, "checkpoint": checkpoint, "step": step},
             summary=summaries[pk],
+            results=view.pop("derived") | view["results"],
             inputs=[],
             waiting=waiting.by_hand(project, view["id"]) if view["status"] == "queued" else None,
         )

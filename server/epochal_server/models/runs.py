@@ -78,6 +78,15 @@ class Run(Base):
     spellings: Mapped[dict[str, Any]] = mapped_column(default=dict)
     applied: Mapped[dict[str, Any]] = mapped_column(default=dict)
     """The overrides that the script has taken, as it has them."""
+    results: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+    """The summary values that its script has set."""
+    definitions: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+    """As `epochal.protocol.definitions.Definitions`."""
+    derived: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+    """The number of each series that is defined to have a summary."""
+    derives: Mapped[bool] = mapped_column(default=False)
+    """Whether any definition has a summary."""
+    derived_stale: Mapped[bool] = mapped_column(default=False, index=True)
 
     project: Mapped[Project] = relationship(lazy="joined", innerjoin=True)
 

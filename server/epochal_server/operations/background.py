@@ -17,6 +17,7 @@ from epochal_server.scalars.compactor import Compactor
 from epochal_server.scalars.summaries import Summariser
 from epochal_server.scheduling import preemption, starting
 from epochal_server.scheduling.sweeps import controller
+from epochal_server.search.results import Refresher
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ def running(ctx: Context) -> Iterator[None]:
     tasks: list[tuple[str, float, Callable[[], object]]] = [
         ("compactor", 0.25, Compactor(db).run_once),
         ("summariser", 0.5, Summariser(db).run_once),
+        ("refreshing of results", 1.0, Refresher(db).run_once),
         ("collector", 1.0, partial(collector.collect, db, store)),
         ("settling of metrics", 1.0, partial(enforcement.settle_quiet, db, settings.settle_seconds)),
         ("making of room", 1.5, partial(undo.make_room, db, store)),

@@ -11,7 +11,7 @@ from epochal_server.models import Event, Run, Webhook
 
 _NEWS_SECONDS = 24 * 3600
 """An older event sends no alert, or importing a year of runs would send thousands."""
-_ALERTING = ("queued", "best", "diverged", "ended", "rolled_back", "host_set_aside")
+_ALERTING = ("queued", "best", "diverged", "ended", "rolled_back", "host_set_aside", "alert")
 _MOST_DIVERGED = 100
 _PAGE = 1000
 

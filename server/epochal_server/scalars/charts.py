@@ -142,6 +142,19 @@ def _by_other_axis(placed: dict[_Key, Placed], count: int) -> list[Line]:
     return lines
 
 
+def mean(session: Session, series: tail.Merged) -> float:
+    """Of its finite values. Digests give it, so the cost does not grow with the points."""
+    halves = _bucketed(session, _source(session, series, LOWEST, HIGHEST), 62)
+    halves = halves[halves["count"] > 0]
+    return float((halves["mean"] * (halves["count"] / halves["count"].sum())).sum()) if len(halves) else math.nan
+
+
+def first(session: Session, series: tail.Merged) -> float:
+    """Its value at the lowest step."""
+    source = _source(session, series, LOWEST, HIGHEST)
+    return float(_point_for_point(session, _Source(source.whole[:1], source.loose))["mean"][0])
+
+
 def _source(session: Session, series: tail.Merged, first: int, last: int) -> _Source:
     whole = raw_rows(session, _CHUNKS, series=series.row.pk, first=first, last=last) if series.row else []
     if replaced := set(series.replaced):

@@ -181,4 +181,5 @@ def _finish(session: Session, run_pk: int, journal: list[int]) -> None:
 
 def mark_changed(session: Session, run_pk: int) -> None:
     """Make background tasks discard what they have computed from the run's older chunks."""
-    session.connection().execute(update(Run).where(Run.pk == run_pk).values(folds=Run.folds + 1, backlog=0))
+    changed = update(Run).values(folds=Run.folds + 1, backlog=0, derived_stale=Run.derives)
+    session.connection().execute(changed.where(Run.pk == run_pk))

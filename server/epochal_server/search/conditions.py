@@ -10,7 +10,7 @@ from sqlalchemy.orm import aliased
 from epochal_server.db.functions import by_code_point, like, lower, position, unplanned
 from epochal_server.models import Fact, Run, Series, run_duration
 from epochal_server.search import facts
-from epochal_server.search.language import SUMMARIES, Comparison, Condition, Operand, Operator, Value
+from epochal_server.search.language import KEYED, SUMMARIES, Comparison, Condition, Operand, Operator, Value
 
 _COMPARE: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
     "==": operator.eq,
@@ -50,10 +50,10 @@ def _comparison(comparison: Comparison, columns: Columns) -> ColumnElement[bool]
         return func.coalesce(_column(columns[operand], symbol, value), false())
     if operand.kind == "tags":
         return exists().where(_Fact.key == facts.tag_key(str(value)), _Fact.run_pk == Run.pk)
-    if operand.kind == "config":
+    if operand.kind in KEYED:
         wanted = facts.Typed(facts.TEXT, text=str(value)) if symbol == "contains" else facts.typed(value)
         matches = _fact(symbol, wanted)
-        return exists().where(_Fact.key == facts.config_key(operand.key), _Fact.run_pk == Run.pk, matches)
+        return exists().where(_Fact.key == facts.key_of(operand.kind, operand.key), _Fact.run_pk == Run.pk, matches)
     if operand.kind in (*SUMMARIES, "count"):
         matches = _COMPARE[symbol](getattr(_Series, operand.kind), facts.typed(value).number)
         return exists().where(_Series.run_pk == Run.pk, _Series.name == operand.key, matches)

@@ -1,4 +1,4 @@
-"""Keeps each run's config and tags in the table that filters read."""
+"""Keeps each run's config, tags and results in the table that filters read."""
 
 import hashlib
 import json
@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol.base import spell
 from epochal.protocol.settings import leaves
+from epochal_server.db import batches
 from epochal_server.models import Fact, Run
 
 # Kinds, in the order in which they sort.
@@ -29,6 +30,15 @@ def _key(text: str) -> int:
 
 def config_key(path: str) -> int:
     return _key(f"config {path}")
+
+
+def result_key(path: str) -> int:
+    return _key(f"result {path}")
+
+
+def key_of(kind: str, path: str) -> int:
+    """For an operand of the kind `config` or `summary`."""
+    return config_key(path) if kind == "config" else result_key(path)
 
 
 def nan_key(path: str) -> int:
@@ -78,7 +88,23 @@ def index(session: Session, run: Run) -> None:
         for path, value in leaves(run.config)
     }
     rows |= {tag_key(tag): Typed(OTHER)._asdict() | {"spelling": None} for tag in run.tags}
+    rows |= _result_rows(run.derived | run.results)
     connection = session.connection()
     connection.execute(delete(Fact).where(Fact.run_pk == run.pk))
     if rows:
         connection.execute(insert(Fact), [{"key": key, "run_pk": run.pk, **row} for key, row in rows.items()])
+
+
+def index_results(session: Session, run: Run, before: dict[str, Any]) -> None:
+    """Rewrite only the results that differ from `before`, since a live run's change every few seconds."""
+    old, new = _result_rows(before), _result_rows(run.derived | run.results)
+    connection = session.connection()
+    for some in batches([key for key, row in old.items() if new.get(key) != row]):
+        connection.execute(delete(Fact).where(Fact.run_pk == run.pk, Fact.key.in_(some)))
+    if added := [{"key": key, "run_pk": run.pk, **row} for key, row in new.items() if old.get(key) != row]:
+        connection.execute(insert(Fact), added)
+
+
+def _result_rows(results: dict[str, Any]) -> dict[int, dict[str, Any]]:
+    present = ((path, value) for path, value in dict(leaves(results)).items() if value != "NaN")
+    return {result_key(path): typed(value)._asdict() | {"spelling": None} for path, value in present}

@@ -17,6 +17,7 @@ from epochal_server.errors import Invalid
 TEXT_FIELDS = ("name", "status", "group", "id", "owner")
 _FIELDS = (*TEXT_FIELDS, "created", "duration", "tags")
 SUMMARIES = ("last", "min", "max")
+KEYED = ("config", "summary")
 Value = str | int | float | bool | None | list["Value"]
 Operator = Literal["==", "!=", "<", "<=", ">", ">=", "contains", "like", "ilike"]
 
@@ -54,7 +55,7 @@ _EXAMPLE = 'A filter looks like: config.lr < 0.01 and max("val/acc") > 0.9'
 @dataclass(frozen=True)
 class Operand:
     kind: str
-    """One of the text fields or summaries, `created`, `duration`, `tags` or `config`."""
+    """One of the text fields or summaries, `created`, `duration`, `tags`, `config` or `summary`."""
     key: str = ""
     """The metric's name, or the config's keys joined by dots."""
 
@@ -187,7 +188,7 @@ class _Reader:
             terms = tuple(self._typed(operand, "!=" if negated else "==", item) for item in right.elts)
             return Logic("and" if negated else "or", terms)
         operand, value = self.operand(right), self._value(left)
-        if operand.kind not in (*TEXT_FIELDS, "tags", "config") or not isinstance(value, str):
+        if operand.kind not in (*TEXT_FIELDS, "tags", *KEYED) or not isinstance(value, str):
             raise self.error(
                 left, '`in` looks for text, as in "baseline" in tags, or in a list, as in config.seed in [1, 2].'
             )
@@ -265,6 +266,8 @@ class _Reader:
                 return Operand(word)
             case ast.Name("config"):
                 raise self.error(node, 'name a key, as in config.lr or config["drop rate"].')
+            case ast.Name("summary"):
+                raise self.error(node, 'name a key, as in summary.accuracy or summary["test/acc"].')
             case ast.Name(word):
                 if not (hint := suggest(word, _FIELDS)).endswith("?"):
                     hint = f'Write config.{word} for a setting, or last("{word}") for a metric.'
@@ -279,12 +282,14 @@ class _Reader:
             case ast.Call(ast.Name(word)):
                 raise self.error(node, f"there is no function {word!r}. {suggest(word, SUMMARIES)}")
             case ast.Attribute() | ast.Subscript():
-                return Operand("config", self._config_key(node))
+                return self._keyed(node)
         raise self.error(
-            node, "expected name, status, group, created, duration, tags, config.KEY, or last, min or max of a metric."
+            node,
+            "expected name, status, group, created, duration, tags, config.KEY, summary.KEY,"
+            " or last, min or max of a metric.",
         )
 
-    def _config_key(self, node: ast.expr) -> str:
+    def _keyed(self, node: ast.expr) -> Operand:
         keys: list[str] = []
         while isinstance(node, ast.Attribute | ast.Subscript):
             if isinstance(node, ast.Attribute):
@@ -297,11 +302,13 @@ class _Reader:
             if len(keys) > limits.CONFIG_DEPTH:
                 raise self.error(node, "a config is at most 32 levels deep.")
             node = node.value
-        if not (isinstance(node, ast.Name) and node.id == "config"):
+        if not (isinstance(node, ast.Name) and node.id in KEYED):
             raise self.error(
-                node, f'only config has keys. Write config.{keys[0]} for a setting, or last("{keys[0]}") for a metric.'
+                node,
+                f"only config and summary have keys. Write config.{keys[0]} for a setting,"
+                f' or last("{keys[0]}") for a metric.',
             )
-        return ".".join(reversed(keys))
+        return Operand(node.id, ".".join(reversed(keys)))
 
 
 def _is_literal(node: ast.expr) -> bool:

@@ -19,7 +19,7 @@ from epochal_server.errors import Invalid
 from epochal_server.models import Fact, Project, Run, Series, run_duration
 from epochal_server.search import facts
 from epochal_server.search.conditions import compile_filter
-from epochal_server.search.language import SUMMARIES, Operand, Sort, parse_filter, parse_sort
+from epochal_server.search.language import KEYED, SUMMARIES, Operand, Sort, parse_filter, parse_sort
 
 _CURSOR_TEXT_CHARS = 256
 """Config values sort by this many characters, which bounds a cursor's length."""
@@ -117,8 +117,8 @@ class _Order:
     @staticmethod
     @lru_cache(maxsize=64)
     def of(operand: Operand) -> "_Order":
-        if operand.kind == "config":
-            present = [Fact.key == facts.config_key(operand.key), Fact.run_pk == Run.pk]
+        if operand.kind in KEYED:
+            present = [Fact.key == facts.key_of(operand.kind, operand.key), Fact.run_pk == Run.pk]
             text = by_code_point(func.substr(func.coalesce(Fact.text, ""), 1, _CURSOR_TEXT_CHARS))
             keys = [Fact.kind, func.coalesce(Fact.number, 0.0), text]
             return _Order(keys, [int, float, str], present, ~select(Fact.key).where(*present).exists())

@@ -7,6 +7,8 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from epochal.protocol.definitions import resolve
+from epochal.protocol.describing import has_room
 from epochal.protocol.policy import best_mode, merge_policies
 from epochal.protocol.settings import leaves
 from epochal.protocol.tables import GroupQuery, RunSelection, TableQuery
@@ -30,11 +32,15 @@ def table(session: Session, who: Principal, project: str, query: TableQuery) -> 
     search = Search(project, query.filter, query.sort, ids=query.runs)
     total, pks = window(session, who, search, query.offset, query.limit)
     projects.get(session, who, project)
-    return {"total": total, "rows": _rows(session, pks, query.config, query.metrics)}
+    return {"total": total, "rows": _rows(session, pks, query.config, query.metrics, query.results)}
 
 
 def _rows(
-    session: Session, pks: Sequence[int], keys: Sequence[str] = (), metrics: Sequence[str] = ()
+    session: Session,
+    pks: Sequence[int],
+    keys: Sequence[str] = (),
+    metrics: Sequence[str] = (),
+    results: Sequence[str] = (),
 ) -> list[dict[str, Any]]:
     summaries = reads.folded_summaries(session, pks, metrics)
     columns = (Run.pk, Run.created, Run.folds, Run.written, Run.config, *(getattr(Run, name) for name in _COPIED))
@@ -48,7 +54,12 @@ def _rows(
             "revision": folds + int(1000 * (written - created) if written else 0),
             "config": {key: flat[key] for key in keys if key in flat},
             "summary": summaries[pk],
+            "results": {},
         }
+    if results:
+        for pk, derived, own in session.execute(select(Run.pk, Run.derived, Run.results).where(Run.pk.in_(pks))):
+            flat = dict(leaves(derived | own))
+            rows[pk]["results"] = {key: flat[key] for key in results if key in flat}
     times = select(Attempt.run_pk, Attempt.position, *DURATION_COLUMNS)
     for pk, position, *attempt in raw_rows(session, times.where(Attempt.run_pk.in_(pks))):
         rows[pk]["duration"] += duration_of(*attempt)
@@ -114,27 +125,48 @@ def fields(session: Session, who: Principal, project: str, selection: RunSelecti
     """What the table could show, and a filter could name."""
     conditions = matching(who, Search(project, selection.filter, ids=selection.runs))
     project_policy = projects.get(session, who, project).policy
-    columns = (Run.pk, Run.config, Run.tags, Run.script_policy, Run.job_policy, Run.edited_policy)
+    columns = (
+        Run.pk,
+        Run.config,
+        Run.tags,
+        Run.derived,
+        Run.results,
+        Run.definitions,
+        Run.script_policy,
+        Run.job_policy,
+        Run.edited_policy,
+    )
     newest = select(*columns).where(*conditions).order_by(Run.pk.desc()).limit(_SAMPLED_RUNS)
     pks, configs, tags, policies, values = [], [], set(), {}, 0
+    results: set[str] = set()
+    definitions: dict[str, Any] = {}
     with session.connection().execute(newest) as rows:
-        for pk, config, own_tags, *layers in rows:
+        for pk, config, own_tags, derived, own_results, defined, *layers in rows:
+            keys = [key for key, _ in leaves(derived | own_results)]
+            results.update(keys)
+            for name in reversed(defined):
+                if has_room(definitions, name):
+                    definitions.setdefault(name, defined[name])
             pks.append(pk)
             configs.append(dict(leaves(config)))
             tags.update(own_tags)
             policies[repr(layers)] = layers
-            if (values := values + len(configs[-1])) > _MOST_VALUES:
+            if (values := values + len(configs[-1]) + len(keys) + len(defined)) > _MOST_VALUES:
                 break
     merged = filter(None, (merge_policies(project_policy, *layers) for layers in policies.values()))
     ranked = dict.fromkeys((rule.metric, rule.mode) for policy in merged for rule in policy.best)
     metrics = _metric_names(session, pks)
+    resolved = resolve(dict(reversed(definitions.items())), metrics)
+    declared = {name: fields["summary"] for name, fields in resolved.items() if fields["summary"] in ("min", "max")}
     modes = {
-        name: best_mode(name, (mode for metric, mode in ranked if metric == name))
+        name: best_mode(name, [mode for metric, mode in ranked if metric == name] or filter(None, [declared.get(name)]))
         for name in (*metrics, *(metric for metric, _ in ranked))
     }
     return {
         "config": _config_fields([config for config in configs if config]),
         "metrics": metrics,
+        "results": sorted(results),
+        "definitions": resolved,
         "modes": {name: mode for name, mode in modes.items() if mode},
         "ranked": [{"metric": metric, "mode": mode} for metric, mode in ranked],
         "tags": sorted(tags),

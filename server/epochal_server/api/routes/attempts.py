@@ -6,18 +6,21 @@ from fastapi import Path, Query
 from epochal.protocol import limits
 from epochal.protocol.base import NodeRank, Page
 from epochal.protocol.checkpoints import Rewind
+from epochal.protocol.describing import DescribeRun, RaiseAlert
 from epochal.protocol.nodes import Peers, ReportNode
 from epochal.protocol.orders import ReportEvent
 from epochal.protocol.packages import Packages, RecordPackages
 from epochal.protocol.runs import Attempt, FinishAttempt, ReportAttempt, Run, RunEvent
 from epochal.protocol.scalars import ConsoleText
 from epochal.protocol.stacks import ReportStacks, RequestedStacks
+from epochal_server import models
 from epochal_server.api import clocks, permits
 from epochal_server.api.params import AttemptSegment, IdempotencyKey, NumberCursor, Segment
 from epochal_server.api.routing import Ctx, Hold, ManagedRun, Reading, ReadRun, Who, Writing, api_router
 from epochal_server.lifecycle import (
     attempts,
     console,
+    descriptions,
     forks,
     idempotency,
     nodes,
@@ -57,6 +60,29 @@ def report_event(
     """Record what only the attempt's own processes can see. Repeating this changes nothing."""
     at = clocks.corrected(session, body.time, sent)
     reported.store(session, hold(session, attempt)[0], body, at)
+
+
+@router.patch("/runs/{run_id}/description", status_code=204)
+@permits.on_run("write")
+def describe_run(ctx: Ctx, session: Writing, who: Who, run_id: Segment, body: DescribeRun) -> None:
+    """Set or remove summary values, define series, or change labels, as the run's script does."""
+    descriptions.describe(session, _speak_for(ctx, session, who, run_id, body.attempt), body)
+
+
+@router.post("/runs/{run_id}/alerts", status_code=204)
+@permits.on_run("write")
+def raise_alert(
+    ctx: Ctx, session: Writing, who: Who, run_id: Segment, body: RaiseAlert, sent: clocks.Sent = None
+) -> None:
+    """Add an `alert` event, which webhooks get as `run.alert`. Repeating this changes nothing."""
+    at = clocks.corrected(session, body.time, sent) if body.time else None
+    descriptions.alert(session, _speak_for(ctx, session, who, run_id, body.attempt), body, at)
+
+
+def _speak_for(ctx: Ctx, session: Writing, who: Who, run_id: str, attempt: int | None) -> models.Run:
+    if attempt is None:
+        return lookup.lock(session, who, run_id, "write")
+    return attempts.hold(session, who, run_id, attempt, ctx.settings.lease_seconds)[0]
 
 
 @router.patch(_ATTEMPT, status_code=204)

@@ -10,6 +10,7 @@ from epochal_server.api.params import Segment
 from epochal_server.api.routing import AnnotatedRun, Ctx, Who, Writing, api_router
 from epochal_server.projects import lookup
 from epochal_server.scalars import charts, compactor, reads
+from epochal_server.search import results
 
 router = api_router("scalars")
 
@@ -18,6 +19,7 @@ router = api_router("scalars")
 def flush_scalars(session: Writing, run: AnnotatedRun) -> None:
     """Make the run's summary exact in lists and filters now, instead of within a few seconds."""
     compactor.fold(session, run)
+    results.refresh(session, run)
 
 
 @router.get("/runs/{run_id}/scalars", response_model=Scalars)

@@ -13,6 +13,7 @@ const KINDS: Record<Kind, [string, boolean]> = {
   "run.lost": ["It or its worker stopped answering", true],
   "run.stalled": ["It is alive, but logs nothing", true],
   "run.diverged": ["It diverged, and nothing stops it", true],
+  "run.alert": ["Its script called run.alert", true],
   "run.nonfinite": ["A metric was NaN or infinite, even once", false],
   "run.restarted": ["It hung, and was restarted", false],
   "run.rolled_back": ["It diverged, and was rolled back", false],
