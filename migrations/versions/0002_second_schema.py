@@ -403,7 +403,7 @@ def _add_artifacts() -> None:
         *_required(id=_Text, artifact_pk=_Int, number=_Int, digest=_Text, size=_Int, file_count=_Int),
         *_required(meta=_Json, user=_Text, created=_Float),
         *(sa.Column(name, _Text) for name in ("fileset_id", "description", "run_id")),
-        sa.Column("attempt", _Int),
+        *(sa.Column(name, _Int) for name in ("run_pk", "attempt")),
         sa.Column("deleted", _Float),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("artifact_pk", "number"),
@@ -414,7 +414,7 @@ def _add_artifacts() -> None:
         "artifact_logs",
         *_required(project_pk=_Int, key=_Text, name=_Text, user=_Text),
         *(sa.Column(name, _Text) for name in ("run_id", "fileset_id", "version_id")),
-        sa.Column("attempt", _Int),
+        *(sa.Column(name, _Int) for name in ("run_pk", "attempt")),
         sa.Column("request", _Json),
         sa.PrimaryKeyConstraint("project_pk", "key"),
         sa.ForeignKeyConstraint(["project_pk"], ["projects.pk"], ondelete="CASCADE"),
@@ -427,10 +427,11 @@ def _add_artifacts() -> None:
         sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], ondelete="CASCADE"),
         sa.ForeignKeyConstraint(["artifact_pk"], ["artifacts.pk"], ondelete="CASCADE"),
     )
+    op.create_index("ix_fileset_files_fileset_id_number", "fileset_files", ["fileset_id", "number"])
     _add("inputs", artifact=_Text, version_id=_Text, version=_Int)
     for table, columns in {
-        "artifact_versions": ("fileset_id", "run_id", "deleted"),
-        "artifact_logs": ("fileset_id", "run_id", "version_id"),
+        "artifact_versions": ("fileset_id", "run_pk", "deleted"),
+        "artifact_logs": ("fileset_id", "run_pk", "version_id"),
         "inputs": ("version_id",),
     }.items():
         for column in columns:

@@ -37,8 +37,9 @@ class ArtifactVersion(Base):
     file_count: Mapped[int]
     description: Mapped[str | None]
     meta: Mapped[dict[str, Any]]
-    run_id: Mapped[str | None] = mapped_column(index=True)
-    """The run that made it, which may have been purged since."""
+    run_id: Mapped[str | None]
+    run_pk: Mapped[int | None] = mapped_column(index=True)
+    """The run that made it, which may have been purged since. Its id can then be used again, but not its key."""
     attempt: Mapped[int | None]
     user: Mapped[str]
     created: Mapped[float]
@@ -56,7 +57,8 @@ class ArtifactLog(Base):
     project_pk: Mapped[int] = mapped_column(ForeignKey("projects.pk", ondelete="CASCADE"), primary_key=True)
     key: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
-    run_id: Mapped[str | None] = mapped_column(index=True)
+    run_id: Mapped[str | None]
+    run_pk: Mapped[int | None] = mapped_column(index=True)
     attempt: Mapped[int | None]
     user: Mapped[str]
     request: Mapped[dict[str, Any] | None]

@@ -40,6 +40,7 @@ class Fileset(Base):
 
 class FilesetFile(Base):
     __tablename__ = "fileset_files"
+    __table_args__ = (Index(None, "fileset_id", "number"),)
 
     fileset_id: Mapped[str] = mapped_column(ForeignKey("filesets.id", ondelete="CASCADE"), primary_key=True)
     path_hash: Mapped[int] = mapped_column(primary_key=True)
