@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from epochal import _lineage
 from tests.support.hosts import Network
 from tests.support.minio import Minio
 from tests.support.postgres import Postgres
@@ -96,6 +97,7 @@ def isolated_client(monkeypatch, tmp_path):
     for name, value in NO_AWS.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("EPOCHAL_SYSTEM_SECONDS", "0")
+    _lineage.take_waiting()
     monkeypatch.setenv("EPOCHAL_HOME", str(tmp_path / "home"))
 
 

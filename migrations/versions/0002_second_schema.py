@@ -44,6 +44,7 @@ def upgrade() -> None:
     _add("media", "[]", further_files=_Json)
     _add_artifacts()
     _add_results()
+    _add_lineage()
     _add("uptime", since=_Float)
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
 
@@ -436,6 +437,49 @@ def _add_artifacts() -> None:
     }.items():
         for column in columns:
             op.create_index(f"ix_{table}_{column}", table, [column])
+
+
+def _add_lineage() -> None:
+    with op.batch_alter_table("aliases") as aliases:
+        aliases.alter_column("checkpoint_id", nullable=True)
+        aliases.add_column(sa.Column("version_id", _Text))
+        aliases.create_foreign_key("fk_aliases_version_id", "artifact_versions", ["version_id"], ["id"])
+    op.create_index("ix_aliases_version_id", "aliases", ["version_id"])
+    _add("alias_moves", version_id=_Text, version=_Int)
+    op.create_table(
+        "alias_protections",
+        *_required(project_pk=_Int, name=_Text),
+        sa.PrimaryKeyConstraint("project_pk", "name"),
+        sa.ForeignKeyConstraint(["project_pk"], ["projects.pk"]),
+    )
+    op.create_table(
+        "purged_runs",
+        sa.Column("pk", _Int, primary_key=True, autoincrement=False),
+        *_required(id=_Text, project_pk=_Int, name=_Text, owner=_Text, code=_Json),
+        sa.ForeignKeyConstraint(["project_pk"], ["projects.pk"]),
+    )
+    op.create_index("ix_purged_runs_project_pk", "purged_runs", ["project_pk"])
+    op.create_table(
+        "uses",
+        *_required(pk=_Int, run_pk=_Int, project_pk=_Int, how=_Text, time=_Float, kind=_Text, item_id=_Text),
+        sa.Column("item_project_pk", _Int),
+        sa.PrimaryKeyConstraint("pk"),
+        sa.UniqueConstraint("run_pk", "item_id"),
+        sa.ForeignKeyConstraint(["project_pk"], ["projects.pk"]),
+        sa.ForeignKeyConstraint(["item_project_pk"], ["projects.pk"], ondelete="SET NULL"),
+    )
+    _add("uses", attempt=_Int, ref=_Text, step=_Int, artifact=_Text, version=_Int, made=_Float)
+    _add("uses", source_pk=_Int, source_id=_Text, source_attempt=_Int)
+    for column in ("project_pk", "item_id", "item_project_pk", "source_pk"):
+        op.create_index(f"ix_uses_{column}", "uses", [column])
+    # Each fork has read the checkpoint that it started from, even if that has been purged since.
+    op.execute(
+        "INSERT INTO uses (run_pk, project_pk, how, time, kind, item_id, item_project_pk, step, made, source_pk,"
+        " source_id, source_attempt) SELECT r.pk, r.project_pk, 'fork', r.created, 'checkpoint', r.forked_checkpoint,"
+        " r.project_pk, r.forked_step, c.created, c.run_pk, r.forked_run, c.attempt FROM runs r"
+        " LEFT JOIN checkpoints c ON c.id = r.forked_checkpoint WHERE r.forked_checkpoint IS NOT NULL"
+        " AND r.project_pk IN (SELECT pk FROM projects WHERE name NOT LIKE '/purged/%') ORDER BY r.pk"
+    )
 
 
 def _add(table: str, default: Any = None, **columns: TypeEngine[Any]) -> None:

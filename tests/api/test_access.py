@@ -116,6 +116,12 @@ def rules(world):
         **dict.fromkeys(["flush_scalars", "pin_checkpoint", "unpin_checkpoint"], Rule(OWN)),
         "score_checkpoint": Rule(OWN, body(metrics={"y": 1})),
         "set_alias": Rule(OWN, body(checkpoint=world.path["checkpoint_id"])),
+        "set_version_alias": Rule(OWN, body(version=0)),
+        **dict.fromkeys(["list_models", "get_run_lineage", "get_item_lineage"], Rule("read")),
+        "record_use": Rule(
+            WRITE_JOB, body(attempt=1, how="load", kind="checkpoint", id="c", project="p", run="r", step=1)
+        ),
+        **dict.fromkeys(["protect_alias", "unprotect_alias"], Rule(ADMIN)),
         "remove_alias": Rule(OWN),
         "set_project_policy": Rule(ADMIN, body()),
         **dict.fromkeys(["get_identity", "create_sign_in_link", "list_tokens"], Rule(ANYONE, stranger=200)),

@@ -6,7 +6,9 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from epochal import _blobs
+from typing_extensions import Self
+
+from epochal import _blobs, _lineage
 from epochal._client import assembling, reading
 from epochal._client.download import Advance
 from epochal._client.filling import Order, StateFilling, fill
@@ -18,6 +20,7 @@ from epochal._stalls.downloads import downloading
 from epochal._transport import Transport, route
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.files import BlobRef, FileSpec
+from epochal.protocol.uses import Reading
 
 if TYPE_CHECKING:  # It brings the models of jobs and sweeps, which every start of a script would wait for.
     from epochal._client.replies import CheckpointFile
@@ -42,6 +45,7 @@ class Checkpoint:
         # A fork's token reaches its source checkpoint only through the fork.
         self._through_run = through_run or info.run
         self._address = route("runs", self._through_run, "checkpoints", info.id)
+        self._ref: str | None = None
         self._staged: Path | None = None
         """The folder in which one that was saved offline waits."""
 
@@ -107,6 +111,7 @@ class Checkpoint:
             assembling.write(files, self._getter(files), Path(directory), progress or (lambda _: None))
         if job := JobFolder.of_this_process():
             job.note_checkpointed(Path(directory, file.path) for file in files)
+        self._note_use("download")
         return Path(directory)
 
     def load(self, state: MutableMapping[str, Any]) -> None:
@@ -122,6 +127,7 @@ class Checkpoint:
         self._check_loadable()
         with downloading():
             self._load(state)
+        self._note_use("load")
 
     def pin(self) -> None:
         """Keep it whatever the policy says. For a day, this also brings back one that a person's action pruned."""
@@ -149,6 +155,14 @@ class Checkpoint:
         address = route("projects", self._info.project, "aliases", name.removeprefix("@"))
         reply = self._server().call("PUT", address, wire.SetAlias(checkpoint=self.id))
         self._info = wire.Alias.model_validate(reply).checkpoint
+
+    def _asked_for_as(self, selector: str) -> Self:
+        self._ref = None if selector == self.id else selector
+        return self
+
+    def _note_use(self, how: Reading) -> None:
+        if self._transport:  # One that has not reached a server is the run's own.
+            _lineage.note(_lineage.of_checkpoint(self._info, how, self._ref), self._transport.url)
 
     def _check_loadable(self) -> None:
         if self._info.kind != "state":

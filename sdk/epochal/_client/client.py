@@ -298,7 +298,7 @@ class Client:
         """
         address = route("projects", project, "checkpoints", selector)
         reply = self._transport.call("GET", address, params={"metric": metric, "mode": mode, "filter": filter})
-        return Checkpoint(self._transport, checkpoints.Checkpoint.model_validate(reply))
+        return Checkpoint(self._transport, checkpoints.Checkpoint.model_validate(reply))._asked_for_as(selector)
 
     def delete_run(self, id: str, *, purge: bool = False) -> None:
         """Move a run to the trash.

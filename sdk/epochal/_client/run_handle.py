@@ -428,7 +428,9 @@ class RunHandle:
         """
         address = self._address("checkpoints", selector_of(selector))
         reply = self._transport.call("GET", address, params={"metric": metric, "mode": mode})
-        return Checkpoint(self._transport, checkpoints.Checkpoint.model_validate(reply), self.id)
+        return Checkpoint(self._transport, checkpoints.Checkpoint.model_validate(reply), self.id)._asked_for_as(
+            selector_of(selector)
+        )
 
     def _address(self, *rest: str) -> str:
         return route("runs", self.id, *rest)

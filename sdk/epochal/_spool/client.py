@@ -27,6 +27,7 @@ from epochal.protocol.files import CommitMedia, DeclareMedia
 from epochal.protocol.orders import Ask, ReportEvent
 from epochal.protocol.runs import FinishAttempt, Lease, Paced, ReportAttempt, StartedRun
 from epochal.protocol.scalars import WriteConsole
+from epochal.protocol.uses import RecordUse
 
 _CONSOLE_CHARS = limits.MIB // 4
 
@@ -160,6 +161,8 @@ class SpoolClient:
                 alert = RaiseAlert.model_validate_json(payloads[0])
                 alert.attempt = meta.attempt
                 call("POST", self._run("alerts"), alert)
+            case Kind.USE:
+                self._send_use(RecordUse.model_validate_json(payloads[0]))
             case Kind.REWIND:
                 call("POST", self._attempt("rewind"), Rewind.model_validate_json(payloads[0]))
             case Kind.CHECKPOINT:
@@ -172,6 +175,15 @@ class SpoolClient:
                     Copies(self.spool.folder.parents[2]).remove(meta.run)
                 for warning in reply["warnings"]:
                     self.notices.warn(warning)
+
+    def _send_use(self, use: RecordUse) -> None:
+        use.attempt = self.spool.meta.attempt
+        try:
+            self.transport.call("POST", self._run("uses"), use)
+        except ApiError as error:
+            if error.code != "too_large":
+                raise
+            self.notices.warn(str(error), "uses")
 
     def _send_console(self, pieces: Sequence[tuple[int, str]]) -> None:
         meta, text = self.spool.meta, ""

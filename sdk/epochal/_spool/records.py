@@ -38,6 +38,7 @@ class Kind(enum.IntEnum):
     EVENT = 8
     DESCRIPTION = 12
     ALERT = 13
+    USE = 15
 
 
 class Record(NamedTuple):

@@ -33,6 +33,7 @@ from epochal._tracking.signals import is_interactive, is_worker_leaving
 from epochal._tracking.stopping import StopFlag
 from epochal.protocol.policy import EffectivePolicy
 from epochal.protocol.runs import ReportAttempt
+from epochal.protocol.uses import RecordUse
 
 
 class AttemptOutput(SpoolOutput):
@@ -185,6 +186,9 @@ class RankOutput(Output):
         super().__init__(points)
         self._contributor, self._stop = contributor, stop
         self._has_failed = False
+
+    def add_use(self, use: RecordUse) -> None:
+        self._contributor.pass_on(use)
 
     def end(self, error: BaseException | None) -> None:
         self._has_failed = not ending.is_clean(error)

@@ -20,6 +20,7 @@ from epochal._tracking.points import Points, read_step
 from epochal._transport import needs_an_admin, route
 from epochal.protocol.base import describe_errors
 from epochal.protocol.files import MediaKind
+from epochal.protocol.uses import RecordUse
 
 Content = Callable[[], Iterable[LoggedFile]]
 """Gives an item's files, at least one, or raises ValueError with the reason."""
@@ -39,6 +40,9 @@ class Output:
 
     def add_media(self, kind: MediaKind, name: str, step: object, content: Content) -> None:
         """Copy an item, such as a text or a list of images, to the spool."""
+
+    def add_use(self, use: RecordUse) -> None:
+        """Record that the run has read a checkpoint or an artifact."""
 
     def report(self) -> None:
         """Record what has changed about the attempt, such as its config."""
@@ -80,6 +84,9 @@ class SpoolOutput(Output):
             self.points.drop(repr(name)[:100], str(error))
         else:
             self.recorder.record(Kind.MEDIA, record)
+
+    def add_use(self, use: RecordUse) -> None:
+        self.recorder.record(Kind.USE, use)
 
     def flush(self, timeout: float) -> bool:
         self.settle()

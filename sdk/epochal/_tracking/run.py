@@ -20,6 +20,7 @@ from typing import Any
 
 from typing_extensions import Self
 
+from epochal import _lineage
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.inputs import Input, of_this_job
 from epochal._durations import Duration, interval
@@ -70,6 +71,8 @@ class Run(Writer):
         self._saves: Saves = NoSaves(self._points)
         self._restores: Restores = NoRestores()
         self._freshness = Freshness()
+        self._opened = monotonic()
+        _lineage.add_reader(self)
 
     def _record(self, spool: Spool, sender: Sender | None, is_new: bool = False) -> Self:
         """`is_new` says that the run has no earlier attempt and no source, so there is nothing to restore."""
@@ -94,6 +97,7 @@ class Run(Writer):
         assert isinstance(self._output, AttemptOutput)
         welcome = {"id": self.id, "config": self._config.saved, "overrides": asdict(self._config.overrides)}
         where = {"url": self._meta.url, "host": host_name(), "spool": str(self._output.spool.folder)}
+        self._output.saver.collector.on_use = self._output.add_use
         leader = Leader(world, {**welcome, **where, "attempt": self.attempt}, self._output.saver.collector.admit)
         self._ranks = self._output.ranks = leader
         self._stop.is_one_of_several = True
@@ -118,6 +122,12 @@ class Run(Writer):
         start_thread("stop", self._stop.keep_watching)
         process.register(self)
         return self
+
+    def _claim_on_reads(self) -> tuple[bool, bool, float] | None:
+        """A further node of a job has no way to the run, so the job's folder takes what it reads."""
+        if self._is_finished or isinstance(self._restores, ElsewhereRestores):
+            return None
+        return not self._is_copy, self._is_copy or not self._origin.is_busy_elsewhere(), self._opened
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>"

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from epochal import _config, _home, _settings
+from epochal import _config, _home, _lineage, _settings
 from epochal._durations import Duration, interval
 from epochal._errors import ConflictError, EpochalError, NotFoundError, UnreachableError, UsageError, checking_arguments
 from epochal._job import JobFolder
@@ -118,6 +118,8 @@ def init(
             Rendezvous(here).post_ending(range(1, here.size), {"error": link.pack_error(error, 0)})
             raise
     run.save_every = every
+    for noted in _lineage.take_waiting():
+        run._note_use(noted)
     return run
 
 

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from typing_extensions import Self
 
-from epochal import _home, _masking
+from epochal import _home, _lineage, _masking
 from epochal._errors import UsageError
 from epochal._notices import Notices
 from epochal._spool.client import SpoolClient
@@ -52,6 +52,7 @@ class Writer:
         self._output = Output(self._points)
         self._progress = progress.Progress()
         self._records = self._is_finished = self._is_copy = False
+        self._used: set[str] = set()
         self._key = secrets.token_hex(8)
         _in_this_process[self._key] = self
 
@@ -262,6 +263,12 @@ class Writer:
             SpoolError: Records were lost.
         """
         self._end(None)
+
+    def _note_use(self, noted: _lineage.Noted) -> None:
+        use = noted.use
+        if use.id not in self._used and (use.kind, use.run) != ("checkpoint", self.id):
+            self._open().add_use(noted.for_run_at(self._meta.url))
+            self._used.add(use.id)
 
     def _open(self) -> Output:
         """Where to write now. In another process, the first call makes a spool of its own."""

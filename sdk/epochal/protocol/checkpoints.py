@@ -151,13 +151,16 @@ class SetAlias(Request):
 class Alias(Reply):
     name: str
     checkpoint: Checkpoint
+    protected: bool = Field(default=False, description="Only an admin may move or remove it.")
 
 
 class AliasMove(Reply):
     name: str
-    checkpoint: str | None = Field(description="Null when the alias was removed.")
+    checkpoint: str | None = Field(description="Null when the alias was removed, and for an artifact's alias.")
     run: str | None
     step: int | None
+    version: int | None = Field(default=None, description="For an artifact's alias. Null when it was removed.")
+    item: str | None = Field(default=None, description="The id of the checkpoint or of the version.")
     user: str
     time: datetime
 

@@ -57,3 +57,6 @@ ALERTS_KEPT = 100
 
 # Seconds since 1970 whose microseconds a float64 still holds exactly, until the year 2255.
 TIME_MAGNITUDE = 9e9
+USES_A_RUN = 10_000
+LINEAGE_STEPS = 1000
+"""A model's lineage is followed until it lists this many items and inputs."""

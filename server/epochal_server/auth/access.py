@@ -63,6 +63,16 @@ def require_unlimited(who: Principal, scope: Scope) -> None:
         raise Forbidden("This concerns all projects, and the token is limited to some. Use one that is not.")
 
 
+def require_for_alias(who: Principal, name: str, is_protected: bool) -> None:
+    if is_protected and not who.has("admin"):
+        raise Forbidden(f"The alias {name} is protected. Only an admin may move or remove it.", code="protected")
+
+
+def may_read(who: Principal, project: str | None) -> bool:
+    """Whether all of a project's runs are open to them. None is a project that has been purged."""
+    return who.has("read") and who.sees_all(None if project is None else [project])
+
+
 class Guarded(NamedTuple):
     """All that access to a run depends on."""
 

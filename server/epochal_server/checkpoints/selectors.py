@@ -15,7 +15,8 @@ from epochal.protocol.retention import Candidate, rank
 from epochal_server.checkpoints import evidence, scores
 from epochal_server.db import batches
 from epochal_server.errors import Gone, Invalid, NotFound
-from epochal_server.models import SAVE_ORDER, WITH_FILES, Alias, Blob, Checkpoint, FilesetBlob, Input, Project, Run
+from epochal_server.lineage import aliases
+from epochal_server.models import SAVE_ORDER, WITH_FILES, Blob, Checkpoint, FilesetBlob, Input, Project, Run
 
 _TRIES = 20
 
@@ -144,10 +145,9 @@ def select_in_project(
 
 
 def by_alias(session: Session, project: Project, name: str) -> Checkpoint:
-    if alias := session.get(Alias, (project.pk, name)):
-        return session.get_one(Checkpoint, alias.checkpoint_id)
-    known = session.scalars(select(Alias.name).where(Alias.project_pk == project.pk))
-    raise NotFound(f"Project {project.name!r} has no alias {name!r}. {suggest(name, known)}", field="alias")
+    if (checkpoint_id := aliases.get(session, project, name).checkpoint_id) is None:
+        raise NotFound(f"{name} is an alias of an artifact, not of a checkpoint.", field="alias")
+    return session.get_one(Checkpoint, checkpoint_id)
 
 
 def step_of(selector: str) -> int | None:

@@ -8,6 +8,7 @@ from epochal_server.auth.access import Principal, require
 from epochal_server.checkpoints import enforcement, saving, selectors
 from epochal_server.errors import Conflict
 from epochal_server.lifecycle import attempts, chains, copies, ingest, rewinds, runs
+from epochal_server.lineage import uses
 from epochal_server.media import media
 from epochal_server.models import Place, Rewind, Run
 from epochal_server.projects import lookup
@@ -38,6 +39,7 @@ def from_checkpoint(session: Session, who: Principal, run_id: str, request: Fork
     history.copy(session, source, fork, place, checkpoint.step, applied)
     media.copy(session, source, fork, place, checkpoint.step, applied)
     results.refresh(session, fork)
+    uses.record(session, fork, checkpoint, "fork", request.checkpoint)
     saving.note_holder(who, source, checkpoint)
     enforcement.enforce(session, source)
     return fork
@@ -56,6 +58,7 @@ def from_attempt(session: Session, who: Principal, run_id: str, number: int, uns
     history.copy(session, source, fork, place, None, applied)
     media.copy(session, source, fork, place, None, applied)
     results.refresh(session, fork)
+    uses.inherit(session, source, fork, number)
     ingest.hand_over_writers(session, source, number, fork)
     return fork
 

@@ -14,11 +14,11 @@ from epochal_server.checkpoints import enforcement
 from epochal_server.db import Database, lock, now
 from epochal_server.errors import Conflict, NotFound
 from epochal_server.lifecycle import attempts, inputs, predecessors
+from epochal_server.lineage import uses
 from epochal_server.media import outputs
 from epochal_server.models import (
     PURGED_PREFIX,
     Alias,
-    AliasMove,
     Attempt,
     Checkpoint,
     Fileset,
@@ -145,8 +145,7 @@ def _condemn(session: Session, project: Project) -> None:
         lock(session, f"project {project.name}")
         project.name = PURGED_PREFIX + secrets.token_hex(8)
         session.execute(update(Run).where(Run.project_pk == project.pk).values(deleted=0))
-        for table in (Alias, AliasMove):
-            session.execute(delete(table).where(table.project_pk == project.pk))
+        uses.forget_project(session, project)
     elif not session.scalar(select(exists().where(Run.project_pk == project.pk))):
         session.execute(update(Fileset).where(Fileset.project_pk == project.pk).values(expires=0))
         if not session.scalar(select(exists().where(Fileset.project_pk == project.pk))):
@@ -172,6 +171,7 @@ def _purge_run(session: Session, run: Run) -> None:
     source_id = run.forked_run if run.needs_checkpoint else None
     if not run.booked:
         ledger.book(session, [run.pk])
+    uses.before_purge(session, run)
     tokens.revoke_for_job(session, run)
     outputs.clear(session, run)
     predecessors.before_purge(session, run)

@@ -16,7 +16,7 @@ from epochal_server.models.attempts import (
 )
 from epochal_server.models.base import Base
 from epochal_server.models.chains import Input, Predecessor
-from epochal_server.models.checkpoints import SAVE_ORDER, WITH_FILES, Alias, AliasMove, Checkpoint
+from epochal_server.models.checkpoints import SAVE_ORDER, WITH_FILES, Checkpoint
 from epochal_server.models.files import (
     Blob,
     DirectUpload,
@@ -30,6 +30,7 @@ from epochal_server.models.files import (
 )
 from epochal_server.models.installation import BackupMark, CollectorPause, Token, Uptime
 from epochal_server.models.jobs import Job, Worker
+from epochal_server.models.lineage import Alias, AliasMove, AliasProtection, PurgedRun, Use
 from epochal_server.models.mlflow import ExperimentExtras, LoggedModel, RunExtras
 from epochal_server.models.projects import PURGED_PREFIX, Project, SavedView
 from epochal_server.models.runs import ConsoleText, Event, Fact, RequestKey, Run, Writer

@@ -85,25 +85,3 @@ class Checkpoint(Base):
 
 SAVE_ORDER = (Checkpoint.attempt, Checkpoint.position)
 WITH_FILES = undefer(Checkpoint.files)
-
-
-class Alias(Base):
-    __tablename__ = "aliases"
-
-    project_pk: Mapped[int] = mapped_column(ForeignKey("projects.pk"), primary_key=True)
-    name: Mapped[str] = mapped_column(primary_key=True)
-    checkpoint_id: Mapped[str] = mapped_column(ForeignKey("checkpoints.id"), index=True)
-
-
-class AliasMove(Base):
-    __tablename__ = "alias_moves"
-    __table_args__ = (Index(None, "project_pk", "name"),)
-
-    pk: Mapped[int] = mapped_column(primary_key=True)
-    project_pk: Mapped[int] = mapped_column(ForeignKey("projects.pk"))
-    name: Mapped[str]
-    checkpoint: Mapped[str | None]
-    run: Mapped[str | None]
-    step: Mapped[int | None]
-    user: Mapped[str]
-    time: Mapped[float]

@@ -4,6 +4,7 @@ from sqlalchemy.orm import Session
 
 from epochal_server.db import Database
 from epochal_server.lifecycle import attempts, chains, inputs, predecessors
+from epochal_server.lineage import uses
 from epochal_server.models import Job, Run
 from epochal_server.projects import lookup
 
@@ -27,5 +28,6 @@ def prepare(session: Session, run: Run, job: Job) -> bool:
     if job.kind is None:
         return False
     inputs.resolve(session, run, sources)
+    uses.record_inputs(session, run)
     predecessors.forget(session, job)
     return True

@@ -25,6 +25,7 @@ from epochal._tracking.waiting import Room
 from epochal._tracking.writing import Written
 from epochal.protocol.files import check_path
 from epochal.protocol.stacks import Stack
+from epochal.protocol.uses import RecordUse
 
 _STACKS_SECONDS = 3
 _STALL_SECONDS = 5
@@ -46,6 +47,7 @@ class Collector:
     ) -> None:
         """`fail` gives up a sealed checkpoint. `failure` is what a rank that leaves should raise."""
         self.is_stopping: Callable[[], bool] = lambda: False
+        self.on_use: Callable[[RecordUse], None] = lambda _: None
         self._failure = failure
         self._staging, self._room, self._sender, self._fail = staging, room, sender, fail
         self._settings, self._notices = Settings(), Notices()
@@ -188,6 +190,9 @@ class Collector:
 
     def _hear(self, peer: Peer, message: Message, data: bytearray) -> None:
         said = message["say"]
+        if said == "used":
+            self.on_use(RecordUse.model_validate_json(message["use"]))
+            return
         if said == "stacks":
             with self._changed:
                 self._stacks[peer.rank] = Stack.model_validate(message["stack"])

@@ -30,6 +30,7 @@ from epochal._tracking.ranks.member import Member
 from epochal._tracking.ranks.peers import Offer
 from epochal._tracking.ranks.world import host_name
 from epochal._transport import Transport
+from epochal.protocol.uses import RecordUse
 
 _PATIENCE_SECONDS = 3
 
@@ -74,6 +75,10 @@ class Contributor:
         self._channel = Channel(link)
         self._channel.listen(self._hear, self._lose)
         start_thread("parts", self._watch)
+
+    def pass_on(self, use: RecordUse) -> None:
+        """Rank 0 records what the other ranks have read."""
+        self._channel.post({"say": "used", "use": use.model_dump_json(exclude_unset=True)})
 
     def offer(self, size: int) -> Offer:
         """Get ready to stage. Threads start here, because none can while the interpreter exits."""

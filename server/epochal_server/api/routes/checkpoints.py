@@ -1,6 +1,6 @@
 from typing import Annotated, Literal
 
-from fastapi import Path, Query
+from fastapi import Query
 
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.base import Page
@@ -13,7 +13,6 @@ from epochal_server.api.routing import (
     AnnotatedRun,
     Ctx,
     FetchedRun,
-    Fetcher,
     Hold,
     ManagedRun,
     Reading,
@@ -24,16 +23,13 @@ from epochal_server.api.routing import (
     api_router,
 )
 from epochal_server.api.selection import DryRun, InProject, InRun, Selector
-from epochal_server.auth.access import may_manage, require
-from epochal_server.checkpoints import aliases, checkpoint_replies, enforcement, policies, saving, selectors
+from epochal_server.auth.access import may_manage
+from epochal_server.checkpoints import checkpoint_replies, enforcement, policies, saving, selectors
 from epochal_server.lifecycle import divergence_orders, inputs, leaderboard
-from epochal_server.projects import projects
 
 router = api_router("checkpoints")
 
 _CHECKPOINT = "/runs/{run_id}/checkpoints/{selector}"
-_ALIAS = "/projects/{project}/aliases/{name}"
-_Name = Annotated[wire.AliasName, Path()]
 
 
 @router.get("/runs/{run_id}/checkpoints")
@@ -174,34 +170,6 @@ def set_project_policy(
 ) -> wire.PolicyResult:
     """Set the policy that the project's runs inherit, the existing ones too. `{}` removes it."""
     return policies.set_for_project(session, who, project, body, dry_run)
-
-
-@router.get("/projects/{project}/aliases")
-def list_aliases(session: Reading, who: Fetcher, project: ProjectSegment) -> Page[wire.Alias]:
-    require(who, "read", project=project)
-    named = aliases.of_project(session, projects.get(session, who, project))
-    return Page(items=[wire.Alias(name=name, checkpoint=checkpoint_replies.one(session, kept)) for name, kept in named])
-
-
-@router.put(_ALIAS)
-@permits.needs("log", "submit")
-def set_alias(session: Writing, who: Who, project: ProjectSegment, name: _Name, body: wire.SetAlias) -> wire.Alias:
-    """Point an alias at a checkpoint, which is then kept whatever the policy says."""
-    checkpoint = aliases.move(session, who, project, name, body.checkpoint)
-    return wire.Alias(name=name, checkpoint=checkpoint_replies.shown_to(session, who, checkpoint))
-
-
-@router.delete(_ALIAS, status_code=204)
-def remove_alias(session: Writing, who: Who, project: ProjectSegment, name: _Name) -> None:
-    aliases.move(session, who, project, name, None)
-
-
-@router.get(f"{_ALIAS}/moves")
-def list_alias_moves(session: Reading, who: Who, project: ProjectSegment, name: _Name) -> Page[wire.AliasMove]:
-    """Who pointed the alias where, and when, oldest first."""
-    require(who, "read", project=project)
-    moves = aliases.moves(session, projects.get(session, who, project), name)
-    return Page(items=[move.as_reply(wire.AliasMove) for move in moves])
 
 
 @router.post("/projects/{project}/leaderboard")
