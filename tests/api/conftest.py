@@ -55,6 +55,7 @@ def world(server):
             "path": "model.bin",
             "sha256": sha256(b"code"),
             "name": "live",
+            "artifact": "data",
             "item_id": checkpoint["id"],
             "media_id": media["id"],
             "worker_id": worker.id,

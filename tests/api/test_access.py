@@ -143,7 +143,7 @@ def rules(world):
 
 
 def lacks(reply):
-    return "has no file" in reply.text or "has no blob" in reply.text
+    return "has no artifact" in reply.text or "has no file" in reply.text or "has no blob" in reply.text
 
 
 def test_every_route_refuses_whoever_may_not_use_it(server, document, world):

@@ -24,8 +24,8 @@ def of(session: Session, run: Run, checkpoints: Sequence[Checkpoint]) -> dict[st
         reasons[checkpoint_id].append("healthy")
     for own in batches(list(reasons)):
         aliases = select(Alias.checkpoint_id, Alias.name).where(Alias.checkpoint_id.in_(own)).order_by(Alias.name)
-        for checkpoint_id, name in session.execute(aliases):
-            reasons[checkpoint_id or ""].append(f"alias:{name}")
+        for named, name in session.execute(aliases):
+            reasons[named or ""].append(f"alias:{name}")
         forks = select(Run.needs_checkpoint, Run.id).where(Run.needs_checkpoint.in_(own)).order_by(Run.pk)
         for needed, fork_id in session.execute(forks):
             reasons[needed or ""].append(f"fork:{fork_id}")

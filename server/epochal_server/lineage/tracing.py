@@ -78,10 +78,10 @@ def models(session: Session, who: Principal, project_name: str) -> list[wire.Mod
     project = projects.get(session, who, project_name)
     newest = select(func.max(AliasMove.pk)).where(AliasMove.project_pk == project.pk).group_by(AliasMove.name)
     moves = session.scalars(select(AliasMove).where(AliasMove.pk.in_(newest))).all()
-    targets: dict[str, Use] = {}
-    for table in (Checkpoint, ArtifactVersion):
-        for name, item in session.execute(select(Alias.name, table).join(table).where(Alias.project_pk == project.pk)):
-            targets[name] = uses.describe(session, item)
+    own = Alias.project_pk == project.pk
+    checkpoints = session.execute(select(Alias.name, Checkpoint).join(Checkpoint).where(own))
+    versions = session.execute(select(Alias.name, ArtifactVersion).join(ArtifactVersion).where(own))
+    targets = {name: uses.describe(session, item) for name, item in (*checkpoints, *versions)}
     items = dict(zip(targets, Describer(session, who).items(list(targets.values())), strict=True))
     protected = aliases.protected(session, project)
     return [
