@@ -159,3 +159,32 @@ def test_what_a_fenced_attempt_had_declared_reaches_its_fork_in_order(
     sync()
     [fork] = [handle.id for handle in client.runs(project) if handle.id != run.id]
     assert logged(run=fork) == [(0, b"a"), (1, b"b"), (2, b"c"), (3, b"d")]
+
+
+def test_lists_videos_sounds_and_figures_come_back_and_rewind_and_fork(start, client, tmp_path):
+    (film := tmp_path / "wrong.avi").write_bytes(b"\0\0\0\x18ftypisom")
+    with start() as run:
+        run.log_image("list", [RGB, epochal.Image(RGB[:2], "own")], 1, caption=["first", None])
+        run.log_image("list", torch.zeros(2, 1, 5, 5), 2, caption=torch.tensor([7, 8]))
+        run.log_video("video", [film, [RGB, RGB]], 2, caption="both")
+        run.log_audio("audio", np.zeros(8), 2, sample_rate=8000)
+        run.log_figure("figure", SimpleNamespace(savefig=lambda out, **_: out.write(encoded("PNG"))), 2)
+        run.log_video("too/long", np.broadcast_to(RGB, (10_001, 4, 4, 3)))
+        run.save({"n": 1}, 2)
+        run.log_image("list", [RGB, RGB], 3)
+    assert client.run(run.id).details()["dropped"] == 1
+    with start() as run:
+        run.restore({"n": 0})
+    for handle in (client.run(run.id), client.run(run.id).fork()):
+        media = handle.media()
+        assert [(m.name, m.kind, m.step, m.index, m.caption, m.download(tmp_path).name) for m in media] == [
+            ("audio", "audio", 2, 0, None, "audio.wav"),
+            ("figure", "image", 2, 0, None, "image.png"),
+            ("list", "image", 1, 0, "first", "image-0.png"),
+            ("list", "image", 1, 1, "own", "image-1.png"),
+            ("list", "image", 2, 0, "7", "image-0.png"),
+            ("list", "image", 2, 1, "8", "image-1.png"),
+            ("video", "video", 2, 0, "both", "video-0.mp4"),
+            ("video", "video", 2, 1, "both", "video-1.webm"),
+        ]
+        assert (pixels(media[3].read()), media[6].read()) == (RGB[:2].tolist(), film.read_bytes())

@@ -21,7 +21,7 @@ from epochal import _blobs
 from epochal._files import sync_file, write_atomically
 from epochal._notices import warn
 from epochal.protocol import limits
-from epochal.protocol.base import Reply
+from epochal.protocol.base import Reply, check_metric_name
 from epochal.protocol.checkpoints import Kind, Metrics
 from epochal.protocol.files import DeclareMedia, FileSpec, HashedFileSpec, MediaFileSpec, check_path
 
@@ -149,6 +149,7 @@ class LoggedFile(NamedTuple):
 
 def stage_media(media: Staging, files: Iterable[LoggedFile], **fields: Any) -> DeclareMedia:
     """Take a copy of an item's files, and return the record for the log. Raises OSError or ValueError."""
+    check_metric_name(str(fields["name"]))  # Before the files are encoded.
     staged = media.reserve()
     try:
         staged.files.mkdir(parents=True)

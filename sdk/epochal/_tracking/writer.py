@@ -20,7 +20,7 @@ from epochal._spool.sender import Sender
 from epochal._spool.spool import Meta, Spool
 from epochal._spool.staging import LoggedFile
 from epochal._stalls import progress
-from epochal._tracking import ending, images, process
+from epochal._tracking import ending, images, media_lists, process
 from epochal._tracking.description import Description
 from epochal._tracking.output import Output, SpoolOutput
 from epochal._tracking.points import Points, read_value
@@ -30,6 +30,9 @@ from epochal.protocol import limits
 from epochal.protocol.batch import NO_STEP
 from epochal.protocol.definitions import Statistic
 from epochal.protocol.describing import Level
+from epochal.protocol.files import MediaKind
+
+Captions = str | Sequence[str | None] | None
 
 _are_floats = frozenset({float, np.float64, np.float32}).issuperset
 _FEW = 4
@@ -136,18 +139,75 @@ class Writer:
         self._progress.marks += 1
         self._open().add_media("text", name, step, content)
 
-    def log_image(self, name: str, image: Any, step: int | None = None, *, caption: str | None = None) -> None:
-        """Record an image, as `log_text` does a text.
+    def log_image(self, name: str, image: Any, step: int | None = None, *, caption: Captions = None) -> None:
+        """Record an image or several, as `log_text` does a text.
 
         Args:
             name: What it is shown under.
             image: An array or tensor (HW, HWC or CHW), a PIL image, a Matplotlib figure, or an image file. Integers
-                run from 0 to 255, and floats from 0 to 1, or over their own range if that is wider.
+                run from 0 to 255, and floats from 0 to 1, or over their own range if that is wider. A list of these
+                or a batch (NCHW or NHWC) is shown as a grid.
             step: As in `log`.
-            caption: One line that is shown with it.
+            caption: One line that is shown with it, or a list with one for each image.
         """
+        self._log_list("image", name, step, image, caption, images.split, images.encode)
+
+    def log_figure(self, name: str, figure: Any, step: int | None = None, *, caption: Captions = None) -> None:
+        """Record a Matplotlib figure as an image that is cropped to what it shows. The figure stays open.
+
+        Args:
+            name: What it is shown under.
+            figure: A figure, its Axes, a seaborn grid, or `pyplot` itself for the current one. Or a list of these.
+            step: As in `log`.
+            caption: As in `log_image`.
+        """
+        self._log_list("image", name, step, figure, caption, images.split, partial(images.draw, bbox_inches="tight"))
+
+    def log_video(
+        self, name: str, video: Any, step: int | None = None, *, fps: float = 10, caption: Captions = None
+    ) -> None:
+        """Record a video or several, as `log_text` does a text.
+
+        Args:
+            name: What it is shown under.
+            video: An array or tensor (THW, THWC or TCHW) or a list of frames, with values as in `log_image`; or an
+                MP4, WebM, GIF or WebP file. A list of these or a batch (NTCHW or NTHWC) is shown as a grid.
+            step: As in `log`.
+            fps: Frames a second. A file keeps its own.
+            caption: As in `log_image`.
+        """
+        from epochal._tracking import videos
+
+        self._log_list("video", name, step, video, caption, videos.split, partial(videos.encode, fps=fps))
+
+    def log_audio(
+        self,
+        name: str,
+        audio: Any,
+        step: int | None = None,
+        *,
+        sample_rate: float | None = None,
+        caption: Captions = None,
+    ) -> None:
+        """Record a sound or several, as `log_text` does a text.
+
+        Args:
+            name: What it is shown under.
+            audio: Samples (T, TC or CT, with 1 or 2 channels), or a WAV, MP3, Ogg, FLAC or M4A file. Floats run from
+                -1 to 1, and are turned down if they go beyond. A list of these or a batch (NT or NCT) is several.
+            step: As in `log`.
+            sample_rate: Samples a second. Only a file needs none.
+            caption: As in `log_image`.
+        """
+        from epochal._tracking import sounds
+
+        encode = partial(sounds.encode, sample_rate=sample_rate)
+        self._log_list("audio", name, step, audio, caption, sounds.split, encode)
+
+    def _log_list(self, kind: MediaKind, name: str, step: object, *arguments: Any) -> None:
+        """The arguments are those of `media_lists.files`."""
         self._progress.marks += 1
-        self._open().add_media("image", name, step, lambda: [LoggedFile(*images.encode(image), caption)])
+        self._open().add_media(kind, name, step, partial(media_lists.files, *arguments))
 
     def log_file(
         self, name: str | os.PathLike[str], path: str | os.PathLike[str] | None = None, step: int | None = None

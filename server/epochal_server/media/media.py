@@ -74,7 +74,9 @@ def _check_files(request: wire.DeclareMedia) -> None:
 
 
 def _shown_types(kind: str) -> dict[str, str]:
-    return wire.SHOWN_TYPES.get("image" if kind == "table" else kind, {})
+    if kind == "table":
+        return {suffix: type_ for types in wire.SHOWN_TYPES.values() for suffix, type_ in types.items()}
+    return wire.SHOWN_TYPES.get(kind, {})
 
 
 def content_type(item: Media, path: str) -> str | None:
