@@ -28,6 +28,7 @@ if _typing.TYPE_CHECKING:
     from epochal._client.run_handle import RunHandle
     from epochal._client.series import Scalars
     from epochal._client.sweep_handle import SweepHandle
+    from epochal._client.tables import Table, TableImage
     from epochal._errors import (
         ApiError,
         AuthError,
@@ -94,6 +95,8 @@ __all__ = [
     "SpoolError",
     "SweepDetails",
     "SweepHandle",
+    "Table",
+    "TableImage",
     "TimelineDetails",
     "TrialDetails",
     "UnreachableError",
@@ -122,6 +125,7 @@ _HOMES = {
     "_client.run_handle": "RunHandle",
     "_client.series": "Scalars",
     "_client.sweep_handle": "SweepHandle",
+    "_client.tables": "Table TableImage",
     "_overriding": "without_secrets",
     "_policy": "BestRule Policy",
     "_settings": "Settings",

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from epochal.protocol import secrets
 
@@ -32,8 +32,13 @@ def learn(config: object) -> None:
 
 
 def mask(text: str) -> str:
-    masker = Masker(known)
-    return secrets.mask_shapes(masker.feed(text) + masker.finish())
+    return masker()(text)
+
+
+def masker() -> Callable[[str], str]:
+    """`mask`, prepared for many texts."""
+    own = Masker(known)
+    return lambda text: secrets.mask_shapes(own.whole(text))
 
 
 class Masker:
@@ -60,7 +65,10 @@ class Masker:
 
     def finish(self) -> str:
         held, self._held = self._held, ""
-        return self._pattern.sub("***", held)
+        return self.whole(held)
+
+    def whole(self, text: str) -> str:
+        return self._pattern.sub("***", text) if self.values else text
 
     @staticmethod
     def _possible_start(text: str, secret: str) -> int:

@@ -51,13 +51,13 @@ def digest(contents: Iterable[Content]) -> str:
     return hashed.hexdigest()
 
 
-def describe(path: Path, name: str) -> HashedFileSpec:
-    """Hash a file, cut into blobs of the largest size allowed."""
+def describe(path: Path, name: str, blob_bytes: int = limits.BLOB_BYTES) -> HashedFileSpec:
+    """Hash a file, cut into blobs of `blob_bytes`."""
     size = path.stat().st_size
     whole = hashlib.sha256()
     blobs = []
-    for start in range(0, size, limits.BLOB_BYTES):
-        length = min(size - start, limits.BLOB_BYTES)
+    for start in range(0, size, blob_bytes):
+        length = min(size - start, blob_bytes)
         own = hashlib.sha256() if start else whole  # The first blob's checksum is the file's so far.
         for data in read(FileRange(path, start, length)):
             whole.update(data)

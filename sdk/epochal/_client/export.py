@@ -1,6 +1,5 @@
 """Writes runs' points, or a table of the runs, as CSV, JSON Lines or Parquet, a page at a time."""
 
-import csv
 import json
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import IO, Any
 
 from epochal._client.run_handle import RunHandle
 from epochal.protocol.base import spell
+from epochal.protocol.exporting import write_csv_rows
 from epochal.protocol.settings import leaves
 
 Page = dict[str, Iterable[Any]]
@@ -17,8 +17,6 @@ Page = dict[str, Iterable[Any]]
 Columns = dict[str, type]
 
 POINT_COLUMNS: Columns = {"run": str, "name": str, "step": int, "time": float, "value": float}
-_OPERATORS = ("=", "+", "-", "@")
-_FORMULA_STARTS = (*_OPERATORS, "\t", "\r", "\n", "'", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 _ROWS_A_PAGE = 1000
 
 
@@ -70,21 +68,10 @@ def _config_cell(value: Any) -> Any:
     return value if is_plain else json.dumps(value, ensure_ascii=False)
 
 
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that looks like a formula. One apostrophe before it keeps it text."""
-    if isinstance(value, float):
-        return spell(value)
-    if isinstance(value, str) and (value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_OPERATORS)):
-        return f"'{value}"
-    return value
-
-
 def write_csv(columns: Columns, pages: Iterable[Page], file: IO[str]) -> None:
-    # With all text quoted, a spreadsheet that splits on semicolons finds no cell that starts inside a name.
-    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(_cell, columns))
+    write_csv_rows([columns], file)
     for page in pages:
-        writer.writerows(map(_cell, row) for row in zip(*page.values(), strict=True))
+        write_csv_rows(zip(*page.values(), strict=True), file)
 
 
 def write_json_lines(columns: Columns, pages: Iterable[Page], file: IO[str]) -> None:

@@ -12,13 +12,14 @@ import numpy as np
 from typing_extensions import Self
 
 from epochal import _config, _globs
-from epochal._client import asking, job_requests, sources
+from epochal._client import asking, job_requests, sources, tables
 from epochal._client import files as run_files
 from epochal._client.checkpoint import Checkpoint, selector_of
 from epochal._client.console import Lines
 from epochal._client.files import Media
 from epochal._client.replies import AttemptDetails, MetricSummary, RunDetails, RunFile, RunStacks, TimelineDetails
 from epochal._client.series import Scalars, long_frame, wide_frame
+from epochal._client.tables import Table
 from epochal._errors import NotFoundError, UnreachableError, UsageError, WaitTimeoutError, checking_arguments
 from epochal._policy import PolicyLike
 from epochal._retrying import retrying
@@ -334,6 +335,21 @@ class RunHandle:
         """
         found = map(wire_files.Media.model_validate, self._transport.items(self._address("media"), {"name": name}))
         return [Media(self._transport, info, index) for info in found for index in range(1 + len(info.further_files))]
+
+    def table(self, name: str, step: int | None = None) -> Table:
+        """Find a table that the run logged.
+
+        Args:
+            name: The name that it was logged under.
+            step: By default, the highest.
+
+        Returns:
+            The table, whose rows are read when they are asked for.
+
+        Raises:
+            NotFoundError: There is no such table, or none at that step.
+        """
+        return tables.find(self._transport, self.id, name, step)
 
     def files(self) -> list[RunFile]:
         """Return the job's outputs and the logged files."""

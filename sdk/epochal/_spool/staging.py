@@ -145,6 +145,7 @@ class LoggedFile(NamedTuple):
     name: str
     content: bytes | Path
     caption: object = None
+    blob_bytes: int = limits.BLOB_BYTES
 
 
 def stage_media(media: Staging, files: Iterable[LoggedFile], **fields: Any) -> DeclareMedia:
@@ -174,4 +175,6 @@ def _stage_file(folder: Path, file: LoggedFile) -> MediaFileSpec:
     path = folder / check_path(name)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(file.content) if isinstance(file.content, bytes) else shutil.copyfile(file.content, path)
-    return MediaFileSpec(**dict(_blobs.describe(path, name)), caption=" ".join(words)[: limits.LABEL_CHARS] or None)
+    return MediaFileSpec(
+        **dict(_blobs.describe(path, name, file.blob_bytes)), caption=" ".join(words)[: limits.LABEL_CHARS] or None
+    )

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from time import time
@@ -208,6 +208,21 @@ class Writer:
         """The arguments are those of `media_lists.files`."""
         self._progress.marks += 1
         self._open().add_media(kind, name, step, partial(media_lists.files, *arguments))
+
+    def log_table(self, name: str, rows: Any, step: int | None = None, *, columns: Iterable[Any] | None = None) -> None:
+        """Record a table, such as a model's predictions, as `log_text` does a text.
+
+        Args:
+            name: What it is shown under.
+            rows: A list of dicts, a dict of columns, a DataFrame, or a list of lists. A cell may be a number, a text, a
+                date, a list, a dict, a tensor, a PIL image or an `epochal.Image`.
+            step: As in `log`.
+            columns: The names for rows that are lists. Otherwise it chooses the columns to keep, and their order.
+        """
+        from epochal._tracking import tables
+
+        self._progress.marks += 1
+        self._open().add_media("table", name, step, partial(tables.encode, rows, columns))
 
     def log_file(
         self, name: str | os.PathLike[str], path: str | os.PathLike[str] | None = None, step: int | None = None

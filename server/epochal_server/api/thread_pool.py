@@ -24,6 +24,9 @@ _RECEIVING = CapacityLimiter(8)
 _SENDING = CapacityLimiter(16)
 # These wait for a receiver that any user may name, and that may never answer.
 _ALERTING = CapacityLimiter(64)
+# Sorting a logged table holds one of its columns in memory, so sorts take turns. Plain pages do not wait for them.
+_SCANNING = CapacityLimiter(1)
+_PAGING = CapacityLimiter(4)
 
 
 def new_write_pool(has_one_writer: bool) -> CapacityLimiter:
@@ -45,6 +48,10 @@ async def in_receiving_thread(receive: Callable[[], T]) -> T:
 
 async def in_alerting_thread(send: Callable[[], T]) -> T:
     return await to_thread.run_sync(send, limiter=_ALERTING)
+
+
+async def in_table_thread(read: Callable[[], T], reads_all_rows: bool) -> T:
+    return await to_thread.run_sync(read, limiter=_SCANNING if reads_all_rows else _PAGING)
 
 
 async def in_sending_threads(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:

@@ -173,7 +173,7 @@ class Reader:
 
     def archive(self, files: Sequence[FileSpec]) -> Stream:
         """An uncompressed zip, made as it is sent."""
-        sink = _Sink()
+        sink = Sink()
         with zipfile.ZipFile(sink, "w") as archive:
             for file in files:
                 entry = zipfile.ZipInfo(file.path)
@@ -205,7 +205,7 @@ class Reader:
         )
 
 
-class _Sink(io.RawIOBase):
+class Sink(io.RawIOBase):
     """A file that cannot seek, which makes `zipfile` write in one pass."""
 
     def __init__(self) -> None:

@@ -6,6 +6,7 @@ from epochal_server.db import Database
 from epochal_server.lifecycle.send_interval import SendInterval
 from epochal_server.scheduling.wakeups import WakeUps
 from epochal_server.settings import Settings
+from epochal_server.tables.rows import Orders
 
 
 class Context:
@@ -13,6 +14,7 @@ class Context:
         self.settings, self.db, self.store = settings, db, store
         self.downloads = Downloads(db, store, settings.download_hold_seconds)
         self.send_interval = SendInterval()
+        self.table_orders = Orders()
         self.wakeups = WakeUps()
         db.listener = self.wakeups.notify
 

@@ -49,7 +49,6 @@ _HABITS = (
     (rf"(?<=[a-zA-Z_\]])\.(?:\d|(?:{'|'.join(keyword.kwlist)})\b)", 'Write that key as config["key"].'),
 )
 _TOO_DEEP = "it is at most 32 levels deep. Flatten it."
-_EXAMPLE = 'A filter looks like: config.lr < 0.01 and max("val/acc") > 0.9'
 
 
 @dataclass(frozen=True)
@@ -83,12 +82,12 @@ class Sort:
 
 
 def parse_filter(text: str) -> Condition:
-    reader = _Reader("filter", text)
+    reader = Reader("filter", text)
     return reader.condition(reader.tree, 1)
 
 
 def parse_sort(text: str) -> Sort:
-    reader = _Reader("sort", text)
+    reader = Reader("sort", text)
     node, descending = reader.tree, False
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub | ast.UAdd):
         descending, node = isinstance(node.op, ast.USub), node.operand
@@ -98,7 +97,11 @@ def parse_sort(text: str) -> Sort:
     return Sort(operand, descending)
 
 
-class _Reader:
+class Reader:
+    """Reads a filter of runs. A subclass gives the same language other operands."""
+
+    example = 'A filter looks like: config.lr < 0.01 and max("val/acc") > 0.9'
+
     def __init__(self, field: str, text: str) -> None:
         self._field = field
         self._comparisons = 0
@@ -125,7 +128,7 @@ class _Reader:
                     raise self._error_at(found.start(), f"unexpected {typed!r}. {advice}") from None
             message = error.msg.partition(" (detected")[0].partition(". ")[0]
             index = error.offset - 1 if error.offset and error.offset > 0 else len(self._text)
-            raise self._error_at(min(index, len(self._text)), f"{message}. {_EXAMPLE}") from None
+            raise self._error_at(min(index, len(self._text)), f"{message}. {self.example}") from None
         except (RecursionError, MemoryError, ValueError):
             raise self._error_at(0, _TOO_DEEP) from None
 
@@ -168,7 +171,7 @@ class _Reader:
                 return terms[0] if len(terms) == 1 else Logic("and", terms)
             case ast.BinOp(_, ast.BitAnd() | ast.BitOr()):
                 raise self.error(node, "write `and` and `or`, not & and |.")
-        raise self.error(node, f"{self._source(node)[:60]} is not compared with anything. {_EXAMPLE}")
+        raise self.error(node, f"{self._source(node)[:60]} is not compared with anything. {self.example}")
 
     def _comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> Condition:
         if isinstance(operator, ast.In | ast.NotIn):
@@ -176,7 +179,7 @@ class _Reader:
         symbol = _OPERATORS.get(type(operator))
         if symbol is None:
             raise self.error(left, "compare with == or !=, not with `is`.")
-        if _is_literal(left) and not _is_literal(right):
+        if is_literal(left) and not is_literal(right):
             left, symbol, right = right, _MIRRORED.get(symbol, symbol), left
         return self._typed(self.operand(left), symbol, right)
 
@@ -188,7 +191,7 @@ class _Reader:
             terms = tuple(self._typed(operand, "!=" if negated else "==", item) for item in right.elts)
             return Logic("and" if negated else "or", terms)
         operand, value = self.operand(right), self._value(left)
-        if operand.kind not in (*TEXT_FIELDS, "tags", *KEYED) or not isinstance(value, str):
+        if operand.kind not in (*TEXT_FIELDS, "column", "tags", *KEYED) or not isinstance(value, str):
             raise self.error(
                 left, '`in` looks for text, as in "baseline" in tags, or in a list, as in config.seed in [1, 2].'
             )
@@ -311,7 +314,7 @@ class _Reader:
         return Operand(node.id, ".".join(reversed(keys)))
 
 
-def _is_literal(node: ast.expr) -> bool:
+def is_literal(node: ast.expr) -> bool:
     if isinstance(node, ast.Name):
         return node.id in _WORDS
     return isinstance(node, ast.Constant | ast.UnaryOp | ast.List | ast.Tuple)

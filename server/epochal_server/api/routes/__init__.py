@@ -4,7 +4,7 @@ from importlib import import_module
 
 _MODULES = (
     *("ingest", "jobs", "runs", "sweeps", "attempts", "scalars", "media", "outputs", "checkpoints", "downloads"),
-    *("blobs", "projects", "trash", "usage", "workers", "auth", "alerts"),
+    *("blobs", "projects", "trash", "usage", "workers", "auth", "alerts", "tables"),
     *("aliases", "lineage"),
 )
 ROUTERS = [import_module(f"{__name__}.{name}").router for name in _MODULES]

@@ -1,0 +1,1 @@
+"""Logged tables: reading them, choosing and lining up their rows, and exporting them."""

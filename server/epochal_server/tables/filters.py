@@ -1,0 +1,140 @@
+"""The filter language, with a table's columns as its operands, and as a test of one row."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from epochal.protocol.base import suggest
+from epochal.protocol.times import parse_time
+from epochal_server.search.language import Comparison, Condition, Logic, Operand, Operator, Reader, Value, is_literal
+from epochal_server.tables.stored import Image, StoredTable
+from epochal_server.tables.values import NUMBERS, seconds
+
+Test = Callable[[list[Any]], bool]
+_COMPARE: dict[str, Callable[[Any, Any], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_ANYWHERE = Operand("anywhere")
+
+
+@dataclass(frozen=True)
+class _OfColumns(Comparison):
+    """Its value is the name of the other column."""
+
+
+class _RowReader(Reader):
+    example = 'A filter looks like: pred != label and row["val loss"] > 0.5'
+
+    def __init__(self, text: str, columns: Collection[str]) -> None:
+        super().__init__("filter", text)
+        self._columns = columns
+
+    def condition(self, node: ast.expr, depth: int) -> Condition:
+        match node:
+            case ast.Constant(str() as text):
+                self._count(node)
+                return Comparison(_ANYWHERE, "ilike", self._plain(node, text).casefold())
+            case ast.Name() | ast.Subscript() | ast.Attribute():
+                self._count(node)
+                return Comparison(self.operand(node), "==", True)
+        return super().condition(node, depth)
+
+    def operand(self, node: ast.expr) -> Operand:
+        match node:
+            case ast.Name():
+                name = self._source(node)  # As it was typed, since Python normalises names.
+            case ast.Attribute():
+                name = self._source(node)
+                name = name if name in self._columns else name.removeprefix("row.")
+            case ast.Subscript(ast.Name("row"), ast.Constant(str() | int() as key)):
+                name = str(key)
+            case _:
+                raise self.error(node, 'expected a column, as in loss or row["val loss"].')
+        if name not in self._columns:
+            advice = f"{suggest(name[:256], self._columns)} Text goes in quotes."
+            raise self.error(node, f"there is no column {name[:100]!r}. {advice}")
+        return Operand("column", name)
+
+    def _typed(self, operand: Operand, operator: Operator, node: ast.expr) -> Comparison:
+        is_column = self._source(node) in self._columns and isinstance(node, ast.Name)
+        if not is_column and isinstance(node, ast.Name) and node.id in ("nan", "NaN") and operator in ("==", "!="):
+            self._count(node)
+            return Comparison(operand, operator, math.nan)
+        if is_column or not is_literal(node):
+            self._count(node)
+            return _OfColumns(operand, operator, self.operand(node).key)
+        return super()._typed(operand, operator, node)
+
+
+def parse(text: str, columns: Collection[str]) -> Condition:
+    reader = _RowReader(text, columns)
+    return reader.condition(reader.tree, 1)
+
+
+def compile_filter(condition: Condition, table: StoredTable) -> Test:
+    if isinstance(condition, Logic):
+        terms = [compile_filter(term, table) for term in condition.terms]
+        if condition.operator == "not":
+            return lambda row: not terms[0](row)
+        join = all if condition.operator == "and" else any
+        return lambda row: join(term(row) for term in terms)
+    symbol, wanted = condition.operator, condition.value
+    if condition.operand == _ANYWHERE:
+        return lambda row: any(_mentions(table.value(cell), str(wanted)) for cell in row)
+    own = _getter(table, condition.operand.key)
+    if isinstance(condition, _OfColumns):
+        other = _getter(table, str(wanted))
+        return lambda row: _compare(own(row), symbol, other(row))
+    test = _against(symbol, wanted)
+    return lambda row: test(own(row))
+
+
+def _getter(table: StoredTable, name: str) -> Callable[[list[Any]], Any]:
+    if name not in table.columns:
+        return lambda _: None
+    at = table.columns.index(name)
+    return lambda row: table.value(row[at])
+
+
+def _against(symbol: Operator, wanted: Value) -> Callable[[Any], bool]:
+    if symbol == "contains":
+        return lambda value: isinstance(value, str | list) and (not wanted or wanted in value)  # type: ignore[operator]
+    if wanted is None:
+        return lambda value: (value is None) == (symbol == "==")
+    if wanted != wanted:
+        return lambda value: value is not None and (value != value) == (symbol == "==")
+    moment: object = wanted
+    if isinstance(wanted, str):
+        with suppress(ValueError):
+            moment = parse_time(wanted)
+    return lambda value: _compare(value, symbol, moment if isinstance(value, date) else wanted)
+
+
+def _compare(left: Any, symbol: Operator, right: Any) -> bool:
+    """As for runs, a missing or NaN value matches nothing, and one of another type matches only `!=`."""
+    if left is None or right is None or left != left or right != right:
+        return False
+    if isinstance(left, date) and isinstance(right, date):
+        left, right = seconds(left), seconds(right)
+    if (type(left) in NUMBERS and type(right) in NUMBERS) or (type(left) is str and type(right) is str):
+        return _COMPARE[symbol](left, right)
+    if symbol in ("==", "!="):
+        return (type(left) is type(right) and left == right) == (symbol == "==")
+    return False
+
+
+def _mentions(value: Any, text: str) -> bool:
+    if isinstance(value, list | dict):
+        return any(_mentions(item, text) for item in (value.values() if isinstance(value, dict) else value))
+    value = value.caption if isinstance(value, Image) else value
+    return value is not None and text in str(value).casefold()
