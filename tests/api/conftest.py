@@ -7,6 +7,7 @@ import pytest
 from tests.support.processes import Server
 from tests.support.receiver import Receiver
 from tests.support.rest import Run, Worker, file_spec, new_token, ok, sha256, unique, upload
+from tests.support.tables import log_table, table_bytes
 
 
 @pytest.fixture(scope="session")
@@ -57,7 +58,7 @@ def world(server):
             "name": "live",
             "artifact": "data",
             "item_id": checkpoint["id"],
-            "media_id": media["id"],
+            "media_id": log_table(run, table_bytes(["x"], [[1]]))["id"],
             "worker_id": worker.id,
             "sweep_id": ok(ann.post("/sweeps", json=sweep))["id"],
             "view_id": ok(ann.post(f"/projects/{project}/views", json={"name": "v", "query": ""}))["id"],

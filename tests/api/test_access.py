@@ -26,6 +26,7 @@ FOR_THE_PROJECTS_JOBS = {
     *("list_aliases", "get_project_checkpoint", "download_project_file", "download_project_archive"),
     *("list_spans", "download_blob", "read_blobs", "link_downloads"),
     *("list_files", "download_run_file", "list_media", "list_media_names", "download_media"),
+    *("query_rows", "download_table"),
 }
 
 
@@ -54,6 +55,8 @@ def rules(world):
         **dict.fromkeys(["list_media", "list_media_names", "download_media"], Rule(READ_JOB)),
         **dict.fromkeys(["list_checkpoints", "get_checkpoint", "get_checkpoint_storage"], Rule(READ_JOB)),
         **dict.fromkeys(["list_restore_points", "get_run_policy", "download_file", "download_archive"], Rule(READ_JOB)),
+        "query_rows": Rule(READ_JOB, body(tables=[{"run": run.id, "id": world.path["media_id"]}])),
+        "download_table": Rule(READ_JOB),
         "resolve_run": Rule(READ_JOB, {"params": {"run": run.id}}),
         "read_scalars": Rule(READ_JOB, {"params": {"name": "x"}}),
         "query_chart": Rule(READ_JOB, body(runs=[run.id], names=["x"])),

@@ -47,7 +47,7 @@ def read_cell(cell: Any, image: Callable[[str, str | None], object], depth: int 
         return cell
     if depth > limits.TABLE_DEPTH:
         raise ValueError(f"a cell is more than {limits.TABLE_DEPTH} levels deep")
-    if type(cell) is list:
+    if isinstance(cell, list):
         return [read_cell(item, image, depth + 1) for item in cell]
     if cell.keys() <= {"type", "value", "caption"} and isinstance(caption := cell.get("caption"), str | None):
         match cell.get("type"), cell.get("value"):

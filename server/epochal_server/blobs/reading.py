@@ -211,6 +211,9 @@ class Sink(io.RawIOBase):
     def __init__(self) -> None:
         self._parts: list[bytes] = []
 
+    def writable(self) -> bool:
+        return True
+
     def write(self, data: Any) -> int:
         self._parts.append(data)
         return len(data)

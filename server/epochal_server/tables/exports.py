@@ -8,7 +8,7 @@ from typing import Any
 from epochal.protocol import limits
 from epochal.protocol.exporting import write_csv_rows
 from epochal_server.blobs.reading import Sink, Stream
-from epochal_server.errors import Unavailable
+from epochal_server.errors import Conflict
 from epochal_server.tables import rows
 from epochal_server.tables.stored import StoredTable
 from epochal_server.tables.values import as_text
@@ -49,7 +49,7 @@ def as_parquet(table: StoredTable, order: rows.Order) -> Stream:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise Unavailable("Parquet needs pyarrow on the server. Install it there, or download CSV.") from None
+        raise Conflict("Parquet needs pyarrow on the server. Install it there, or download CSV.") from None
 
     kinds: list[set[object]] = [set() for _ in table.columns]
     for cells in table.rows():

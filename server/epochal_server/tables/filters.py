@@ -108,7 +108,7 @@ def _getter(table: StoredTable, name: str) -> Callable[[list[Any]], Any]:
 
 def _against(symbol: Operator, wanted: Value) -> Callable[[Any], bool]:
     if symbol == "contains":
-        return lambda value: isinstance(value, str | list) and (not wanted or wanted in value)  # type: ignore[operator]
+        return lambda value: isinstance(value, str | list) and (not wanted or wanted in value)
     if wanted is None:
         return lambda value: (value is None) == (symbol == "==")
     if wanted != wanted:

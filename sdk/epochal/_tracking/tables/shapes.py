@@ -92,8 +92,8 @@ def _of_rows(rows: Any, columns: list[Any] | None) -> list[tuple[Any, Any]]:
     rows = [_row(number, row) for number, row in enumerate(islice(rows, limits.TABLE_ROWS + 1))]
     if all(isinstance(row, Mapping) for row in rows):
         known = dict.fromkeys(chain.from_iterable(rows))
-        if rows and (unknown := [name for name in columns or () if name not in known]):
-            raise ValueError(f"it has no column {unknown[0]!r}")
+        if known and columns and known.keys().isdisjoint(columns):  # Ragged rows may all lack some of them.
+            raise ValueError(f"it has no column {columns[0]!r}")
         names = list(known) if columns is None else columns
         _check_size(len(rows), len(names))
         return [(name, [row.get(name) for row in rows]) for name in names]
