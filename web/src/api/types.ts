@@ -21,6 +21,7 @@ export type PolicyLayer = Schemas["Policy"];
 export type PolicyResult = Schemas["PolicyResult"];
 export type Problem = Schemas["Problem"];
 export type Project = Schemas["Project"];
+export type RowsQuery = Schemas["RowsQuery"];
 export type Run = Schemas["Run"];
 export type RunFile = Schemas["RunFile"];
 export type Status = Run["status"];

@@ -1,9 +1,9 @@
 import { useMutation } from "@tanstack/react-query";
 import { type KeyboardEvent, useId, useLayoutEffect, useMemo, useRef, useState } from "react";
-import { ApiError } from "@/api/client";
 import type { Fields } from "@/api/types";
 import { useParam } from "@/shared/params";
 import { fetchTable } from "@/shared/projects/queries";
+import { FilterFault } from "@/shared/ui/FilterFault";
 import { complete } from "./completion";
 
 interface Props {
@@ -104,26 +104,7 @@ export function FilterBox({ project, error, fields }: Props) {
           </div>
         ))}
       </div>
-      {fault && <Fault id={`${id}-fault`} text={text} error={fault} />}
+      {fault && <FilterFault id={`${id}-fault`} text={text} error={fault} />}
     </div>
-  );
-}
-
-function Fault({ id, text, error }: { id: string; text: string; error: Error }) {
-  // The server counts characters, and JavaScript's indices count halves of some.
-  const characters = [...text];
-  const at = error instanceof ApiError && error.problem?.position ? error.problem.position - 1 : null;
-  const message = error.message.replace(/^filter: (at position \d+, )?/, "");
-  return (
-    <p id={id} role="alert" className="filter-fault">
-      {at !== null && (
-        <code>
-          {characters.slice(Math.max(0, at - 30), at).join("")}
-          <mark>{characters[at] ?? " "}</mark>
-          {characters.slice(at + 1, at + 30).join("")}
-        </code>
-      )}
-      {message}
-    </p>
   );
 }
