@@ -87,7 +87,9 @@ export function Grid({ page, name, onOrder }: { page: Page; name: string; onOrde
               {groups
                 .filter(({ split }) => split)
                 .flatMap(({ name, kind, columns }) =>
-                  columns.map(({ place, source }, at) => heading(name, place, `${kind} ${at ? "" : "first"}`, source.run)),
+                  columns.map(({ place, source }, at) =>
+                    heading(name, place, `${kind} ${at ? "" : "first"}`, source.run),
+                  ),
                 )}
             </tr>
           )}

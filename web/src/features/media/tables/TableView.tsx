@@ -36,7 +36,13 @@ export function TableView({ items }: { items: Source[] }) {
         />
         {sources.length > 1 && (
           <>
-            <ColumnChoice label="Line up by" none="position" value={choice.key} names={shared} onChange={(key) => set("key", key)} />
+            <ColumnChoice
+              label="Line up by"
+              none="position"
+              value={choice.key}
+              names={shared}
+              onChange={(key) => set("key", key)}
+            />
             <ColumnChoice
               label="Differing in"
               none="all rows"
@@ -57,7 +63,11 @@ export function TableView({ items }: { items: Source[] }) {
                   download
                   onClick={close}
                 >
-                  {sources.length > 1 ? `${format} of ${run.name}` : choice.filter ? `${format} of the matching rows` : format}
+                  {sources.length > 1
+                    ? `${format} of ${run.name}`
+                    : choice.filter
+                      ? `${format} of the matching rows`
+                      : format}
                 </a>
               )),
             )
@@ -192,7 +202,13 @@ function Pager({ page: { offset, total, tables, choice }, starts, waiting, onGo 
       </span>
       {!isWhole &&
         moves.map(([label, possible, next]) => (
-          <button key={label} type="button" className="button" disabled={!possible} onClick={() => waiting || onGo(next)}>
+          <button
+            key={label}
+            type="button"
+            className="button"
+            disabled={!possible}
+            onClick={() => waiting || onGo(next)}
+          >
             {label}
           </button>
         ))}
