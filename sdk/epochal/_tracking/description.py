@@ -80,7 +80,7 @@ class Description:
                 value = _config.plain(given)
                 value = _masking.mask(value) if field == "notes" and isinstance(value, str) else value
                 value = None if (field, value) == ("group", "") else value
-                checked |= EditRun(**{field: value}).model_dump(exclude_unset=True)
+                checked |= EditRun.model_validate({field: value}).model_dump(exclude_unset=True)
         if checked:
             self._recorder.record_at_once(Kind.DESCRIPTION, DescribeRun(labels=EditRun(**checked)))
 

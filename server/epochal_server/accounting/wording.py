@@ -81,7 +81,7 @@ def describe(event: Told, names: Mapping[str, str]) -> str:
         case "alert":
             kind = {"info": "Alert", "warning": "Warning", "error": "Error"}[details["level"]]
             said = ". ".join(part.rstrip(".") for part in (details["title"], details["text"]) if part)
-            return f"{kind}: {said}." + f" It is the last of {details['count']:,}." * (details["count"] > 1)
+            return f"{kind}: {said}." + f" It is the last of {details['count']:,}." * bool(details["count"] > 1)
         case "save_requested":
             return f"{details['user']} asked for a checkpoint."
         case "cancel_requested":

@@ -93,7 +93,7 @@ def _what_happened(event: str, status: str, details: Mapping[str, Any]) -> str:
         case "run.alert":
             verb = {"info": "says", "warning": "warns", "error": "reports an error"}[details["level"]]
             said = ". ".join(escape(part).rstrip(".") for part in (details["title"], details["text"][:1000]) if part)
-            return f"{verb}: {said}" + f" (the last of {details['count']:,})" * (details["count"] > 1)
+            return f"{verb}: {said}" + f" (the last of {details['count']:,})" * bool(details["count"] > 1)
         case "run.preempted":
             return "gave way to a job of higher priority, and is queued again"
         case _:
