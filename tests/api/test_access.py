@@ -25,7 +25,7 @@ FOR_THE_PROJECTS_JOBS = {
     *("resolve_run", "get_run", "list_checkpoints", "get_checkpoint", "download_file", "download_archive"),
     *("list_aliases", "get_project_checkpoint", "download_project_file", "download_project_archive"),
     *("list_spans", "download_blob", "read_blobs", "link_downloads"),
-    *("list_files", "download_run_file", "list_media", "list_media_names", "download_media"),
+    *("list_files", "download_run_file", "list_media", "list_media_names", "list_media_steps", "download_media"),
     *("query_rows", "download_table"),
 }
 
@@ -52,6 +52,7 @@ def rules(world):
         **dict.fromkeys(["get_timeline", "get_event"], Rule(READ_JOB)),
         "get_usage": Rule("read", stranger=200),
         "get_source": Rule(READ_JOB),
+        "list_media_steps": Rule(READ_JOB, {"params": {"name": "note"}}),
         **dict.fromkeys(["list_media", "list_media_names", "download_media"], Rule(READ_JOB)),
         **dict.fromkeys(["list_checkpoints", "get_checkpoint", "get_checkpoint_storage"], Rule(READ_JOB)),
         **dict.fromkeys(["list_restore_points", "get_run_policy", "download_file", "download_archive"], Rule(READ_JOB)),

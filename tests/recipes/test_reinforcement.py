@@ -114,7 +114,9 @@ def test_a_killed_job_resumes_to_the_same_bits(site, client, project, recipe, co
     assert {"train/reward", "eval/reward", "eval/episodes", "test/reward"} <= set(exact)
     assert {name: curve(killed, name) for name in exact} == {name: curve(calm, name) for name in exact}
     assert list(curve(killed, "test/reward")) == [killed.checkpoint("best").step]
-    assert [(item.name, item.kind) for item in killed.media()] == [("test/clip", "image")]
+    [clip] = killed.media()
+    assert (clip.name, clip.kind, clip.step) == ("test/clip", "video", killed.checkpoint("best").step)
+    assert clip.read() == calm.media()[0].read()
 
 
 @pytest.mark.exhaustive

@@ -19,8 +19,8 @@ _FULL_SCALE = 2**15
 
 
 def split(sounds: Any) -> list[Any]:
-    """The sounds of a list or a batch, or the only one. Up to two rows or columns are channels, and more a batch."""
-    if values.dimensions(sounds) == 3 or (values.dimensions(sounds) == 2 and min(sounds.shape) > 2):
+    """The sounds of a list or a batch, or the only one. One or two rows are channels, and more are a batch."""
+    if values.dimensions(sounds) == 3 or (values.dimensions(sounds) == 2 and 2 < sounds.shape[0] <= sounds.shape[1]):
         values.check_count(sounds)
         found = list(sounds)
     else:
@@ -60,7 +60,7 @@ def _to_int16(samples: NDArray[Any]) -> NDArray[np.int16]:
         finite = finite.astype(np.promote_types(finite.dtype, np.float32), copy=False)
         finite /= max(1, finite.max(), -finite.min())
         finite *= _FULL_SCALE - 1
-        return np.rint(finite, out=finite).astype(np.int16)
+        return np.asarray(np.rint(finite, out=finite), np.int16)
     bits = 8 * samples.dtype.itemsize
     if bits <= 16:  # Unsigned samples have their silence in the middle of the range.
         silence = 2 ** (bits - 1) if samples.dtype.kind == "u" else 0

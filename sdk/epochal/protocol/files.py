@@ -250,3 +250,8 @@ class MediaName(Reply):
     kind: str
     count: int
     last_step: int
+    revision: int = Field(default=0, description="With `count`, it changes whenever the name's items do.")
+
+
+class MediaSteps(Reply):
+    steps: list[int] = Field(description="Ascending, each once.")

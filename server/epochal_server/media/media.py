@@ -117,17 +117,30 @@ def is_live() -> ColumnElement[bool]:
     return ~Media.rewound & ((Media.attempt == SIDE) | ~shadowed)
 
 
-def page(session: Session, run: Run, name: str | None, superseded: bool, offset: int, limit: int) -> Sequence[Media]:
+def page(
+    session: Session, run: Run, name: str | None, step: int | None, superseded: bool, offset: int, limit: int
+) -> Sequence[Media]:
     query = select(Media).where(Media.run_pk == run.pk, Media.committed, ~is_live() if superseded else is_live())
     if name is not None:
         query = query.where(Media.name == name)
+    if step is not None:
+        query = query.where(Media.step == step)
     return session.scalars(query.order_by(Media.name, Media.step, Media.pk).offset(offset).limit(limit)).all()
 
 
 def names(session: Session, run: Run) -> list[wire.MediaName]:
-    query = select(Media.name, Media.kind, func.count(), func.max(Media.step)).group_by(Media.name, Media.kind)
-    rows = sorted(session.execute(query.where(Media.run_pk == run.pk, Media.committed, is_live())))
-    return [wire.MediaName(name=name, kind=kind, count=count, last_step=step) for name, kind, count, step in rows]
+    query = select(Media.name, Media.kind, func.count(), func.max(Media.step), func.max(Media.pk))
+    query = query.where(Media.run_pk == run.pk, Media.committed, is_live()).group_by(Media.name, Media.kind)
+    return [
+        wire.MediaName(name=name, kind=kind, count=count, last_step=step, revision=newest)
+        for name, kind, count, step, newest in sorted(session.execute(query))
+    ]
+
+
+def steps(session: Session, run: Run, name: str) -> list[int]:
+    """An item that is shadowed shares its step with a live one, so only the rewound need leaving out."""
+    standing = (Media.run_pk == run.pk, Media.name == name, Media.committed, ~Media.rewound)
+    return list(session.scalars(select(Media.step).where(*standing).distinct().order_by(Media.step)))
 
 
 def reply(run: Run, item: Media) -> wire.Media:

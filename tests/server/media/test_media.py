@@ -64,12 +64,35 @@ def test_nothing_shows_before_its_commit_and_repeats_change_nothing(run):
         ("file", "drawing.svg", "application/octet-stream"),
         ("text", 'pa"ge.html', "text/plain; charset=utf-8"),
         ("image", "page.html.png", "image/png"),
+        ("video", "page.mp4", "video/mp4"),
+        ("table", "page.html", "application/octet-stream"),
     ],
 )
 def test_nothing_is_served_as_a_type_that_a_browser_runs(run, kind, path, served):
     headers = content_of(run, log(run, "x", b"<html><script></script>", kind=kind, path=path)).headers
     assert (headers["content-type"], headers["x-content-type-options"]) == (served, "nosniff")
     assert headers["content-disposition"].startswith("attachment;")
+    assert headers["content-security-policy"].startswith("sandbox;")
+
+
+def test_an_item_of_several_files(run):
+    content = unique().encode()
+    further = file_spec("b c.gif", content) | {"caption": "second"}
+    declared = ok(declare(run, "x", b"first", 3, "image", "a.png", further_files=[further], key="k"))
+    upload(run.api, run.project, declared["missing"][:1], [b"first", content])
+    refused(commit(run, "k"), 409, code="blobs_missing")
+    upload(run.api, run.project, declared["missing"], [b"first", content])
+    item = ok(commit(run, "k"))
+    assert [(file["path"], file["caption"]) for file in item["further_files"]] == [("b c.gif", "second")]
+    second = run.api.get(f"{run.path}/media/k/content", params={"path": "b c.gif"})
+    assert (second.content, second.headers["content-type"]) == (content, "image/gif")
+    assert (shown(run, step=3), shown(run, step=4)) == ([(3, b"first")], [])
+    refused(run.api.get(f"{run.path}/media/k/content", params={"path": "absent.png"}), 404)
+    refused(declare(run, "x", b"first", 3, "image", "a.png", key="k"), 409, field="key")
+    many = [file_spec(f"{number}.png", b"x") for number in range(256)]
+    for kind, files in [("image", many), ("image", [file_spec("a.svg", b"x")]), ("text", many[:1])]:
+        refused(declare(run, "x", b"x", None, kind, "a.png", further_files=files), 422, "further_files")
+    refused(declare(run, "x", b"x", None, "image", "0.png", further_files=many[:1]), 422, "twice")
 
 
 def test_bad_declarations_and_strangers_are_refused(server, run):
@@ -91,9 +114,11 @@ def test_media_are_rewound_and_forked_as_points_are(run):
     run.log("score", [2], [2])
     log(run, "t", b"side", 0, side=True)
     second = run.reopen().restore()
+    assert ok(run.api.get(f"{run.path}/media-steps", params={"name": "t"}))["steps"] == [0, 1, 2]
     log(second, "t", b"counted")
     log(second, "t", b"replaced", 1)
     assert shown(run) == [(0, b"side"), (1, b"replaced"), (2, b"with the save"), (3, b"counted")]
     assert shown(run, superseded=True) == [(1, b"before"), (3, b"lost")]
+    assert ok(run.api.get(f"{run.path}/media-steps", params={"name": "t"}))["steps"] == [0, 1, 2, 3]
     assert run.curve("score") == [(2, 1)]
     assert shown(run.fork(checkpoint=saved["id"])) == [(0, b"side"), (1, b"before"), (2, b"with the save")]

@@ -2,9 +2,10 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
+from epochal.protocol import limits
 from epochal.protocol.base import MetricName, Page, Text
 from epochal.protocol.checkpoints import DeclaredCheckpoint
-from epochal.protocol.files import CommitMedia, DeclareMedia, Media, MediaName
+from epochal.protocol.files import CommitMedia, DeclareMedia, Media, MediaName, MediaSteps
 from epochal_server.api import permits
 from epochal_server.api.params import NumberCursor, Segment
 from epochal_server.api.routing import Ctx, FetchedRun, Fetcher, Reading, Who, Writing, api_router
@@ -38,18 +39,25 @@ def list_media(
     session: Reading,
     run: FetchedRun,
     name: Annotated[MetricName | None, Query()] = None,
+    step: Annotated[int | None, Query(gt=-limits.STEP_MAGNITUDE, lt=limits.STEP_MAGNITUDE)] = None,
     superseded: Annotated[bool, Query(description="Give those that a resume replaced instead.")] = False,
     cursor: NumberCursor = None,
 ) -> Page[Media]:
     """By name, then by step."""
     offset = cursor or 0
-    items = [media.reply(run, item) for item in media.page(session, run, name, superseded, offset, _PAGE + 1)]
+    items = [media.reply(run, item) for item in media.page(session, run, name, step, superseded, offset, _PAGE + 1)]
     return Page(items=items[:_PAGE], next_cursor=str(offset + _PAGE) if len(items) > _PAGE else None)
 
 
 @router.get("/runs/{run_id}/media-names")
 def list_media_names(session: Reading, run: FetchedRun) -> Page[MediaName]:
     return Page(items=media.names(session, run))
+
+
+@router.get("/runs/{run_id}/media-steps")
+def list_media_steps(session: Reading, run: FetchedRun, name: Annotated[MetricName, Query()]) -> MediaSteps:
+    """Every step at which the name has an item."""
+    return MediaSteps(steps=media.steps(session, run, name))
 
 
 @router.get("/runs/{run_id}/media/{media_id}/content", response_class=Response, responses=BYTES_REPLY)

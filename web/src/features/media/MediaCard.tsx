@@ -1,100 +1,206 @@
-import { useEffect, useState } from "react";
-import { IDLE } from "@/api/polling";
-import type { Media, Run } from "@/api/types";
-import { formatBytes, formatCount } from "@/shared/format/numbers";
+import { type ReactNode, useMemo, useRef, useState } from "react";
+import type { Media } from "@/api/types";
+import { formatCount, plural } from "@/shared/format/numbers";
 import { useParam } from "@/shared/params";
-import { Scroller } from "@/shared/ui/Scroller";
+import { RunLink } from "@/shared/runs/labels";
+import { isActive } from "@/shared/runs/status";
 import { Empty, Waiting } from "@/shared/ui/states";
-import { contentUrl, MOST_TEXT_BYTES, type Strip, useItem, useText } from "./queries";
+import { useSettled } from "@/shared/ui/useSettled";
+import { Gallery } from "./Gallery";
+import { type MediaRun, type Strip, useItems, useSteps } from "./queries";
+import { elementFor, filesOf } from "./Shown";
+import { StepSlider } from "./StepSlider";
+import { mergeSteps, placeOf } from "./steps";
 
-/** With the slider at its end, it follows what is logged. */
-export function MediaCard({ run, strip }: { run: Run; strip: Strip }) {
-  const [place, setPlace] = useParam(`at.${strip.name}`);
-  const chosen = /^\d+$/.test(place) ? Number(place) : undefined;
+/** A slider that is being dragged asks for nothing until it rests this long. */
+const REST_MILLISECONDS = 80;
+
+interface Props {
+  runs: MediaRun[];
+  strip: Strip;
+  /** Whether each run's name is shown. */
+  labelled: boolean;
+  /** Whether a run that has nothing at the step shows what it logged last before it. */
+  orEarlier: boolean;
+}
+
+/** One name at one step, for one run or several side by side. Until a step is chosen, it follows what is logged. */
+export function MediaCard({ runs: asked, strip, labelled, orEarlier }: Props) {
+  const { name, versions } = strip;
+  const runs = asked.filter(({ id }) => versions.has(id));
+  const without = asked.filter(({ id }) => !versions.has(id)).map((run) => run.name);
+  const { query, all, step, own, choose, hold } = useStep(runs, strip, orEarlier);
+  const items = useItems(runs, strip, own, useSettled(own.join(), REST_MILLISECONDS) === own.join());
   const [large, setLarge] = useState(false);
-  const last = strip.count - 1;
-  const index = Math.min(chosen ?? last, last);
-  const { query, item } = useItem(run, strip, index);
-  const step = item && `step ${formatCount(item.step)}`;
+  const [picked, setPicked] = useState(-1);
+  const card = useRef<HTMLElement>(null);
+
+  const kind = items.data.flatMap((list) => list ?? []).at(-1)?.kind ?? strip.kind;
+  const lists = items.data.map((list) => list?.flatMap(filesOf));
+  const longest = Math.max(0, ...lists.map((files) => files?.length ?? 0));
+  const shown = lists.map((files) => (picked < 0 ? files : files?.slice(picked, picked + 1)));
+  const videos = shown.flatMap((files) => files ?? []).filter((file) => elementFor(file) === "video");
+
+  function cell(index: number): ReactNode {
+    const [steps, files] = [query.data?.[index], shown[index]];
+    if (!steps || !files)
+      return (
+        <Blank>
+          <Waiting query={steps ? items : query} />
+        </Blank>
+      );
+    if (files.length) return <Gallery label={`Items of ${name}`} files={files} onPick={setPicked} />;
+    if (lists[index]?.length)
+      return (
+        <Blank>
+          <Empty>Only {plural(lists[index].length, "item")} here.</Empty>
+        </Blank>
+      );
+    return (
+      <Blank>
+        <Nothing {...{ steps, step }} onChoose={choose} />
+      </Blank>
+    );
+  }
+
+  const layout = `${large ? "large" : ""} ${labelled || large || kind === "table" ? "wide" : ""}`;
   return (
-    <figure className={`media ${large ? "large" : ""}`} aria-label={strip.name}>
+    <figure ref={card} className={`media of-${kind} ${layout}`} aria-label={name} onPlayCapture={hold}>
       <figcaption>
-        <h3 title={strip.name}>{strip.name}</h3>
-        {strip.kind !== "file" && (
+        <h3 title={name}>{name}</h3>
+        {videos.length > 1 && (
+          <button type="button" className="link-button" onClick={() => playTogether(card.current)}>
+            Play all
+          </button>
+        )}
+        {(longest > 1 || picked >= 0) && kind !== "table" && (
+          <select aria-label={`Item of ${name}`} value={picked} onChange={({ target }) => setPicked(+target.value)}>
+            <option value={-1}>All{longest > 1 && ` ${formatCount(longest)}`}</option>
+            {[...Array(Math.max(longest, picked + 1)).keys()].map((index) => (
+              <option key={index} value={index}>
+                Item {index}
+              </option>
+            ))}
+          </select>
+        )}
+        {["image", "video", "text"].includes(kind) && (
           <button type="button" className="link-button" onClick={() => setLarge(!large)}>
             {large ? "Shrink" : "Enlarge"}
           </button>
         )}
-        {item && (
-          <a className="link-button" href={contentUrl(item)} download={item.file.path.split("/").at(-1)}>
-            Download
-          </a>
-        )}
       </figcaption>
-      <div className="media-content">
-        {!item && <Waiting query={query} />}
-        {item?.kind === "image" && <Picture key={item.id} item={item} />}
-        {item?.kind === "text" && <Text key={item.id} item={item} />}
-        {item?.kind === "file" && (
-          <Empty>
-            <code>{item.file.path}</code>
-            <br />
-            {formatBytes(item.file.size)}
-          </Empty>
-        )}
-      </div>
-      <div className="media-step">
-        <span>{step}</span>
-        {last > 0 && (
-          <input
-            type="range"
-            aria-label={`Step of ${strip.name}`}
-            aria-valuetext={step}
-            max={last}
-            value={index}
-            onChange={({ target }) => setPlace(target.valueAsNumber === last ? "" : target.value)}
-          />
-        )}
-      </div>
-      {item?.caption && <p className="muted">{item.caption}</p>}
+      {step !== undefined && <StepSlider {...{ name, step }} steps={all} onChange={choose} />}
+      {kind === "table" ? (
+        <Tables {...{ runs, labelled, items, step }} />
+      ) : (
+        <ul className="media-runs">
+          {runs.map((run, index) => (
+            <li key={run.id} aria-label={labelled ? run.name : undefined}>
+              {labelled && (
+                <header>
+                  <RunLink id={run.id} name={run.name} color={run.color} />
+                  {orEarlier && own[index] !== undefined && (
+                    <span className="muted">step {formatCount(own[index])}</span>
+                  )}
+                </header>
+              )}
+              {cell(index)}
+            </li>
+          ))}
+        </ul>
+      )}
+      {without.length > 0 && <p className="muted">Not logged by {without.join(", ")}.</p>}
     </figure>
   );
 }
 
-/** Each step has an element of its own, or the old picture would show under the new step until that has come. */
-function Picture({ item }: { item: Media }) {
-  const [failed, setFailed] = useState<string>();
-  useEffect(() => {
-    if (!failed) return;
-    const timer = setTimeout(() => setFailed(undefined), IDLE / 2);
-    return () => clearTimeout(timer);
-  }, [failed]);
-  if (failed === item.id) return <Empty>This image did not load, or is no image. Download it to see.</Empty>;
+/** The card's step, which lives in the address, and in `own` the step that each run shows for it. */
+function useStep(runs: MediaRun[], strip: Strip, orEarlier: boolean) {
+  const query = useSteps(runs, strip);
+  const lists = useSameLists(query.data);
+  const { all, shared } = useMemo(() => mergeSteps(lists), [lists]);
+  const [asked, setAsked] = useParam(`step.${strip.name}`);
+  const followed = orEarlier ? all.at(-1) : shared;
+  const step = /^-?\d+$/.test(asked) && query.data ? Number(asked) : followed;
+  const own = runs.map((_, index) => {
+    const steps = lists[index] ?? [];
+    const found = step === undefined ? undefined : steps[placeOf(steps, step)];
+    return orEarlier || found === step ? found : undefined;
+  });
+  const choose = (next: number) => setAsked(next === followed ? "" : String(next));
+  // What plays must not be replaced by what a live run logs next.
+  const hold = () => runs.some(isActive) && setAsked(String(step));
+  return { query, all, step, own, choose, hold };
+}
+
+/** The same array for as long as it holds the same lists, so that moving the slider merges nothing again. */
+function useSameLists(lists: number[][] = []) {
+  const [last, setLast] = useState(lists);
+  if (last.length === lists.length && last.every((list, index) => list === lists[index])) return last;
+  setLast(lists);
+  return lists;
+}
+
+function playTogether(card: HTMLElement | null) {
+  for (const video of card?.querySelectorAll("video") ?? []) {
+    video.currentTime = 0;
+    video.play().catch(() => {}); // One that cannot play says so in its own place.
+  }
+}
+
+/** It is as high as a gallery, so that nothing jumps while the slider moves. */
+function Blank({ children }: { children: ReactNode }) {
   return (
-    <img
-      src={contentUrl(item)}
-      alt={item.caption ?? `${item.name} at step ${item.step}`}
-      onError={() => setFailed(item.id)}
-      onLoad={({ currentTarget: image }) => {
-        // Enlarged, the pixels of a small sample should stay sharp. Shrunk, they should blend.
-        const enlarged = image.naturalWidth < image.clientWidth && image.naturalHeight < image.clientHeight;
-        image.style.imageRendering = enlarged ? "pixelated" : "auto";
-      }}
-    />
+    <>
+      <div className="media-content">{children}</div>
+      <div className="media-caption" />
+    </>
   );
 }
 
-function Text({ item }: { item: Media }) {
-  const query = useText(item);
-  if (query.data === undefined) return <Waiting query={query} />;
+function Nothing({ steps, step, onChoose }: { steps: number[]; step?: number; onChoose: (step: number) => void }) {
+  if (step === undefined || !steps.length) return <Empty>Nothing is left under this name.</Empty>;
+  const nearest = steps[Math.max(0, placeOf(steps, step))] ?? step;
   return (
-    <Scroller label={`Text of ${item.name}`} className="media-text">
-      <pre>{query.data}</pre>
-      {item.file.size > MOST_TEXT_BYTES && (
+    <Empty>
+      Nothing at step {formatCount(step)}.
+      <br />
+      <button type="button" className="link-button" onClick={() => onChoose(nearest)}>
+        Go to step {formatCount(nearest)}
+      </button>
+    </Empty>
+  );
+}
+
+interface TablesProps extends Pick<Props, "runs" | "labelled"> {
+  items: ReturnType<typeof useItems>;
+  step?: number;
+}
+
+/** The last step's tables stay while the next load, so that their sort and filter do too. */
+function Tables({ runs, labelled, items, step }: TablesProps) {
+  const last = useRef<{ item: Media; run?: MediaRun }[]>(undefined);
+  const isLoaded = step !== undefined && items.data.every(Boolean);
+  const found = runs.map((run, index) => ({
+    run,
+    item: items.data[index]?.filter(({ kind }) => kind === "table").at(-1),
+  }));
+  if (isLoaded)
+    last.current = found.flatMap(({ run, item }) => (item ? { item, run: labelled ? run : undefined } : []));
+  const tables = last.current;
+  if (!tables || (!isLoaded && items.error)) return <Waiting query={items} />;
+  const lacking = found.filter(({ item }) => !item).map(({ run }) => run.name);
+  return (
+    <div className="media-tables" aria-busy={!isLoaded}>
+      {isLoaded && lacking.length > 0 && (
         <p className="muted">
-          These are the first {formatBytes(MOST_TEXT_BYTES)} of {formatBytes(item.file.size)}. Download it for the rest.
+          Nothing at step {formatCount(step)}
+          {labelled && ` from ${lacking.join(", ")}`}.
         </p>
       )}
-    </Scroller>
+      {tables.map(({ item }) => (
+        <Gallery key={item.run} label={item.name} files={filesOf(item)} onPick={() => {}} />
+      ))}
+    </div>
   );
 }

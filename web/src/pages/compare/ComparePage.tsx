@@ -3,6 +3,7 @@ import { Link } from "wouter";
 import { hasStatus } from "@/api/client";
 import type { Fields } from "@/api/types";
 import { FilterBox } from "@/features/filter/FilterBox";
+import { MediaPanel } from "@/features/media/MediaPanel";
 import { projectPath } from "@/shared/addresses";
 import { formatCount, plural } from "@/shared/format/numbers";
 import { shellLine } from "@/shared/format/shell";
@@ -102,6 +103,11 @@ function Comparison({ project, fields, selection }: { project: string; fields: F
     const passing = shown?.rows.filter((run) => [...brushes].every(([id, brush]) => keeps(brush, read(run, id))));
     return new Set(passing?.map(({ id }) => id));
   }, [shown, brushes]);
+  // It stays the same element while the pointer moves over the plots.
+  const media = useMemo(
+    () => <MediaPanel runs={shown?.rows.filter(({ id }) => kept.has(id)) ?? []} sideBySide optional />,
+    [shown, kept],
+  );
   const [activeId, setActive] = useState<string>();
 
   if (!shown) {
@@ -140,6 +146,7 @@ function Comparison({ project, fields, selection }: { project: string; fields: F
         <ScatterPanel {...plotted} x={x} y={y} />
         <ParallelPanel {...plotted} axes={axes} brushes={brushes} />
       </div>
+      {media}
       <DiffPanel {...{ project, fields, selection, limit }} kept={narrowed ? kept : undefined} />
     </>
   );

@@ -5,7 +5,7 @@ import { Menu } from "@/shared/ui/Menu";
 export const MOST_CHARTED = 100;
 const MOST_OFFERED = 50;
 const COUNTS = [5, 10, 20, 50, MOST_CHARTED];
-const PANES = { table: "Table", "": "Both", charts: "Charts" };
+const PANES = { table: "Table", "": "Both", charts: "Charts", media: "Media" };
 
 export function useChartChoices() {
   const [asked] = useParam("group");

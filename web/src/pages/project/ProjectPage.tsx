@@ -5,6 +5,7 @@ import { ProjectBest } from "@/features/checkpoints/ProjectBest";
 import { ProjectPolicyButton } from "@/features/checkpoints/ProjectPolicyButton";
 import { FilterBox } from "@/features/filter/FilterBox";
 import { SubmitButton } from "@/features/jobs/SubmitButton";
+import { MediaPanel } from "@/features/media/MediaPanel";
 import { comparePath, sweepsPath } from "@/shared/addresses";
 import { formatCount, plural } from "@/shared/format/numbers";
 import { shellLine } from "@/shared/format/shell";
@@ -65,6 +66,7 @@ export function ProjectPage({ name }: { name: string }) {
     return { charted, lines: linesOfRuns(charted) };
   }, [by, groups, source]);
   const colors = useMemo(() => new Map(lines.flatMap(({ runs, color }) => runs.map((id) => [id, color]))), [lines]);
+  const colored = charted.map((row) => ({ ...row, color: colors.get(row.id) ?? row.color }));
   const remark = grouping && groups ? remarkOn(groups, grouping) : undefined;
 
   const total = top.data?.total;
@@ -180,7 +182,8 @@ export function ProjectPage({ name }: { name: string }) {
             )}
           </Panel>
         )}
-        {panes !== "table" && charted.length > 0 && (
+        {panes === "media" && charted.length > 0 && <MediaPanel runs={colored} sideBySide />}
+        {panes !== "table" && panes !== "media" && charted.length > 0 && (
           <ProjectCharts
             project={name}
             rows={charted}

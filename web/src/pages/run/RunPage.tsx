@@ -27,7 +27,7 @@ const TABS: Record<string, (run: Run) => ReactNode> = {
   overview: (run) => <Overview run={run} />,
   checkpoints: (run) => <CheckpointsPanel run={run} />,
   console: (run) => <ConsolePanel run={run} />,
-  media: (run) => <MediaPanel run={run} />,
+  media: (run) => <MediaPanel runs={[run]} />,
   files: (run) => <FilesPanel run={run} />,
   details: (run) => (
     <div className="run-details">

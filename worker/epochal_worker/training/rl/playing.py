@@ -75,15 +75,9 @@ def play(
 
 def record_clip(task: Task, agent: Agent, seed: int, *, epsilon: float = 0.0) -> bytes:
     """An animated GIF of the first seconds of an episode. Raises what the environment's renderer does."""
-    film = _film_atari if task.is_atari else _film
-    pictures, milliseconds = [], 0.0
-    with closing(film(task, _exploring(task, agent, epsilon, seed), seed)) as frames:  # type: ignore[type-var]
-        for frame, seconds in islice(frames, _CLIP_SECONDS * _CLIP_RATE):
-            pictures.append(Image.fromarray(frame))
-            pictures[-1].thumbnail((_CLIP_PIXELS, _CLIP_PIXELS))
-            milliseconds = 1000 * seconds
+    pictures, seconds = _clip(task, agent, seed, epsilon)
     out = io.BytesIO()
-    pictures[0].save(out, "GIF", save_all=True, append_images=pictures[1:], duration=milliseconds, loop=0)
+    pictures[0].save(out, "GIF", save_all=True, append_images=pictures[1:], duration=1000 * seconds, loop=0)
     return out.getvalue()
 
 
@@ -109,11 +103,22 @@ def report_best(
     run.log({"test/reward": reward}, step=best)
     print(f"test/reward {reward:.2f} over {episodes} episodes with the weights of step {best}", flush=True)
     try:
-        clip = record_clip(task, agent, seed % 2**30, epsilon=epsilon)
+        pictures, seconds = _clip(task, agent, seed % 2**30, epsilon)
+        run.log_video("test/clip", pictures, step=best, fps=1 / seconds, caption=f"{task.id}, the agent of step {best}")
     except Exception as error:  # A missing renderer is no reason to fail a run that has trained.
         print(f"There is no clip, because {task.id} could not be drawn: {error}", flush=True)
-    else:
-        run.log_image("test/clip", clip, step=best, caption=f"{task.id}, the agent of step {best}")
+
+
+def _clip(task: Task, agent: Agent, seed: int, epsilon: float) -> tuple[list[Image.Image], float]:
+    """The first frames of an episode, and the seconds for which each shows."""
+    film = _film_atari if task.is_atari else _film
+    pictures, each = [], 0.0
+    with closing(film(task, _exploring(task, agent, epsilon, seed), seed)) as frames:  # type: ignore[type-var]
+        for frame, seconds in islice(frames, _CLIP_SECONDS * _CLIP_RATE):
+            pictures.append(Image.fromarray(frame))
+            pictures[-1].thumbnail((_CLIP_PIXELS, _CLIP_PIXELS))
+            each = seconds
+    return pictures, each
 
 
 def _exploring(task: Task, agent: Agent, epsilon: float, seed: Seed) -> Agent:
