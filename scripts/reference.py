@@ -268,6 +268,10 @@ def sizes() -> Iterator[str]:
         " {OUTPUT_BYTES} without `--outputs`",
         "Tensors with NaN that a checkpoint names": "{NAN_TENSORS}",
         "Logged file": "{CHECKPOINT_BYTES}",
+        "One call that logs images, videos or sounds": "{MEDIA_LIST} of them, and {MEDIA_BYTES} of files",
+        "Arrays in such a call": "{IMAGE_PIXELS} pixels of images, {VIDEO_PIXELS} of videos, or {AUDIO_SAMPLES}"
+        " samples. A video has {VIDEO_FRAMES} frames, of 16,383 pixels a side.",
+        "Files of a logged table, with those of its cells": "{MEDIA_FILES}",
         "Blob": "{BLOB_BYTES}",
         "Blobs in one request": "{BLOBS_A_PART} in spans, and {BLOBS_A_BATCH} to move or sign",
         "Nodes of a job": "{NODES}",

@@ -350,6 +350,10 @@ def test_reference_training(reader, state):
     assert sorted(group["initial_lr"] for group in reader.names["optimizer"].param_groups) == [0.01, 0.02]
 
 
+def test_reference_media(reader):
+    assert "200 3 bird" in reader.follow("reference/media.md")
+
+
 def _has_snippets_but_no_test(page):
     has_snippets = any(block.language in manual.RUNNABLE for block in manual.blocks(page))
     name = page.removeprefix("../").removesuffix(".md").replace("/", "_").lower()

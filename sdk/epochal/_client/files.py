@@ -1,4 +1,4 @@
-"""Downloading a run's files: a job's outputs, and the texts, images and files that it logged."""
+"""Downloading a run's files: a job's outputs, and the media that it logged."""
 
 import os
 import shutil
