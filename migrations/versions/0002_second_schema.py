@@ -41,6 +41,7 @@ def upgrade() -> None:
     _add_job_options()
     _add_charges()
     _add_sharing()
+    _add_histograms()
     _add("media", "[]", further_files=_Json)
     _add_artifacts()
     _add_results()
@@ -338,6 +339,39 @@ def _spell_facts() -> None:
             op.get_bind().execute(spell, rows)
         if rows := [{"key": key(f"nan {path}"), "pk": pk} for path, value in values if value == "NaN"]:
             op.get_bind().execute(add_nan, rows)
+
+
+def _add_histograms() -> None:
+    def owner(column: str, table: str) -> sa.ForeignKeyConstraint:
+        return sa.ForeignKeyConstraint([column], [f"{table}.pk"], ondelete="CASCADE")
+
+    op.create_table(
+        "histogram_series",
+        *_required(pk=_Int, run_pk=_Int, name=_Text, version=_Int, backlog=_Int),
+        *(sa.Column("digested_to", _Int), sa.Column("peak_rms", _Float), sa.Column("peak_step", _Int)),
+        *(sa.PrimaryKeyConstraint("pk"), sa.UniqueConstraint("run_pk", "name"), owner("run_pk", "runs")),
+    )
+    op.create_table(
+        "histograms",
+        *_required(pk=_Int, run_pk=_Int, series_pk=_Int, step=_Int, time=_Int, attempt=_Int, position=_Int),
+        *(*_required(rewound=_Bool), sa.Column("rms", _Float), sa.Column("nonfinite_step", _Int)),
+        *_required(data=sa.LargeBinary()),
+        *(sa.PrimaryKeyConstraint("pk"), owner("run_pk", "runs"), owner("series_pk", "histogram_series")),
+    )
+    op.create_table(
+        "histogram_digests",
+        *_required(pk=_Int, series_pk=_Int, first_step=_Int, last_step=_Int, shift=_Int, until=_Int, count=_Int),
+        *(sa.Column("data", sa.LargeBinary()), sa.PrimaryKeyConstraint("pk"), owner("series_pk", "histogram_series")),
+    )
+    for table, *columns in (
+        ("histogram_series", "backlog"),
+        ("histograms", "series_pk", "step", "attempt"),
+        ("histograms", "run_pk", "attempt", "position"),
+        ("histogram_digests", "series_pk", "until", "shift", "first_step", "last_step"),
+    ):
+        op.create_index("_".join(["ix", table, *columns]), table, columns)
+    where, columns = sa.text("nonfinite_step IS NOT NULL"), ["series_pk", "nonfinite_step"]
+    op.create_index("ix_histograms_nonfinite", "histograms", columns, sqlite_where=where, postgresql_where=where)
 
 
 def _add_charges() -> None:

@@ -11,6 +11,7 @@ if _typing.TYPE_CHECKING:
     from epochal._client.checkpoint import Checkpoint
     from epochal._client.client import Client
     from epochal._client.files import Media
+    from epochal._client.histograms import Histogram
     from epochal._client.inputs import Input
     from epochal._client.replies import (
         AttemptDetails,
@@ -46,6 +47,7 @@ if _typing.TYPE_CHECKING:
         UsageError,
         WaitTimeoutError,
     )
+    from epochal._histograms.watching import Watch
     from epochal._overriding import without_secrets
     from epochal._policy import BestRule, Policy
     from epochal._settings import Settings
@@ -73,6 +75,7 @@ __all__ = [
     "ConflictError",
     "DamagedError",
     "EpochalError",
+    "Histogram",
     "Image",
     "Input",
     "Media",
@@ -103,6 +106,7 @@ __all__ = [
     "UsageDetails",
     "UsageError",
     "WaitTimeoutError",
+    "Watch",
     "Writer",
     "__version__",
     "attach",
@@ -117,6 +121,7 @@ _HOMES = {
     "_client.checkpoint": "Checkpoint",
     "_client.client": "Client",
     "_client.files": "Media",
+    "_client.histograms": "Histogram",
     "_client.inputs": "Input",
     "_client.replies": (
         "AttemptDetails CheckpointFile Comparison MetricSummary RunDetails RunFile SweepDetails TrialDetails"
@@ -126,6 +131,7 @@ _HOMES = {
     "_client.series": "Scalars",
     "_client.sweep_handle": "SweepHandle",
     "_client.tables": "Table TableImage",
+    "_histograms.watching": "Watch",
     "_overriding": "without_secrets",
     "_policy": "BestRule Policy",
     "_settings": "Settings",

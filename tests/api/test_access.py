@@ -3,7 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
-from epochal.protocol import batch
+from epochal.protocol import batch, bins
 from tests.support.rest import Run, Worker, file_spec, new_token, ok, refused, sha256, unique
 
 SCOPES = {"read", "log", "submit", "work"}
@@ -21,6 +21,7 @@ FOR_ANY_JOB = {
     "link_uploads",
     "confirm_uploads",
 }
+HISTOGRAM = bins.pack([bins.Entry("x", 0, 0, bins.Bins(), 1)])
 FOR_THE_PROJECTS_JOBS = {
     *("resolve_run", "get_run", "list_checkpoints", "get_checkpoint", "download_file", "download_archive"),
     *("list_aliases", "get_project_checkpoint", "download_project_file", "download_project_archive"),
@@ -60,6 +61,9 @@ def rules(world):
         "download_table": Rule(READ_JOB),
         "resolve_run": Rule(READ_JOB, {"params": {"run": run.id}}),
         "read_scalars": Rule(READ_JOB, {"params": {"name": "x"}}),
+        "write_histograms": Rule(OWN, {"params": {"writer": "w"}, "content": HISTOGRAM}),
+        **dict.fromkeys(["read_histograms", "read_heat_map"], Rule(READ_JOB, {"params": {"name": "x"}})),
+        **dict.fromkeys(["list_histogram_names", "list_layers"], Rule(READ_JOB)),
         "query_chart": Rule(READ_JOB, body(runs=[run.id], names=["x"])),
         **dict.fromkeys(
             ["list_runs", "list_projects", "list_trash", "list_workers", "list_jobs"], Rule("read", stranger=200)

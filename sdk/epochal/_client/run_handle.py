@@ -17,6 +17,7 @@ from epochal._client import files as run_files
 from epochal._client.checkpoint import Checkpoint, selector_of
 from epochal._client.console import Lines
 from epochal._client.files import Media
+from epochal._client.histograms import Histogram, from_reply
 from epochal._client.replies import AttemptDetails, MetricSummary, RunDetails, RunFile, RunStacks, TimelineDetails
 from epochal._client.series import Scalars, long_frame, wide_frame
 from epochal._client.tables import Table
@@ -323,6 +324,21 @@ class RunHandle:
             names = [name for name in self._request("GET")._info.summary if not name.startswith(SYSTEM_PREFIX)]
         series = {name: self.scalars(name) for name in ([names] if isinstance(names, str) else names)}
         return long_frame(series) if long else wide_frame(series)
+
+    def histogram_names(self) -> list[str]:
+        """Return the names under which the run has histograms, in the order of their first."""
+        return [item["name"] for item in self._transport.items(self._address("histogram-names"))]
+
+    def histograms(self, name: str) -> list[Histogram]:
+        """Read all the histograms of a name, in step order.
+
+        Args:
+            name: As in `log_histogram`, or `gradients/` or `weights/` and the name of a watched parameter.
+
+        Raises:
+            NotFoundError: The run has none of that name.
+        """
+        return list(map(from_reply, self._transport.items(self._address("histograms"), {"name": name})))
 
     def media(self, name: str | None = None) -> list[Media]:
         """List the texts, images, videos, sounds, tables and files that the run logged.

@@ -121,7 +121,8 @@ class SpoolClient:
             self._fail(log.damage.pop(0))
         if records is None or (records and self._must_wait(records[0])):
             return False
-        for kind in dict.fromkeys(record.kind for record in records):
+        # Histograms go last, or one of a later step would part a checkpoint from the points that belong with it.
+        for kind in sorted(dict.fromkeys(record.kind for record in records), key=Kind.HISTOGRAMS.__eq__):
             same = [record for record in records if record.kind == kind]
             try:
                 self._send(kind, [record.payload for record in same])
@@ -147,6 +148,9 @@ class SpoolClient:
                 merged = batch.encode(batch.combine(group for data in payloads for group in batch.decode(data)))
                 params = {"writer": meta.writer, "attempt": meta.attempt, **self._node}
                 self._heed(call("POST", self._run("scalars", "batch"), content=merged, params=params))
+            case Kind.HISTOGRAMS:
+                params = {"writer": meta.writer, "attempt": meta.attempt}
+                call("POST", self._run("histograms"), content=b"".join(payloads), params=params)
             case Kind.CONSOLE:
                 self._send_console([json.loads(payload) for payload in payloads])
             case Kind.REPORT:

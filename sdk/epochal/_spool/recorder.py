@@ -6,7 +6,7 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timezone
 
 from pydantic import BaseModel
@@ -36,6 +36,7 @@ class Recorder:
         sender: Sender | None,
         notices: Notices,
         take_rows: Callable[[], Sequence[Sequence[batch.Group]]] = list,
+        take_histograms: Callable[[Sequence[batch.Group]], Iterable[bytes]] = lambda _: (),
     ) -> None:
         self.spool = spool
         self.sender = sender
@@ -44,7 +45,7 @@ class Recorder:
         """Why some records could be kept neither on disk nor in memory."""
         self.on_tick: list[Callable[[], object]] = []
         self.notices = notices
-        self._take_rows = take_rows
+        self._take_rows, self._take_histograms = take_rows, take_histograms
         self._order = threading.RLock()
         self._console: deque[str] = deque()
         self._console_seq = 0
@@ -93,8 +94,11 @@ class Recorder:
 
     def _write_out(self) -> None:
         with self._order:
-            for groups in self._take_rows():
+            batches = self._take_rows()
+            for groups in batches:
                 self._append(Kind.SCALARS, batch.encode(groups))
+            for packed in self._take_histograms([group for groups in batches for group in groups]):
+                self._append(Kind.HISTOGRAMS, packed)
             text = "".join([self._console.popleft() for _ in range(len(self._console))])
             self._masker.add(_masking.known)
             text = mask_shapes(self._masker.feed(text) + (self._masker.finish() if self._closed.is_set() else ""))

@@ -1,7 +1,8 @@
 """The spool's log: checksummed records in numbered segment files, with a cursor for what has been delivered.
 
 Version 1 of a record: the four bytes of `_MAGIC`, a kind byte, a u32 length, a u32 CRC-32 of the kind and the
-payload, then the payload. Numbers are little-endian. Scalars are an `epochal.protocol.batch`; the rest is JSON.
+payload, then the payload. Numbers are little-endian. Scalars are an `epochal.protocol.batch`, and histograms a batch of
+`epochal.protocol.bins`. The rest is JSON.
 """
 
 import enum
@@ -39,6 +40,7 @@ class Kind(enum.IntEnum):
     DESCRIPTION = 12
     ALERT = 13
     USE = 15
+    HISTOGRAMS = 16
 
 
 class Record(NamedTuple):
@@ -144,7 +146,7 @@ class RecordLog:
             return sum(self._sizes.values()) - self._start + self._overflow_bytes
 
     def peek(self) -> list[Record] | None:
-        """The next records, or None at the end: scalars and console output together, anything else alone.
+        """The next records, or None at the end: scalars, histograms and console output together, others alone.
 
         Until `advance`, even after a crash, this gives the same records, so the server can recognise a repeat.
         """
@@ -207,7 +209,7 @@ class RecordLog:
             record = _read_record(file, offset, limit)
             if record is None:
                 return records, offset if records else self._skip_damage(file, offset, limit)
-            streams = record.kind in (Kind.SCALARS, Kind.CONSOLE)
+            streams = record.kind in (Kind.SCALARS, Kind.CONSOLE, Kind.HISTOGRAMS)
             if records and not streams:
                 break
             records.append(record)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
+from time import time
 
 from pydantic import ValidationError
 
 from epochal._errors import CheckpointError, EpochalError, SpoolError
+from epochal._histograms import pending
 from epochal._notices import Notices, warn
 from epochal._settings import Settings
 from epochal._spool import sync
@@ -19,6 +21,8 @@ from epochal._tracking.description import Description
 from epochal._tracking.points import Points, read_step
 from epochal._transport import needs_an_admin, route
 from epochal.protocol.base import describe_errors
+from epochal.protocol.batch import NO_STEP
+from epochal.protocol.bins import Entry
 from epochal.protocol.files import MediaKind
 from epochal.protocol.uses import RecordUse
 
@@ -44,6 +48,9 @@ class Output:
     def add_use(self, use: RecordUse) -> None:
         """Record that the run has read a checkpoint or an artifact."""
 
+    def add_histogram(self, name: str, values: object, step: object, edges: object) -> None:
+        """Bin the values, and keep the bins for the spool."""
+
     def report(self) -> None:
         """Record what has changed about the attempt, such as its config."""
 
@@ -66,7 +73,8 @@ class SpoolOutput(Output):
         super().__init__(points)
         self.spool, self.sender = spool, sender
         self.notices = sender.client.notices if sender else Notices()
-        self.recorder = Recorder(spool, sender, self.notices, points.take)
+        self.histograms = pending.Pending()
+        self.recorder = Recorder(spool, sender, self.notices, points.take, self.histograms.take)
         self.description: Description = Description(self.recorder, points.drop)
         self.alerts: Alerts = Alerts(self.recorder, points.drop)
         self.recorder.on_tick += [self.description.record, self.alerts.release]
@@ -87,6 +95,20 @@ class SpoolOutput(Output):
 
     def add_use(self, use: RecordUse) -> None:
         self.recorder.record(Kind.USE, use)
+
+    def add_histogram(self, name: str, values: object, step: object, edges: object) -> None:
+        from epochal._histograms import binning
+
+        try:
+            number = NO_STEP if step is None else read_step(step)
+            binned = binning.bin_all([values])[0] if edges is None else binning.binned_already(values, edges)
+            self.histograms.admit(name)
+        except (ValueError, TypeError, RuntimeError) as error:
+            self.points.drop(repr(name)[:100], str(error).partition("\n")[0].rstrip("."))
+        else:
+            self.histograms.entries.append(Entry(name, number, round(time() * 1e6), binned))
+            if len(self.histograms.entries) >= pending.FULL:
+                self.drain()
 
     def flush(self, timeout: float) -> bool:
         self.settle()

@@ -16,7 +16,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from typing_extensions import Self
 
@@ -34,6 +34,7 @@ from epochal._tracking.attempt import AttemptOutput, RankOutput
 from epochal._tracking.configuring import Configuration
 from epochal._tracking.due import SaveFlag
 from epochal._tracking.origin import Origin
+from epochal._tracking.output import SpoolOutput
 from epochal._tracking.points import is_progress
 from epochal._tracking.ranks.contributor import Contributor
 from epochal._tracking.ranks.folders import Freshness
@@ -45,6 +46,9 @@ from epochal._tracking.saves import NoSaves, OwnSaves, Saves, SharedSaves
 from epochal._tracking.stopping import StopFlag
 from epochal._tracking.writer import Writer
 from epochal.protocol.policy import EffectivePolicy
+
+if TYPE_CHECKING:
+    from epochal._histograms.watching import Watch
 
 _FIRST_NAMES = 8
 """Logging these shows which function trains, in a run that is over before anything else has looked."""
@@ -71,6 +75,8 @@ class Run(Writer):
         self._saves: Saves = NoSaves(self._points)
         self._restores: Restores = NoRestores()
         self._freshness = Freshness()
+        self._watches: list[Watch] = []
+        self._restored_step = 0
         self._opened = monotonic()
         _lineage.add_reader(self)
 
@@ -214,6 +220,52 @@ class Run(Writer):
         output.report()
         return changed
 
+    def watch(
+        self,
+        model: Any,
+        every: int = 100,
+        *,
+        weights: bool = True,
+        gradients: bool = True,
+        name: str | None = None,
+        step: Callable[[], int] | None = None,
+    ) -> "Watch":
+        """Record histograms and norms of each parameter and its gradient, at the steps that the script logs.
+
+        Args:
+            model: A `torch.nn.Module`, wrapped or not. Nothing is added to it, and its training does not change.
+            every: The optimizer's steps from one sample to the next. The first NaN is sampled whenever it comes.
+            weights: Whether to record `weights/NAME`.
+            gradients: Whether to record `gradients/NAME`.
+            name: Put before the parameters' names, with a `/`, to tell several models apart.
+            step: Gives the step, in each backward pass. By default it is that of the series logged most often.
+
+        Returns:
+            The watch, whose `remove` ends it.
+
+        Raises:
+            UsageError: An argument is wrong.
+        """
+        from epochal._histograms import watching
+
+        output = self._open()
+        watch = watching.start(self._watches, model, every, name, weights, gradients, step)
+        if isinstance(output, SpoolOutput):
+            watch._start(output.histograms, self._restored_step)
+            self._watches.append(watch)
+        return watch
+
+    def _settle_watches(self) -> None:
+        for watch in self._watches:
+            watch._settle()
+
+    def _note_restored(self, restored: Checkpoint | None) -> None:
+        self._due.restart_clock()
+        if restored:
+            self._restored_step = restored.step
+            for watch in self._watches:
+                watch._restart(restored.step)
+
     def save(
         self, state: Mapping[str, Any], step: int, metrics: Mapping[str, Any] | None = None, *, interim: bool = False
     ) -> None:
@@ -232,6 +284,7 @@ class Run(Writer):
             UsageError: An argument is wrong.
         """
         self._open()
+        self._settle_watches()
         with self._due.saving() as was_asked, self._progress.saving():
             self._saves.save(state, step, metrics, bool(interim) and not was_asked)
 
@@ -260,6 +313,7 @@ class Run(Writer):
             UsageError: An argument is wrong.
         """
         self._open()
+        self._settle_watches()
         with self._due.saving() as was_asked, self._progress.saving():
             self._saves.save_files(path, step, metrics, export, stage, bool(interim) and not was_asked)
 
@@ -279,9 +333,10 @@ class Run(Writer):
             UnreachableError: The server did not answer in time.
         """
         self._open()
+        self._settle_watches()
         with self._progress.paused():
             restored = self._restores.restore(state, timeout)
-        self._due.restart_clock()
+        self._note_restored(restored)
         return restored
 
     def restore_files(
@@ -295,9 +350,10 @@ class Run(Writer):
             stage: Only this stage's checkpoints count.
         """
         self._open()
+        self._settle_watches()
         with self._progress.paused():
             restored = self._restores.restore_files(Path(directory), timeout, stage)
-        self._due.restart_clock()
+        self._note_restored(restored)
         return restored
 
     def load(self, state: MutableMapping[str, Any], checkpoint: str | int | Checkpoint = "best") -> Checkpoint:
@@ -348,6 +404,8 @@ class Run(Writer):
 
     def _end(self, error: BaseException | None) -> None:
         self._origin.forget()
+        while self._watches:
+            self._watches.pop().remove()
         self._stop.note_leaving()
         job = JobFolder.of_this_process()
         fault = None if isinstance(self._ranks, Alone) else ending.fault(error, self._stop.is_set)
@@ -371,6 +429,8 @@ class Run(Writer):
 
     def _disown(self) -> None:
         super()._disown()
+        while self._watches:
+            self._watches.pop()._unhook()
         self._ranks.disown()
         self._stand_alone()
         self._origin = Origin()

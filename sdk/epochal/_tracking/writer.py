@@ -122,6 +122,21 @@ class Writer:
         """The same as `log({name: value}, step)`."""
         self.log({name: value}, step)
 
+    def log_histogram(self, name: str, values: Any, step: int | None = None, *, edges: Any = None) -> None:
+        """Record how values are distributed. They are binned where they live, so a GPU's are not copied to the host.
+
+        Args:
+            name: What it is shown under.
+            values: A tensor, an array or a list, of any shape. NaN and infinities are counted apart.
+            step: As in `log`.
+            edges: With these, `values` are counts that were binned already, as `numpy.histogram` gives them.
+        """
+        self._progress.marks += 1
+        output = self._open()
+        output.add_histogram(name, values, step, edges)
+        if self._is_copy:
+            output.drain(send=False)
+
     def log_text(self, name: str, text: str, step: int | None = None) -> None:
         """Record a text, such as a generated sample. It is copied to the spool, and uploaded in the background.
 

@@ -7,6 +7,7 @@ from epochal.protocol.runs import ForkRun
 from epochal_server.auth.access import Principal, require
 from epochal_server.checkpoints import enforcement, saving, selectors
 from epochal_server.errors import Conflict
+from epochal_server.histograms import history as histograms
 from epochal_server.lifecycle import attempts, chains, copies, ingest, rewinds, runs
 from epochal_server.lineage import uses
 from epochal_server.media import media
@@ -38,6 +39,7 @@ def from_checkpoint(session: Session, who: Principal, run_id: str, request: Fork
     place = places.place_of(session, checkpoint)
     history.copy(session, source, fork, place, checkpoint.step, applied)
     media.copy(session, source, fork, place, checkpoint.step, applied)
+    histograms.copy(session, source, fork, place, checkpoint.step, applied)
     results.refresh(session, fork)
     uses.record(session, fork, checkpoint, "fork", request.checkpoint)
     saving.note_holder(who, source, checkpoint)
@@ -57,6 +59,7 @@ def from_attempt(session: Session, who: Principal, run_id: str, number: int, uns
     place = Place(number, attempt.position)
     history.copy(session, source, fork, place, None, applied)
     media.copy(session, source, fork, place, None, applied)
+    histograms.copy(session, source, fork, place, None, applied)
     results.refresh(session, fork)
     uses.inherit(session, source, fork, number)
     ingest.hand_over_writers(session, source, number, fork)

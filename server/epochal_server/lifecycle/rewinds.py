@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import checkpoints as wire
 from epochal_server.checkpoints import enforcement, selectors
 from epochal_server.errors import NotFound
+from epochal_server.histograms import history as histograms
 from epochal_server.lifecycle import divergence
 from epochal_server.media import media
 from epochal_server.models import SAVE_ORDER, Attempt, Checkpoint, Place, Rewind, Run
@@ -70,6 +71,7 @@ def rewind(session: Session, run: Run, attempt: Attempt, request: wire.Rewind, a
         places.close(session, run, attempt, attempt.position)
         history.rewind(session, run, recorded(session, run, Place(attempt.number + 1, 0)), place)
         media.rewind(session, run, applied)
+        histograms.rewind(session, run, applied)
         divergence.forget_after(run, place)
         later = (tuple_(*SAVE_ORDER) > tuple(place), tuple_(*SAVE_ORDER) <= tuple(applied.end))
         session.execute(update(Checkpoint).where(Checkpoint.run_pk == run.pk, *later).values(superseded=True))

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import select, union, update
 from sqlalchemy.orm import Session
 
-from epochal.protocol import batch
+from epochal.protocol import batch, bins
 from epochal_server.blobs import collector
 from epochal_server.blobs.folder import FolderStore
 from epochal_server.blobs.store import MOVED_KEY, Store, copy, is_blob_key, is_intact
@@ -17,6 +17,7 @@ from epochal_server.checkpoints import enforcement
 from epochal_server.db import now, unless_disk_is_full
 from epochal_server.db.functions import json_text
 from epochal_server.errors import StartupError
+from epochal_server.histograms import columns
 from epochal_server.models import (
     Attempt,
     Blob,
@@ -24,6 +25,9 @@ from epochal_server.models import (
     DirectUpload,
     FilesetBlob,
     Garbage,
+    Histogram,
+    HistogramDigest,
+    HistogramSeries,
     Job,
     JournalRow,
     Media,
@@ -58,6 +62,7 @@ def check(ctx: Context, repair: bool, backup: Path | None, progress: Progress) -
     ctx.db.check_integrity()  # No repair may rest on what a damaged file says.
     with ctx.db.read() as session:
         _check_scalars(session, findings)
+        _check_histograms(session, findings)
     with collector.paused(ctx.db):
         _check_blobs(ctx, findings, FolderStore(backup / "blobs", 0) if backup else None, progress)
         _check_strays(ctx, findings, repair)
@@ -88,6 +93,17 @@ def _check_scalars(session: Session, findings: Findings) -> None:
             findings.points += sum(group.values.size for group in batch.decode(data))
         except ValueError as error:
             findings.problems.append(f"Run {run_id}, journal: {error}.")
+
+
+def _check_histograms(session: Session, findings: Findings) -> None:
+    for table in (Histogram, HistogramDigest):
+        stored = select(Run.id, HistogramSeries.name, table.data).select_from(table).where(table.data.is_not(None))
+        stored = stored.join(HistogramSeries).join(Run, Run.pk == HistogramSeries.run_pk)
+        for run_id, name, data in session.execute(stored.execution_options(yield_per=256)):
+            try:
+                bins.decode(data) if table is Histogram else columns.decode([data])
+            except ValueError as error:
+                findings.problems.append(f"Run {run_id}, histograms {name!r}: {error}.")
 
 
 def _check_blobs(ctx: Context, findings: Findings, backup: Store | None, progress: Progress) -> None:

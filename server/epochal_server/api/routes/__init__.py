@@ -3,7 +3,19 @@
 from importlib import import_module
 
 _MODULES = (
-    *("ingest", "jobs", "runs", "sweeps", "attempts", "scalars", "media", "outputs", "checkpoints", "downloads"),
+    *(
+        "ingest",
+        "jobs",
+        "runs",
+        "sweeps",
+        "attempts",
+        "scalars",
+        "histograms",
+        "media",
+        "outputs",
+        "checkpoints",
+        "downloads",
+    ),
     *("blobs", "projects", "trash", "usage", "workers", "auth", "alerts", "tables"),
     *("aliases", "lineage"),
 )
