@@ -8,7 +8,7 @@ import torch
 import epochal
 from epochal._histograms import binning
 from epochal.protocol import bins
-from tests.support.proxy import Fault
+from tests.support.proxy import Fault, once
 
 RANDOM = np.random.default_rng(0)
 NORMAL = RANDOM.normal(size=70_001)
@@ -85,9 +85,8 @@ def test_every_kind_of_tensor_is_binned(binned):
     assert_true(binned(repeated), [0, 0, 4, 6, 0, 0])
 
 
-def test_histograms_arrive_once_and_bad_ones_are_dropped_alone(start, proxy, client, run_id, capfd):
-    faults = [Fault.DROP_REPLY]
-    proxy.rule = lambda method, path: faults.pop() if faults and "/histograms" in path else None
+def test_histograms_arrive_once_and_bad_ones_are_dropped_alone(start, proxy, client, run_id, caplog):
+    proxy.rule = once(Fault.DROP_REPLY, "POST", "/histograms")
     with start() as run:
         for name, values in AWKWARD.items():
             run.log_histogram(name, values, 3)
@@ -103,10 +102,10 @@ def test_histograms_arrive_once_and_bad_ones_are_dropped_alone(start, proxy, cli
         with epochal.attach(run_id) as beside:
             beside.log_histogram("beside", [1], 5)
     handle = client.run(run_id)
-    assert not faults
+    assert len(proxy.faults) == 1
     assert sorted(handle.histogram_names()) == sorted([*AWKWARD, "counted", "beside"])
     assert handle.attempts()[0]["dropped"] == 11
-    assert "'ragged'" in capfd.readouterr().err
+    assert "'ragged'" in caplog.text
     first, second, third = handle.histograms("counted")
     assert (first.step, second.step, third.step) == (0, 10, 11)
     assert (third.counts.tolist(), third.edges.tolist()) == ([2, 0, 0.5], [-1, 0, 8, 9])

@@ -192,6 +192,7 @@ def test_it_follows_closures_several_optimizers_and_updates_by_hand(start, steps
             update(told, sgd(told))
             update(removed, sgd(removed))
             run.log({"loss": 0}, step)
+            run.flush(0)
         for wrong in ({"model": [closed]}, {"model": closed, "every": 0}):
             with pytest.raises(epochal.UsageError):
                 run.watch(**wrong)

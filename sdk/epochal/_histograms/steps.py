@@ -62,6 +62,9 @@ class Steps:
 
     def __init__(self, start: int = 0) -> None:
         self.updates = 0
+        self.undecided: float | None = None
+        """The time of a backward pass that may yet turn out to have been an update. Later rows wait for that."""
+        self._later: list[Group] = []
         self._times: deque[float] = deque()
         self._held: deque[Sample] = deque()
         self._given: dict[int, int] = {}
@@ -73,7 +76,7 @@ class Steps:
     def add_update(self, at: float | None, step: int | None) -> None:
         """`step` is the script's own word, which needs no matching."""
         self._times.append(time() if at is None else at)
-        self.updates += 1
+        self.updates, self.undecided = self.updates + 1, None
         if step is not None:
             self._given[self.updates] = step
             self._given.pop(self.updates - _MOST_GIVEN, None)
@@ -83,7 +86,7 @@ class Steps:
 
     def release(self) -> None:
         """Let no sample so far wait for a later `log`."""
-        self._released = self.updates
+        self._released, self.undecided = self.updates, None
 
     def restart(self, step: int) -> None:
         """The run has gone back to this step."""
@@ -93,14 +96,20 @@ class Steps:
 
     def place(self, logged: Sequence[Group]) -> list[Entry]:
         with self._lock:
+            undecided, waiting, self._later = self.undecided, [*self._later, *logged], []
+            until = round(undecided * 1e6) if undecided and len(waiting) < _REMEMBERED else math.inf
             times = np.rint(np.array([self._times.popleft() for _ in range(len(self._times))]) * 1e6)
-            for group in logged:
-                if not group.names[0].startswith(SYSTEM_PREFIX):
-                    self._note(group, self._counted + np.searchsorted(times, group.times, "right"))
+            for group in waiting:
+                if group.names[0].startswith(SYSTEM_PREFIX):
+                    continue
+                if (is_later := group.times >= until).any():
+                    self._later.append(group.select(is_later))
+                if len((known := group.select(~is_later)).times):
+                    self._note(known, self._counted + np.searchsorted(times, known.times, "right"))
             self._counted += len(times)
             axis = max(self._axes.values(), key=lambda axis: axis.weight, default=None)
-            if axis and axis.updates[-1] <= self._origin + axis.leads:
-                axis = None if axis.leads else axis  # It may be an evaluation before the training, on any axis.
+            if axis and axis.leads and axis.weight == 1:
+                axis = None  # It may be an evaluation before the training, on any axis.
             is_full = sum(len(sample.bins) for sample in self._held.copy()) > _MOST_HELD
             ready = math.inf if is_full else max(self._released, axis.updates[-1] if axis else 0)
             entries = []

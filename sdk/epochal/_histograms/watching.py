@@ -88,8 +88,13 @@ class Watch:
 
     def _settle(self) -> None:
         """What was sampled before a checkpoint must be in the log before it."""
-        self._guarded(self._take_checks, True)
+        self._guarded(self._catch_up)
         self._steps.release()
+
+    def _catch_up(self) -> None:
+        if self._pass and self._model is not None and self._pass.version != self._sentinel._version:
+            self._update(None, self._pass.time)
+        self._take_checks(wait=True)
 
     def _restart(self, step: int) -> None:
         self._steps.restart(step)
@@ -128,6 +133,7 @@ class Watch:
             elif last.gradient() is not gradient:
                 self._skip(None)
         self._pass = this = _Pass(weakref.ref(gradient), parameter._version, time(), self._ask_step())
+        self._steps.undecided = this.time
         is_due = self._steps.updates + 1 >= self._due
         if is_due or (self._is_alert and binning.is_on_host(gradient) and not nonfinite.looks_finite(gradient)):
             self._after_backward(lambda: this.found.update(self._measure()))
