@@ -272,6 +272,10 @@ def sizes() -> Iterator[str]:
         "Arrays in such a call": "{IMAGE_PIXELS} pixels of images, {VIDEO_PIXELS} of videos, or {AUDIO_SAMPLES}"
         " samples. A video has {VIDEO_FRAMES} frames, of 16,383 pixels a side.",
         "Files of a logged table, with those of its cells": "{MEDIA_FILES}",
+        "Logged table": "{TABLE_ROWS} rows, {TABLE_COLUMNS} columns, {TABLE_VALUES} values with those in lists, and"
+        " {TABLE_BYTES} as JSON. Its cells' files have {MEDIA_BYTES} in all.",
+        "A table's row": "{TABLE_ROW_BYTES} as JSON, with cells of {TABLE_DEPTH} levels",
+        "Tables in a comparison": "{TABLES_COMPARED}, with {TABLE_ROWS_KEYED} rows in all if a key lines them up",
         "Blob": "{BLOB_BYTES}",
         "Blobs in one request": "{BLOBS_A_PART} in spans, and {BLOBS_A_BATCH} to move or sign",
         "Nodes of a job": "{NODES}",

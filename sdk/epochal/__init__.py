@@ -29,7 +29,7 @@ if _typing.TYPE_CHECKING:
     from epochal._client.run_handle import RunHandle
     from epochal._client.series import Scalars
     from epochal._client.sweep_handle import SweepHandle
-    from epochal._client.tables import Table, TableImage
+    from epochal._client.tables import Table, TableFile
     from epochal._errors import (
         ApiError,
         AuthError,
@@ -54,6 +54,7 @@ if _typing.TYPE_CHECKING:
     from epochal._state.modules import trainable
     from epochal._state.per_rank import per_rank
     from epochal._state.settings import OptimizerSettings
+    from epochal._tracking.clips import Audio, Video
     from epochal._tracking.images import Image
     from epochal._tracking.run import Run
     from epochal._tracking.start import attach, init
@@ -65,6 +66,7 @@ __version__ = _RELEASE
 __all__ = [
     "ApiError",
     "AttemptDetails",
+    "Audio",
     "AuthError",
     "BestRule",
     "Checkpoint",
@@ -99,12 +101,13 @@ __all__ = [
     "SweepDetails",
     "SweepHandle",
     "Table",
-    "TableImage",
+    "TableFile",
     "TimelineDetails",
     "TrialDetails",
     "UnreachableError",
     "UsageDetails",
     "UsageError",
+    "Video",
     "WaitTimeoutError",
     "Watch",
     "Writer",
@@ -130,7 +133,7 @@ _HOMES = {
     "_client.run_handle": "RunHandle",
     "_client.series": "Scalars",
     "_client.sweep_handle": "SweepHandle",
-    "_client.tables": "Table TableImage",
+    "_client.tables": "Table TableFile",
     "_histograms.watching": "Watch",
     "_overriding": "without_secrets",
     "_policy": "BestRule Policy",
@@ -138,6 +141,7 @@ _HOMES = {
     "_state.modules": "trainable",
     "_state.per_rank": "per_rank",
     "_state.settings": "OptimizerSettings",
+    "_tracking.clips": "Audio Video",
     "_tracking.images": "Image",
     "_tracking.run": "Run",
     "_tracking.start": "attach init",

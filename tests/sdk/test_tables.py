@@ -6,6 +6,7 @@ import sys
 from collections import namedtuple
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas
@@ -21,6 +22,8 @@ from epochal.protocol import limits
 from epochal.protocol.logged_tables import read_cell
 
 NOON = datetime(2026, 3, 1, 12)
+_SERIES = [SimpleNamespace(name="a", to_list=lambda: [1, 3]), SimpleNamespace(name="b", to_list=lambda: [2, 4])]
+POLARS = SimpleNamespace(shape=(2, 2), get_columns=lambda: _SERIES)
 LOOP = []
 LOOP.append(LOOP)
 
@@ -46,8 +49,9 @@ def stored(rows, columns=None):
         (pandas.DataFrame({"a": [1, 3], "b": [2, 4]}, index=[5, 2]), None),
         (pandas.Series([2, 4], pandas.Index([1, 3], name="a"), name="b"), None),
         (pyarrow.table({"a": [1, 3], "b": [2, 4]}), None),
+        (POLARS, None),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_every_shape_gives_the_same_table(rows, columns):
     assert repr(stored(rows, columns)) == repr([["a", "b"], [1, 2], [3, 4]])
@@ -112,8 +116,9 @@ def test_a_bad_table_is_dropped_by_name_and_the_run_goes_on(start, client, run_i
         ([[1]], "a", "columns is a str"),
         ([{"a": 1}, {"a": LOOP}], None, "in row 1 of column 'a', a cell is at most 32 levels"),
         ([{"a": epochal.Image("nowhere.png")}], None, "nowhere.png"),
+        ([{"a": epochal.Audio(np.zeros(9))}], None, "sample_rate"),
         ([{"a": torch.zeros(1000, 1000)}], None, "epochal.Image"),
-        ([{"a": torch.eye(2).to_sparse()}], None, "cannot be read as a table"),
+        ([{"a": torch.eye(2).to_sparse()}], None, "cannot be encoded"),
         (np.zeros((1_000_001, 1), bool), None, "1,000,000 rows"),
         ([range(1001)], None, "1,000 columns"),
         (np.broadcast_to(0, (30_000, 1000)), None, "20,000,000 values"),

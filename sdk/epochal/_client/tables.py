@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +16,23 @@ from epochal.protocol.files import Media
 from epochal.protocol.logged_tables import ROWS_A_REPLY, RowsQuery, read_cell
 
 
-class TableImage:
-    """An image in a table's cell."""
+class TableFile:
+    """An image, a video or a sound in a table's cell."""
 
-    def __init__(self, transport: Transport, table: Media, path: str, caption: str | None) -> None:
+    def __init__(self, transport: Transport, table: Media, kind: str, path: str, caption: str | None) -> None:
         self._transport, self._address = transport, route("runs", table.run, "media", table.id, "content")
+        self.kind: str = kind
+        """`image`, `video` or `audio`."""
         self.path: str = path
-        """Its name in the table. The same image has the same name in every table."""
+        """Its name in the table, whose suffix tells its format. The same bytes have the same name in every table."""
         self.caption: str | None = caption
         """Its caption, if it has one."""
 
     def __repr__(self) -> str:
-        return f"<TableImage {self.path}>"
+        return f"<TableFile {self.path}>"
 
     def read(self) -> bytes:
-        """Return the bytes of its PNG, JPEG, GIF or WebP file."""
+        """Return all its bytes."""
 
         def once() -> bytes:
             with self._transport.stream("GET", self._address, params={"path": self.path}) as reply:
@@ -66,7 +69,7 @@ class Table:
             sort: A column's name, with `-` before it for descending.
 
         Returns:
-            A dict for each row. A missing cell is None, and an image is a `TableImage`.
+            A dict for each row. A missing cell is None, and an image, a video or a sound is a `TableFile`.
         """
         return [dict(zip(self.columns, row, strict=True)) for row in self._rows(filter, sort)]
 
@@ -108,17 +111,17 @@ class Table:
         address = route("runs", self._info.run, "media", self._info.id, "table")
         params = {"format": kind, "filter": filter, **self._order(sort)}
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.part")
+        unfinished = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.part")
 
         def once() -> None:
-            with self._transport.stream("GET", address, params=params) as reply, partial.open("wb") as file:
+            with self._transport.stream("GET", address, params=params) as reply, unfinished.open("wb") as file:
                 file.writelines(reply.iter_bytes())
 
         try:
             retrying(once, self._transport.patience)
-            return partial.replace(target)
+            return unfinished.replace(target)
         finally:
-            partial.unlink(missing_ok=True)
+            unfinished.unlink(missing_ok=True)
 
     def _order(self, sort: str | None) -> dict[str, Any]:
         descending = sort is not None and sort not in self.columns and sort.startswith("-")
@@ -130,14 +133,12 @@ class Table:
         return self._transport.call("POST", route("tables", "rows"), request)
 
     def _rows(self, filter: str | None, sort: str | None) -> Iterator[list[Any]]:
-        def image(path: str, caption: str | None) -> TableImage:
-            return TableImage(self._transport, self._info, path, caption)
-
+        file = partial(TableFile, self._transport, self._info)
         offset, total = 0, 1
         while offset < total:
             page = self._ask(filter=filter, offset=offset, limit=ROWS_A_REPLY, **self._order(sort))
             rows, total = page["tables"][0]["rows"], page["total"]
-            yield from ([read_cell(cell, image) for cell in row] for row in rows)
+            yield from ([read_cell(cell, file) for cell in row] for row in rows)
             offset += len(rows)
 
 

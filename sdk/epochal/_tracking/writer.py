@@ -230,7 +230,7 @@ class Writer:
         Args:
             name: What it is shown under.
             rows: A list of dicts, a dict of columns, a DataFrame, or a list of lists. A cell may be a number, a text, a
-                date, a list, a dict, a tensor, a PIL image or an `epochal.Image`.
+                date, a list, a dict, a tensor, a PIL image, or an `Image`, `Video` or `Audio`.
             step: As in `log`.
             columns: The names for rows that are lists. Otherwise it chooses the columns to keep, and their order.
         """

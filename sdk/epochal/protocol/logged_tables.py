@@ -9,7 +9,7 @@ A cell is JSON's null, boolean, number, text or list, or else `{"type": ..., "va
 - `integer`: the digits of one that a float64 would round
 - `date` and `time`: ISO 8601
 - `object`: a dict of cells
-- `image`: the path of one of the item's further files, with an optional `caption` beside it
+- `image`, `video` and `audio`: the path of one of the item's further files, with an optional `caption` beside it
 """
 
 from collections.abc import Callable
@@ -41,14 +41,14 @@ class Header(FailingFast):
     """As they are stored."""
 
 
-def read_cell(cell: Any, image: Callable[[str, str | None], object], depth: int = 0) -> Any:
-    """The Python value of a cell. `image` makes one from a path and a caption. A malformed one raises ValueError."""
+def read_cell(cell: Any, file: Callable[[str, str, str | None], object], depth: int = 0) -> Any:
+    """The Python value of a cell. `file` makes one of a kind, a path and a caption. A bad one raises ValueError."""
     if type(cell) is not list and type(cell) is not dict:
         return cell
     if depth > limits.TABLE_DEPTH:
         raise ValueError(f"a cell is more than {limits.TABLE_DEPTH} levels deep")
     if isinstance(cell, list):
-        return [read_cell(item, image, depth + 1) for item in cell]
+        return [read_cell(item, file, depth + 1) for item in cell]
     if cell.keys() <= {"type", "value", "caption"} and isinstance(caption := cell.get("caption"), str | None):
         match cell.get("type"), cell.get("value"):
             case "float", "NaN" | "Infinity" | "-Infinity" as spelling:
@@ -60,9 +60,9 @@ def read_cell(cell: Any, image: Callable[[str, str | None], object], depth: int 
             case "time", str(text) if len(text) < 64:
                 return parse_time(text)
             case "object", dict(fields):
-                return {key: read_cell(item, image, depth + 1) for key, item in fields.items()}
-            case "image", str(path):
-                return image(path, caption)
+                return {key: read_cell(item, file, depth + 1) for key, item in fields.items()}
+            case "image" | "video" | "audio" as kind, str(path):
+                return file(kind, path, caption)
     raise ValueError("a cell is of no known type")
 
 

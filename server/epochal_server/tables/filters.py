@@ -3,19 +3,22 @@
 import ast
 import math
 import operator
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
 from epochal.protocol.base import suggest
 from epochal.protocol.times import parse_time
+from epochal_server.errors import Invalid
 from epochal_server.search.language import Comparison, Condition, Logic, Operand, Operator, Reader, Value, is_literal
-from epochal_server.tables.stored import Image, StoredTable
+from epochal_server.tables.stored import CellFile, StoredTable
 from epochal_server.tables.values import NUMBERS, seconds
 
 Test = Callable[[list[Any]], bool]
+"""Of a row's values."""
 _COMPARE: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -25,6 +28,11 @@ _COMPARE: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
 }
 _ANYWHERE = Operand("anywhere")
+_LISTED = (*NUMBERS, str)
+_SEARCH_WEIGHT = 50
+"""How many comparisons a search of all columns counts as."""
+_SECONDS = 25
+"""Other sorts and filters wait meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,8 @@ class _RowReader(Reader):
     def condition(self, node: ast.expr, depth: int) -> Condition:
         match node:
             case ast.Constant(str() as text):
-                self._count(node)
+                for _ in range(_SEARCH_WEIGHT):
+                    self._count(node)
                 return Comparison(_ANYWHERE, "ilike", self._plain(node, text).casefold())
             case ast.Name() | ast.Subscript() | ast.Attribute():
                 self._count(node)
@@ -81,29 +90,63 @@ def parse(text: str, columns: Collection[str]) -> Condition:
     return reader.condition(reader.tree, 1)
 
 
-def compile_filter(condition: Condition, table: StoredTable) -> Test:
+def matches(condition: Condition, table: StoredTable) -> Iterator[bool]:
+    """For each of its rows."""
+    used: set[int] = set()
+    test = _compile(condition, table.columns, used)
+    deadline = time.monotonic() + _SECONDS
+    for row in table.rows():
+        for at in used:
+            row[at] = table.value(row[at])
+        yield test(row)
+        if time.monotonic() > deadline:
+            raise Invalid("filter", f"it takes more than {_SECONDS} s on this table. Make fewer comparisons.")
+
+
+def _compile(condition: Condition, columns: list[str], used: set[int]) -> Test:
+    """It adds the columns that the test reads to `used`."""
+
+    def getter(name: str) -> Callable[[list[Any]], Any]:
+        if name not in columns:
+            return lambda _: None
+        used.add(at := columns.index(name))
+        return operator.itemgetter(at)
+
     if isinstance(condition, Logic):
-        terms = [compile_filter(term, table) for term in condition.terms]
+        if listed := _listed(condition):
+            item, values = getter(listed[0]), listed[1]
+            return lambda row: type(value := item(row)) in _LISTED and value in values
+        terms = [_compile(term, columns, used) for term in condition.terms]
         if condition.operator == "not":
             return lambda row: not terms[0](row)
         join = all if condition.operator == "and" else any
         return lambda row: join(term(row) for term in terms)
     symbol, wanted = condition.operator, condition.value
     if condition.operand == _ANYWHERE:
-        return lambda row: any(_mentions(table.value(cell), str(wanted)) for cell in row)
-    own = _getter(table, condition.operand.key)
+        used.update(range(len(columns)))
+        return lambda row: _mentions(row, str(wanted))
+    own = getter(condition.operand.key)
     if isinstance(condition, _OfColumns):
-        other = _getter(table, str(wanted))
+        other = getter(str(wanted))
         return lambda row: _compare(own(row), symbol, other(row))
     test = _against(symbol, wanted)
     return lambda row: test(own(row))
 
 
-def _getter(table: StoredTable, name: str) -> Callable[[list[Any]], Any]:
-    if name not in table.columns:
-        return lambda _: None
-    at = table.columns.index(name)
-    return lambda row: table.value(row[at])
+def _listed(condition: Logic) -> tuple[str, set[object]] | None:
+    """The column and the values of `id in [...]`, which one look-up can test."""
+    terms = [term for term in condition.terms if type(term) is Comparison and term.operator == "=="]
+    if condition.operator != "or" or len(terms) < len(condition.terms) or len({term.operand for term in terms}) > 1:
+        return None
+    if any(type(term.value) not in _LISTED or term.value != term.value or _time(term.value) for term in terms):
+        return None
+    return terms[0].operand.key, {term.value for term in terms}
+
+
+def _time(value: Value) -> datetime | None:
+    with suppress(ValueError):
+        return parse_time(value) if isinstance(value, str) else None
+    return None
 
 
 def _against(symbol: Operator, wanted: Value) -> Callable[[Any], bool]:
@@ -113,10 +156,7 @@ def _against(symbol: Operator, wanted: Value) -> Callable[[Any], bool]:
         return lambda value: (value is None) == (symbol == "==")
     if wanted != wanted:
         return lambda value: value is not None and (value != value) == (symbol == "==")
-    moment: object = wanted
-    if isinstance(wanted, str):
-        with suppress(ValueError):
-            moment = parse_time(wanted)
+    moment = _time(wanted) or wanted
     return lambda value: _compare(value, symbol, moment if isinstance(value, date) else wanted)
 
 
@@ -136,5 +176,5 @@ def _compare(left: Any, symbol: Operator, right: Any) -> bool:
 def _mentions(value: Any, text: str) -> bool:
     if isinstance(value, list | dict):
         return any(_mentions(item, text) for item in (value.values() if isinstance(value, dict) else value))
-    value = value.caption if isinstance(value, Image) else value
+    value = value.caption if isinstance(value, CellFile) else value
     return value is not None and text in str(value).casefold()

@@ -79,7 +79,7 @@ def _order(tables: Sequence[StoredTable], choice: Choice) -> Order:
     if condition is not None:
         matches = np.zeros(order.shape[1], bool)
         for table, numbers in zip(tables, order, strict=True):
-            own = np.fromiter(map(filters.compile_filter(condition, table), table.rows()), bool)
+            own = np.fromiter(filters.matches(condition, table), bool)
             matches |= np.append(own, False)[numbers]
         order = order[:, matches]
     if choice.differing is not None:

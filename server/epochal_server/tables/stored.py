@@ -26,7 +26,8 @@ class Unreadable(ApiError):
 
 
 @dataclass(frozen=True)
-class Image:
+class CellFile:
+    kind: str
     path: str
     caption: str | None = field(compare=False)
 
@@ -85,7 +86,7 @@ class StoredTable:
 
     def value(self, cell: Any) -> Any:
         try:
-            return read_cell(cell, Image)
+            return read_cell(cell, CellFile)
         except ValueError as error:
             raise self._unreadable(str(error)[:100]) from None
 

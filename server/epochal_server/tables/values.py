@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from epochal_server.tables.stored import Image
+from epochal_server.tables.stored import CellFile
 
 NUMBERS = (int, float)
 _DIGEST = np.dtype("S16")
@@ -29,7 +29,7 @@ def as_text(value: Any) -> str:
         return value
     if isinstance(value, date):
         return value.isoformat()
-    if isinstance(value, Image):
+    if isinstance(value, CellFile):
         return value.path
     return json.dumps(value, ensure_ascii=False, default=as_text)
 
@@ -80,4 +80,4 @@ def _spelling(value: Any) -> str:
         return f"{{{','.join(f'{key!r}:{_spelling(value[key])}' for key in sorted(value))}}}"
     if isinstance(value, date):
         return f"@{seconds(value)}"
-    return f"<{value.path!r}>" if isinstance(value, Image) else repr(value)
+    return f"<{value.path!r}>" if isinstance(value, CellFile) else repr(value)

@@ -51,6 +51,8 @@ def test_filters_and_sorts_are_typed(api, run):
         '"o" not in pred': [0, 2],
         'pred in ["cat", 1]': [0, 4],
         '"éMU"': [2],
+        "label in [1, 2] or seed in [7, -1]": [2, 3, 4],
+        'when in ["2026-03-01", "soon"]': [2, 4],
     }.items():
         assert numbers(api, table, filter=text) == [expected], text
     for column, up, down in [

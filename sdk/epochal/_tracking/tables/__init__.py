@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from epochal._spool.staging import LoggedFile
+from epochal._tracking.media_values import explained
 from epochal._tracking.tables import shapes
 from epochal._tracking.tables.cells import Cells
 from epochal.protocol import limits, logged_tables
@@ -17,16 +18,8 @@ _BLOB_BYTES = 512 * limits.KIB
 """The server reads and checks a whole blob for any row in it."""
 
 
+@explained()
 def encode(rows: Any, columns: Any) -> list[LoggedFile]:
-    try:
-        return _encode(rows, columns)
-    except (OSError, ValueError):
-        raise
-    except Exception as error:  # Such as from a sparse tensor, or from the script's own generator.
-        raise ValueError(f"it cannot be read as a table: {error!r}") from None
-
-
-def _encode(rows: Any, columns: Any) -> list[LoggedFile]:
     table, cells = shapes.read(rows, columns), Cells()
     counts, members = [], []
     for group in _groups(_lines(table, cells)):
@@ -39,7 +32,7 @@ def _encode(rows: Any, columns: Any) -> list[LoggedFile]:
         group_bytes=list(map(len, members)),
     )
     data = b"".join([_member([header.model_dump_json().encode()]), *members])
-    return [LoggedFile(logged_tables.FILE, data, blob_bytes=_BLOB_BYTES), *cells.images.values()]
+    return [LoggedFile(logged_tables.FILE, data, blob_bytes=_BLOB_BYTES), *cells.files.values()]
 
 
 def _lines(table: shapes.Table, cells: Cells) -> Iterator[bytes]:

@@ -16,6 +16,7 @@ from epochal import _config, _masking
 from epochal._spool.staging import LoggedFile
 from epochal._state import modules
 from epochal._tracking import images
+from epochal._tracking.clips import Clip, Video
 from epochal.protocol import limits, logged_tables
 from epochal.protocol.base import spell
 
@@ -23,12 +24,12 @@ _EXACT = 2**53
 
 
 class Cells:
-    """Those of one table, whose values it counts and whose images it keeps."""
+    """Those of one table, whose values it counts and whose files it keeps."""
 
     def __init__(self) -> None:
-        self.images: dict[str, LoggedFile] = {}
+        self.files: dict[str, LoggedFile] = {}
         self._mask = _masking.masker()
-        self._values = self._image_bytes = 0
+        self._values = self._file_bytes = 0
 
     def text(self, text: str) -> str:
         return self._mask(_config.valid_text(text))
@@ -87,8 +88,10 @@ class Cells:
             self._count(len(value))
             items = sorted(value, key=repr) if isinstance(value, set | frozenset) else list(value)
             return items if self._are_cells(items) else [self._cell(item, depth + 1) for item in items]
-        if images.is_image(value):
-            return self._image(value)
+        if images.is_image(value) or hasattr(value, "savefig"):
+            return self._file("image", value, *images.encode(value))
+        if isinstance(value, Clip):
+            return self._file("video" if isinstance(value, Video) else "audio", value, *value._file())
         if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
             return None
         if isinstance(value, datetime):
@@ -101,16 +104,16 @@ class Cells:
             return {"type": "object", "value": cells}
         return self._cell(_simpler(value), depth)
 
-    def _image(self, image: Any) -> dict[str, str]:
-        name, data = images.encode(image)
-        path = f"images/{hashlib.sha256(data).hexdigest()[:32]}{PurePosixPath(name).suffix}"
-        if path not in self.images:
-            self.images[path] = LoggedFile(path, data)
-            self._image_bytes += len(data)
-            if len(self.images) >= limits.MEDIA_FILES or self._image_bytes > limits.MEDIA_BYTES:
-                raise ValueError(f"a table has at most {limits.MEDIA_FILES - 1:,} different images, of 1 GiB in all")
-        cell = {"type": "image", "value": path}
-        caption = getattr(image, "caption", None)
+    def _file(self, kind: str, marked: object, name: str, data: bytes) -> dict[str, str]:
+        path = f"media/{hashlib.sha256(data).hexdigest()[:32]}{PurePosixPath(name).suffix}"
+        if path not in self.files:
+            self.files[path] = LoggedFile(path, data)
+            self._file_bytes += len(data)
+            if len(self.files) >= limits.MEDIA_FILES or self._file_bytes > limits.MEDIA_BYTES:
+                most = f"{limits.MEDIA_FILES - 1:,} different images, videos and sounds"
+                raise ValueError(f"a table has at most {most}, of 1 GiB in all")
+        cell = {"type": kind, "value": path}
+        caption = getattr(marked, "caption", None)
         return cell if caption is None else cell | {"caption": self.text(str(caption))}
 
 

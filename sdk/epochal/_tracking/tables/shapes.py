@@ -48,6 +48,9 @@ def read(rows: Any, columns: Any) -> Table:
     elif hasattr(rows, "to_pydict"):  # Arrow's tables are iterated by column.
         _check_size(rows.num_rows, rows.num_columns)
         named = [(name, column.to_pylist()) for name, column in zip(rows.column_names, rows.columns, strict=True)]
+    elif hasattr(rows, "get_columns"):  # So are those of Polars.
+        _check_size(*rows.shape)
+        named = [(column.name, column.to_list()) for column in rows.get_columns()]
     elif _is_collection(rows):
         named, columns = _of_rows(rows, columns), None
     else:

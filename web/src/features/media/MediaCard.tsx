@@ -1,5 +1,4 @@
 import { type ReactNode, useMemo, useRef, useState } from "react";
-import type { Media } from "@/api/types";
 import { formatCount, plural } from "@/shared/format/numbers";
 import { useParam } from "@/shared/params";
 import { RunLink } from "@/shared/runs/labels";
@@ -11,6 +10,8 @@ import { type MediaRun, type Strip, useItems, useSteps } from "./queries";
 import { elementFor, filesOf } from "./Shown";
 import { StepSlider } from "./StepSlider";
 import { mergeSteps, placeOf } from "./steps";
+import { TableView } from "./TableView";
+import type { Source } from "./tableQueries";
 
 /** A slider that is being dragged asks for nothing until it rests this long. */
 const REST_MILLISECONDS = 80;
@@ -179,14 +180,14 @@ interface TablesProps extends Pick<Props, "runs" | "labelled"> {
 
 /** The last step's tables stay while the next load, so that their sort and filter do too. */
 function Tables({ runs, labelled, items, step }: TablesProps) {
-  const last = useRef<{ item: Media; run?: MediaRun }[]>(undefined);
+  const last = useRef<Source[]>(undefined);
   const isLoaded = step !== undefined && items.data.every(Boolean);
   const found = runs.map((run, index) => ({
     run,
     item: items.data[index]?.filter(({ kind }) => kind === "table").at(-1),
   }));
   if (isLoaded)
-    last.current = found.flatMap(({ run, item }) => (item ? { item, run: labelled ? run : undefined } : []));
+    last.current = found.flatMap(({ run, item }) => (item ? { item, run } : []));
   const tables = last.current;
   if (!tables || (!isLoaded && items.error)) return <Waiting query={items} />;
   const lacking = found.filter(({ item }) => !item).map(({ run }) => run.name);
@@ -198,9 +199,11 @@ function Tables({ runs, labelled, items, step }: TablesProps) {
           {labelled && ` from ${lacking.join(", ")}`}.
         </p>
       )}
-      {tables.map(({ item }) => (
-        <Gallery key={item.run} label={item.name} files={filesOf(item)} onPick={() => {}} />
-      ))}
+      {labelled && tables.length === 1 && tables[0] && <RunLink {...tables[0].run} />}
+      {labelled && new Set(tables.map(({ item }) => item.step)).size > 1 && (
+        <p className="muted">{tables.map(({ run, item }) => `${run.name} at step ${formatCount(item.step)}`).join(", ")}</p>
+      )}
+      {tables.length > 0 && <TableView items={tables} />}
     </div>
   );
 }

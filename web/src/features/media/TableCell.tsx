@@ -2,11 +2,13 @@ import { useState } from "react";
 import { isBigInteger, toJson } from "@/api/json";
 import type { Media } from "@/api/types";
 import { formatValue } from "@/shared/format/numbers";
-import { imageUrl } from "./queries";
+import { contentUrl } from "./queries";
+import { Shown } from "./Shown";
 
 const SHORT_CHARS = 200;
 const SHORT_LINES = 4;
-const FEW_IMAGES = 16;
+const FEW_FILES = 8;
+const FILE_TYPES = ["image", "video", "audio"];
 
 interface Tagged {
   type: string;
@@ -29,15 +31,15 @@ function textOf(cell: unknown, nested = false): string {
     return `{${fields.join(", ")}}`;
   }
   if (isTagged(cell, "float")) return formatValue(Number(cell.value));
-  if (isTagged(cell, "image")) return "image";
+  if (isTagged(cell, ...FILE_TYPES)) return cell.caption ?? cell.type;
   return isTagged(cell, "integer", "date", "time") ? String(cell.value).replace("T", " ") : toJson(cell);
 }
 
-export function Cell({ cell, item }: { cell: unknown; item: Media }) {
+export function TableCell({ cell, item }: { cell: unknown; item: Media }) {
   if (cell === null || cell === undefined) return <span className="muted">–</span>;
   const list = [cell].flat();
-  const images = list.filter((part) => isTagged(part, "image"));
-  if (images.length && images.length === list.length) return <Pictures images={images} item={item} />;
+  const files = list.filter((part) => isTagged(part, ...FILE_TYPES));
+  if (files.length && files.length === list.length) return <Files files={files} item={item} />;
   if (typeof cell === "number") return <span title={String(cell)}>{textOf(cell)}</span>;
   return isNumber(cell) ? textOf(cell) : <Text text={textOf(cell)} />;
 }
@@ -62,23 +64,32 @@ function Text({ text }: { text: string }) {
   );
 }
 
-function Pictures({ images, item }: { images: Tagged[]; item: Media }) {
+function Files({ files, item }: { files: Tagged[]; item: Media }) {
   const [large, setLarge] = useState(false);
-  const shown = (large ? images : images.slice(0, FEW_IMAGES)).map((image, key) => ({ ...image, key }));
+  const [room, setRoom] = useState(FEW_FILES);
+  const shown = files.slice(0, room).map(({ type, value, caption = null }, key) => {
+    const path = String(value);
+    return { key, file: { item: { ...item, kind: type }, url: contentUrl(item, path), path, caption } };
+  });
   return (
-    <button type="button" className="cell-images" aria-pressed={large} onClick={() => setLarge(!large)}>
-      {shown.map(({ key, value, caption }) => (
-        <span key={key}>
-          <img
-            src={imageUrl(item, String(value))}
-            alt={caption ? "" : "A cell's picture"}
-            loading="lazy"
-            onLoad={({ currentTarget: image }) => image.classList.toggle("tiny", image.naturalHeight < 64)}
-          />
-          {caption && <small title={caption}>{caption}</small>}
-        </span>
+    <div className={`cell-files ${large ? "large" : ""}`}>
+      {shown.map(({ key, file }) => (
+        <div key={`${key} ${file.path}`}>
+          {file.item.kind === "image" ? (
+            <button type="button" aria-pressed={large} title="Enlarge" onClick={() => setLarge(!large)}>
+              <Shown file={file} />
+            </button>
+          ) : (
+            <Shown file={file} />
+          )}
+          {file.caption && <small title={file.caption}>{file.caption}</small>}
+        </div>
       ))}
-      {images.length > shown.length && <small>+{images.length - shown.length}</small>}
-    </button>
+      {files.length > room && (
+        <button type="button" className="link-button" onClick={() => setRoom(room * 4)}>
+          {files.length - room} more
+        </button>
+      )}
+    </div>
   );
 }

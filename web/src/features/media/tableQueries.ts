@@ -4,28 +4,25 @@ import { untilAnswered } from "@/api/polling";
 import { ROOT_URL } from "@/api/root";
 import type { Media, RowsQuery } from "@/api/types";
 import { setParams, useParam } from "@/shared/params";
+import type { MediaRun } from "./queries";
 
 export const PAGE_ROWS = 50;
 /** As many as the server lines up. */
 export const MOST_TABLES = 10;
 
 export interface Source {
-  run: { id: string; name: string; color: number };
+  run: MediaRun;
   item: Media;
 }
 
 export type Choice = Pick<RowsQuery, "filter" | "key" | "differing" | "sort" | "sort_table" | "descending">;
-
-const addressOf = ({ run, id }: Media) => `${ROOT_URL}/api/v1/runs/${run}/media/${id}`;
-
-export const imageUrl = (item: Media, path: string) => `${addressOf(item)}/content?${new URLSearchParams({ path })}`;
 
 export function downloadUrl(item: Media, format: string, { filter, sort, descending }: Partial<Choice>) {
   const params = new URLSearchParams({ format });
   if (filter) params.set("filter", filter);
   if (typeof sort === "string") params.set("sort", sort);
   if (descending) params.set("descending", "true");
-  return `${addressOf(item)}/table?${params}`;
+  return `${ROOT_URL}/api/v1/runs/${item.run}/media/${item.id}/table?${params}`;
 }
 
 const PARTS = ["where", "order", "key", "differing"] as const;

@@ -2,8 +2,8 @@ import { useEffect, useRef, useState } from "react";
 import { Swatch } from "@/shared/runs/labels";
 import { Scroller } from "@/shared/ui/Scroller";
 import { TableFrame } from "@/shared/ui/Table";
-import { Cell, isNumber } from "./Cell";
-import type { Page } from "./queries";
+import { TableCell, isNumber } from "./TableCell";
+import type { Page } from "./tableQueries";
 
 const COLUMNS_AT_A_TIME = 60;
 
@@ -27,7 +27,7 @@ function groupsOf(page: Page) {
     });
 }
 
-export function Grid({ page, name, onOrder }: { page: Page; name: string; onOrder: (order: string) => void }) {
+export function TableGrid({ page, name, onOrder }: { page: Page; name: string; onOrder: (order: string) => void }) {
   const [room, setRoom] = useState(COLUMNS_AT_A_TIME);
   const box = useRef<HTMLDivElement>(null);
   // Other rows start at the top. The same rows at another step stay where they are, to be compared.
@@ -106,7 +106,7 @@ export function Grid({ page, name, onOrder }: { page: Page; name: string; onOrde
                       key={`${place} ${name}`}
                       className={`${kind} ${split && !at ? "first" : ""} ${differs ? "differs" : ""}`}
                     >
-                      <Cell cell={cells[row]} item={source.item} />
+                      <TableCell cell={cells[row]} item={source.item} />
                     </td>
                   );
                 }),

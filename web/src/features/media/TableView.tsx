@@ -5,8 +5,8 @@ import { formatCount, plural } from "@/shared/format/numbers";
 import { FilterFault } from "@/shared/ui/FilterFault";
 import { Menu } from "@/shared/ui/Menu";
 import { Empty, Notice, Waiting } from "@/shared/ui/states";
-import { Grid, namesOf } from "./Grid";
-import { downloadUrl, fetchRows, MOST_TABLES, PAGE_ROWS, type Page, type Source, useChoice, useRows } from "./queries";
+import { TableGrid, namesOf } from "./TableGrid";
+import { downloadUrl, fetchRows, MOST_TABLES, PAGE_ROWS, type Page, type Source, useChoice, useRows } from "./tableQueries";
 
 /** One logged table, or those of several runs with their rows lined up. */
 export function TableView({ items }: { items: Source[] }) {
@@ -85,7 +85,7 @@ export function TableView({ items }: { items: Source[] }) {
         </Notice>
       ) : page ? (
         <>
-          {names.length > 0 && <Grid page={page} name={name} onOrder={(order) => set("order", order)} />}
+          {names.length > 0 && <TableGrid page={page} name={name} onOrder={(order) => set("order", order)} />}
           {page.total === 0 ? (
             <Empty>{page.tables.some(({ count }) => count) ? "No row matches." : "This table has no rows."}</Empty>
           ) : (
