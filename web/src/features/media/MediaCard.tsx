@@ -186,8 +186,7 @@ function Tables({ runs, labelled, items, step }: TablesProps) {
     run,
     item: items.data[index]?.filter(({ kind }) => kind === "table").at(-1),
   }));
-  if (isLoaded)
-    last.current = found.flatMap(({ run, item }) => (item ? { item, run } : []));
+  if (isLoaded) last.current = found.flatMap(({ run, item }) => (item ? { item, run } : []));
   const tables = last.current;
   if (!tables || (!isLoaded && items.error)) return <Waiting query={items} />;
   const lacking = found.filter(({ item }) => !item).map(({ run }) => run.name);
@@ -201,7 +200,9 @@ function Tables({ runs, labelled, items, step }: TablesProps) {
       )}
       {labelled && tables.length === 1 && tables[0] && <RunLink {...tables[0].run} />}
       {labelled && new Set(tables.map(({ item }) => item.step)).size > 1 && (
-        <p className="muted">{tables.map(({ run, item }) => `${run.name} at step ${formatCount(item.step)}`).join(", ")}</p>
+        <p className="muted">
+          {tables.map(({ run, item }) => `${run.name} at step ${formatCount(item.step)}`).join(", ")}
+        </p>
       )}
       {tables.length > 0 && <TableView items={tables} />}
     </div>

@@ -2,7 +2,7 @@ import { useEffect, useRef, useState } from "react";
 import { Swatch } from "@/shared/runs/labels";
 import { Scroller } from "@/shared/ui/Scroller";
 import { TableFrame } from "@/shared/ui/Table";
-import { TableCell, isNumber } from "./TableCell";
+import { isNumber, TableCell } from "./TableCell";
 import type { Page } from "./tableQueries";
 
 const COLUMNS_AT_A_TIME = 60;

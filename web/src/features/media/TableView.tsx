@@ -5,8 +5,17 @@ import { formatCount, plural } from "@/shared/format/numbers";
 import { FilterFault } from "@/shared/ui/FilterFault";
 import { Menu } from "@/shared/ui/Menu";
 import { Empty, Notice, Waiting } from "@/shared/ui/states";
-import { TableGrid, namesOf } from "./TableGrid";
-import { downloadUrl, fetchRows, MOST_TABLES, PAGE_ROWS, type Page, type Source, useChoice, useRows } from "./tableQueries";
+import { namesOf, TableGrid } from "./TableGrid";
+import {
+  downloadUrl,
+  fetchRows,
+  MOST_TABLES,
+  PAGE_ROWS,
+  type Page,
+  type Source,
+  useChoice,
+  useRows,
+} from "./tableQueries";
 
 /** One logged table, or those of several runs with their rows lined up. */
 export function TableView({ items }: { items: Source[] }) {
