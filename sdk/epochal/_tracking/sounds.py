@@ -67,7 +67,7 @@ def _to_int16(samples: NDArray[Any]) -> NDArray[np.int16]:
         return ((samples.astype(np.int32) - silence) << (16 - bits)).astype(np.int16)
     # Wider integers hold samples of 16, 24 or 32 bits, and only their size tells which.
     used = max(int(samples.max()), -int(samples.min()) - 1).bit_length() + 1
-    return (samples >> max(0, math.ceil(used / 8) * 8 - 16)).astype(np.int16)
+    return np.asarray(samples >> max(0, math.ceil(used / 8) * 8 - 16), np.int16)
 
 
 def _suffix(start: bytes) -> str:

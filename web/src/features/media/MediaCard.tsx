@@ -1,10 +1,9 @@
-import { type ReactNode, useMemo, useRef, useState } from "react";
+import { type ReactNode, useEffect, useMemo, useRef, useState } from "react";
 import { formatCount, plural } from "@/shared/format/numbers";
-import { useParam } from "@/shared/params";
+import { setParams, useParam } from "@/shared/params";
 import { RunLink } from "@/shared/runs/labels";
 import { isActive } from "@/shared/runs/status";
 import { Empty, Waiting } from "@/shared/ui/states";
-import { useSettled } from "@/shared/ui/useSettled";
 import { Gallery } from "./Gallery";
 import { type MediaRun, type Strip, useItems, useSteps } from "./queries";
 import { elementFor, filesOf } from "./Shown";
@@ -30,8 +29,8 @@ export function MediaCard({ runs: asked, strip, labelled, orEarlier }: Props) {
   const { name, versions } = strip;
   const runs = asked.filter(({ id }) => versions.has(id));
   const without = asked.filter(({ id }) => !versions.has(id)).map((run) => run.name);
-  const { query, all, step, own, choose, hold } = useStep(runs, strip, orEarlier);
-  const items = useItems(runs, strip, own, useSettled(own.join(), REST_MILLISECONDS) === own.join());
+  const { query, all, step, own, isResting, choose, hold } = useStep(runs, strip, orEarlier);
+  const items = useItems(runs, strip, own, isResting);
   const [large, setLarge] = useState(false);
   const [picked, setPicked] = useState(-1);
   const card = useRef<HTMLElement>(null);
@@ -120,7 +119,19 @@ function useStep(runs: MediaRun[], strip: Strip, orEarlier: boolean) {
   const query = useSteps(runs, strip);
   const lists = useSameLists(query.data);
   const { all, shared } = useMemo(() => mergeSteps(lists), [lists]);
-  const [asked, setAsked] = useParam(`step.${strip.name}`);
+  const param = `step.${strip.name}`;
+  const [kept, keep] = useParam(param);
+  // Browsers stop changing the address after a few hundred changes, which one drag would make.
+  const [moving, setMoving] = useState<string>();
+  useEffect(() => {
+    if (moving === undefined) return;
+    const timer = setTimeout(() => {
+      setParams({ [param]: moving });
+      setMoving(undefined);
+    }, REST_MILLISECONDS);
+    return () => clearTimeout(timer);
+  }, [moving, param]);
+  const asked = moving ?? kept;
   const followed = orEarlier ? all.at(-1) : shared;
   const step = /^-?\d+$/.test(asked) && query.data ? Number(asked) : followed;
   const own = runs.map((_, index) => {
@@ -128,10 +139,10 @@ function useStep(runs: MediaRun[], strip: Strip, orEarlier: boolean) {
     const found = step === undefined ? undefined : steps[placeOf(steps, step)];
     return orEarlier || found === step ? found : undefined;
   });
-  const choose = (next: number) => setAsked(next === followed ? "" : String(next));
+  const choose = (next: number) => setMoving(next === followed ? "" : String(next));
   // What plays must not be replaced by what a live run logs next.
-  const hold = () => runs.some(isActive) && setAsked(String(step));
-  return { query, all, step, own, choose, hold };
+  const hold = () => runs.some(isActive) && keep(String(step));
+  return { query, all, step, own, isResting: moving === undefined, choose, hold };
 }
 
 /** The same array for as long as it holds the same lists, so that moving the slider merges nothing again. */
