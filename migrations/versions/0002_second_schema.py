@@ -447,7 +447,7 @@ def _add_artifacts() -> None:
     )
     op.create_table(
         "artifact_logs",
-        *_required(project_pk=_Int, key=_Text, name=_Text, user=_Text),
+        *_required(project_pk=_Int, key=_Text, name=_Text, user=_Text, is_new=_Bool),
         *(sa.Column(name, _Text) for name in ("run_id", "fileset_id", "version_id")),
         *(sa.Column(name, _Int) for name in ("run_pk", "attempt")),
         sa.Column("request", _Json),

@@ -12,10 +12,10 @@ from typing_extensions import Self
 from epochal.protocol import limits
 from epochal.protocol.base import AttemptNumber, Config, Count, Identifier, Label, Reply, Request, Text
 from epochal.protocol.checkpoints import AliasName
-from epochal.protocol.files import FileSpec, Sha256, Span
+from epochal.protocol.files import BlobRef, HashedFileInfo, HashedFileSpec, Sha256
 
 _WORD = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
-_REFERENCE = re.compile(rf"(?:(?P<project>[^/\x00-\x1f]{{1,128}})/)?(?P<name>{_WORD})(?::@?(?P<selector>{_WORD}))?")
+_REFERENCE = re.compile(rf"(?:(?P<project>[^/]{{1,128}})/)?(?P<name>{_WORD})(?::@?(?P<selector>{_WORD}))?")
 
 
 class Reference(NamedTuple):
@@ -26,7 +26,7 @@ class Reference(NamedTuple):
 
 
 def parse_reference(text: str) -> Reference:
-    if found := _REFERENCE.fullmatch(text):
+    if text.isprintable() and (found := _REFERENCE.fullmatch(text)):
         return Reference(found["project"], found["name"], found["selector"] or "latest")
     raise ValueError(f"{text[:100]!r} names no artifact. Write NAME, NAME:v3 or NAME:ALIAS, with PROJECT/ before it")
 
@@ -50,11 +50,11 @@ def check_alias(alias: str) -> str:
     return alias
 
 
-def digest(files: Iterable[tuple[str, str]]) -> str:
-    """Of each file's path and SHA-256, in the order of their paths. The same folder always has the same."""
+def digest(files: Iterable[tuple[str, Iterable[str]]]) -> str:
+    """Of each file's path and blobs, in the order of their paths. Unlike a whole file's checksum, those are checked."""
     hashed = hashlib.sha256()
-    for path, sha256 in files:
-        hashed.update(f"{sha256}  {path}\n".encode())
+    for path, blobs in files:
+        hashed.update(f"{path}\t{' '.join(blobs)}\n".encode())
     return hashed.hexdigest()
 
 
@@ -72,28 +72,30 @@ class ArtifactDetails(Request):
 
 class DeclareArtifact(ArtifactDetails):
     key: Identifier = Field(description="Made by the client. A key that is committed gives the same version again.")
-    digest: Sha256 = Field(description="Of a line `SHA256  PATH` for each file, in the order of their paths.")
-    run: Identifier | None = Field(default=None, description="The run that logs it.")
-    attempt: AttemptNumber | None = None
+    file_count: Annotated[int, Field(strict=True, ge=1, le=limits.ARTIFACT_FILES)]
+    digest: Sha256 | None = Field(default=None, description="If it is the latest version's, no files need follow.")
+    run: Identifier | None = Field(default=None, description="The run that logs it. A job's token implies its own.")
+    attempt: AttemptNumber | None = Field(default=None, description="Leave it out to write as a side writer.")
 
 
 class DeclareArtifactFiles(Request):
-    """The next files, in the order of their paths. One with too many blobs lists none, and gets them as spans."""
-
     start: Annotated[int, Field(strict=True, ge=0, lt=limits.ARTIFACT_FILES)] = Field(
-        default=0, description="How many files come before these."
+        default=0, description="How many of the version's files come before these."
     )
-    files: Annotated[list[FileSpec], Field(max_length=limits.FILES_A_PART)] = Field(default_factory=list)
-    spans: list[Span] = Field(default_factory=list)
+    files: Annotated[list[HashedFileSpec], Field(min_length=1, max_length=limits.FILES_A_PART)] = Field(
+        description="In the order of their paths, by code point."
+    )
 
     @model_validator(mode="after")
     def _is_a_part(self) -> Self:
-        if any(file.sha256 is None for file in self.files) or not all(span.blobs for span in self.spans):
-            raise ValueError("each file needs its sha256, and each span a blob")
-        lists = [*(file.blobs for file in self.files), *(span.blobs for span in self.spans)]
-        if sum(map(len, lists)) > limits.BLOBS_A_PART:
-            raise ValueError(f"a request lists at most {limits.BLOBS_A_PART} blobs")
+        most = limits.BLOBS_A_PART if len(self.files) > 1 else limits.ARTIFACT_BYTES // limits.BLOB_BYTES
+        if sum(len(file.blobs) for file in self.files) > most:
+            raise ValueError(f"files: they have more than {most} blobs. Send fewer files, or cut larger blobs")
         return self
+
+
+class ArtifactFile(HashedFileInfo):
+    blobs: list[BlobRef]
 
 
 class ArtifactVersion(Reply):
@@ -126,11 +128,15 @@ class Artifact(Reply):
 class DeclaredArtifact(Reply):
     id: str
     version: ArtifactVersion | None = Field(description="If this is set, there is nothing more to send.")
+    is_new: bool = Field(default=False, description="Whether this key made the version, or found it unchanged.")
+    warnings: list[str] = Field(default_factory=list)
 
 
 class UseArtifact(Request):
     ref: Annotated[str, Field(max_length=2 * limits.LABEL_CHARS)]
     follow: bool = Field(default=False, description="Give what it names now, whatever it gave the run before.")
+    attempt: AttemptNumber | None = Field(default=None, description="What this attempt is logging is waited for.")
+    logged: Count = Field(default=0, description="How often the attempt is known to have logged this artifact.")
 
 
 class UsedArtifact(Reply):

@@ -1,4 +1,4 @@
-"""What a job says about other runs: those that it comes after, and the checkpoints that it reads."""
+"""What a job says about other runs: those that it comes after, and the checkpoints and artifacts that it reads."""
 
 import re
 from collections.abc import Mapping
@@ -27,7 +27,8 @@ def parse_reference(text: str) -> Reference:
     if found := _REFERENCE.fullmatch(check_text(text)):
         return Reference(found["run"], found["selector"] or found["alias"])
     raise ValueError(
-        f"{text[:100]!r} names no checkpoint. Write RUN:best, RUN:latest, RUN:step:N, RUN:CHECKPOINT_ID or @alias"
+        f"{text[:100]!r} names no checkpoint. Write RUN:best, RUN:latest, RUN:step:N, RUN:CHECKPOINT_ID or @alias,"
+        " or for an artifact NAME:latest, NAME:v3 or NAME:ALIAS"
     )
 
 
@@ -71,7 +72,7 @@ Inputs = Annotated[
     dict[str, Annotated[str, Field(max_length=2 * limits.LABEL_CHARS)]],
     Field(
         max_length=limits.INPUTS,
-        description="By folder, the checkpoint to put there: `RUN:SELECTOR` or `@alias`."
+        description="By folder, what to put there: `RUN:SELECTOR`, `@alias`, or an artifact's `NAME:VERSION`."
         " The key `input`, and a list of `PATH=REF`, mean the same.",
     ),
     BeforeValidator(_read_pairs),

@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 
 from epochal.protocol import limits
 from epochal.protocol.auth import Scope
-from epochal_server.auth.access import Action, Guarded, Principal, require, require_access
+from epochal_server.auth.access import Action, Guarded, Principal, require, require_access, require_for_artifacts
 from epochal_server.projects import lookup
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,6 +23,10 @@ def needs(*any_of: Scope) -> Callable[[F], F]:
 
 def on_run(action: Action) -> Callable[[F], F]:
     return partial(_note, action)
+
+
+def logs_artifacts(endpoint: F) -> F:
+    return _note(require_for_artifacts, endpoint)
 
 
 def _note(permit: object, endpoint: F) -> F:
@@ -39,6 +43,8 @@ async def check(request: Request, endpoint: object) -> None:
     permit: Any = getattr(endpoint, "permit", None)
     if permit and isinstance(permit, tuple):
         require(request.state.who, *permit, project=request.path_params.get("project"))
+    elif callable(permit):
+        permit(request.state.who, request.path_params["project"])
     elif permit:
         who: Principal = request.state.who
         run_id: str = request.path_params["run_id"]

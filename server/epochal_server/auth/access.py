@@ -73,6 +73,24 @@ def may_read(who: Principal, project: str | None) -> bool:
     return who.has("read") and who.sees_all(None if project is None else [project])
 
 
+def require_for_artifacts(who: Principal, project: str) -> None:
+    """To log one. A job's token may do so in its own project."""
+    require(as_fetcher(who), "log", "submit", "work", project=project)
+
+
+def require_declarer(who: Principal, user: str, of_job: bool) -> None:
+    """To go on with what `user` has declared. A worker finishes what its job began."""
+    if who.user != user and not who.has("admin") and not (of_job and who.has("work")):
+        raise Forbidden("Another user, or another job's token, has declared this key. Make a new key.", field="key")
+
+
+def require_author(who: Principal, project: str, user: str, what: str) -> None:
+    """To delete what `user` has made, or to bring it back."""
+    require(who, "log", "submit", project=project)
+    if who.user != user and not who.has("admin"):
+        raise Forbidden(f"{what} belongs to {user}. Only they or an admin may do this.")
+
+
 class Guarded(NamedTuple):
     """All that access to a run depends on."""
 

@@ -2,7 +2,8 @@
 
 import secrets
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from typing import Any
 
 from sqlalchemy import Exists, exists, insert, select, update
 from sqlalchemy.orm import Session
@@ -46,11 +47,17 @@ def declare(session: Session, who: Principal | None, project_pk: int, files: Seq
     )
     session.add(fileset)
     session.flush()
-    for some in batches(list(enumerate(files))):
-        rows = [{"path_hash": _hash(file.path), "number": number, "spec": file.model_dump()} for number, file in some]
-        session.execute(insert(FilesetFile).values(fileset_id=fileset.id), rows)
-    use_blobs(session, who, fileset, (blob for file in files for blob in file.blobs))
+    add_files(session, who, fileset, files)
     return fileset.id
+
+
+def add_files(
+    session: Session, who: Principal | None, fileset: Fileset, files: Sequence[FileSpec], start: int = 0
+) -> None:
+    for some in batches(list(enumerate(files, start))):
+        rows = [{"path_hash": _hash(file.path), "number": number, "spec": file.model_dump()} for number, file in some]
+        session.connection().execute(insert(FilesetFile).values(fileset_id=fileset.id), rows)
+    use_blobs(session, who, fileset, (blob for file in files for blob in file.blobs))
 
 
 def use_blobs(session: Session, who: Principal | None, fileset: Fileset, blobs: Iterable[BlobRef]) -> None:
@@ -117,8 +124,16 @@ def give_checksums(session: Session, fileset_id: str | None, checksums: Mapping[
 def files_of(session: Session, fileset_id: str | None, path: str | None = None) -> list[FileSpec]:
     """All in their order, or the one at `path`. One that was declared in spans comes without its blobs."""
     query = select(FilesetFile.spec).where(FilesetFile.fileset_id == fileset_id).order_by(FilesetFile.number)
-    query = query if path is None else query.where(FilesetFile.path_hash == _hash(path))
+    query = query if path is None else query.where(FilesetFile.path_hash == _hash(path)).order_by(None)
     return [FileSpec.model_validate(spec) for spec in session.scalars(query) if path in (None, spec["path"])]
+
+
+def specs(session: Session, fileset_id: str | None, start: int, count: int) -> Generator[dict[str, Any], None, None]:
+    """Some of the files as they are stored, in their order. Few are in memory at once."""
+    query = select(FilesetFile.spec).where(FilesetFile.fileset_id == fileset_id).order_by(FilesetFile.number)
+    query = query.where(FilesetFile.number >= start, FilesetFile.number < start + count)
+    with session.scalars(query.execution_options(yield_per=200)) as found:
+        yield from found
 
 
 def declared_by(who: Principal) -> Exists:
@@ -163,6 +178,21 @@ def declare_code(session: Session, who: Principal, project: str, archive: FileSp
 def missing(session: Session, fileset_id: str) -> list[str]:
     query = select(Blob.sha256).join(FilesetBlob).where(FilesetBlob.fileset_id == fileset_id)
     return list(session.scalars(query.where(~Blob.stored | FilesetBlob.owed).order_by(Blob.pk)))
+
+
+def missing_among(session: Session, fileset: Fileset, hashes: Iterable[str]) -> list[str]:
+    is_owed = exists().where(FilesetBlob.fileset_id == fileset.id, FilesetBlob.blob_pk == Blob.pk, FilesetBlob.owed)
+    query = select(Blob.sha256).where(Blob.project_pk == fileset.project_pk, ~Blob.stored | is_owed)
+    some = batches(list(dict.fromkeys(hashes)))
+    return [sha256 for among in some for sha256 in session.scalars(query.where(Blob.sha256.in_(among)))]
+
+
+def for_more(session: Session, project_pk: int, fileset_id: str | None) -> Fileset:
+    """A declaration that is about to get more files or blobs."""
+    lock_project(session, project_pk)
+    if (fileset := session.scalar(select(Fileset).where(Fileset.id == fileset_id, IS_WHOLE))) is None:
+        raise expired()
+    return fileset
 
 
 def set_expiry(session: Session, fileset_id: str | None, expires: float | None) -> bool:

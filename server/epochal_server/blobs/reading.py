@@ -59,9 +59,9 @@ class Downloads:
             rows = session.execute(select(Blob.sha256, Blob.key, Blob.size).where(*among)).all()
         blobs = {row.sha256: BlobRef(sha256=row.sha256, size=row.size) for row in rows}
         if unknown := [sha256 for sha256 in hashes if sha256 not in blobs]:
-            raise NotFound(f"This checkpoint has no blob {unknown[0]}. Its `spans` list those it has.", field="blobs")
+            raise NotFound(f"It has no blob {unknown[0]}. Ask for those that its files list.", field="blobs")
         chosen = [blobs[sha256] for sha256 in hashes]
-        file = FileSpec(path="This checkpoint", size=sum(blob.size for blob in chosen), blobs=chosen)
+        file = FileSpec(path="A file", size=sum(blob.size for blob in chosen), blobs=chosen)
         return Reader(self, fileset.id, [file], {row.sha256: row.key for row in rows})
 
     def open(self, fileset_id: str | None, path: str | None = None) -> "Reader":
@@ -69,7 +69,7 @@ class Downloads:
         with self.holding(fileset_id) as (session, fileset):
             files = filesets.files_of(session, fileset_id, path)
             if path is not None and not files:
-                paths = (file.path for file in filesets.files_of(session, fileset_id))
+                paths = (spec["path"] for spec in filesets.specs(session, fileset_id, 0, limits.CHECKPOINT_FILES))
                 raise NotFound(f"There is no file {path!r}. {suggest(path, paths)}", field="path")
             keys = _keys(session, fileset, [blob for file in files for blob in file.blobs])
         return Reader(self, fileset.id, files, keys)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import exists, func, literal, select, union_all
+from sqlalchemy import func, literal, select, union_all
 from sqlalchemy.orm import Session
 
 from epochal.protocol import limits
@@ -11,17 +11,14 @@ from epochal.protocol.files import BlobRef, Span
 from epochal_server.auth.access import Principal
 from epochal_server.blobs import filesets
 from epochal_server.errors import Conflict, Invalid, TooLarge
-from epochal_server.models import Blob, Fileset, FilesetBlob, FilesetFile, FilesetSpan
+from epochal_server.models import FilesetFile, FilesetSpan
 
 
 def extend(
     session: Session, who: Principal, project_pk: int, fileset_id: str | None, spans: Sequence[Span]
 ) -> list[str]:
     """Give files that were declared without blobs some of them. Returns those of these that are missing."""
-    filesets.lock_project(session, project_pk)
-    fileset = session.scalar(select(Fileset).where(Fileset.id == fileset_id, filesets.IS_WHOLE))
-    if fileset is None:
-        raise filesets.expired()
+    fileset = filesets.for_more(session, project_pk, fileset_id)
     files = filesets.file_rows(session, fileset.id, [span.path for span in spans])
     new: list[BlobRef] = []
     for span in spans:
@@ -38,10 +35,7 @@ def extend(
     if (total or 0) > limits.CHECKPOINT_BLOBS:
         raise TooLarge(f"A checkpoint has at most {limits.CHECKPOINT_BLOBS:,} blobs. Cut larger ones.", field="spans")
     filesets.use_blobs(session, who, fileset, new)
-    hashes = {blob.sha256 for span in spans for blob in span.blobs}
-    is_owed = exists().where(FilesetBlob.fileset_id == fileset.id, FilesetBlob.blob_pk == Blob.pk, FilesetBlob.owed)
-    query = select(Blob.sha256).where(Blob.project_pk == fileset.project_pk, Blob.sha256.in_(hashes))
-    return list(session.scalars(query.where(~Blob.stored | is_owed)))
+    return filesets.missing_among(session, fileset, (blob.sha256 for span in spans for blob in span.blobs))
 
 
 def uncovered(session: Session, fileset_id: str | None) -> str | None:

@@ -10,8 +10,8 @@ from epochal.protocol.chains import Reference
 from epochal.protocol.runs import Status
 from epochal_server.auth.access import Principal
 from epochal_server.db import now
-from epochal_server.lifecycle import inputs, predecessors
-from epochal_server.models import Job, Run
+from epochal_server.lifecycle import artifact_inputs, inputs, predecessors
+from epochal_server.models import Input, Job, Run
 
 
 class Refusal(NamedTuple):
@@ -52,11 +52,17 @@ def pending(session: Session, job: Job) -> list[predecessors.Pending]:
 
 
 def as_started(session: Session, run: Run) -> tuple[list[str], dict[str, str]]:
-    """What `link` needs for a job like this one: the predecessors that it still awaits, and the same checkpoints."""
+    """What `link` needs for a job like this one: the predecessors that it still awaits, and the same inputs."""
     job = session.get_one(Job, run.pk)
     after = [other.id for other in pending(session, job)]
     rows = inputs.of(session, run) if job.inputs else ()
-    return after, {r.path: str(Reference(r.source_id, str(r.checkpoint_id))) if r.attempt else r.ref for r in rows}
+    return after, artifact_inputs.exact({row.path: _as_resolved(row) if row.attempt else row.ref for row in rows})
+
+
+def _as_resolved(row: Input) -> str:
+    if row.artifact:
+        return f"{artifact_inputs.ARTIFACT}{row.artifact}:v{row.version}"
+    return str(Reference(row.source_id, str(row.checkpoint_id)))
 
 
 def assess(session: Session, run: Run, job: Job) -> Refusal | None:

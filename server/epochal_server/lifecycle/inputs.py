@@ -1,10 +1,11 @@
-"""The checkpoints that a job reads: naming them, keeping them, resolving them, and letting them go.
+"""The checkpoints and artifacts that a job reads: naming them, keeping them, resolving them, and letting them go.
 
 A job is locked before the runs that it reads. A hold changes only under both locks, so no pruning can miss it.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from sqlalchemy import exists, select, true
@@ -16,9 +17,9 @@ from epochal_server import db
 from epochal_server.auth.access import Principal, require
 from epochal_server.checkpoints import enforcement, selectors, undo
 from epochal_server.errors import ApiError, Forbidden, Gone, Invalid, NotFound
-from epochal_server.lifecycle import predecessors
+from epochal_server.lifecycle import artifact_inputs, predecessors
 from epochal_server.lifecycle.status import may_yet_finish
-from epochal_server.models import Alias, Checkpoint, Input, Job, Project, Run, Sweep, Trial
+from epochal_server.models import Alias, ArtifactVersion, Checkpoint, Input, Job, Project, Run, Sweep, Trial
 from epochal_server.projects import lookup
 
 _IN_RUNNING_SWEEP = exists().where(Trial.run_pk == Run.pk, Sweep.pk == Trial.sweep_pk, Sweep.status == "running")
@@ -39,14 +40,17 @@ def of(session: Session, run: Run) -> Sequence[Input]:
     return session.scalars(select(Input).where(Input.run_pk == run.pk).order_by(Input.number)).all()
 
 
-def name(session: Session, who: Principal, project: Project, path: str, ref: str) -> Input:
-    """A row for what `who` asks for, which belongs to no job yet."""
+def name(session: Session, who: Principal, project: Project, path: str, ref: str, may_come: bool) -> Input:
+    """A row for what `who` asks for, which belongs to no job yet. With `may_come`, a predecessor may yet make it."""
     word, selector = parse_reference(ref)
     row = Input(path=path, ref=ref, held=True, privileged=False)
     if word is None:
         require(who, "read")  # An alias may come to name anyone's checkpoint.
         return row
-    source = predecessors.find(session, who, project.name, word, "inputs")
+    if artifact := artifact_inputs.name(session, who, project, word, selector, may_come):
+        row.artifact, row.ref = artifact, f"{artifact_inputs.ARTIFACT}{artifact}:{selector.removeprefix('@')}"
+        return row
+    source = predecessors.find(session, who, project.name, word.removeprefix(artifact_inputs.RUN), "inputs")
     if source.project_pk != project.pk:
         raise Invalid(
             "inputs",
@@ -68,7 +72,7 @@ def check(session: Session, project: Project, rows: Iterable[Input], pending: Co
         except NotYet:
             continue
         except (NotFound, Gone) as error:
-            if row.checkpoint_id or not (row.source_pk in pending if row.source_pk else pending):
+            if row.checkpoint_id or row.version_id or not (row.source_pk in pending if row.source_pk else pending):
                 raise type(error)(_explain(row, error), field="inputs", code=error.code) from None
 
 
@@ -87,7 +91,7 @@ def replace(
     except ValueError as error:
         raise Invalid("inputs", f"{error}.") from None
     old = {(row.path, row.ref): row for row in of(session, run)} if job.inputs else {}
-    rows = [name(session, who, run.project, path, ref) for path, ref in given.items()]
+    rows = [name(session, who, run.project, path, ref, bool(pending)) for path, ref in given.items()]
     sources = _lock_sources(session, [*old.values(), *rows])
     for number, row in enumerate(rows):
         row.run_pk, row.number, row.privileged = run.pk, number, who.user == run.owner and who.has("admin")
@@ -95,6 +99,7 @@ def replace(
         if same and same.attempt and not (row.path in anew and _may_have_moved(session, run, row, same, pending)):
             row.attempt, row.source_pk, row.source_id = same.attempt, same.source_pk, same.source_id
             row.checkpoint_id, row.step = same.checkpoint_id, same.step
+            row.version_id, row.version = same.version_id, same.version
     _bring_back(session, rows)
     check(session, run.project, rows, pending)
     for row in old.values():
@@ -111,7 +116,7 @@ def _may_have_moved(session: Session, run: Run, row: Input, resolved: Input, pen
     if row.source_pk in pending if row.source_pk else pending:
         return True
     try:
-        return _select(session, run.project, row).id != resolved.checkpoint_id
+        return _select(session, run.project, row).id != (resolved.checkpoint_id or resolved.version_id)
     except (NotYet, ApiError):
         return True
 
@@ -122,7 +127,7 @@ def hold_again(session: Session, run: Run) -> None:
     _bring_back(session, rows)
     for row in rows:
         row.held = True
-    check(session, run.project, [row for row in rows if row.checkpoint_id], ())
+    check(session, run.project, [row for row in rows if row.checkpoint_id or row.version_id], ())
     _enforce(session, sources)
 
 
@@ -154,7 +159,7 @@ def waiting_alike(session: Session) -> list[list[int]]:
 def lock(session: Session, run: Run) -> list[Run]:
     """Until the transaction ends, what the job's unresolved inputs name stays as it is."""
     rows = [row for row in of(session, run) if not row.attempt]
-    aliases = sorted({row.ref[1:] for row in rows if row.source_pk is None})
+    aliases = sorted({row.ref[1:] for row in rows if row.source_pk is None and not row.artifact})
     for alias in aliases:
         db.lock(session, f"alias {run.project_pk} {alias}")
     for row in rows:
@@ -168,9 +173,12 @@ def resolve(session: Session, run: Run, sources: Sequence[Run]) -> None:
     for row in of(session, run):
         if not row.attempt:
             _follow_sweep(session, run, row)
-            checkpoint = _select(session, run.project, row)
-            row.source_pk, row.source_id = checkpoint.run_pk, session.get_one(Run, checkpoint.run_pk).id
-            row.attempt, row.checkpoint_id, row.step = run.attempt + 1, checkpoint.id, checkpoint.step
+            found, row.attempt = _select(session, run.project, row), run.attempt + 1
+            if isinstance(found, ArtifactVersion):
+                row.version_id, row.version = found.id, found.number
+            else:
+                row.source_pk, row.source_id = found.run_pk, session.get_one(Run, found.run_pk).id
+                row.checkpoint_id, row.step = found.id, found.step
     _enforce(session, sources)
 
 
@@ -179,10 +187,13 @@ def _follow_sweep(session: Session, run: Run, row: Input) -> None:
     sweep = select(Trial.sweep_pk).where(Trial.run_pk == run.pk).scalar_subquery().correlate(None)
     alike = select(Input).join(Trial, Trial.run_pk == Input.run_pk).where(Trial.sweep_pk == sweep)
     if first := session.scalar(alike.where(Input.ref == row.ref, Input.attempt > 0, Input.held).limit(1)):
+        row.version_id, row.version = first.version_id, first.version
         row.source_pk, row.source_id, row.checkpoint_id = first.source_pk, first.source_id, first.checkpoint_id
 
 
-def _select(session: Session, project: Project, row: Input) -> Checkpoint:
+def _select(session: Session, project: Project, row: Input) -> Checkpoint | ArtifactVersion:
+    if row.artifact:
+        return artifact_inputs.select(session, project, row)
     if row.source_pk is None:
         return selectors.by_alias(session, project, row.ref[1:])
     source = session.get(Run, row.source_pk, populate_existing=True)
@@ -229,6 +240,18 @@ def needed_by(session: Session, source: Run) -> str | None:
     """A job that has yet to read one of the run's checkpoints, or is reading it."""
     query = select(Run.id).join(Input).where(Input.held == true(), Input.source_pk == source.pk, _IS_NEEDED)
     return session.scalar(query.limit(1))
+
+
+def needing(session: Session, version: ArtifactVersion) -> str | None:
+    """A job that has this version as an input, or would get it if it started now."""
+    artifact = version.artifact
+    named = (Input.held == true(), Input.artifact == artifact.name, Run.project_pk == artifact.project_pk, _IS_NEEDED)
+    rows = session.execute(select(Run.id, Input).join(Input).where(*named))
+    for run_id, row in {(row.ref, row.version): (run_id, row) for run_id, row in rows}.values():
+        with suppress(NotFound):
+            if _select(session, artifact.project, row).id == version.id:
+                return str(run_id)
+    return None
 
 
 def release(session: Session, run: Run) -> None:

@@ -13,7 +13,7 @@ from epochal_server.blobs import filesets
 from epochal_server.checkpoints import enforcement
 from epochal_server.db import Database, lock, now
 from epochal_server.errors import Conflict, NotFound
-from epochal_server.lifecycle import attempts, inputs, predecessors
+from epochal_server.lifecycle import attempts, inputs, predecessors, version_trash
 from epochal_server.lineage import uses
 from epochal_server.media import outputs
 from epochal_server.models import (
@@ -119,6 +119,7 @@ def contents(session: Session, who: Principal, keep_seconds: float) -> list[wire
 
 def purge_expired(db: Database, keep_seconds: float) -> None:
     """One run a transaction, so that purging a large project holds nobody up."""
+    version_trash.purge_expired(db, keep_seconds)
     with db.read() as session:
         before = max(now(session) - keep_seconds, 1)  # The runs of a condemned project were deleted at 0.
         is_due = (Project.deleted < before) | Project.name.startswith(PURGED_PREFIX)

@@ -66,10 +66,14 @@ class ArtifactLog(Base):
     fileset_id: Mapped[str | None] = mapped_column(ForeignKey("filesets.id", ondelete="CASCADE"), index=True)
     """Null once it is committed. Until then the row expires with its files."""
     version_id: Mapped[str | None] = mapped_column(index=True)
+    is_new: Mapped[bool] = mapped_column(default=False)
 
 
 class ArtifactChoice(Base):
-    """What a reference first gave a run, and therefore gives its other ranks and later attempts."""
+    """What a reference first gave a run, and therefore gives its other ranks and later attempts.
+
+    The version cannot be deleted until the run has ended.
+    """
 
     __tablename__ = "artifact_choices"
 

@@ -40,4 +40,4 @@ class Input(Base):
     """Its name, if `ref` names an artifact and no checkpoint."""
     version_id: Mapped[str | None] = mapped_column(index=True)
     version: Mapped[int | None]
-    """The number of that version. Both are set once it is resolved, or at once if `ref` gives the number."""
+    """The number of that version. Both are set once it is resolved."""

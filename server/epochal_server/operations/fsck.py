@@ -19,6 +19,8 @@ from epochal_server.db.functions import json_text
 from epochal_server.errors import StartupError
 from epochal_server.histograms import columns
 from epochal_server.models import (
+    Artifact,
+    ArtifactVersion,
     Attempt,
     Blob,
     Checkpoint,
@@ -32,6 +34,7 @@ from epochal_server.models import (
     JournalRow,
     Media,
     Output,
+    Project,
     Run,
     Series,
 )
@@ -164,6 +167,9 @@ def _incomplete(session: Session) -> Iterator[str]:
     logged = select(Run.id, Media.kind, Media.name, Media.step).join(Media).where(Media.committed)
     for run_id, kind, name, step in session.execute(logged.where(Media.fileset_id.in_(lacking))):
         yield f"The {kind} {name!r} (run {run_id}, step {step}) is damaged: it lacks a blob."
+    versions = select(Project.name, Artifact.name, ArtifactVersion.number).join_from(ArtifactVersion, Artifact)
+    for project, name, number in session.execute(versions.join(Project).where(ArtifactVersion.fileset_id.in_(lacking))):
+        yield f"The artifact {project}/{name}:v{number} is damaged: it lacks a blob."
     outputs = select(Run.id).join(Output).where(Output.committed, Output.fileset_id.in_(lacking))
     for run_id in session.scalars(outputs.distinct()):
         yield f"The outputs of run {run_id} are damaged: they lack a blob."

@@ -13,7 +13,7 @@ from epochal.protocol.secrets import mask_config
 from epochal_server.auth.access import Principal, require
 from epochal_server.blobs import filesets
 from epochal_server.errors import Conflict, Invalid
-from epochal_server.lifecycle import attempts, chains, copies, inputs, predecessors, rollbacks, runs
+from epochal_server.lifecycle import artifact_inputs, attempts, chains, copies, inputs, predecessors, rollbacks, runs
 from epochal_server.models import Job, Run, Sweep, Trial
 from epochal_server.placement import recipes
 from epochal_server.projects import lookup
@@ -60,7 +60,7 @@ def resume(session: Session, who: Principal, run: Run, request: JobChanges, leas
         job = _job_of(session, run)
         _apply(session, run, job, _differences(job, request), request)
         links = _relinked(session, who, run, job, request)
-        given = links.get("inputs", job.inputs if request.inputs else None)
+        given = links.get("inputs", artifact_inputs.exact(job.inputs) if request.inputs else None)
         chains.link(session, who, run, links.get("after"), given, anew=request.inputs)
     return runs.resume(session, run, lease)
 
@@ -116,10 +116,13 @@ def _differences(job: Job, request: JobChanges) -> dict[str, Any]:
 
 def _relinked(session: Session, who: Principal, run: Run, job: Job, request: JobChanges) -> dict[str, Any]:
     """The job's new `after` and `inputs`, with runs by id, where they differ."""
-    named = {path: inputs.name(session, who, run.project, path, ref).ref for path, ref in request.inputs.items()}
+    may_come = bool(request.after or job.after)
+    named = {
+        path: inputs.name(session, who, run.project, path, ref, may_come).ref for path, ref in request.inputs.items()
+    }
     links: dict[str, Any] = {}
     if (given := _without(job.inputs, request.unset) | named) != job.inputs:
-        links["inputs"] = given
+        links["inputs"] = artifact_inputs.exact(given)
     if "after" in request.model_fields_set:
         found = [predecessors.find(session, who, run.project.name, word, "after") for word in request.after]
         ids = list(dict.fromkeys(other.id for other in found))

@@ -6,14 +6,13 @@ from pydantic_core import to_json
 
 from epochal.protocol.base import Page
 from epochal.protocol.files import Blobs, Links, Sha256, Span
-from epochal_server.api import permits
+from epochal_server.api import blob_replies, permits
 from epochal_server.api.params import NumberCursor, Segment
 from epochal_server.api.routing import Ctx, api_router
 from epochal_server.api.selection import InProject, InRun, Select
 from epochal_server.api.streams import BYTES_REPLY, Download, file_reply
 from epochal_server.blobs import spans
-from epochal_server.blobs.reading import Stream
-from epochal_server.errors import Invalid, NotFound
+from epochal_server.errors import NotFound
 from epochal_server.models import Run
 from epochal_server.operations.context import Context
 
@@ -21,7 +20,6 @@ router = api_router("downloads")
 
 _IN_RUN = "/runs/{run_id}/checkpoints/{selector}"
 _IN_PROJECT = "/projects/{project}/checkpoints/{selector}"
-_Skip = Annotated[int, Query(ge=0, description="How many bytes of the first blob to leave out.")]
 _Weights = Annotated[bool, Query(description="Leave out all but the model's weights.")]
 
 
@@ -69,35 +67,21 @@ def list_spans(ctx: Ctx, select: InRun, cursor: NumberCursor = None) -> Response
 @router.get(f"{_IN_RUN}/blobs/{{sha256}}", response_class=Response, responses=BYTES_REPLY)
 def download_blob(ctx: Ctx, select: InRun, sha256: Annotated[Sha256, Path()]) -> Response:
     """One blob, which the server checks first. One that fails is marked, so that the next save repairs it."""
-    reader = ctx.downloads.open_blobs(_fileset(ctx, select), [sha256])
-    file = reader.files[0]
-    return _bytes(reader.stream(file, 0, file.size), file.size)
+    return blob_replies.checked(ctx, _fileset(ctx, select), sha256)
 
 
 @router.post(f"{_IN_RUN}/blobs", response_class=Response, responses=BYTES_REPLY)
 @permits.needs()
-def read_blobs(ctx: Ctx, select: InRun, body: Blobs, skip: _Skip = 0) -> Response:
+def read_blobs(ctx: Ctx, select: InRun, body: Blobs, skip: blob_replies.Skip = 0) -> Response:
     """These blobs, one after another and unchecked. Hash each, and ask for any that is wrong by itself."""
-    reader = ctx.downloads.open_blobs(_fileset(ctx, select), body.blobs)
-    file = reader.files[0]
-    if skip >= file.blobs[0].size:
-        raise Invalid("skip", f"the first blob has {file.blobs[0].size} bytes. Leave out one that you have whole.")
-    return _bytes(reader.unchecked(file, skip), file.size - skip)
+    return blob_replies.unchecked(ctx, _fileset(ctx, select), body, skip)
 
 
 @router.post(f"{_IN_RUN}/links")
 @permits.needs()
 def link_downloads(ctx: Ctx, select: InRun, body: Blobs) -> Links:
     """Signed addresses at which S3 gives these blobs, unchecked."""
-    seconds = min(3 * ctx.settings.download_hold_seconds, ctx.settings.link_seconds / 2)
-    signer = ctx.store.signer
-    # The server will not see these downloads end, so it holds the blobs for longer.
-    keys = ctx.downloads.open_blobs(_fileset(ctx, select), body.blobs, 2 * seconds if signer else 0).keys
-    return Links(links=[signer.for_download(keys[blob]) for blob in body.blobs] if signer else [], seconds=seconds)
-
-
-def _bytes(stream: Stream, size: int) -> Response:
-    return Download(stream, "blobs", "application/octet-stream", headers={"Content-Length": str(size)})
+    return blob_replies.links(ctx, _fileset(ctx, select), body)
 
 
 @router.get(f"{_IN_PROJECT}/files/{{path:path}}", response_class=Response, responses=BYTES_REPLY)

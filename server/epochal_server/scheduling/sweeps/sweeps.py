@@ -38,8 +38,9 @@ def start(session: Session, who: Principal, request: StartSweep, key: str | None
     _check(session, request)
     project = projects.get_or_create(session, request.project)
     after = [predecessors.find(session, who, project.name, word, "after") for word in request.after]
-    rows = [inputs.name(session, who, project, path, ref) for path, ref in request.inputs.items()]
-    inputs.check(session, project, rows, {run.pk for run in after if run.status != "finished"})
+    pending = {run.pk for run in after if run.status != "finished"}
+    rows = [inputs.name(session, who, project, path, ref, bool(pending)) for path, ref in request.inputs.items()]
+    inputs.check(session, project, rows, pending)
     by_id = {"after": [run.id for run in after], "inputs": {row.path: row.ref for row in rows}}
     sweep_id = secrets.token_hex(6)
     sweep = Sweep(

@@ -1,0 +1,1 @@
+"""Artifacts: named folders with numbered versions, made of the same filesets and blobs as checkpoints."""
