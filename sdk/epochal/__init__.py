@@ -8,6 +8,8 @@ import typing as _typing
 from epochal.protocol import RELEASE as _RELEASE
 
 if _typing.TYPE_CHECKING:
+    from epochal._artifacts.artifact import Artifact, ArtifactFile
+    from epochal._artifacts.logged import LoggedArtifact
     from epochal._client.checkpoint import Checkpoint
     from epochal._client.client import Client
     from epochal._client.files import Media
@@ -65,6 +67,8 @@ __version__ = _RELEASE
 
 __all__ = [
     "ApiError",
+    "Artifact",
+    "ArtifactFile",
     "AttemptDetails",
     "Audio",
     "AuthError",
@@ -80,6 +84,7 @@ __all__ = [
     "Histogram",
     "Image",
     "Input",
+    "LoggedArtifact",
     "Media",
     "MetricSummary",
     "MissingLibraryError",
@@ -121,6 +126,8 @@ __all__ = [
 
 # Names load on first use, because the server imports `epochal.protocol` and should not carry the rest in its memory.
 _HOMES = {
+    "_artifacts.artifact": "Artifact ArtifactFile",
+    "_artifacts.logged": "LoggedArtifact",
     "_client.checkpoint": "Checkpoint",
     "_client.client": "Client",
     "_client.files": "Media",

@@ -69,14 +69,27 @@ class JobFolder:
         return None
 
     def note_checkpointed(self, paths: Iterable[Path]) -> None:
-        """As long as these files do not change, the policy governs them, and they are no outputs."""
-        with suppress(OSError), (self.path / f"checkpointed-{os.getpid()}.jsonl").open("a") as file:
+        """As long as these files do not change, a checkpoint or an artifact has them, and they are no outputs."""
+        self._note_files("checkpointed", paths)
+
+    def note_downloaded(self, paths: Iterable[Path]) -> None:
+        """The same, for files that the next attempt would download again."""
+        self._note_files("downloaded", paths)
+
+    def _note_files(self, kind: str, paths: Iterable[Path]) -> None:
+        with suppress(OSError), (self.path / f"{kind}-{os.getpid()}.jsonl").open("a") as file:
             file.writelines(f"{json.dumps([str(path.resolve()), *stamp_of(path.stat())])}\n" for path in paths)
 
     def checkpointed(self) -> dict[str, Stamp]:
         """The stamps of the checkpointed files, by real path."""
+        return self._noted_files("checkpointed")
+
+    def downloaded(self) -> dict[str, Stamp]:
+        return self._noted_files("downloaded")
+
+    def _noted_files(self, kind: str) -> dict[str, Stamp]:
         stamps = {}
-        for path in self.path.glob("checkpointed-*.jsonl"):
+        for path in self.path.glob(f"{kind}-*.jsonl"):
             with suppress(ValueError), path.open() as file:  # A kill may have cut the last line.
                 for name, size, modified in map(json.loads, file):
                     stamps[name] = size, modified

@@ -5,6 +5,7 @@ It is not for users: it changes with the worker, in any release.
 
 # ruff: noqa: F401 (Each import is an export.)
 
+from epochal._artifacts.artifact import find as find_artifact
 from epochal._blobs import PARALLEL as PARALLEL_TRANSFERS
 from epochal._blobs import describe as describe_file
 from epochal._blobs import upload as upload_blobs

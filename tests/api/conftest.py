@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.processes import Server
 from tests.support.receiver import Receiver
-from tests.support.rest import Run, Worker, file_spec, new_token, ok, sha256, unique, upload
+from tests.support.rest import Run, Worker, file_spec, log_artifact, new_token, ok, sha256, unique, upload
 from tests.support.tables import log_table, table_bytes
 
 
@@ -39,6 +39,7 @@ def world(server):
         note = {"key": "note", "name": "note", "kind": "text", "file": file_spec("note.txt", b"code")}
         media = ok(ann.post(f"{run.path}/media", json=note))
         ok(ann.post(f"{run.path}/media/{media['id']}/commit", json={}))
+        log_artifact(ann, project, "data", {"model.bin": b"code"}, key="first")
         trashed = Run.start(ann, project)
         trashed.finish()
         ok(ann.delete(trashed.path))
@@ -57,6 +58,7 @@ def world(server):
             "sha256": sha256(b"code"),
             "name": "live",
             "artifact": "data",
+            "version": "v0",
             "item_id": checkpoint["id"],
             "media_id": log_table(run, table_bytes(["x"], [[1]]))["id"],
             "worker_id": worker.id,

@@ -22,7 +22,13 @@ FOR_ANY_JOB = {
     "confirm_uploads",
 }
 HISTOGRAM = bins.pack([bins.Entry("x", 0, 0, bins.Bins(), 1)])
+READS_A_VERSION = (
+    *("get_version", "list_version_files", "download_version_file", "download_version_archive"),
+    "download_version_blob",
+)
 FOR_THE_PROJECTS_JOBS = {
+    *READS_A_VERSION,
+    *("list_artifacts", "list_versions", "read_version_blobs", "link_version_downloads", "declare_artifact"),
     *("resolve_run", "get_run", "list_checkpoints", "get_checkpoint", "download_file", "download_archive"),
     *("list_aliases", "get_project_checkpoint", "download_project_file", "download_project_archive"),
     *("list_spans", "download_blob", "read_blobs", "link_downloads"),
@@ -124,6 +130,15 @@ def rules(world):
         **dict.fromkeys(["flush_scalars", "pin_checkpoint", "unpin_checkpoint"], Rule(OWN)),
         "score_checkpoint": Rule(OWN, body(metrics={"y": 1})),
         "set_alias": Rule(OWN, body(checkpoint=world.path["checkpoint_id"])),
+        **dict.fromkeys(["list_artifacts", "list_versions"], Rule("read")),
+        **dict.fromkeys(READS_A_VERSION, Rule("read log submit")),
+        "read_version_blobs": Rule("read log submit", body(blobs=[file["sha256"]])),
+        "link_version_downloads": Rule("read log submit", body(blobs=[file["sha256"]])),
+        "declare_artifact": Rule(OWN, body(key="k", name="other", file_count=1)),
+        "declare_artifact_files": Rule("log submit work", body(files=[file])),
+        **dict.fromkeys(["commit_artifact", "abandon_artifact"], Rule("log submit work")),
+        "use_artifact": Rule(OWN, body(ref="data")),
+        **dict.fromkeys(["delete_version", "undelete_version"], Rule(OWN)),
         "set_version_alias": Rule(OWN, body(version=0)),
         **dict.fromkeys(["list_models", "get_run_lineage", "get_item_lineage"], Rule("read")),
         "record_use": Rule(
@@ -151,7 +166,7 @@ def rules(world):
 
 
 def lacks(reply):
-    return "has no artifact" in reply.text or "has no file" in reply.text or "has no blob" in reply.text
+    return "has no file" in reply.text or "has no blob" in reply.text
 
 
 def test_every_route_refuses_whoever_may_not_use_it(server, document, world):

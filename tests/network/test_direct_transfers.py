@@ -122,7 +122,12 @@ def test_a_reader_of_one_blob_at_a_time_gets_links_ahead(mover, proxy):
     checkpoint = mover.save(blobs)
     (file,) = _blobs.list_files(mover.transport, mover.run.id, checkpoint)
     for blob, content in zip(file.blobs, blobs, strict=True):
-        _blobs.fetch(mover.transport, None, mover.run.id, checkpoint, [(blob, buffer := memoryview(bytearray(2**18)))])
+        _blobs.fetch(
+            mover.transport,
+            None,
+            f"{mover.run.path}/checkpoints/{checkpoint}",
+            [(blob, buffer := memoryview(bytearray(2**18)))],
+        )
         assert buffer == content
     assert proxy.total(proxy.requests, "/links") < len(blobs) / 2 and carried(proxy) == 0
 

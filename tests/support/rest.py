@@ -207,3 +207,16 @@ class Worker:
 
     def take(self, **body):
         return Run(self.api, self.claim(**body)["run"])
+
+
+def declare_artifact(api, project, name, files, **body):
+    """Lists the files and uploads what is missing. Returns the declaration's path."""
+    body = {"key": unique(), "name": name, "file_count": len(files), **body}
+    log = f"/projects/{project}/artifact-logs/{ok(api.post(f'/projects/{project}/artifact-logs', json=body))['id']}"
+    listed = ok(api.post(f"{log}/files", json={"files": [file_spec(*file) for file in sorted(files.items())]}))
+    upload(api, project, listed["missing"], files.values())
+    return log
+
+
+def log_artifact(api, project, name, files, **body):
+    return ok(api.post(f"{declare_artifact(api, project, name, files, **body)}/commit"))["version"]

@@ -44,5 +44,5 @@ class Mover:
     def fetch(self, checkpoint_id):
         (file,) = _blobs.list_files(self.transport, self.run.id, checkpoint_id)
         wanted = [(blob, memoryview(bytearray(blob.size))) for blob in file.blobs]
-        _blobs.fetch(self.transport, self.pool, self.run.id, checkpoint_id, wanted)
+        _blobs.fetch(self.transport, self.pool, f"{self.run.path}/checkpoints/{checkpoint_id}", wanted)
         return b"".join(buffer for _, buffer in wanted)

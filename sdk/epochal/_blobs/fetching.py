@@ -26,27 +26,28 @@ def list_files(transport: Transport, run_id: str, checkpoint_id: str) -> list[Fi
         blobs.setdefault(span.path, []).extend(span.blobs)
     known = Checkpoint.model_validate(transport.call("GET", address)).files
     files = [FileSpec(**dict(file), blobs=blobs[file.path]) for file in known]
-    expect(transport, run_id, checkpoint_id, files)
+    expect(transport, address, files)
     return files
 
 
-def expect(transport: Transport, run_id: str, checkpoint_id: str, files: Sequence[FileSpec]) -> None:
+def expect(transport: Transport, address: str, files: Sequence[FileSpec]) -> None:
     """Say which files `fetch` will read, so that their links can be signed ahead."""
-    direct.store_of(transport).ahead = Ahead(route("runs", run_id, "checkpoints", checkpoint_id), files)
+    direct.store_of(transport).ahead = Ahead(address, files)
 
 
 def fetch(
     transport: Transport,
     pool: Pool | None,
-    run_id: str,
-    checkpoint_id: str,
+    address: str,
     wanted: Sequence[Wanted],
     advance: Callable[[int], object] = lambda _: None,
 ) -> None:
-    """Fill each buffer with its blob. After an error they may hold anything. Raises DamagedError for a damaged one."""
+    """Fill each buffer with its blob, of the checkpoint or the artifact's version at `address`.
+
+    After an error they may hold anything. Raises DamagedError for a damaged one.
+    """
     if any(len(buffer) != blob.size for blob, buffer in wanted):
         raise ValueError("Each buffer must be flat bytes, of its blob's size.")
-    address = route("runs", run_id, "checkpoints", checkpoint_id)
     store, timeout = direct.store_of(transport), max(_TIMEOUT_SECONDS, transport.patience)
 
     def size(number: int) -> int:

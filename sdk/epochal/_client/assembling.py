@@ -1,4 +1,4 @@
-"""Writes a checkpoint's files from their blobs. Each appears once it is whole, and one that is cut continues."""
+"""Writes files from their blobs. Each appears once it is whole, and one that is cut continues."""
 
 import hashlib
 import os
@@ -38,7 +38,7 @@ def write(files: Sequence[FileSpec], get: Get, folder: Path, advance: Advance = 
         for one in lacking:
             if not one.places:
                 one.target.parent.mkdir(parents=True, exist_ok=True)
-                one.partial.touch()
+                os.close(_creating(str(one.partial), os.O_WRONLY))
                 with suppress(FileNotFoundError):  # Another process has put it in place.
                     one.partial.replace(one.target)
     except (DamagedError, ApiError) as error:
@@ -50,14 +50,14 @@ def write(files: Sequence[FileSpec], get: Get, folder: Path, advance: Advance = 
     except (OSError, ValueError) as error:
         if isinstance(error, ConnectionError | UsageError):
             raise
-        raise CheckpointError(f"Cannot write the checkpoint to {folder}: {error}.") from None
+        raise CheckpointError(f"Cannot write the files to {folder}: {error}.") from None
     finally:
         for one in assemblies.values():
             one.close()
 
 
 def _creating(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_CREAT, 0o666)
+    return os.open(path, flags | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
 
 
 class _Assembly:

@@ -190,7 +190,7 @@ class Checkpoint:
 
     def _fetch(self, wanted: reading.Wanted) -> None:
         blobs = [(BlobRef(sha256=place.sha256, size=place.size), buffer) for place, buffer in wanted]
-        _blobs.fetch(self._server(), None, self._through_run, self.id, blobs)
+        _blobs.fetch(self._server(), None, self._address, blobs)
 
     def _getter(self, files: Sequence[FileSpec]) -> reading.Get:
         return reading.disk_first(self._on_disk(files), self._fetch)

@@ -9,6 +9,8 @@ from typing import Any, cast
 from typing_extensions import Self
 
 from epochal import _config
+from epochal._artifacts import catalog, gathering
+from epochal._artifacts.artifact import Artifact, find
 from epochal._client import comparing, job_requests
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.inputs import Input, of_this_job
@@ -127,7 +129,8 @@ class Client:
             rollbacks: How often it may be rolled back.
             outputs: Globs for the files that are kept of those that it writes, or `"none"`. By default all are kept.
             after: Runs that must finish before it starts. It is cancelled if one does not.
-            inputs: By path in its folder, the checkpoints to put there: `{"model": "RUN:best"}`, or `"model=@alias"`.
+            inputs: By path in its folder, the checkpoints or artifacts to put there:
+                `{"model": "RUN:best", "data": "NAME:v3"}`, or `"model=@alias"`.
             input: The same as `inputs`, under the name of the flag.
 
         Returns:
@@ -299,6 +302,44 @@ class Client:
         address = route("projects", project, "checkpoints", selector)
         reply = self._transport.call("GET", address, params={"metric": metric, "mode": mode, "filter": filter})
         return Checkpoint(self._transport, checkpoints.Checkpoint.model_validate(reply))._asked_for_as(selector)
+
+    def artifact(self, project: str, ref: str) -> Artifact:
+        """Find a version of an artifact.
+
+        Args:
+            project: The project.
+            ref: `NAME:latest` or just `NAME`, `NAME:v3` or `NAME:ALIAS`.
+
+        Raises:
+            NotFoundError: There is no such version.
+        """
+        return find(self._transport, project, ref)
+
+    def artifacts(self, project: str, name: str | None = None) -> Iterator[Artifact]:
+        """The latest version of each of a project's artifacts, or with `name` all its versions, the newest first."""
+        return catalog.listed(self._transport, project, name)
+
+    def log_artifact(
+        self,
+        project: str,
+        name: str,
+        path: str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]],
+        *,
+        type: str | None = None,
+        description: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        aliases: Sequence[str] = (),
+    ) -> Artifact:
+        """As `Run.log_artifact`, without a run. It copies nothing, and returns the version once the server has it."""
+        details = gathering.details(name, type, description, metadata, aliases)
+        version = catalog.put(self._transport, project, details, path).version
+        assert version is not None
+        return Artifact(self._transport, version)
+
+    def undelete_artifact(self, project: str, ref: str) -> Artifact:
+        """Bring a version, named as `NAME:v3`, back from the trash."""
+        self._transport.call("POST", f"{catalog.numbered(project, ref)}/undelete")
+        return self.artifact(project, ref)
 
     def delete_run(self, id: str, *, purge: bool = False) -> None:
         """Move a run to the trash.

@@ -106,4 +106,5 @@ def _resources(run: Run) -> dict[str, Any]:
 
 
 def _inputs(run: Run) -> dict[str, str]:
-    return {one.path: f"{one.run}:step:{one.step}" if one.checkpoint else one.ref for one in run.inputs}
+    versions = {one.path: f"{one.artifact}:v{one.version}" for one in run.inputs if one.version is not None}
+    return {one.path: f"{one.run}:step:{one.step}" if one.checkpoint else one.ref for one in run.inputs} | versions

@@ -4,13 +4,13 @@ import json
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from epochal import _blobs
 from epochal._copies import Copies, places
-from epochal._errors import ApiError
+from epochal._errors import ApiError, SpoolError
 from epochal._files import write_atomically
 from epochal._notices import Notices
 from epochal._spool import parts
@@ -28,6 +28,9 @@ from epochal.protocol.orders import Ask, ReportEvent
 from epochal.protocol.runs import FinishAttempt, Lease, Paced, ReportAttempt, StartedRun
 from epochal.protocol.scalars import WriteConsole
 from epochal.protocol.uses import RecordUse
+
+if TYPE_CHECKING:
+    from epochal.protocol.artifacts import ArtifactVersion
 
 _CONSOLE_CHARS = limits.MIB // 4
 
@@ -56,6 +59,9 @@ class SpoolClient:
         self._takeover = takeover
         self._media = deque(spool.media.declared())
         declared = [*spool.staging.declared(), *self._media] if self.needs_start else []
+        self.logged: dict[str, ArtifactVersion | SpoolError] = {}
+        """By key, what has become of each artifact."""
+        self._delivering: Iterator[None] | None = None
         self._inherited = sorted(declared, key=lambda staged: staged.key)
         """Declared to the run that fenced this spool. They go before all that the log still holds."""
 
@@ -211,7 +217,7 @@ class SpoolClient:
         return DeclaredCheckpoint.model_validate(self.transport.call("POST", self._run("media"), request))
 
     def upload_next(self, pool: Pool, hashing: Pool, advance: Callable[[int], None]) -> bool:
-        """Upload and commit the oldest declared checkpoint, or else logged file. False if there is none."""
+        """Upload and commit the oldest declared checkpoint, or else logged file or artifact. False if there is none."""
 
         def upload(staged: Staged, blobs: dict[str, _blobs.FileRange], missing: int) -> None:
             project = self.spool.meta.project
@@ -228,14 +234,31 @@ class SpoolClient:
             advance(size)
 
         staged = next(self.spool.staging.declared(), None)
-        if self.needs_start or self._inherited or not (staged or self._media):
+        if self.needs_start or self._inherited:
             return False
+        if not (staged or self._media):
+            return self._upload_artifact(upload, advance)
         if staged:
             self.checkpoints.store(staged, upload, hashing, advance, gain)
         else:
             self._upload_media(self._media[0], upload)
             self._media[0].remove()
             self._media.popleft()
+        return True
+
+    def _upload_artifact(self, upload: Upload, advance: Callable[[int], None]) -> bool:
+        """Take one step. After an error the generator has ended, so the next call begins anew."""
+        steps, self._delivering = self._delivering, None
+        if steps is None:
+            if not (staged := next(self.spool.artifacts.declared(), None)):
+                return False
+            from epochal._artifacts.delivering import deliver
+
+            steps = deliver(self, staged, upload, self._fail)
+        for _ in steps:
+            self._delivering = steps
+            advance(0)
+            break
         return True
 
     def _upload_media(self, staged: Staged, upload: Upload) -> None:

@@ -63,6 +63,10 @@ class Sender:
         self._progress = time.monotonic()
 
     @property
+    def is_closed(self) -> bool:
+        return self._closed.is_set()
+
+    @property
     def stop_reason(self) -> str | None:
         return self.refusal.code if self.refusal else self.client.stop_reason
 

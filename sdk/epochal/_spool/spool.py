@@ -82,6 +82,7 @@ class Spool:
         self.log = RecordLog(folder)
         self.staging = staging_of(folder)
         self.media = Staging(folder / "media")
+        self.artifacts = Staging(folder / "artifacts")
         self._lock = lock
 
     @staticmethod
@@ -143,13 +144,13 @@ class Spool:
     @property
     def is_uploading(self) -> bool:
         # Unsorted and lazy, because this is asked after each upload, and thousands of images may wait.
-        folders = (self.staging.folder, self.media.folder)
+        folders = (self.staging.folder, self.media.folder, self.artifacts.folder)
         return any(any(glob.iglob("*/declared", root_dir=folder)) for folder in folders)  # noqa: PTH207
 
     @property
     def holds_only_its_ending(self) -> bool:
         """Whether losing it would lose nothing but its attempt's events and ending, and `system/` points."""
-        has_files = self.staging.whole() or any(self.media.declared())
+        has_files = self.staging.whole() or any(self.media.declared()) or any(self.artifacts.declared())
         return not has_files and all(
             r.kind in (Kind.FINISH, Kind.EVENT) or is_system_sample(r) for r in self.log.pending()
         )

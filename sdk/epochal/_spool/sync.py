@@ -19,6 +19,7 @@ from epochal._spool.client import SpoolClient
 from epochal._spool.records import Kind, RecordLog
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Spool
+from epochal._spool.staging import Staging
 from epochal._transport import Transport, route
 from epochal.protocol.checkpoints import Rewind
 from epochal.protocol.runs import FinishAttempt, StartRun
@@ -125,7 +126,8 @@ def deliver_children(own: Spool, sender: Sender) -> None:
                         warn(loss)
                     deadline = time.monotonic() + _TIMEOUT_SECONDS
                     break
-                if not RecordLog(folder).pending_bytes and not any(spools.staging_of(folder).all()):
+                has_files = any(spools.staging_of(folder).all()) or any(Staging(folder / "artifacts").declared())
+                if not RecordLog(folder).pending_bytes and not has_files:
                     break
                 time.sleep(0.05)
             else:

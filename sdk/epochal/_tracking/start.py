@@ -167,7 +167,8 @@ def _open(mode: str, identity: dict[str, Any], labels: dict[str, Any], config: o
     _finish_earlier()
     if mode == "disabled":
         started = job.run() if job else None
-        meta = Meta(url=None, run=started.id if started else str(request.id))
+        run_id, project = (started.id, started.project) if started else (str(request.id), request.project)
+        meta = Meta(url=None, run=run_id, project=project)
         return Run(meta, _configuration(config, started), strict, rank=rank)
     if job:
         return _join(job, settings, config, strict)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from time import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -32,6 +32,11 @@ from epochal.protocol.definitions import Statistic
 from epochal.protocol.describing import Level
 from epochal.protocol.files import MediaKind
 
+if TYPE_CHECKING:
+    from epochal._artifacts.artifact import Artifact
+    from epochal._artifacts.logged import LoggedArtifact
+    from epochal._artifacts.tracking import Artifacts
+
 Captions = str | Sequence[str | None] | None
 
 _are_floats = frozenset({float, np.float64, np.float32}).issuperset
@@ -56,6 +61,7 @@ class Writer:
         self._progress = progress.Progress()
         self._records = self._is_finished = self._is_copy = False
         self._used: set[str] = set()
+        self._artifacts: Artifacts | None = None
         self._key = secrets.token_hex(8)
         _in_this_process[self._key] = self
 
@@ -259,6 +265,59 @@ class Writer:
         self._progress.marks += 1
         self._open().add_media("file", Path(str(name)).name if path is None else str(name), step, content)
 
+    def log_artifact(
+        self,
+        name: str,
+        path: str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]],
+        *,
+        type: str | None = None,
+        description: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        aliases: Sequence[str] = (),
+    ) -> "LoggedArtifact":
+        """Store files as the next version of one of the project's artifacts, unless they are the same as its latest.
+
+        What the server lacks has been copied to the spool when this returns, and is uploaded in the background.
+
+        Args:
+            name: Up to 128 letters, digits, `_`, `-` and `.`.
+            path: A file, a folder, or a dict of paths in the artifact to files and folders. Links are followed. A
+                folder's `.env` and key files are left out.
+            type: Such as `dataset` or `model`. The first that an artifact is given stays.
+            description: A text about this version.
+            metadata: Values that JSON can hold. Other metadata, or another description, also makes a new version.
+            aliases: Names to move to this version, such as `best`.
+
+        Raises:
+            UsageError: An argument is bad, and the run is strict. Otherwise the artifact is dropped, with a warning.
+        """
+        self._progress.marks += 1
+        with self._progress.paused():
+            return self._with_artifacts().log(self._open(), name, path, type, description, metadata, aliases)
+
+    def use_artifact(self, ref: str, *, type: str | None = None) -> "Artifact":
+        """Find a version of an artifact, and record that the run uses it. It waits for what the run is still logging.
+
+        Other ranks, and the attempts after a resume, get the version that the same `ref` first gave.
+
+        Args:
+            ref: `NAME:latest` or just `NAME`, `NAME:v3` or `NAME:ALIAS`, with `PROJECT/` before it for another project.
+            type: The type that it must have, if it has one.
+
+        Raises:
+            NotFoundError: There is no such version.
+            UnreachableError: The server did not answer within `EPOCHAL_RESTORE_TIMEOUT`.
+            UsageError: It has another type, or the run is offline and has not logged it.
+        """
+        with self._progress.paused():
+            return self._with_artifacts().use(self._open(), ref, type)
+
+    def _with_artifacts(self) -> "Artifacts":
+        from epochal._artifacts.tracking import Artifacts
+
+        self._artifacts = self._artifacts or Artifacts(self._meta, is_side_writer=type(self) is Writer)
+        return self._artifacts
+
     def define_series(
         self, name: str, *, x: str | None = None, summary: Statistic | None = None, hidden: bool = False
     ) -> None:
@@ -396,6 +455,7 @@ class Writer:
     def _disown(self) -> None:
         """In a forked child, which has none of the threads and must leave the spool to its parent."""
         self._output.disown()
+        self._artifacts = None
         self._output, self._is_copy = Output(self._points), True
         self._rows = self._points.rows = Rows()
         self._progress = progress.Progress()

@@ -47,6 +47,7 @@ _PANELS = {
         "sync": ["sync"],
     },
     "Checkpoints": {"checkpoints": ["checkpoints", "save", "download", "alias", "pin", "unprune"]},
+    "Artifacts": {"artifacts": ["artifact"]},
     "Administration": {"access": ["login", "token"], "webhooks": ["webhook"], "admin": ["backup", "fsck", "move"]},
 }
 

@@ -31,7 +31,8 @@ def _read(
     ] = None,
     after: Annotated[_List, option("--after RUN", "Start once that run has finished, or `none`. Repeatable.")] = None,
     inputs: Annotated[
-        _List, option("--input PATH=REF", "Put a checkpoint there: `RUN:SELECTOR` or `@alias`. Repeatable.")
+        _List,
+        option("--input PATH=REF", "Put `RUN:SELECTOR`, `@alias` or `ARTIFACT:VERSION` there. Repeatable."),
     ] = None,
     retries: Annotated[int | None, option("--retries N", "How often to try again when its own code fails.")] = None,
     timeout: Annotated[

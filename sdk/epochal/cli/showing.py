@@ -101,7 +101,12 @@ def _fitted(fact: _Fact, width: int | None) -> Text:
 def _facts(run: Run, attempts: Sequence[Attempt], timeline: Timeline, url: str) -> list[_Fact]:
     source = run.forked_from
     hosts = [node.host for node in attempts[-1].nodes if node.host] if attempts else []
-    inputs = [f"{one.path}={one.ref}{f' (step {one.step})' * (one.step is not None)}" for one in run.inputs]
+    inputs = [
+        f"{one.path}={one.ref}"
+        + f" (step {one.step})" * (one.step is not None)
+        + f" (v{one.version})" * (one.version is not None)
+        for one in run.inputs
+    ]
     facts = [
         _Fact("Run", f"{run.id} in {run.project}, by {run.owner}", 2),
         _Fact("Name", run.name if run.name != run.id else None),

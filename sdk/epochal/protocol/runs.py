@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 
 from epochal.protocol import base, limits
-from epochal.protocol.artifacts import ArtifactVersion
 from epochal.protocol.base import Config, Label, Moment, Number, Reply, Request, Seconds, Tags, Text
 from epochal.protocol.checkpoints import Checkpoint
 from epochal.protocol.definitions import Definition
@@ -292,7 +291,6 @@ class StartedRun(Run):
     overrides: dict[str, Any] = Field(description="Config from a job or a fork, which wins over the script's.")
     spellings: dict[str, str] = Field(default_factory=dict)
     input_checkpoints: dict[str, Checkpoint] = Field(default_factory=dict, description="The inputs, by path.")
-    input_artifacts: dict[str, ArtifactVersion] = Field(default_factory=dict)
     diverged: Diverged | None = Field(default=None, description="The divergence that it has been rolled back from.")
 
 

@@ -49,7 +49,8 @@ def declare(
         user = run.owner if run and request.attempt else who.user
         session.add(log := ArtifactLog(project_pk=project.pk, key=request.key, name=request.name, user=user))
     # What a fenced attempt has left goes to a fork.
-    log.request, log.run_id, log.run_pk, log.attempt = asked, run and run.id, run and run.pk, request.attempt
+    log.run_id, log.run_pk = (run.id, run.pk) if run else (None, None)
+    log.request, log.attempt = asked, request.attempt
 
     artifact = versions.find(session, project, request.name)
     same = _unchanged(session, artifact, request, request.digest)
@@ -202,7 +203,8 @@ def forget(session: Session, version: ArtifactVersion) -> None:
     session.delete(version)
 
 
-def of_attempt(session: Session, run: Run, attempt: int, name: str) -> list[bool]:
-    """For each time that the attempt has logged this artifact, whether that is committed."""
+def of_attempt(session: Session, run: Run, attempt: int, name: str) -> list[int | None]:
+    """For each time that the attempt has logged this artifact, the version's number, or None until it is committed."""
     own = (ArtifactLog.run_pk == run.pk, ArtifactLog.attempt == attempt, ArtifactLog.name == name)
-    return [version_id is not None for version_id in session.scalars(select(ArtifactLog.version_id).where(*own))]
+    query = select(ArtifactVersion.number).select_from(ArtifactLog).where(*own)
+    return list(session.scalars(query.outerjoin(ArtifactVersion, ArtifactVersion.id == ArtifactLog.version_id)))

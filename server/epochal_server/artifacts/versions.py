@@ -31,7 +31,7 @@ def get(session: Session, project: Project, name: str) -> Artifact:
     raise NotFound(f"Project {project.name!r} has no artifact {name!r}. {suggest(name, known)}", field="artifact")
 
 
-def _of(artifact: Artifact) -> Select[tuple[ArtifactVersion]]:
+def _of(artifact: Artifact) -> Select[ArtifactVersion]:
     return select(ArtifactVersion).where(ArtifactVersion.artifact_pk == artifact.pk)
 
 

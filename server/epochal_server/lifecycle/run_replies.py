@@ -15,14 +15,12 @@ from epochal.protocol import runs as wire
 from epochal.protocol.jobs import whole_if_so
 from epochal.protocol.policy import merge_policies
 from epochal.protocol.secrets import mask_command, mask_config
-from epochal_server.artifacts import versions
 from epochal_server.checkpoints import checkpoint_replies
 from epochal_server.db import raw_rows
 from epochal_server.lifecycle import chains
 from epochal_server.models import (
     DURATION_COLUMNS,
     Allocation,
-    ArtifactVersion,
     Attempt,
     Checkpoint,
     Input,
@@ -81,10 +79,7 @@ def started(session: Session, run: Run, attempt: int, lease: float) -> wire.Star
         view["diverged"] = {key: run.divergence[key] for key in ("attempt", "time")}
     found = {i["path"]: session.get(Checkpoint, i["checkpoint"]) for i in view["inputs"] if i["checkpoint"]}
     described = {path: checkpoint_replies.one(session, c) for path, c in found.items() if c}
-    given = select(Input.path, ArtifactVersion).join(ArtifactVersion, ArtifactVersion.id == Input.version_id)
-    rows = session.execute(given.where(Input.run_pk == run.pk)).all() if view["inputs"] else ()
-    artifacts = {path: versions.reply(session, version) for path, version in rows}
-    return wire.StartedRun.model_validate(view | extra | {"input_checkpoints": described, "input_artifacts": artifacts})
+    return wire.StartedRun.model_validate(view | extra | {"input_checkpoints": described})
 
 
 def many(session: Session, pks: Sequence[int], summaries: Mapping[int, reads.Shown] | None = None) -> list[View]:

@@ -1,4 +1,4 @@
-"""Puts the checkpoints that a job reads into its folder."""
+"""Puts the checkpoints and artifacts that a job reads into its folder."""
 
 import math
 import time
@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from epochal import Checkpoint, EpochalError
-from epochal.internal import Transport, retrying
+from epochal import Artifact, Checkpoint, EpochalError
+from epochal.internal import Transport, find_artifact, retrying
 from epochal.protocol.files import check_path
-from epochal.protocol.runs import StartedRun
+from epochal.protocol.runs import Input, StartedRun
 
 _PLACEHOLDERS = (".gitkeep", ".gitignore", ".keep")
 _ADVICE = "Choose another path, or list it in .gitignore."
@@ -22,22 +22,31 @@ def download(transport: Transport, run: StartedRun, code: Path, tick: Callable[[
         tick()
         time.sleep(seconds)
 
-    for path, info in run.input_checkpoints.items():
-        checkpoint = Checkpoint(transport, info, through_run=run.id)
-        try:
-            fetch = partial(checkpoint.download, _make_folder(code, path), progress=lambda _: tick())
-            retrying(fetch, math.inf, sleep=pause)  # Trying again here keeps what has arrived.
+    def fetch(given: Input, folder: Path) -> None:
+        _source(transport, run, given).download(folder, progress=lambda _: tick())
+
+    for given in run.inputs:
+        if not given.artifact and given.path not in run.input_checkpoints:
+            continue
+        try:  # Trying again here keeps what has arrived.
+            retrying(partial(fetch, given, _make_folder(code, given.path)), math.inf, sleep=pause)
         except EpochalError as error:
-            raise EpochalError(f"Cannot put the input {path!r} in place. {error}") from None
+            raise EpochalError(f"Cannot put the input {given.path!r} in place. {error}") from None
 
 
-def given_since(run: StartedRun, attempt: int | None) -> set[str]:
+def _source(transport: Transport, run: StartedRun, given: Input) -> Artifact | Checkpoint:
+    if given.artifact:
+        return find_artifact(transport, run.project, f"{given.artifact}:v{given.version}")
+    return Checkpoint(transport, run.input_checkpoints[given.path], through_run=run.id)
+
+
+def given_since(transport: Transport, run: StartedRun, attempt: int | None) -> set[str]:
     """The files and folders of the inputs that a resume has given the job after that attempt."""
     paths = [
-        PurePosixPath(given.path, file.path)
+        PurePosixPath(given.path, file["path"])
         for given in run.inputs
         if attempt and given.attempt and given.attempt > attempt
-        for file in run.input_checkpoints[given.path].files
+        for file in _source(transport, run, given).files
     ]
     return {str(part) for path in paths for part in (path, *path.parents[:-1])}
 

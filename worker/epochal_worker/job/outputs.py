@@ -107,7 +107,7 @@ def _unless_replaced(
     @cache
     def replaced(attempt: int | None) -> set[str]:
         of_code = code_changed_since(transport, run.id, attempt, job.path, lambda _: tick())
-        return of_code | inputs.given_since(run, attempt)
+        return of_code | inputs.given_since(transport, run, attempt)
 
     def is_replaced(file: RunFile) -> bool:
         parents = [str(parent) for parent in PurePosixPath(file.own_path).parents[:-1]]
@@ -134,11 +134,13 @@ def find(
         unpacked = record["files"] | ({} if with_borrowed else record.get("borrowed", {}))
     is_wanted, root = glob_matcher(globs), job.code.resolve()
     names_cache = any(_is_cache(f"{glob.rstrip('/')}/") for glob in globs or ())
-    checkpointed = job.checkpointed()
+    checkpointed, downloaded = job.checkpointed(), job.downloaded()
     needed = _still_needed(job, checkpointed, may_resume)
     for path, status, _ in _walk(job.code, "", names_cache):
         if status is None:
             yield from [Found(path, None)] * (globs != [])
+        elif downloaded.get(f"{root}/{path}") == stamp_of(status):
+            continue
         elif is_wanted(path) and list(stamp_of(status)) != unpacked.get(path):
             is_saved = checkpointed.get(f"{root}/{path}") == stamp_of(status)
             if not is_saved or f"{root}/{path}" in needed:

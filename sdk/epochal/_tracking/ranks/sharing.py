@@ -118,7 +118,7 @@ def _take(member: Member, uplink: Uplink, offer: Message) -> tuple[Checkpoint, O
     on_disk = checkpoint._on_disk(order.files)
     fetch: Get = uplink.get
     if transport and transport.token:
-        _blobs.expect(transport, member.welcome["id"], info.id, order.files)
+        _blobs.expect(transport, checkpoint._address, order.files)
         fetch = _own_way_first(checkpoint, uplink.get)
     neighbours = _neighbours(checkpoint, fetch, order, offer)
     return checkpoint, order, uplink.watched(reading.disk_first(on_disk, neighbours.get)), neighbours

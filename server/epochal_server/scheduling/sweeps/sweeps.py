@@ -16,7 +16,7 @@ from epochal_server.auth.access import Principal, require, require_project
 from epochal_server.blobs import filesets
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, Forbidden, Invalid, NotFound
-from epochal_server.lifecycle import inputs, predecessors, runs
+from epochal_server.lifecycle import artifact_inputs, inputs, predecessors, runs
 from epochal_server.models import SPEC_VERSION, Project, Run, Sweep, Trial
 from epochal_server.placement import recipes
 from epochal_server.projects import lookup, projects
@@ -102,6 +102,7 @@ def submit_trial(
         "config": configure(spec.config, parameters),
         "tags": [*spec.tags, sweep.tag],
         "after": spec.after if waits else [],
+        "inputs": artifact_inputs.exact(spec.inputs),
         "policy": policy | {"best": [first, *(rule for rule in rules if rule is not first)]},
         "code": sweep.code_id and snapshots.copy(session, sweep.project, sweep.code_id),
     }
