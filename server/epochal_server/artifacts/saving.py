@@ -15,10 +15,10 @@ from epochal.protocol import artifacts as wire
 from epochal.protocol import limits
 from epochal.protocol.files import Declared
 from epochal_server.artifacts import versions
-from epochal_server.auth.access import Principal, as_fetcher, require_declarer, require_for_artifacts
+from epochal_server.auth.access import Principal, as_fetcher, may_go_on, require_for_artifacts
 from epochal_server.blobs import filesets
 from epochal_server.db import lock, now
-from epochal_server.errors import Conflict, Invalid
+from epochal_server.errors import Conflict, Forbidden, Invalid
 from epochal_server.lineage import aliases
 from epochal_server.models import Artifact, ArtifactLog, ArtifactVersion, Fileset, Job, Project, Run
 from epochal_server.projects import projects
@@ -40,9 +40,8 @@ def declare(
     lock_name(session, project.pk, request.name)
     asked = request.model_dump(exclude={"run", "attempt", "digest"})
     if log := session.get(ArtifactLog, (project.pk, request.key)):
-        _require_declarer(session, who, log)
-        if log.name != request.name or log.request not in (None, asked):
-            raise Conflict("This key was declared for another artifact or other files. Make a new key.", field="key")
+        if not _is_theirs(session, who, log) or log.name != request.name or log.request not in (None, asked):
+            raise Conflict("This key was declared by another user, or for other files. Make a new key.", field="key")
         if log.version_id:
             return reply(session, log)
     else:
@@ -65,20 +64,21 @@ def declare(
 
 
 def _may_skip_files(session: Session, who: Principal, log: ArtifactLog, same: ArtifactVersion) -> bool:
-    is_theirs = who.user == log.user and versions.may_read(session, as_fetcher(who), same)
-    return is_theirs and same.fileset_id is not None and not filesets.missing(session, same.fileset_id)
+    is_allowed = who.user == log.user and versions.may_read(session, as_fetcher(who), same)
+    return is_allowed and same.fileset_id is not None and not filesets.missing(session, same.fileset_id)
 
 
 def get(session: Session, who: Principal, project_name: str, key: str) -> ArtifactLog:
     require_for_artifacts(who, project_name)
     if (log := session.get(ArtifactLog, (projects.get(session, who, project_name).pk, key))) is None:
         raise filesets.expired()
-    _require_declarer(session, who, log)
+    if not _is_theirs(session, who, log):
+        raise Forbidden("Another user, or another job's token, has declared this key. Make a new key.", field="key")
     return log
 
 
-def _require_declarer(session: Session, who: Principal, log: ArtifactLog) -> None:
-    require_declarer(who, log.user, of_job=log.run_pk is not None and session.get(Job, log.run_pk) is not None)
+def _is_theirs(session: Session, who: Principal, log: ArtifactLog) -> bool:
+    return may_go_on(who, log.user, of_job=log.run_pk is not None and session.get(Job, log.run_pk) is not None)
 
 
 def _locked(session: Session, log: ArtifactLog) -> ArtifactLog:

@@ -78,10 +78,9 @@ def require_for_artifacts(who: Principal, project: str) -> None:
     require(as_fetcher(who), "log", "submit", "work", project=project)
 
 
-def require_declarer(who: Principal, user: str, of_job: bool) -> None:
-    """To go on with what `user` has declared. A worker finishes what its job began."""
-    if who.user != user and not who.has("admin") and not (of_job and who.has("work")):
-        raise Forbidden("Another user, or another job's token, has declared this key. Make a new key.", field="key")
+def may_go_on(who: Principal, user: str, of_job: bool) -> bool:
+    """With what `user` has declared. A worker finishes what its job began."""
+    return who.user == user or who.has("admin") or (of_job and who.has("work"))
 
 
 def require_author(who: Principal, project: str, user: str, what: str) -> None:
