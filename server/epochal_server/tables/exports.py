@@ -15,6 +15,8 @@ from epochal_server.tables.values import as_text
 
 _ROWS_A_FETCH = 200_000
 _BATCH_BYTES = limits.MIB
+_ROW_GROUP_BYTES = 16 * limits.MIB
+"""Parquet's writer keeps statistics of each column of each row group, so these must be few."""
 _PLAIN = (type(None), bool, int, float, str)
 
 
@@ -57,15 +59,20 @@ def as_parquet(table: StoredTable, order: rows.Order) -> Stream:
             seen.add(_kind(table.value(cell)))
     types = [_type(pyarrow, seen - {type(None)}) for seen in kinds]
     schema = pyarrow.schema([(name, kind) for name, (kind, _) in zip(table.columns, types, strict=True)])
-    sink = Sink()
+    sink, held = Sink(), []
     with pyarrow.parquet.ParquetWriter(sink, schema, compression="zstd") as writer:
         for batch in _batches(table, order):
             arrays = [
                 pyarrow.array([None if row[at] is None else convert(row[at]) for row in batch], kind)
                 for at, (kind, convert) in enumerate(types)
             ]
-            writer.write_table(pyarrow.Table.from_arrays(arrays, schema=schema))
+            held.append(pyarrow.RecordBatch.from_arrays(arrays, schema=schema))
+            if len(held) * _BATCH_BYTES >= _ROW_GROUP_BYTES:
+                writer.write_table(pyarrow.Table.from_batches(held))
+                held.clear()
             yield sink.drain()
+        if held:
+            writer.write_table(pyarrow.Table.from_batches(held))
     yield sink.drain()
 
 

@@ -85,6 +85,7 @@ def test_tables_line_up_by_position_or_by_key(api, run, start):
     refused(ask(api, one, two, key="p"), 422, "table 1", field="key")
 
 
+@pytest.mark.exhaustive
 def test_long_rows_come_a_few_at_a_time_and_none_is_left_out(api, run):
     ranks = random.Random(0).sample(range(12), 12)
     data = table_bytes(["rank", "text"], [[rank, "x" * 1_000_000] for rank in ranks], group=2)
@@ -140,3 +141,14 @@ def test_many_small_groups_cannot_pass_the_limit_together(api, run):
     group = member(b'["' + b"x" * 1_000_000 + b'"]')
     table = log_table(run, of_members(["x"], [1] * 2000, [group] * 2000))
     refused(ask(api, table, filter="x == 1"), 422, "256 MiB")
+
+
+@pytest.mark.exhaustive
+def test_a_large_parquet_file_has_every_row_in_a_few_groups(api, run):
+    import pyarrow.parquet
+
+    rows = [[number, str(number % 10) * 500_000] for number in range(60)]
+    table = log_table(run, table_bytes(["n", "text"], rows))
+    reply = api.get(f"{run.path}/media/{table['id']}/table", params={"format": "parquet"})
+    file = pyarrow.parquet.ParquetFile(io.BytesIO(reply.content))
+    assert (file.num_row_groups, [list(row.values()) for row in file.read().to_pylist()]) == (2, rows)
