@@ -94,7 +94,7 @@ def test_a_readers_body_is_refused_unparsed_by_all_but_the_queries(capped, proje
     parsed = {path.rpartition("/")[2] for path, status in answers.items() if status == 400}
     queries = {"table", "groups", "fields", "query", "leaderboard", "views", "search", "session", "blobs", "links"}
     # A job's token uploads with no scope to do so, and a reader may have alerts of their own.
-    assert parsed == queries | {"uploads", "confirm", "webhooks"}
+    assert parsed == queries | {"rows", "uploads", "confirm", "webhooks"}
 
 
 @pytest.mark.exhaustive
