@@ -45,6 +45,7 @@ def upgrade() -> None:
     _add("media", "[]", further_files=_Json)
     _add_artifacts()
     _add_results()
+    _version_views()
     _add_lineage()
     _add("uptime", since=_Float)
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
@@ -414,6 +415,12 @@ def _add_results() -> None:
     _add("runs", "{}", results=_Json, definitions=_Json, derived=_Json)
     _add("runs", sa.false(), derives=_Bool, derived_stale=_Bool)
     op.create_index("ix_runs_derived_stale", "runs", ["derived_stale"])
+
+
+def _version_views() -> None:
+    _add("views", "1", version=_Int)
+    _add("views", layout=_Json)
+    _add("views", sa.false(), is_default=_Bool)
 
 
 def _add_job_options() -> None:

@@ -81,6 +81,7 @@ def rules(world):
         "try_without_hold": Rule(READ_JOB, {"params": {"hold": "pinned"}}),
         "query_leaderboard": Rule("read", body(metric="x", mode="max")),
         "save_view": Rule("read", body(name="v", query="")),
+        "choose_default_view": Rule("log submit", body(id=None)),
         "delete_view": Rule("read"),
         "list_recipes": Rule("read submit", stranger=200),
         "get_metrics": Rule("read"),

@@ -122,10 +122,13 @@ class ChartSeries(Reply):
     span: Span | None = Field(description="The x of its first and last point in the range, if any.")
     before: Neighbour | None = Field(description="The nearest point before the range.")
     after: Neighbour | None = Field(description="And the nearest after it, so that a line passes through.")
+    unplaced: int = Field(default=0, description="Points left out because the axis had no finite value at their step.")
+    monotonic: bool = Field(default=True, description="False if the axis both rises and falls as the steps go on.")
 
 
 class Chart(Reply):
     series: list[ChartSeries]
+    without_axis: list[str] = Field(default_factory=list, description="Runs left out because they lack the metric `x`.")
 
 
 class WriteConsole(Written):

@@ -1,11 +1,11 @@
-"""Wire models for looking at many runs at once: the run table, its columns, saved views and the leaderboard."""
+"""Wire models for looking at many runs at once: the run table, its columns and the leaderboard."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from epochal.protocol.base import Identifier, Label, MetricName, Reply, Request, Text
+from epochal.protocol.base import Identifier, MetricName, Reply, Request, Text
 from epochal.protocol.checkpoints import Checkpoint
 from epochal.protocol.definitions import Definition
 from epochal.protocol.policy import Mode
@@ -96,19 +96,6 @@ class Fields(Reply):
     ranked: list[RankedMetric] = Field(description="What the runs' policies rank checkpoints by.")
     tags: list[str]
     runs: int = Field(description="How many runs were looked at: the newest 500 at most, and fewer if they are wide.")
-
-
-class SaveView(Request):
-    name: Label
-    query: Annotated[Text, Field(max_length=65_536)] = Field(description="The query string of the project's page.")
-
-
-class View(Reply):
-    id: int
-    name: str
-    query: str
-    owner: str
-    saved: datetime
 
 
 class LeaderboardQuery(RunSelection):

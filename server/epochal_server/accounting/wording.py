@@ -34,13 +34,15 @@ _CAUSES = {
     "worker_stopped": "stopped with its worker",
 }
 _ENDS = {"finished": "The run finished", "failed": "The run failed", "cancelled": "The run was cancelled"}
-_NOTABLE = ("stalled", "progressing", "rolled_back", "preempting", "host_set_aside", "revived", "alert")
+_NOTABLE = ("stalled", "progressing", "rolled_back", "preempting", "host_set_aside", "revived")
 _MOST_NAMED = 4
 
 
 def is_notable(event: Told) -> bool:
     if event.kind in ("stopped", "node_stopped"):
         return event.details["outcome"] in ("failed", "interrupted") and event.details["cause"] != "peer_stopped"
+    if event.kind == "alert":
+        return bool(event.details["level"] != "info")
     return event.kind in _NOTABLE or (event.kind == "diverged" and "confirmed" in event.details)
 
 

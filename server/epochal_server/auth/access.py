@@ -90,6 +90,11 @@ def require_author(who: Principal, project: str, user: str, what: str) -> None:
         raise Forbidden(f"{what} belongs to {user}. Only they or an admin may do this.")
 
 
+def require_view(who: Principal, name: str, owner: str) -> None:
+    if owner != who.user and not who.has("admin"):
+        raise Forbidden(f"The view {name!r} belongs to {owner}. Only they or an admin may change it.")
+
+
 class Guarded(NamedTuple):
     """All that access to a run depends on."""
 

@@ -27,6 +27,9 @@ class SavedView(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     project_pk: Mapped[int] = mapped_column(ForeignKey("projects.pk", ondelete="CASCADE"))
     name: Mapped[str]
+    version: Mapped[int] = mapped_column(default=1)
     query: Mapped[str]
+    layout: Mapped[dict[str, Any] | None]
+    is_default: Mapped[bool] = mapped_column(default=False)
     owner: Mapped[str]
     saved: Mapped[float]

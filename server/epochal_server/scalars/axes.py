@@ -21,6 +21,26 @@ from epochal_server.scalars.tail import Merged
 
 
 @dataclass
+class Course:
+    """How a metric that serves as the axis goes along a whole series, whatever the chart's range."""
+
+    unplaced: int = 0
+    rises: bool = False
+    falls: bool = False
+    latest: float = math.nan
+
+    def follow(self, xs: Floats) -> None:
+        placed = np.concatenate([[self.latest], xs[np.isfinite(xs)]])
+        self.unplaced += len(xs) + 1 - len(placed)
+        self.rises |= bool((placed[1:] > placed[:-1]).any())
+        self.falls |= bool((placed[1:] < placed[:-1]).any())
+        self.latest = float(placed[-1])
+
+    def reply(self) -> dict[str, object]:
+        return {"unplaced": self.unplaced, "monotonic": not (self.rises and self.falls)}
+
+
+@dataclass
 class Placed:
     """A series' points that have an x between `first` and `last`."""
 
@@ -39,7 +59,7 @@ class Placed:
             curve = _live(self.session, self.series) if self.series.summary.count else self._points()
             self._origin = min((int(points.times.min()) for points in curve), default=0)
         self.count, self.low, self.high = 0, math.inf, -math.inf
-        self.edges = Edges()
+        self.edges, self.course = Edges(), Course()
         for xs, _ in self._pieces(self.edges):
             self.count += len(xs)
             self.low, self.high = min(self.low, float(xs.min())), max(self.high, float(xs.max()))
@@ -62,6 +82,8 @@ class Placed:
         lookup = _AsOf(self._axis_points(self.axis)) if isinstance(self.axis, Merged) else None
         for points in self._points():
             xs = lookup.at(points) if lookup else (points.times - self._origin) / 1e6
+            if edges and lookup:
+                self.course.follow(xs)
             inside = np.isfinite(xs) & (xs >= self.first) & (xs <= self.last)
             if inside.all():
                 yield xs, points

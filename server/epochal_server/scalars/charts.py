@@ -19,7 +19,7 @@ from epochal_server.errors import Invalid
 from epochal_server.models import Chunk
 from epochal_server.projects import lookup
 from epochal_server.scalars import buckets, chunks, edges, superseded, tail
-from epochal_server.scalars.axes import Placed, width_for
+from epochal_server.scalars.axes import Course, Placed, width_for
 from epochal_server.scalars.buckets import BUCKET, Buckets
 from epochal_server.scalars.edges import Edges
 from epochal_server.scalars.points import Points
@@ -65,6 +65,12 @@ class Line(NamedTuple):
     buckets: Buckets
     edges: Edges
     x: Floats | None = None
+    course: Course | None = None
+
+
+class Chart(NamedTuple):
+    lines: list[Line]
+    without_axis: list[str]
 
 
 _Found = dict[tuple[str, str], tail.Merged]
@@ -72,7 +78,7 @@ _Key = tuple[str, str, int | None]
 _Tails = dict[_Key, superseded.Abandoned]
 
 
-def query(session: Session, who: Principal, request: ChartQuery) -> list[Line]:
+def query(session: Session, who: Principal, request: ChartQuery) -> Chart:
     """One line for each run and name that exists, in the order asked for. Superseded lines come after those."""
     first = -math.inf if request.first is None else request.first
     last = math.inf if request.last is None else request.last
@@ -81,11 +87,14 @@ def query(session: Session, who: Principal, request: ChartQuery) -> list[Line]:
     metric = None if request.x in ("step", "time", "elapsed") else request.x.removeprefix("metric:")
     found: _Found = {}
     axes: dict[str, str | tail.Merged] = {}
+    without_axis = []
     for run_id in dict.fromkeys(request.runs):
         series = tail.read(session, lookup.get(session, who, run_id).pk, [*request.names, *filter(None, [metric])])
         if metric is None or metric in series:
             axes[run_id] = request.x if metric is None else series[metric]
             found |= {(run_id, name): series[name] for name in request.names if name in series}
+        elif series:
+            without_axis.append(run_id)
     if not axes:
         raise Invalid("x", f"none of the runs has a series {metric!r}. Use step, time, elapsed or a metric's name.")
     steps = (LOWEST, HIGHEST)
@@ -101,12 +110,12 @@ def query(session: Session, who: Principal, request: ChartQuery) -> list[Line]:
     if sum(min(count, request.buckets) for count in counts) > MAX_BUCKETS:
         raise Invalid("buckets", f"a reply has at most {MAX_BUCKETS:,} buckets. Ask for fewer runs, names or buckets.")
     if request.x == "step":
-        return _by_step(session, found, tails, *steps, request.buckets)
+        return Chart(_by_step(session, found, tails, *steps, request.buckets), [])
     placed: dict[_Key, Placed] = {
         (run, name, None): Placed(session, series, axes[run], first, last) for (run, name), series in found.items()
     }
     placed |= {key: Placed(session, found[key[:2]], axes[key[0]], first, last, each) for key, each in tails.items()}
-    return _by_other_axis(placed, request.buckets)
+    return Chart(_by_other_axis(placed, request.buckets), without_axis)
 
 
 def _by_step(session: Session, found: _Found, tails: _Tails, first: int, last: int, count: int) -> list[Line]:
@@ -138,7 +147,7 @@ def _by_other_axis(placed: dict[_Key, Placed], count: int) -> list[Line]:
     for key, series in placed.items():
         if series.count or not series.abandoned:
             x, filled = series.point_for_point() if series.count <= count else series.bucketed(width)
-            lines.append(Line(*key, 0 if series.count <= count else width, filled, series.edges, x))
+            lines.append(Line(*key, 0 if series.count <= count else width, filled, series.edges, x, series.course))
     return lines
 
 

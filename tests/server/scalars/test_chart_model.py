@@ -150,6 +150,20 @@ def test_a_run_without_the_axis_is_left_out(api, start):
     for run in (has, lacks):
         run.log("y", [1], [1])
     query = {"runs": [has.id, lacks.id], "names": ["y"]}
-    lines = ok(api.post("/charts/query", json=query | {"x": "epoch"}))["series"]
-    assert [(line["run"], line["x"]) for line in lines] == [(has.id, [7])]
+    reply = ok(api.post("/charts/query", json=query | {"x": "epoch"}))
+    assert [(line["run"], line["x"]) for line in reply["series"]] == [(has.id, [7])]
+    assert reply["without_axis"] == [lacks.id]
     refused(api.post("/charts/query", json=query | {"x": "epok"}), 422, "epok", field="x")
+
+
+def test_a_line_says_what_its_axis_leaves_out_and_whether_it_turns_whatever_the_range(api, start):
+    run = start()
+    run.log("y", range(9000), [1] * 9000)
+    run.log("falls", [2, 100, 101, 8000], [9, "NaN", 9, 1])
+    run.log("turns", [0, 10, 8500], [1, 5, 2])
+
+    def course(x):
+        line = ok(api.post("/charts/query", json={"runs": [run.id], "names": ["y"], "x": x, "to": 1}))["series"][0]
+        return line["unplaced"], line["monotonic"]
+
+    assert [course(x) for x in ("falls", "turns", "step")] == [(3, True), (0, False), (0, True)]

@@ -16,11 +16,13 @@ export function orderNames(names: Iterable<string>): string[] {
     .map(({ name }) => name);
 }
 
+export const prefixOf = (name: string) => name.slice(0, name.indexOf("/") + 1);
+
 /** Ordered names by their prefix, with its slash. Those without one come right after the stages of training. */
 export function sectionsOf(names: string[]): [prefix: string, names: string[]][] {
   const sections = new Map<string, string[]>();
   for (const name of names) {
-    const prefix = name.slice(0, name.indexOf("/") + 1);
+    const prefix = prefixOf(name);
     if (!sections.get(prefix)?.push(name)) sections.set(prefix, [name]);
   }
   const rank = (prefix: string) => (prefix ? stageOf(prefix) : STAGES.length - 0.5);

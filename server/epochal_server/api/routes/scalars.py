@@ -10,6 +10,7 @@ from epochal_server.api.params import Segment
 from epochal_server.api.routing import AnnotatedRun, Ctx, Who, Writing, api_router
 from epochal_server.projects import lookup
 from epochal_server.scalars import charts, compactor, reads
+from epochal_server.scalars.axes import Course
 from epochal_server.search import results
 
 router = api_router("scalars")
@@ -51,13 +52,14 @@ def read_scalars(
 def query_chart(ctx: Ctx, who: Who, body: ChartQuery) -> Response:
     """Exact min, max, mean and count in aligned buckets. Nothing is sampled."""
     with ctx.db.read() as session:
-        lines = charts.query(session, who, body)
+        lines, without_axis = charts.query(session, who, body)
     series = [
         {"run": line.run, "name": line.name, "superseded_attempt": line.superseded_attempt}
         | {"width": line.width, "x": line.x}
         | line.edges.reply()
+        | (line.course or Course()).reply()
         | {column: line.buckets[column] for column in ("step", "count", "nonfinite")}
         | {column: numbers(line.buckets[column]) for column in ("min", "max", "mean")}
         for line in lines
     ]
-    return json_reply({"series": series})
+    return json_reply({"series": series, "without_axis": without_axis})

@@ -1,7 +1,7 @@
 import { colorVariable } from "@/shared/runs/color";
 import { curvesOf } from "./curves";
 import type { SceneParts } from "./scene";
-import { formatIn, unitOf } from "./units";
+import { formatIn } from "./units";
 
 /** The lines of a series that each run logged once, highest first. Where in each run that was does not matter. */
 export function barsOf({ lines, series }: Pick<SceneParts, "lines" | "series">) {
@@ -23,7 +23,7 @@ export function Bars({ parts, highlighted }: { parts: SceneParts; highlighted: s
   const bars = barsOf(parts);
   const scale = barScale(bars);
   const span = (a: number, b: number) => ({ left: `${scale(a, b)[0] * 100}%`, width: `${scale(a, b)[1] * 100}%` });
-  const format = (value: number) => formatIn(unitOf(parts.name), value);
+  const format = (value: number) => formatIn(parts.unit, value);
   return (
     // biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls
     <ul className="chart-bars" aria-label="Values, each logged once" tabIndex={0}>

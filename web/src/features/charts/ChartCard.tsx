@@ -5,14 +5,20 @@ import type { ChartSeries, Summary } from "@/api/types";
 import { formatCount, plural } from "@/shared/format/numbers";
 import { isSystem } from "@/shared/metrics";
 import { setParams } from "@/shared/params";
-import { Menu } from "@/shared/ui/Menu";
+import { colorVariable } from "@/shared/runs/color";
+import { Disclosure } from "@/shared/ui/Disclosure";
 import { Empty, Waiting } from "@/shared/ui/states";
+import { useStable } from "@/shared/ui/useStable";
 import { Bars } from "./Bars";
+import { ChartMenu, Title } from "./ChartMenu";
+import { AxisChoices } from "./Controls";
 import { hasPoints, type Line } from "./curves";
 import { exportCsv, exportPng } from "./exports";
+import type { Chart } from "./layout";
 import { Plot } from "./Plot";
 import { useSeries } from "./queries";
 import type { Mark } from "./scene";
+import { linesByName, seriesByName, styleOf } from "./several";
 import { formatIn, unitOf } from "./units";
 import { type Axis, axisName, isMetric, useView } from "./view";
 
@@ -35,15 +41,29 @@ const areSingle = (series: ChartSeries[]) =>
   series.length > 0 &&
   series.every((one) => one.superseded_attempt === null && total([one], "count") + total([one], "nonfinite") === 1);
 
-export function ChartCard({ name, subject, large }: { name: string; subject: Subject; large?: boolean }) {
+/** What the chart leaves out, or draws otherwise, on a metric's axis. */
+function remarksOn(axis: Axis, series: ChartSeries[], withoutAxis: string[]): string[] {
+  const unplaced = series.reduce((sum, one) => sum + one.unplaced, 0);
+  return [
+    withoutAxis.length > 0 && `${plural(withoutAxis.length, "run")} without ${axisName(axis)}`,
+    unplaced > 0 && `${plural(unplaced, "point")} without ${axisName(axis)}`,
+    series.some((one) => !one.monotonic) && `${axisName(axis)} rises and falls`,
+  ].filter((remark) => remark !== false);
+}
+
+export function ChartCard({ chart, subject, large }: { chart: Chart; subject: Subject; large?: boolean }) {
   const { lines, marks, highlighted } = subject;
-  const view = useView(name, subject.systemAxis);
+  const names = useStable(chart.names);
+  const { title: name, custom } = chart;
+  const isCustom = custom !== undefined;
+  const view = useView(chart, subject.systemAxis);
   const { axis, range, smoothing, log, superseded } = view;
   const runs = useMemo(() => [...new Set(lines.flatMap((line) => line.runs))].sort(), [lines]);
-  const buckets = (runs.length > 100 ? 125 : runs.length > 10 ? 250 : 500) * (large ? 2 : 1);
-  const asked = { runs, name, axis, range, buckets, superseded };
-  const version = subject.versionOf(name) + (isMetric(axis) ? subject.versionOf(axisName(axis)) : "");
-  const { query, reply } = useSeries(asked, version);
+  const count = runs.length * names.length;
+  const buckets = (count > 1000 ? 60 : count > 100 ? 125 : count > 10 ? 250 : 500) * (large ? 2 : 1);
+  const asked = { runs, names, axis, range, buckets, superseded };
+  const version = [...names, ...(isMetric(axis) ? [axisName(axis)] : [])].map(subject.versionOf).join();
+  const { query, reply } = useSeries(asked, version, names.length > 0);
   // Until the finer points of a new range have come, the old ones are stretched over it.
   const zoomed = reply?.asked.axis === axis ? reply.series : undefined;
   // Smoothed values and bars come from the whole series, so that no zoom changes them.
@@ -53,10 +73,15 @@ export function ChartCard({ name, subject, large }: { name: string; subject: Sub
   const whole = needsWhole && unzoomed?.asked.axis === axis ? unzoomed.series : undefined;
   const series = whole && areSingle(whole) ? whole : zoomed;
   const asBars = series !== undefined && (series === whole || !reply?.asked.range) && areSingle(series);
-  const parts = useMemo(
-    () => series && { name, lines, series, whole, marks, axis, range, smoothing, log },
-    [name, lines, series, whole, marks, axis, range, smoothing, log],
-  );
+  const parts = useMemo(() => {
+    if (!series || !names.length) return undefined;
+    const unit = names.every((other) => unitOf(other) === unitOf(names[0] ?? "")) ? unitOf(names[0] ?? "") : undefined;
+    const byTime = names.every(isSystem) ? marks.map((mark) => ({ ...mark, step: null })) : marks;
+    const drawn = isCustom
+      ? { lines: linesByName(lines, names), series: seriesByName(series), whole: whole && seriesByName(whole) }
+      : { lines, series, whole };
+    return { name, unit, ...drawn, marks: byTime, axis, range, smoothing, log };
+  }, [name, names, isCustom, lines, series, whole, marks, axis, range, smoothing, log]);
   const { points, nonfinite, unplaced } = useMemo(() => {
     const live = series?.filter((one) => one.superseded_attempt === null) ?? [];
     const nonfinite = total(live, "nonfinite");
@@ -65,15 +90,22 @@ export function ChartCard({ name, subject, large }: { name: string; subject: Sub
   }, [series, log]);
   const saving = useMutation({
     mutationFn: async (kind: "PNG" | "CSV") =>
-      kind === "CSV" ? exportCsv(asBars ? { ...asked, range: null } : asked, lines) : parts && exportPng(parts, asBars),
+      kind === "CSV"
+        ? exportCsv(name, asBars ? { ...asked, range: null } : asked, lines)
+        : parts && exportPng(parts, asBars),
     gcTime: 0,
   });
-  const summary = subject.summaryOf?.(name);
+  const summary = isCustom ? undefined : subject.summaryOf?.(name);
+  const remarks = [
+    ...(view.remark && !asBars ? [view.remark] : []),
+    ...(zoomed ? remarksOn(axis, zoomed, reply?.withoutAxis ?? []) : []),
+    ...(chart.beyond ? [`${formatCount(chart.beyond)} more series match`] : []),
+  ].join(" · ");
   const fault = saving.error ?? (parts && !hasStatus(query.error, 0) ? query.error : null);
   return (
-    <figure className="chart" aria-label={name} aria-busy={query.isPending}>
+    <figure className="chart" aria-label={name} aria-busy={query.isPending && names.length > 0}>
       <figcaption>
-        <h3 title={name}>{isSystem(name) && !large ? name.slice(name.indexOf("/") + 1) : name}</h3>
+        <Title chart={chart}>{isSystem(name) && !large && !isCustom ? name.slice(name.indexOf("/") + 1) : name}</Title>
         {fault && (
           <span className="nonfinite" role="alert" title={fault.message}>
             {saving.error ? "Not saved." : "Not up to date."} {fault.message}
@@ -92,20 +124,30 @@ export function ChartCard({ name, subject, large }: { name: string; subject: Sub
               type="button"
               aria-label={`Enlarge ${name}`}
               title="Enlarge"
-              onClick={() => setParams({ chart: name })}
+              onClick={() => setParams({ chart: chart.key })}
             >
               <svg viewBox="0 0 12 12" aria-hidden="true">
                 <path d="M7 1h4v4M11 1 7 5M5 11H1V7M1 11l4-4" />
               </svg>
             </button>
           )}
-          <Menu label="⋯" name={`Options of ${name}`} className="chart-options">
+          <ChartMenu chart={chart} large={large}>
             {(close) => (
               <>
                 <label className="menu-item">
                   <input type="checkbox" checked={log} onChange={view.toggleLog} />
                   Log scale for this chart
                 </label>
+                <Disclosure summary="Axis for this chart">
+                  <AxisChoices
+                    current={view.ownAxis}
+                    unset="as the others"
+                    onChoose={(chosen) => {
+                      view.setOwnAxis(chosen);
+                      close();
+                    }}
+                  />
+                </Disclosure>
                 {(["PNG", "CSV"] as const).map((kind) => (
                   <button
                     key={kind}
@@ -122,10 +164,17 @@ export function ChartCard({ name, subject, large }: { name: string; subject: Sub
                 ))}
               </>
             )}
-          </Menu>
+          </ChartMenu>
         </span>
       </figcaption>
-      {!parts && <Waiting key={axis} query={query} />}
+      {(remarks || isCustom) && (
+        <p className="chart-remarks" title={[remarks, ...(isCustom ? names : [])].filter(Boolean).join("\n")}>
+          {remarks && <span>{remarks}</span>}
+          {isCustom && !asBars && <SeriesKey lines={lines} names={names} />}
+        </p>
+      )}
+      {custom && !names.length && <Empty>No series matches {custom.series.join(", ")}.</Empty>}
+      {!parts && names.length > 0 && <Waiting key={axis} query={query} />}
       {parts &&
         asBars &&
         (summary ? <Value name={name} summary={summary} /> : <Bars parts={parts} highlighted={highlighted} />)}
@@ -148,12 +197,29 @@ export function ChartCard({ name, subject, large }: { name: string; subject: Sub
   );
 }
 
+const SeriesKey = ({ lines, names }: { lines: Line[]; names: string[] }) =>
+  names.map((name, index) => {
+    const { color, dash } = styleOf(lines, index);
+    return (
+      <span key={name}>
+        <svg aria-hidden="true" stroke={color === undefined ? "currentColor" : `var(${colorVariable(color)})`}>
+          <line x2="100%" y1="50%" y2="50%" strokeDasharray={dash?.join(" ")} />
+        </svg>
+        {name}
+      </span>
+    );
+  });
+
 /** A series of one point, which is its summary, so nothing is fetched. */
-export function ValueCard({ name, summary }: { name: string; summary: Summary }) {
+export function ValueCard({ chart, summary }: { chart: Chart; summary: Summary }) {
+  const name = chart.key;
   return (
     <figure className="chart" aria-label={name}>
       <figcaption>
-        <h3 title={name}>{name}</h3>
+        <Title chart={chart}>{name}</Title>
+        <span className="chart-tools">
+          <ChartMenu chart={chart} />
+        </span>
       </figcaption>
       <Value name={name} summary={summary} />
     </figure>

@@ -1,9 +1,19 @@
 import { useVirtualizer } from "@tanstack/react-virtual";
-import { type FocusEvent, useCallback, useLayoutEffect, useMemo, useRef, useState } from "react";
-import { formatCount } from "@/shared/format/numbers";
-import { sectionsOf } from "@/shared/metrics";
+import {
+  type DragEvent,
+  type FocusEvent,
+  useCallback,
+  useEffect,
+  useLayoutEffect,
+  useMemo,
+  useRef,
+  useState,
+} from "react";
 import { useParamList } from "@/shared/params";
+import { chartCell, DRAGGED, sectionCell, useArrangement } from "./arrangement";
 import { ChartCard, type Subject, ValueCard } from "./ChartCard";
+import type { Chart, Section } from "./layout";
+import { SectionHeading } from "./SectionHeading";
 import { toggled } from "./view";
 
 const HEIGHTS = { heading: 28, values: 64, charts: 224 };
@@ -11,16 +21,28 @@ const NARROWEST = 300;
 
 interface Row {
   kind: keyof typeof HEIGHTS;
-  prefix: string;
-  /** For a heading, all of its section's. */
-  names: string[];
+  section: Section;
+  charts: Chart[];
 }
 
-/** As few rows as hold the names, of about equal length. */
-function rowsOf(kind: Row["kind"], prefix: string, names: string[], fitting: number): Row[] {
-  const count = Math.ceil(names.length / fitting);
-  const start = (row: number) => Math.ceil((row * names.length) / count);
-  return Array.from({ length: count }, (_, row) => ({ kind, prefix, names: names.slice(start(row), start(row + 1)) }));
+/** As few rows as hold the charts, of about equal length. */
+function rowsOf(kind: Row["kind"], section: Section, charts: Chart[], fitting: number): Row[] {
+  const count = Math.ceil(charts.length / fitting);
+  const start = (row: number) => Math.ceil((row * charts.length) / count);
+  return Array.from({ length: count }, (_, row) => ({
+    kind,
+    section,
+    charts: charts.slice(start(row), start(row + 1)),
+  }));
+}
+
+/** The row that has the cell, or for a chart in a folded section its heading, and the cell that is there. */
+function locate(rows: Row[], cell: string): [row: number, cell: string] {
+  const holds = (charts: Chart[]) => charts.some(({ key }) => chartCell(key) === cell);
+  const own = rows.findIndex(({ charts }) => holds(charts));
+  if (own >= 0) return [own, cell];
+  const heading = rows.findIndex(({ section }) => sectionCell(section.id) === cell || holds(section.charts));
+  return [rows[heading]?.kind === "heading" ? heading : -1, sectionCell(rows[heading]?.section.id ?? "")];
 }
 
 /** With the grid's scroll padding, this brings in the next row, which Tab could not reach until it is rendered. */
@@ -29,14 +51,17 @@ function revealNeighbours({ target }: FocusEvent) {
 }
 
 interface Props {
-  names: string[];
-  /** Those of the names that have one point only. */
+  sections: Section[];
+  /** A new object asks for its cell to be brought into view, with the focus. */
+  follow: { cell?: string };
+  /** The series that have one point only. */
   single: ReadonlySet<string>;
   subject: Subject;
 }
 
 /** Renders, and so fetches, only the charts that are scrolled into view. */
-export function ChartGrid({ names, single, subject }: Props) {
+export function ChartGrid({ sections, single, subject, follow }: Props) {
+  const { changes, apply } = useArrangement();
   const scroller = useRef<HTMLElement>(null);
   const [fitting, setFitting] = useState(0);
   useLayoutEffect(() => {
@@ -50,14 +75,19 @@ export function ChartGrid({ names, single, subject }: Props) {
   }, []);
 
   const [closed, setClosed] = useParamList("closed");
-  const sections = useMemo(() => sectionsOf(names), [names]);
   const rows = useMemo(
     () =>
-      (fitting ? sections : []).flatMap(([prefix, names]): Row[] => {
-        const heading: Row[] = prefix || sections.length > 1 ? [{ kind: "heading", prefix, names }] : [];
-        if (heading.length && closed.includes(prefix)) return heading;
-        const [values, charts] = [names.filter((name) => single.has(name)), names.filter((name) => !single.has(name))];
-        return [...heading, ...rowsOf("charts", prefix, charts, fitting), ...rowsOf("values", prefix, values, fitting)];
+      (fitting ? sections : []).flatMap((section): Row[] => {
+        const isBare = section.id === "" && section.title === "metrics" && sections.length === 1;
+        const heading: Row[] = isBare ? [] : [{ kind: "heading", section, charts: [] }];
+        if (heading.length && closed.includes(section.id)) return heading;
+        const values = section.charts.filter(({ key }) => single.has(key));
+        const charts = section.charts.filter(({ key }) => !single.has(key));
+        return [
+          ...heading,
+          ...rowsOf("charts", section, charts, fitting),
+          ...rowsOf("values", section, values, fitting),
+        ];
       }),
     [sections, closed, single, fitting],
   );
@@ -70,30 +100,61 @@ export function ChartGrid({ names, single, subject }: Props) {
     overscan: 0,
   });
 
-  function cells({ kind, prefix, names }: Row, top: number) {
+  // A cell that has moved far is rendered only once it has been scrolled to.
+  const followed = useRef<Props["follow"]>(null);
+  useEffect(() => {
+    if (followed.current === follow || !follow.cell || !rows.length) return;
+    const [index, cell] = locate(rows, follow.cell);
+    const cells = scroller.current?.querySelectorAll<HTMLElement>("[data-cell]") ?? [];
+    const element = [...cells].find(({ dataset }) => dataset.cell === cell);
+    if (index >= 0 && !element) return virtual.scrollToIndex(index);
+    followed.current = follow;
+    element?.scrollIntoView({ block: "nearest" });
+    element?.querySelector<HTMLElement>(".chart-options")?.focus();
+  });
+
+  const [target, setTarget] = useState<string | null>(null);
+  function cellProps(cell: string, section: Section, key?: string) {
+    return {
+      "data-cell": cell,
+      "data-drop": target === cell || undefined,
+      onDragOver(event: DragEvent) {
+        if (!event.dataTransfer.types.includes(DRAGGED)) return;
+        event.preventDefault();
+        setTarget(cell);
+      },
+      onDragLeave: () => setTarget(null),
+      onDrop(event: DragEvent) {
+        event.preventDefault();
+        setTarget(null);
+        const dragged = event.dataTransfer.getData(DRAGGED);
+        if (dragged && dragged !== key) apply(changes.drop(dragged, section.id, key));
+      },
+    };
+  }
+
+  function cells({ kind, section, charts }: Row, top: number) {
     const height = HEIGHTS[kind];
     if (kind === "heading") {
+      const cell = sectionCell(section.id);
       return (
-        <button
-          key={`section ${prefix}`}
-          type="button"
-          className="chart-section"
-          style={{ top, height }}
-          aria-expanded={!closed.includes(prefix)}
-          onClick={() => setClosed(toggled(closed, prefix))}
-        >
-          <strong>{prefix ? prefix.slice(0, -1) || prefix : "metrics"}</strong>{" "}
-          <span className="muted">{formatCount(names.length)}</span>
-        </button>
+        <div key={cell} style={{ top, height, width: "100%" }} {...cellProps(cell, section)}>
+          <SectionHeading
+            section={section}
+            isOpen={!closed.includes(section.id)}
+            onToggle={() => setClosed(toggled(closed, section.id))}
+          />
+        </div>
       );
     }
     // Cells are not nested in rows, so that a chart which moves to another row keeps its canvas and the focus.
-    return names.map((name, column) => {
-      const summary = kind === "values" && subject.summaryOf?.(name);
-      const share = 100 / names.length;
+    return charts.map((chart, column) => {
+      const summary = kind === "values" && subject.summaryOf?.(chart.key);
+      const [cell, share] = [chartCell(chart.key), 100 / charts.length];
+      const style = { top, height, left: `${column * share}%`, width: `${share}%` };
       return (
-        <div key={`chart ${name}`} style={{ top, height, left: `${column * share}%`, width: `${share}%` }}>
-          {summary ? <ValueCard name={name} summary={summary} /> : <ChartCard name={name} subject={subject} />}
+        <div key={cell} style={style} {...cellProps(cell, section, chart.key)}>
+          {summary ? <ValueCard chart={chart} summary={summary} /> : <ChartCard chart={chart} subject={subject} />}
         </div>
       );
     });

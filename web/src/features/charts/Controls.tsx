@@ -1,23 +1,26 @@
-import { useState } from "react";
+import { type ReactNode, useState } from "react";
 import { formatCount } from "@/shared/format/numbers";
 import { isSystem } from "@/shared/metrics";
 import { Menu } from "@/shared/ui/Menu";
 import { matching, Search } from "@/shared/ui/Search";
+import { useArrangement } from "./arrangement";
 import { type Axis, axisName, useSettings } from "./view";
 
 const LISTED = 40;
 
-export function Controls({ names }: { names: string[] }) {
+export function Controls({ children }: { children?: ReactNode }) {
   const settings = useSettings();
+  const { definesAxes } = useArrangement();
+  const current = definesAxes ? settings.chosenAxis : settings.axis;
   return (
     <div className="chart-controls">
-      <Menu label={<span className="label">x: {axisName(settings.axis)} ▾</span>}>
+      <Menu label={<span className="label">x: {current ? axisName(current) : "as defined"} ▾</span>}>
         {(close) => (
           <AxisChoices
-            names={names}
-            current={settings.axis}
+            current={current}
+            unset={definesAxes ? "as defined by the script" : undefined}
             onChoose={(axis) => {
-              settings.setAxis(axis);
+              settings.setAxis(axis === "step" && !definesAxes ? null : axis);
               close();
             }}
           />
@@ -44,13 +47,14 @@ export function Controls({ names }: { names: string[] }) {
         />
         Superseded
       </label>
+      {children}
     </div>
   );
 }
 
 export function ResetZoom() {
-  const { zoom, systemZoom, resetZoom } = useSettings();
-  if (!zoom && !systemZoom) return null;
+  const { zoom, systemZoom, otherZooms, resetZoom } = useSettings();
+  if (!zoom && !systemZoom && !otherZooms.size) return null;
   return (
     <button type="button" className="button" onClick={resetZoom}>
       Reset zoom
@@ -58,10 +62,18 @@ export function ResetZoom() {
   );
 }
 
-function AxisChoices({ names, current, onChoose }: { names: string[]; current: Axis; onChoose: (axis: Axis) => void }) {
+interface Choices {
+  current: Axis | null;
+  /** The words for choosing none, if that is offered. */
+  unset?: string;
+  onChoose: (axis: Axis | null) => void;
+}
+
+export function AxisChoices({ current, unset, onChoose }: Choices) {
+  const { names } = useArrangement();
   const [search, setSearch] = useState("");
   const metrics = matching(names, search).filter((name) => !isSystem(name));
-  const choice = (axis: Axis) => (
+  const choice = (axis: Axis | null) => (
     <button
       key={axis}
       type="button"
@@ -69,11 +81,12 @@ function AxisChoices({ names, current, onChoose }: { names: string[]; current: A
       aria-current={axis === current}
       onClick={() => onChoose(axis)}
     >
-      {axisName(axis)}
+      {axis ? axisName(axis) : unset}
     </button>
   );
   return (
     <div className="axis-choices">
+      {unset && choice(null)}
       {["step", "time", "elapsed"].map(choice)}
       <Search label="Or a metric" value={search} onChange={setSearch} />
       {metrics.slice(0, LISTED).map((name) => choice(`metric:${name}`))}

@@ -3,16 +3,16 @@ import { Swatch } from "@/shared/runs/labels";
 import { useBack } from "@/shared/ui/useBack";
 import { ChartCard, type Subject } from "./ChartCard";
 import { Controls, ResetZoom } from "./Controls";
+import type { Chart } from "./layout";
 import { KEYS } from "./useGestures";
 
 interface Props {
-  name: string;
-  names: string[];
+  chart: Chart;
   subject: Subject;
   onClose: () => void;
 }
 
-export function Enlarged({ name, names, subject, onClose }: Props) {
+export function Enlarged({ chart, subject, onClose }: Props) {
   const dialog = useRef<HTMLDialogElement>(null);
   const [highlighted, setHighlighted] = useState<string | null>(null);
   useBack(() => {
@@ -23,15 +23,15 @@ export function Enlarged({ name, names, subject, onClose }: Props) {
     if (!dialog.current?.open) dialog.current?.showModal();
   }, []);
   return (
-    <dialog ref={dialog} className="dialog enlarged-chart" aria-label={name} onClose={onClose}>
+    <dialog ref={dialog} className="dialog enlarged-chart" aria-label={chart.title} onClose={onClose}>
       <div className="actions">
-        <Controls names={names} />
+        <Controls />
         <ResetZoom />
         <button type="button" className="button" onClick={() => dialog.current?.close()}>
           Close
         </button>
       </div>
-      <ChartCard name={name} subject={{ ...subject, highlighted }} large />
+      <ChartCard chart={chart} subject={{ ...subject, highlighted }} large />
       {/* biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls */}
       <ul className="chart-legend" aria-label="Lines" tabIndex={0} onPointerLeave={() => setHighlighted(null)}>
         {subject.lines.map((line) => (

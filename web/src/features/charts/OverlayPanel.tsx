@@ -1,3 +1,4 @@
+import type { Fields } from "@/api/types";
 import { useStable } from "@/shared/ui/useStable";
 import { Charts } from "./Charts";
 import type { Line } from "./curves";
@@ -8,19 +9,23 @@ const NONE: never[] = [];
 
 interface Props {
   lines: Line[];
-  names: string[];
+  project: string;
+  fields: Pick<Fields, "metrics" | "definitions">;
   /** Changes whenever the curves of any of the runs may have. */
   version: string;
   /** The key of a line to bring forward. */
   highlighted: string | null;
 }
 
-export function OverlayPanel({ lines: all, names, version, highlighted }: Props) {
+export function OverlayPanel({ lines: all, project, fields, version, highlighted }: Props) {
   const lines = useStable(all);
   return (
     <div className="charts overlaid">
       <Charts
-        names={names}
+        project={project}
+        names={fields.metrics}
+        definitions={fields.definitions}
+        queryToSave={() => location.search}
         single={NONE}
         subject={{ lines, marks: NONE, systemAxis: "elapsed", highlighted, versionOf: () => version }}
       />

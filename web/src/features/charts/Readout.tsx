@@ -53,7 +53,7 @@ export function Readout({ id, scene, box, anchor, highlighted }: Props) {
     <>
       <svg className="plot-cursor" style={box} aria-hidden="true">
         {forward && veiled && <rect width="100%" height="100%" />}
-        {forward && veiled && forward.width > 0 && (
+        {forward && veiled && forward.spread && (
           <path
             className="envelope"
             fill={colorOf(forward)}
@@ -66,7 +66,7 @@ export function Readout({ id, scene, box, anchor, highlighted }: Props) {
           <path
             fill="none"
             stroke={colorOf(forward)}
-            strokeDasharray={forward.superseded ? "4 3" : undefined}
+            strokeDasharray={forward.superseded ? "4 3" : forward.line.dash?.join(" ")}
             d={stretches(scene, forward)
               .map((points) => `M${outline(points, "y")}`)
               .join("")}
@@ -118,7 +118,12 @@ function beside(plot: HTMLElement, rows: number): CSSProperties {
 }
 
 function placeOf({ axis }: Scene, { curve, point }: Reading): string {
-  if (axis !== "step") return `${isTime(axis) ? "" : axisName(axis)} ${formatX(axis, point.x)}`;
+  if (isTime(axis)) return ` ${formatX(axis, point.x)}`;
+  if (axis !== "step") {
+    const hasStep = Number.isFinite(point.step) && !point.band;
+    const step = hasStep ? ` · ${point.count > 1 ? "from " : ""}step ${formatCount(point.step)}` : "";
+    return `${axisName(axis)} ${formatX(axis, point.x)}${step}`;
+  }
   if (curve.width <= 1) return `step ${formatX(axis, point.x)}`;
   const start = Math.floor(point.x / curve.width) * curve.width;
   return `steps ${formatCount(start)}–${formatCount(start + curve.width - 1)}`;

@@ -6,6 +6,7 @@ export interface Line {
   key: string;
   label: string;
   color: number;
+  dash?: number[];
   runs: string[];
 }
 
@@ -32,6 +33,10 @@ export interface Curve {
   points: Point[];
   /** Of a bucket, or 0 if the points are as they were logged. */
   width: number;
+  /** Whether a point may stand for several values. */
+  spread: boolean;
+  /** The axis rises and falls, so a line from point to point would join values that lie far apart in the run. */
+  scattered: boolean;
   /** The xs at which a value was not finite. */
   nonfinite: number[];
   superseded: boolean;
@@ -108,23 +113,45 @@ function smooth(points: Point[], reach: number) {
   }
 }
 
+/** An axis such as the epoch stands still for many steps. Their values make one point, as a bucket's do. */
+function joinEqual(points: Point[]): Point[] {
+  const joined: Point[] = [];
+  for (const point of points) {
+    const last = joined.at(-1);
+    if (last?.x !== point.x) joined.push(point);
+    else if (!last.count) joined[joined.length - 1] = { ...point, step: last.step };
+    else if (point.count) {
+      last.count += point.count;
+      const share = point.count / last.count;
+      last.y = last.raw = last.raw * (1 - share) + point.raw * share;
+      last.min = Math.min(last.min, point.min);
+      last.max = Math.max(last.max, point.max);
+    }
+  }
+  return joined;
+}
+
 function curveOf(line: Line, series: ChartSeries, reach: number, whole?: ChartSeries): Curve {
   const places = placesOf(series);
-  const points = places.map((x, index) => {
+  const each = places.map((x, index) => {
     const raw = Number(series.mean[index]);
     const min = Number(series.min[index]);
     const max = Number(series.max[index]);
     return { x, y: raw, raw, min, max, count: series.count[index] ?? 0, step: series.step[index] ?? 0 };
   });
+  const points = series.x && series.monotonic ? joinEqual(each) : each;
+  const spread = series.width > 0 || points.length < each.length;
   points.unshift(...beyond(series.before, Number.NEGATIVE_INFINITY));
   points.push(...beyond(series.after, Number.POSITIVE_INFINITY));
-  if (reach > 0 && whole) {
+  // Dots have no shade behind them, so smoothing would hide their spikes.
+  const smooths = reach > 0 && (series.monotonic || series.width > 0);
+  if (smooths && whole) {
     const smoothed = curveOf(line, whole, reach);
     for (const point of points) {
       const y = point.count ? heightAt(smoothed, point.x, "y") : Number.NaN;
       if (Number.isFinite(y)) point.y = y;
     }
-  } else if (reach > 0) smooth(points, reach);
+  } else if (smooths) smooth(points, reach);
   const attempt = series.superseded_attempt;
   return {
     key: attempt === null ? line.key : `${series.run} ${attempt}`,
@@ -133,6 +160,8 @@ function curveOf(line: Line, series: ChartSeries, reach: number, whole?: ChartSe
     line,
     points,
     width: series.width,
+    spread,
+    scattered: !series.monotonic,
     nonfinite: places.filter((_, index) => series.nonfinite[index]),
     superseded: attempt !== null,
     span: [series.before?.x ?? series.span?.first ?? 0, series.after?.x ?? series.span?.last ?? 0],
@@ -195,6 +224,8 @@ function combined(line: Line, curves: Curve[], range: Range | null, most: number
     line,
     points,
     width,
+    spread: curves.some((curve) => curve.spread),
+    scattered: false,
     nonfinite,
     superseded: false,
     span: [all[0] ?? 0, all.at(-1) ?? 0],

@@ -36,9 +36,9 @@ function longestBridge({ axis, range }: Scene, points: Point[]): number {
 }
 
 /** The stretches of a curve between its gaps. */
-export function stretches(scene: Scene, { points }: Curve, column: "y" | "max" = "y"): Point[][] {
+export function stretches(scene: Scene, { points, scattered, width }: Curve, column: "y" | "max" = "y"): Point[][] {
   const found: Point[][] = [];
-  const longest = longestBridge(scene, points);
+  const longest = scattered && !width ? -1 : longestBridge(scene, points);
   let before: Point | undefined;
   for (const point of points) {
     const placed = Number.isFinite(point.y) && (!scene.y.log || point[column] > 0);
@@ -96,10 +96,10 @@ export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: 
 
   function drawSharedEnvelope() {
     const columns = new Map<number, { right: number; min: number; max: number }>();
-    for (const { points, width } of scene.curves.filter((curve) => curve.width)) {
+    for (const { points, width } of scene.curves.filter((curve) => curve.spread)) {
       for (const { x, min, max, count } of points) {
         if (count === 0) continue;
-        const start = Math.floor(x / width) * width;
+        const start = width ? Math.floor(x / width) * width : x;
         const left = Math.round(across(start));
         const column = columns.get(left) ?? { right: left + 1, min, max };
         column.right = Math.max(column.right, Math.round(across(start + width)));
@@ -117,7 +117,7 @@ export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: 
   function drawEnvelope(curve: Curve) {
     for (const points of stretches(scene, curve, "max")) {
       const banded = points[0]?.band !== undefined;
-      if (curve.width || banded) {
+      if (curve.spread || banded) {
         if (!crowded)
           fill(
             banded ? faint / 2 : faint,
@@ -141,7 +141,7 @@ export function drawScene(context: CanvasRenderingContext2D, scene: Scene, box: 
 
   function drawLine(curve: Curve) {
     const parts = stretches(scene, curve);
-    context.setLineDash(curve.superseded ? [4 * ratio, 3 * ratio] : []);
+    context.setLineDash((curve.superseded ? [4, 3] : (curve.line.dash ?? [])).map((length) => length * ratio));
     stroke(curve.superseded ? 0.75 : 1, crowded ? 1 : (curve.superseded ? 1 : 1.5) * ratio, (pen) => {
       for (const points of parts) trace(pen, points, (point) => point.y);
     });

@@ -6,7 +6,7 @@ import { themeColor } from "./draw";
 import { makeFrame } from "./frame";
 import { type Asked, fetchSeries } from "./queries";
 import { type SceneParts, sceneOf } from "./scene";
-import { formatIn, unitOf } from "./units";
+import { formatIn } from "./units";
 import { axisName } from "./view";
 
 const FORMULA = /^(['\t\r\n\uff1d\uff0b\uff0d\uff20]|\s*[=+\-@])/;
@@ -20,13 +20,16 @@ const save = (blob: Blob, name: string, suffix: string) =>
 const text = (value: string) => `"${FORMULA.test(value) ? "'" : ""}${value.replaceAll('"', '""')}"`;
 
 /** Each run's values in the chart's range, unsmoothed and in finer buckets than are drawn. */
-export async function exportCsv(asked: Asked, lines: Line[]) {
-  const buckets = Math.max(asked.buckets, Math.min(10_000, Math.floor(MOST_ROWS / asked.runs.length)));
+export async function exportCsv(title: string, asked: Asked, lines: Line[]) {
+  const buckets = Math.max(
+    asked.buckets,
+    Math.min(10_000, Math.floor(MOST_ROWS / asked.runs.length / asked.names.length)),
+  );
   const labels = new Map(lines.flatMap((line) => line.runs.map((run) => [run, line.label])));
   const head = "line,run,name,superseded_attempt,axis,x,step,width,mean,min,max,count,nonfinite\r\n";
   // Without a byte order mark, Excel reads UTF-8 as a legacy code page.
   const parts = [new Blob(["\ufeff", head])];
-  const all = await fetchSeries({ ...asked, buckets });
+  const all = (await fetchSeries({ ...asked, buckets })).series;
   for (const series of all) {
     const { run, name, x, width, mean, min, max, count, nonfinite } = series;
     const lead = [...[labels.get(run) ?? "", run, name].map(text), series.superseded_attempt, text(asked.axis)].join();
@@ -37,16 +40,18 @@ export async function exportCsv(asked: Asked, lines: Line[]) {
     await new Promise((resolve) => setTimeout(resolve));
   }
   // A line of several runs also gets rows of its own, which name no run and count runs.
-  for (const line of lines.filter(({ runs }) => runs.length > 1)) {
-    const mean = curvesOf([line], all, 0, asked.range, buckets).find((curve) => !curve.superseded);
-    const lead = [text(line.label), "", text(asked.name), "", text(asked.axis)].join();
+  const averaged = lines.filter(({ runs }) => runs.length > 1);
+  for (const [line, name] of averaged.flatMap((line) => asked.names.map((name) => [line, name] as const))) {
+    const own = all.filter((series) => series.name === name);
+    const mean = curvesOf([line], own, 0, asked.range, buckets).find((curve) => !curve.superseded);
+    const lead = [text(line.label), "", text(name), "", text(asked.axis)].join();
     const rows = mean?.points.flatMap(({ x, raw, band }) =>
       band?.runs ? `${[lead, x, "", mean.width, raw, band.low, band.high, band.runs, ""]}\r\n` : [],
     );
     parts.push(new Blob(rows));
     await new Promise((resolve) => setTimeout(resolve));
   }
-  save(new Blob(parts, { type: "text/csv" }), asked.name, "csv");
+  save(new Blob(parts, { type: "text/csv" }), title, "csv");
 }
 
 function sheet(height: number, title: string, subtitle: string) {
@@ -82,7 +87,7 @@ async function plotPicture(parts: SceneParts) {
     parts.log && "log scale",
     parts.smoothing > 0 && `smoothing ${parts.smoothing}`,
     curves.some((curve) => curve.line.runs.length > 1) && "mean of runs, with a band from lowest to highest",
-    curves.some((curve) => curve.width) && "shaded from minimum to maximum",
+    curves.some((curve) => curve.spread) && "shaded from minimum to maximum",
     curves.some((curve) => curve.superseded) && "dashed: superseded",
     curves.some((curve) => curve.nonfinite.length) && "▼ not finite",
     marks.some((mark) => mark.kind === "checkpoint") && "◆ checkpoint",
@@ -91,7 +96,7 @@ async function plotPicture(parts: SceneParts) {
   ];
   const lines = [...new Set(curves.map((curve) => curve.line))];
   const height = PLOT_HEIGHT + ROW * Math.ceil(lines.length / LEGEND_COLUMNS);
-  const { canvas, context, block, write } = sheet(height, parts.name, notes.filter(Boolean).join(" · "));
+  const { canvas, context, write } = sheet(height, parts.name, notes.filter(Boolean).join(" · "));
   const size = { width: WIDTH - MARGIN, height: PLOT_HEIGHT };
   const frame = makeFrame(
     document.createElement("div"),
@@ -106,8 +111,12 @@ async function plotPicture(parts: SceneParts) {
   for (const [index, line] of lines.entries()) {
     const x = MARGIN + room * (index % LEGEND_COLUMNS);
     const y = HEAD + PLOT_HEIGHT + ROW * (0.75 + Math.floor(index / LEGEND_COLUMNS));
-    block(colorVariable(line.color), x, y - 5, 10, 10);
-    write(line.label, x + 16, y, room - 28);
+    const width = lines.some(({ dash }) => dash) ? 28 : 10;
+    context.strokeStyle = themeColor(colorVariable(line.color));
+    context.lineWidth = width > 10 ? 2 : 10;
+    context.setLineDash(line.dash ?? []);
+    context.stroke(new Path2D(`M${x},${y}h${width}`));
+    write(line.label, x + width + 6, y, room - width - 18);
   }
   return canvas;
 }
@@ -124,7 +133,7 @@ function barsPicture(parts: SceneParts) {
     write(line.label, MARGIN, y, left - 2 * MARGIN);
     span(colorVariable(line.color), scale(0, value), 12);
     if (band) span("--text", scale(band.low, band.high), 2);
-    write(formatIn(unitOf(parts.name), value), left + room + MARGIN, y, 90);
+    write(formatIn(parts.unit, value), left + room + MARGIN, y, 90);
   }
   return canvas;
 }

@@ -44,7 +44,13 @@ function xAxis(scene: () => Scene): uPlot.Axis {
   if (axis === "step") return { space: stepSpace, incrs: STEP_INCREMENTS, values: (_, ticks) => stepLabels(ticks) };
   if (axis === "time") return { space: 72, values: (_, ticks) => clockLabels(ticks) };
   if (axis === "elapsed") return { space: 56, incrs: TIME_INCREMENTS, values: (_, ticks) => ticks.map(elapsedLabel) };
-  return { values: (_, ticks) => valueLabels(ticks.map((tick) => tick * scene().x.factor)) };
+  return {
+    values: (_, ticks) => {
+      const values = ticks.map((tick) => tick * scene().x.factor);
+      const areRound = values.every((value) => Number.isSafeInteger(value) && Number(value.toPrecision(4)) === value);
+      return areRound ? stepLabels(values) : valueLabels(values);
+    },
+  };
 }
 
 function yAxis(scene: () => Scene): uPlot.Axis {

@@ -10,7 +10,7 @@ const CATCH_UP = 100;
 
 export interface Asked {
   runs: string[];
-  name: string;
+  names: string[];
   axis: Axis;
   range: Range | null;
   buckets: number;
@@ -33,9 +33,9 @@ async function inTurn<T>(signal: AbortSignal, work: () => Promise<T>): Promise<T
   }
 }
 
-export async function fetchSeries({ runs, name, axis, range, buckets, superseded }: Asked) {
-  const request = { runs, names: [name], x: axis, from: range?.[0], to: range?.[1], buckets, superseded };
-  return (await body(api.POST("/api/v1/charts/query", { body: request }))).series;
+export function fetchSeries({ runs, names, axis, range, buckets, superseded }: Asked) {
+  const request = { runs, names, x: axis, from: range?.[0], to: range?.[1], buckets, superseded };
+  return body(api.POST("/api/v1/charts/query", { body: request }));
 }
 
 /**
@@ -49,8 +49,8 @@ export function useSeries(asked: Asked, version: string, enabled = true) {
     queryFn: ({ signal }) =>
       inTurn(signal, async () => {
         const started = performance.now();
-        const series = await fetchSeries(asked);
-        return { series, asked, version, took: performance.now() - started };
+        const { series, without_axis: withoutAxis } = await fetchSeries(asked);
+        return { series, withoutAxis, asked, version, took: performance.now() - started };
       }),
     staleTime: Number.POSITIVE_INFINITY,
     gcTime: 15_000,

@@ -1,8 +1,7 @@
 import type { ChartSeries } from "@/api/types";
-import { isSystem } from "@/shared/metrics";
 import { valueRange } from "./axes";
 import { type Curve, curvesOf, type Line } from "./curves";
-import { type Unit, unitOf } from "./units";
+import type { Unit } from "./units";
 import { type Axis, isMetric, type Range, usableRange } from "./view";
 
 /** Something that happened to a run. */
@@ -38,6 +37,7 @@ export interface Scene {
 
 export interface SceneParts {
   name: string;
+  unit: Unit;
   lines: Line[];
   series: ChartSeries[];
   /** The same series without the zoom. */
@@ -107,28 +107,31 @@ function placeMark({ kind, step, time }: Mark, axis: Axis, curve: Curve | undefi
   // A mishap often lies where a resume has since cut the curve.
   if (step === null || (kind === "mishap" && axis === "time")) return axis === "time" ? time : undefined;
   if (axis === "step") return step;
-  const points = curve?.points ?? [];
+  if (curve?.scattered) return undefined;
+  // The nearest points beyond the range have no step, and say nothing of which way the axis runs.
+  const steps = curve?.points.map((point) => point.step).filter(Number.isFinite) ?? [];
+  const falls = (steps[0] ?? 0) > (steps.at(-1) ?? 0);
+  const points = (falls ? curve?.points.filter((point) => Number.isFinite(point.step)).reverse() : curve?.points) ?? [];
   const index = points.findLastIndex((point) => point.step <= step);
   const [earlier, before, after] = [points[index - 1], points[index], points[index + 1]];
   if (!before) return undefined;
   if (kind === "resume") return after?.x;
   if (!after) return step - before.step <= 1.5 * (before.step - (earlier ?? before).step) ? before.x : undefined;
-  const part = curve?.width ? 0 : (step - before.step) / (after.step - before.step);
+  const part = curve?.spread ? 0 : (step - before.step) / (after.step - before.step);
   return before.x * (1 - part) + after.x * part;
 }
 
-export function sceneOf({ name, lines, series, whole, marks, axis, range: zoom, smoothing, log }: SceneParts): Scene {
+export function sceneOf({ unit, lines, series, whole, marks, axis, range: zoom, smoothing, log }: SceneParts): Scene {
   const range = zoom ?? extentOf(axis, series);
   const [from, to] = range;
   const [first, last] = whole ? extentOf(axis, whole) : range;
   const reach = (last / 8 - first / 8) * (smoothing / 100) ** 1.5;
   const curves = curvesOf(lines, series, reach, zoom, undefined, whole);
-  const unit = unitOf(name);
   const factor = isMetric(axis) ? factorFor(from, to) : 1;
   // A checkpoint is often saved just after the last point.
   const slack = zoom ? 0 : to / 100 - from / 100;
   const placed = marks.flatMap((mark) => {
-    const x = placeMark(isSystem(name) ? { ...mark, step: null } : mark, axis, curves[0]);
+    const x = placeMark(mark, axis, curves[0]);
     return x === undefined || x < from - slack || x > to + slack ? [] : { ...mark, x: Math.min(to, Math.max(from, x)) };
   });
   return {

@@ -17,7 +17,8 @@ export function formatIn(unit: Unit, value: number, digits = 4): string {
 export function formatX(axis: Axis, x: number): string {
   if (axis === "step") return formatCount(Math.round(x));
   if (axis === "time") return MOMENT.format(x * 1000);
-  return axis === "elapsed" ? formatDuration(x) : formatValue(x, 6);
+  if (axis === "elapsed") return formatDuration(x);
+  return Number.isSafeInteger(x) ? formatCount(x) : formatValue(x, 6);
 }
 
 /** Exact, and without the parts that are zero: 1h 30m. */

@@ -1,6 +1,6 @@
 import type { Fields } from "@/api/types";
 import { STATUSES } from "@/shared/runs/status";
-import { configOperand, hasTag, literal, metricOperand } from "./operands";
+import { configOperand, hasTag, literal, metricOperand, summaryOperand } from "./operands";
 
 /** What could replace the text from `start` to the caret. */
 export interface Completion {
@@ -38,6 +38,7 @@ function* operands(fields: Fields | undefined): Generator<string> {
   yield "status";
   for (const { metric, mode } of fields?.ranked ?? []) yield metricOperand(mode, metric);
   for (const { key, differs } of fields?.config ?? []) if (differs) yield configOperand(key);
+  yield* (fields?.results ?? []).map(summaryOperand);
   yield* (fields?.tags ?? []).map(hasTag);
   yield* ["name", "group", "owner", "created", "duration", "id"];
   for (const { key, differs } of fields?.config ?? []) if (!differs) yield configOperand(key);

@@ -11,8 +11,11 @@ const KEYWORDS = new Set(
 
 const isName = (word: string) => /^[A-Za-z_]\w*$/.test(word) && !KEYWORDS.has(word);
 
-export const configOperand = (key: string) =>
-  key.split(".").every(isName) ? `config.${key}` : `config[${JSON.stringify(key)}]`;
+const keyed = (root: string) => (key: string) =>
+  key.split(".").every(isName) ? `${root}.${key}` : `${root}[${JSON.stringify(key)}]`;
+
+export const configOperand = keyed("config");
+export const summaryOperand = keyed("summary");
 
 export const metricOperand = (statistic: Statistic, name: string) => `${statistic}(${JSON.stringify(name)})`;
 

@@ -33,7 +33,8 @@ export function ProjectCharts({ project, rows, lines, grouped, remark, pointed, 
       {remark && <Notice kind="info">{remark}</Notice>}
       <OverlayPanel
         lines={lines}
-        names={fields.data.metrics}
+        project={project}
+        fields={fields.data}
         version={rows.map((row) => `${row.attempt}.${row.revision}`).join()}
         highlighted={lines.find((line) => pointed && line.runs.includes(pointed))?.key ?? named}
       />

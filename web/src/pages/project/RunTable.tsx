@@ -44,13 +44,15 @@ export function RunTable({ project, search, total, columns, charted, onPoint }: 
   const first = visible[0]?.index ?? 0;
   const end = first + visible.length;
   const offset = useSettled(Math.max(0, Math.floor(first / BLOCK) - 1) * BLOCK, SETTLE_MS);
-  const names = (config: boolean) => columns.filter(({ kind }) => kind && (kind === "config") === config);
+  const names = (...kinds: Column["kind"][]) =>
+    columns.filter(({ kind }) => kinds.includes(kind)).map(({ label }) => label);
   const query = useTable(project, {
     ...search,
     offset,
     limit: (3 + Math.ceil(innerHeight / ROW_HEIGHT / BLOCK)) * BLOCK,
-    config: names(true).map(({ label }) => label),
-    metrics: names(false).map(({ label }) => label),
+    config: names("config"),
+    results: names("summary"),
+    metrics: names("last", "min", "max"),
   });
   const { rows = [], offset: loadedFrom = 0 } = query.data ?? {};
 

@@ -1,106 +1,103 @@
-import { useMutation, useQuery } from "@tanstack/react-query";
-import { useState } from "react";
+import { useMutation } from "@tanstack/react-query";
+import { useLayoutEffect, useState } from "react";
 import { navigate, useSearch } from "wouter/use-browser-location";
 import { api, body } from "@/api/client";
-import { IDLE, queryClient } from "@/api/polling";
+import type { View } from "@/api/types";
 import { ofProject } from "@/shared/projects/queries";
+import { SaveViewDialog } from "@/shared/projects/SaveViewDialog";
+import { canonical, NO_VIEW, refreshViews, useSaveView, useViews } from "@/shared/projects/views";
 import { useRights } from "@/shared/rights";
-import { Dialog } from "@/shared/ui/Dialog";
 import { Menu, MenuItem } from "@/shared/ui/Menu";
 import { Notice, Waiting } from "@/shared/ui/states";
 
-const canonical = (query: string) => {
-  const params = new URLSearchParams(query);
-  params.sort();
-  return params.toString();
-};
+const show = ({ id, query }: View, replace = false) =>
+  navigate(`${location.pathname}?${[`view=${id}`, canonical(query)].filter(Boolean).join("&")}`, { replace });
 
-/** A view is the page's query string under a name, which everyone who reads the project sees. */
+/** A view is the page's query string and the charts' layout under a name. Everyone who reads the project sees it. */
 export function SavedViews({ project }: { project: string }) {
-  const query = canonical(useSearch());
-  const queryKey = ["views", project];
-  const params = ofProject(project);
-  const views = useQuery({
-    queryKey,
-    queryFn: () => body(api.GET("/api/v1/projects/{project}/views", { params })),
-    refetchInterval: 3 * IDLE,
-  });
-  const [name, setName] = useState<string | null>(null);
-  const refresh = () => queryClient.invalidateQueries({ queryKey });
-  const save = useMutation({
-    mutationFn: (view: { name: string; query: string }) =>
-      body(api.POST("/api/v1/projects/{project}/views", { params, body: view })),
-    onSuccess: () => refresh().then(() => setName(null)),
-  });
+  const search = useSearch();
+  const { query: views, items, view, isChanged } = useViews(project);
+  const [isSaving, setSaving] = useState(false);
+  const onSuccess = () => refreshViews(project);
+  const restore = useSaveView(project);
   const remove = useMutation({
-    mutationFn: ({ id: view_id }: { id: number; name: string; query: string }) =>
+    mutationFn: ({ id: view_id }: View) =>
       body(api.DELETE("/api/v1/projects/{project}/views/{view_id}", { params: { path: { project, view_id } } })),
-    onSuccess: refresh,
+    onSuccess,
+  });
+  const choose = useMutation({
+    mutationFn: (id: number | null) =>
+      body(api.PUT("/api/v1/projects/{project}/default-view", { params: ofProject(project), body: { id } })),
+    onSuccess,
   });
   const rights = useRights();
-  const deleted = remove.isSuccess ? remove.variables : undefined;
-  const items = views.data?.items ?? [];
-  const current = items.find((view) => canonical(view.query) === query);
-  const show = (saved: string) => navigate(location.pathname + (saved && `?${canonical(saved)}`));
+  useLayoutEffect(() => {
+    if (!search && view) show(view, true);
+  }, [search, view]);
 
+  const deleted = remove.isSuccess && !remove.variables.problem ? remove.variables : undefined;
+  const isAsSaved = view && !isChanged && canonical(view.query) === canonical(search);
+  const error = restore.error ?? remove.error ?? choose.error;
+  const plain = location.pathname + (items.some((one) => one.is_default) ? `?view=${NO_VIEW}` : "");
   return (
     <>
-      <Menu label={<span className="clipped">{current ? `View: ${current.name}` : "Views"}</span>}>
+      <Menu
+        label={<span className="clipped">{view ? `View: ${view.name}${isAsSaved ? "" : ", changed"}` : "Views"}</span>}
+      >
         {() => (
           <div className="chooser">
-            <MenuItem onClick={() => show("")}>Default view</MenuItem>
+            <MenuItem onClick={() => navigate(plain)}>No view</MenuItem>
             {!views.data && <Waiting query={views} />}
-            {items.map((view) => (
-              <div key={view.id} className="actions" title={`Saved by ${view.owner}`}>
-                <MenuItem onClick={() => show(view.query)}>{view.name}</MenuItem>
-                {rights.owns(view) && (
+            {items.map((one) => (
+              <div key={one.id} className="actions" title={`Saved by ${one.owner}`}>
+                <MenuItem onClick={() => show(one)}>{one.name}</MenuItem>
+                {(one.is_default || (rights.annotate && !one.problem)) && (
                   <button
                     type="button"
                     className="button"
-                    aria-label={`Delete the view ${view.name}`}
-                    onClick={() => remove.mutate(view)}
+                    aria-label={`Default: ${one.name}`}
+                    aria-pressed={one.is_default}
+                    title="The project and its runs open in the default view"
+                    disabled={!rights.annotate}
+                    onClick={() => choose.mutate(one.is_default ? null : one.id)}
+                  >
+                    {one.is_default ? "★" : "☆"}
+                  </button>
+                )}
+                {rights.owns(one) && (
+                  <button
+                    type="button"
+                    className="button"
+                    aria-label={`Delete the view ${one.name}`}
+                    onClick={() => remove.mutate(one)}
                   >
                     Delete
                   </button>
                 )}
               </div>
             ))}
-            {deleted && !items.some((view) => view.name === deleted.name) && (
+            {deleted && !items.some((one) => one.name === deleted.name) && (
               <div className="actions" role="status">
                 <span className="menu-item muted">Deleted {deleted.name}</span>
                 <button
                   type="button"
                   className="button"
-                  onClick={() => save.mutate({ name: deleted.name, query: deleted.query })}
+                  onClick={() => {
+                    const { name, query, layout, is_default } = deleted;
+                    restore.mutate({ name, query, layout, is_default: is_default && rights.annotate });
+                  }}
                 >
                   Undo
                 </button>
               </div>
             )}
-            {name === null && save.error && <Notice kind="error">{save.error.message}</Notice>}
-            {remove.error && <Notice kind="error">{remove.error.message}</Notice>}
+            {error && <Notice kind="error">{error.message}</Notice>}
             <hr />
-            <MenuItem onClick={() => setName(current?.name ?? "")}>Save this view…</MenuItem>
+            <MenuItem onClick={() => setSaving(true)}>Save this view…</MenuItem>
           </div>
         )}
       </Menu>
-      {name !== null && (
-        <Dialog
-          title="Save this view"
-          action={items.some((view) => view.name === name.trim()) ? "Replace" : "Save"}
-          request={save}
-          onSubmit={() => save.mutate({ name: name.trim(), query })}
-          onClose={() => setName(null)}
-        >
-          <label className="field">
-            Name
-            <input required pattern=".*\S.*" maxLength={256} value={name} onChange={(e) => setName(e.target.value)} />
-          </label>
-          <p className="muted">
-            It keeps the filter, order, columns, selection and chart settings, for the whole team.
-          </p>
-        </Dialog>
-      )}
+      {isSaving && <SaveViewDialog project={project} query={search} onClose={() => setSaving(false)} />}
     </>
   );
 }

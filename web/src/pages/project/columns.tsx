@@ -1,7 +1,7 @@
 import type { ReactNode } from "react";
 import { isBigInteger } from "@/api/json";
 import type { Fields, TableRow } from "@/api/types";
-import { configOperand, metricOperand, type Statistic } from "@/features/filter/operands";
+import { configOperand, metricOperand, type Statistic, summaryOperand } from "@/features/filter/operands";
 import { formatDuration, formatSetting, formatValue } from "@/shared/format/numbers";
 import { isSystem, orderNames } from "@/shared/metrics";
 import { configText, own } from "@/shared/runs/config";
@@ -10,10 +10,10 @@ import { Time } from "@/shared/ui/Time";
 import { Tags } from "./Tags";
 
 export interface Column {
-  /** As in the address: `status`, `config:lr` or `max:val/acc`. */
+  /** As in the address: `status`, `config:lr`, `summary:test.acc` or `max:val/acc`. */
   id: string;
   label: string;
-  kind?: "config" | Statistic;
+  kind?: "config" | "summary" | Statistic;
   width: number;
   numeric?: boolean;
   /** What sorts by it, if anything does. */
@@ -81,14 +81,38 @@ function metricColumn(statistic: Statistic, name: string): Column {
   };
 }
 
-/** What the policies rank by, then the config, then the other metrics. */
+function summaryColumn(key: string): Column {
+  return {
+    id: `summary:${key}`,
+    label: key,
+    kind: "summary",
+    width: widthFor(88, key.length),
+    numeric: true,
+    operand: summaryOperand(key),
+    render: (row) => {
+      const value = own(row.results, key);
+      const text = value === undefined ? "" : configText(value).slice(0, 500);
+      return <span title={text}>{typeof value === "number" ? formatValue(value) : text}</span>;
+    },
+  };
+}
+
+/** What the policies rank by, then the summary values, the config, then the other metrics. */
 export function defaultIds(fields: Fields | undefined, onlyDiffering: boolean): string[] {
   const ranked = (fields?.ranked ?? []).filter(({ metric }) => fields?.metrics.includes(metric));
   const keys = (fields?.config ?? []).filter(({ differs }) => differs || !onlyDiffering);
-  const others = (fields?.metrics ?? []).filter((name) => !isSystem(name) && !ranked.some((r) => r.metric === name));
+  const isLeft = (name: string) => !isSystem(name) && !ranked.some(({ metric }) => metric === name);
+  const results = new Set(fields?.results);
+  const others = (fields?.metrics ?? []).filter(
+    (name) => isLeft(name) && !results.has(name) && own(fields?.definitions ?? {}, name)?.summary !== "none",
+  );
   return [
     "status",
     ...ranked.slice(0, MOST_METRICS).map(({ metric, mode }) => `${mode}:${metric}`),
+    ...[...results]
+      .filter(isLeft)
+      .slice(0, MOST_METRICS)
+      .map((key) => `summary:${key}`),
     ...keys.slice(0, MOST_CONFIG).map(({ key }) => `config:${key}`),
     ...(fields?.tags.length ? ["tags"] : []),
     ...orderNames(others.slice(0, 500))
@@ -103,6 +127,7 @@ export function defaultIds(fields: Fields | undefined, onlyDiffering: boolean): 
 export function* choices(fields: Fields | undefined): Generator<{ id: string; label: string; kind?: string }> {
   yield* FIXED;
   for (const { key } of fields?.config ?? []) yield { id: `config:${key}`, label: key, kind: "config" };
+  for (const label of fields?.results ?? []) yield { id: `summary:${label}`, label, kind: "summary" };
   for (const label of fields?.metrics ?? []) {
     for (const kind of ["last", "min", "max"]) yield { id: `${kind}:${label}`, label, kind };
   }
@@ -110,8 +135,9 @@ export function* choices(fields: Fields | undefined): Generator<{ id: string; la
 
 export function columnsOf(ids: string[], fields: Fields | undefined, onlyDiffering: boolean): Column[] {
   return [...new Set(ids)].slice(0, MOST_COLUMNS).flatMap((id) => {
-    const [, kind, name] = /^(config|last|min|max):(.+)$/s.exec(id) ?? [];
+    const [, kind, name] = /^(config|summary|last|min|max):(.+)$/s.exec(id) ?? [];
     if (!name) return FIXED.filter((column) => column.id === id);
+    if (kind === "summary") return summaryColumn(name);
     if (kind !== "config") return metricColumn(kind as Statistic, name);
     const field = fields?.config.find(({ key }) => key === name);
     return onlyDiffering && field && !field.differs ? [] : configColumn(name, field?.values ?? []);

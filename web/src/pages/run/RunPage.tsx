@@ -15,13 +15,13 @@ import { useTitle } from "@/shared/ui/useTitle";
 import { AttemptsPanel } from "./AttemptsPanel";
 import { ChartsPanel } from "./ChartsPanel";
 import { CodePanel } from "./CodePanel";
-import { ConfigPanel } from "./ConfigPanel";
 import { ForkDialog } from "./ForkDialog";
 import { InTrash } from "./InTrash";
 import { JobPanel } from "./JobPanel";
 import { NotesPanel } from "./NotesPanel";
 import { RunHeader } from "./RunHeader";
 import { RunNotices } from "./RunNotices";
+import { ValuesPanel } from "./ValuesPanel";
 
 const TABS: Record<string, (run: Run) => ReactNode> = {
   overview: (run) => <Overview run={run} />,
@@ -52,8 +52,9 @@ function Overview({ run }: { run: Run }) {
         <ChartsPanel run={run} entries={timeline?.entries} />
         <div className="stack">
           <ModelPanel run={run} />
+          {Object.keys(run.results).length > 0 && <ValuesPanel title="Summary" values={run.results} />}
           <NotesPanel id={run.id} owner={run.owner} notes={run.notes} />
-          <ConfigPanel config={run.config} />
+          <ValuesPanel title="Config" values={run.config} />
           {!isEventful && panel}
         </div>
       </div>

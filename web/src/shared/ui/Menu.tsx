@@ -17,11 +17,19 @@ export function Menu({ label, name, className = "button", children }: Props) {
   const panel = useRef<HTMLDivElement>(null);
   const [open, setOpen] = useState(false);
   useLayoutEffect(() => {
-    if (!open || !button.current || !panel.current) return;
-    const { left, bottom } = button.current.getBoundingClientRect();
-    const { offsetWidth, offsetHeight, style } = panel.current;
-    style.left = `${Math.max(MARGIN, Math.min(left, innerWidth - offsetWidth - MARGIN))}px`;
-    style.top = `${Math.max(MARGIN, Math.min(bottom + 4, innerHeight - offsetHeight - MARGIN))}px`;
+    const [opener, element] = [button.current, panel.current];
+    if (!open || !opener || !element) return;
+    const place = () => {
+      const { left, bottom } = opener.getBoundingClientRect();
+      const { offsetWidth, offsetHeight, style } = element;
+      style.left = `${Math.max(MARGIN, Math.min(left, innerWidth - offsetWidth - MARGIN))}px`;
+      style.top = `${Math.max(MARGIN, Math.min(bottom + 4, innerHeight - offsetHeight - MARGIN))}px`;
+    };
+    place();
+    // What is unfolded in it makes it grow.
+    const observer = new ResizeObserver(() => requestAnimationFrame(place));
+    observer.observe(element);
+    return () => observer.disconnect();
   }, [open]);
   return (
     <>

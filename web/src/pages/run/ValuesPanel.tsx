@@ -14,31 +14,38 @@ const AT_A_TIME = 150;
 const LONGEST_VALUE = 200;
 const NEAR_THE_END = 400;
 
-export const ConfigPanel = memo(function ConfigPanel({ config }: { config: Run["config"] }) {
+interface Props {
+  title: "Config" | "Summary";
+  values: Run["config"];
+}
+
+export const ValuesPanel = memo(function ValuesPanel({ title, values }: Props) {
   const [search, setSearch] = useState("");
-  const all = useMemo(() => [...flattenConfig(config)], [config]);
+  const all = useMemo(() => [...flattenConfig(values)], [values]);
   const wanted = search.trim().toLowerCase();
   const found = wanted ? all.filter((entry) => entry.some((text) => text.toLowerCase().includes(wanted))) : all;
   const long = all.length > SEARCH_FROM;
   return (
     <Panel
-      title="Config"
+      title={title}
       note={long && (wanted ? `${formatCount(found.length)} of ${formatCount(all.length)}` : plural(all.length, "key"))}
       tools={long && <Search label="Find a key or value" value={search} onChange={setSearch} />}
     >
       {all.length === 0 && <Empty command={'epochal.init(config={"lr": 1e-3})'}>This run has no config.</Empty>}
       {all.length > 0 && found.length === 0 && <Empty>No key or value matches.</Empty>}
-      {found.length > 0 && <Entries key={wanted} entries={found} />}
+      {found.length > 0 && (
+        <Entries key={wanted} label={title === "Config" ? "Keys and values" : "Summary values"} entries={found} />
+      )}
     </Panel>
   );
 });
 
 /** More are rendered as the end comes near. */
-function Entries({ entries }: { entries: [string, string][] }) {
+function Entries({ label, entries }: { label: string; entries: [string, string][] }) {
   const [shown, setShown] = useState(AT_A_TIME);
   return (
     <Scroller
-      label="Keys and values"
+      label={label}
       className="panel-body run-config"
       onScroll={({ currentTarget: { scrollHeight, scrollTop, clientHeight } }) => {
         if (shown < entries.length && scrollHeight - scrollTop - clientHeight < NEAR_THE_END) {
