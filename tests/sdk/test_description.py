@@ -25,7 +25,14 @@ def test_what_a_script_says_reaches_readers_and_outlives_a_resume_and_a_fork(sta
         for how in ("min", "max", "mean", "first", "none"):
             run.define_series(f"{how}/*", summary=how)
         for step, value in enumerate([3.0, 1.0, math.nan, 8.0, 4.0]):
-            run.log({"epoch": step, **{f"{how}/v": value for how in ("min", "max", "mean", "first", "none")}}, step)
+            run.log(
+                {
+                    "epoch": step,
+                    "system/own": 1,
+                    **{f"{how}/v": value for how in ("min", "max", "mean", "first", "none")},
+                },
+                step,
+            )
             if step == 1:
                 run.save_files(tmp_path / "model.bin", step)
         for best in range(1000):
@@ -41,10 +48,7 @@ def test_what_a_script_says_reaches_readers_and_outlives_a_resume_and_a_fork(sta
     handle = client.run(run_id)
     own = {"best": 999, "test": {"acc": 0.5, "by": [1, math.inf]}, "note": "see ***", "api_key": "***", "epoch": "five"}
 
-    def results(of):
-        return {key: value for key, value in of.results.items() if not key.startswith("system/")}
-
-    assert results(handle) == own | {"min/v": 1, "max/v": 8, "mean/v": 4, "first/v": 3}
+    assert handle.results == own | {"min/v": 1, "max/v": 8, "mean/v": 4, "first/v": 3}
     details = handle.details()
     assert [details[key] for key in ("name", "notes", "tags", "group")] == [
         "renamed",
@@ -59,7 +63,7 @@ def test_what_a_script_says_reaches_readers_and_outlives_a_resume_and_a_fork(sta
     fork = handle.fork()
     assert fork.series_definitions == handle.series_definitions
     assert fork.series_definitions["*"] == {"x": "epoch", "summary": "last", "hidden": False}
-    assert results(fork) == own | {"min/v": 1, "max/v": 3, "mean/v": 2, "first/v": 3}
+    assert fork.results == own | {"min/v": 1, "max/v": 3, "mean/v": 2, "first/v": 3}
     assert [run.id for run in client.runs(project, sort='-summary["mean/v"]')] == [run_id, fork.id]
 
 

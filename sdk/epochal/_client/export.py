@@ -56,6 +56,7 @@ def _row(run: RunHandle) -> dict[str, Any]:
     row = {name: getattr(info, name) for name in ("id", "name", "project", "status", "group", "owner", "duration")}
     row |= {"created": info.created.isoformat(), "tags": json.dumps(info.tags, ensure_ascii=False)}
     row |= {path: _config_cell(value) for path, value in leaves(info.config, "config.")}
+    row |= {path: _config_cell(value) for path, value in leaves(info.results, "summary.")}
     for name, summary in info.summary.items():
         row |= {f"{which}({name})": getattr(summary, which) for which in ("last", "min", "max")}
     return row

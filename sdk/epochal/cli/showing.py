@@ -120,6 +120,7 @@ def _facts(run: Run, attempts: Sequence[Attempt], timeline: Timeline, url: str) 
         _Fact("Hosts", len(hosts) > 1 and ", ".join(hosts)),
         _Fact("Forked from", source and (source.run if source.step is None else f"{source.run} at step {source.step}")),
         _Fact("Commit", run.commit),
+        _Fact("Summary", ", ".join(f"{key}={_brief(value)}" for key, value in leaves(run.results)), 3),
         _Fact("Tags", ", ".join(run.tags)),
         _Fact("Policy", run.policy.model_dump_json(exclude_none=True) if run.policy else "none: everything is kept"),
         _Fact("Dropped", run.dropped and f"{run.dropped:,} bad values"),
@@ -154,6 +155,10 @@ def _job_facts(job: Job, packages: Packages | None) -> list[_Fact]:
         _Fact("Environment", f"{job.environment} ({used})" if used else job.environment),
         _Fact("After", ", ".join(job.after)),
     ]
+
+
+def _brief(value: object) -> str:
+    return output.number(value) if isinstance(value, float) else _json(value)
 
 
 def _metrics(run: Run, with_system: bool) -> list[list[object]]:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from epochal.protocol import SYSTEM_PREFIX
 from epochal.protocol.base import MetricName, Reply, Request
 
 Statistic = Literal["min", "max", "mean", "first", "last", "none"]
@@ -43,5 +44,6 @@ def resolve(definitions: Definitions, names: Iterable[str]) -> dict[str, dict[st
 
 
 def _compile(glob: str) -> re.Pattern[str]:
-    """Only `*` is special, since names hold brackets."""
-    return re.compile(fnmatch.translate(re.sub(r"[?\[]", r"[\g<0>]", glob)))
+    """Only `*` is special, since names hold brackets. Only a glob that starts with `system/` matches those."""
+    only_own = "" if glob.startswith(SYSTEM_PREFIX) else f"(?!{SYSTEM_PREFIX})"
+    return re.compile(only_own + fnmatch.translate(re.sub(r"[?\[]", r"[\g<0>]", glob)))
