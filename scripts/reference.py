@@ -258,6 +258,10 @@ def sizes() -> Iterator[str]:
         "A run's name, group or tag, or a caption": "{LABEL_CHARS} characters",
         "Tags of a run": "{TAGS_PER_RUN}",
         "Config": "{CONFIG_BYTES}, {CONFIG_DEPTH} levels",
+        "Summary values of a run": "{SUMMARY_VALUES} in {SUMMARY_BYTES}, and the numbers of {SUMMARISED_SERIES} series",
+        "Definitions of series in a run": "{DEFINITIONS}, of which {DEFINED_GLOBS} with a `*`",
+        "A script's alert": "{LABEL_CHARS} characters of title and {ALERT_CHARS} of text; the SDK leaves out the rest."
+        " A run keeps {ALERTS_KEPT} of each level.",
         "Series in a run": "{SERIES_PER_RUN}, and {GUEST_SERIES} more by colleagues",
         "Metric name": "{METRIC_NAME_CHARS} characters, none of them a control character",
         "Step": "A magnitude under {STEP_MAGNITUDE}",
@@ -288,6 +292,8 @@ def sizes() -> Iterator[str]:
         "Chart": f"500 runs, 500 names, 10,000 buckets a series, {MAX_BUCKETS:,} buckets in all",
         "Sweep": f"{sweeps.MAX_TRIALS:,} trials, 100 parameters, {sweeps.MAX_VALUES:,} listed values",
         "Saved views of a project": f"{MOST_VIEWS}",
+        "A view's layout": "{LAYOUT_SECTIONS} sections, as many charts of up to {CHART_SERIES} series, {LAYOUT_CHARTS}"
+        " charts placed in a section or hidden, and {LAYOUT_CHARS} characters in all",
         "Webhooks": f"{MOST_WEBHOOKS} for everyone's runs, and {MOST_OWN_WEBHOOKS} for each user's own",
         "Emails for a user": f"{MAILS_AN_HOUR} an hour",
     }

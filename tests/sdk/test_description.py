@@ -1,6 +1,9 @@
 """Summary values, definitions of series, labels and alerts, from a script to the readers."""
 
+import json
 import math
+import multiprocessing
+import subprocess
 
 import numpy as np
 import pytest
@@ -10,6 +13,8 @@ from epochal._tracking.alerting import Throttle
 from epochal.protocol import limits
 from epochal.protocol.definitions import resolve
 from epochal.protocol.describing import RaiseAlert
+from tests.support.processes import EPOCHAL
+from tests.support.rest import new_token
 from tests.support.waiting import wait_for
 
 TOKEN = "hf_" + "a1" * 17
@@ -128,3 +133,46 @@ def test_a_series_own_definition_wins_and_then_the_newest_glob(name, expected):
     }
     definitions = {key: dict(zip(("x", "summary", "hidden"), fields, strict=True)) for key, fields in given.items()}
     assert tuple(resolve(definitions, [name])[name].values()) == expected
+
+
+@pytest.mark.exhaustive
+def test_a_colleague_cannot_speak_for_a_run_but_their_points_go_on(start, server, client, run_id, curve, monkeypatch):
+    with start() as run:
+        run.set_summary({"score": 1})
+    monkeypatch.setenv("EPOCHAL_TOKEN", new_token(server.api, "colleague", "log", "read"))
+    with pytest.raises(epochal.SpoolError, match="belongs to"), epochal.attach(run_id) as writer:
+        writer.update(name="mine")
+        writer.set_summary({"score": 2})
+        writer.log({"eval": 3}, 0)
+    assert (client.run(run_id).results, client.run(run_id).name, curve("eval")) == ({"score": 1}, run_id, [(0, 3)])
+
+
+@pytest.mark.exhaustive
+def test_a_pools_worker_sets_values_and_the_commands_show_them(start, server, project, run_id):
+    with start() as run, multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply(run.set_summary, [{"test": {"acc": 0.625}}])
+
+    def output(*words):
+        return subprocess.run([*EPOCHAL, *words], capture_output=True, text=True, check=True).stdout
+
+    assert "test.acc=0.625" in output("show", run_id)
+    assert "0.625" in output("runs", "--project", project, "--sort", "summary.test.acc")
+    assert json.loads(output("export", "-p", project, "--summary", "--format", "jsonl"))["summary.test.acc"] == 0.625
+
+
+@pytest.mark.exhaustive
+def test_the_mean_and_the_first_of_a_long_series_follow_a_rewind(start, client, run_id, tmp_path):
+    (tmp_path / "model.bin").write_bytes(b"weights")
+    values = np.random.default_rng(0).normal(5, 2, 20_000)
+    with start() as run:
+        run.define_series("a", summary="mean")
+        run.define_series("b", summary="first")
+        for step, value in enumerate(values, -3000):
+            run.log({"a": value, "b": value}, step)
+            if step == 9999:
+                run.save_files(tmp_path / "model.bin", step)
+    assert client.run(run_id).results == {"a": pytest.approx(values.mean()), "b": values[0]}
+    with start() as run:
+        run.restore_files(tmp_path / "restored")
+    (listed,) = client.runs(client.run(run_id).project)
+    assert listed.results == {"a": pytest.approx(values[:13_000].mean()), "b": values[0]}

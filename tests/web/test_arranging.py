@@ -52,7 +52,7 @@ def runs(server, project):
 def test_a_project_is_charted_against_its_own_series_in_its_own_sections(visit, server, project, runs):
     page = visit(f"/projects/{project}")
     headings = page.get_by_role("table", name="Runs").locator("th")
-    expect(headings).to_contain_text(["summarytest.acc", "summaryval/loss", "lasttrain/loss", "lastepoch"])
+    expect(headings).to_contain_text(["summarytest.acc", "minval/loss", "lasttrain/loss", "lastepoch"])
     expect(page.get_by_role("row", name="new")).to_contain_text("0.752")
     press(page, "Charts")
     shows(page, "train", "train/loss", "val", "val/loss", "metrics", "epoch")
@@ -116,7 +116,7 @@ def test_changes_wait_in_the_browser_and_can_be_undone(visit, runs):
     shows(page, "train", "epoch", "train/loss", "val", "val/loss")
     chart(page, "epoch").get_by_role("heading").drag_to(chart(page, "train/loss"))
     choose(page, "Arrange the section train", "Rename…")
-    page.get_by_label("Name").fill("Fit")
+    page.get_by_role("textbox", name="Name").fill("Fit")
     page.keyboard.press("Enter")
     choose(page, "Arrange the section val", "Hide the section")
     page.reload()

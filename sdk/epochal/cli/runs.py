@@ -20,9 +20,11 @@ from epochal.cli import arguments, connect, find_ids, find_run, listed, output
 from epochal.cli.arguments import JsonFlag, RunArgument, RunsArgument, argument, option
 from epochal.protocol.files import RunFile
 from epochal.protocol.runs import Run, Trashed
+from epochal.protocol.settings import leaves
 
 _NOTABLE_LAG_SECONDS = 5
 _METRIC = re.compile(r"""\b(last|min|max)\(\s*(["'])(.+?)\2""")
+_SUMMARY = re.compile(r"""\bsummary(?:\.([\w.]+)|\[\s*(["'])(.+?)\2)""")
 _Project = Annotated[str | None, option("--project -p NAME", "A whole project, with all its runs.")]
 
 
@@ -52,10 +54,11 @@ def _run_table(query: str, found: Sequence[Run]) -> Table:
     """With the metrics that `query` names, or else those that the runs' policies rank by."""
     ranked = [("last", rule.metric) for run in found if run.policy for rule in run.policy.best]
     asked = [(which, name) for which, _, name in _METRIC.findall(query)]
+    asked += [("summary", dotted or quoted) for dotted, _, quoted in _SUMMARY.findall(query)]
     metrics = list(dict.fromkeys(asked or ranked))[:2]
     rows = [
         [run.id, run.name, run.project, output.status(run.status), run.created, output.duration(run.duration)]
-        + [getattr(run.summary[name], which) if name in run.summary else None for which, name in metrics]
+        + [_value(run, which, name) for which, name in metrics]
         for run in found
     ]
     headers = ["Run", "Name", "Project", "Status", "Created", "Time"]
@@ -63,6 +66,12 @@ def _run_table(query: str, found: Sequence[Run]) -> Table:
     spare = ["Project", "Time"] if len({run.project for run in found}) == 1 else ["Time"]
     columns = [*map(headers.index, spare), *range(7, len(headers)), headers.index("Created")]
     return output.table(headers, rows, spare=columns)
+
+
+def _value(run: Run, which: str, name: str) -> object:
+    if which == "summary":
+        return dict(leaves(run.results)).get(name)
+    return getattr(run.summary[name], which) if name in run.summary else None
 
 
 def logs(

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import select, update
 
+from epochal.protocol import limits
 from epochal.protocol.alerts import EVENTS, OWN_DEFAULTS
 from epochal_server import models
 from epochal_server.alerts import mailing, webhooks
@@ -97,6 +98,25 @@ def test_a_user_hears_of_their_own_runs_as_far_and_as_long_as_their_tokens_reach
     wait_for(lambda: told(team.api, wide)[0]["state"] == "failed")
     for hook in (everyone, wide, limited):
         ok(team.api.delete(f"/webhooks/{hook['id']}"))
+
+
+def test_a_flood_of_a_scripts_alerts_is_bounded_and_the_gravest_is_told(team, receiver):
+    carl = team.user("carl")
+    hook, run = add(carl, url=f"{receiver.url}/own"), Run.start(carl, "p")
+    refused(team.user("dora").post(f"{run.path}/alerts", json={"key": "k", "title": "Not hers"}), 403)
+    with team.db.write() as session:  # Nothing is sent meanwhile, as in the quiet time after an alert.
+        session.execute(update(models.Webhook).filter_by(id=hook["id"]).values(busy_until=time.time() + 3600))
+    grave = {"key": "grave", "title": "No data", "text": "Tell <!channel>", "level": "error"}
+    for alert in (grave, grave, *({"key": f"k{n}", "title": f"Step {n}"} for n in range(limits.ALERTS_KEPT + 3))):
+        ok(carl.post(f"{run.path}/alerts", json=alert))
+    kept = [event for event in ok(carl.get(f"{run.path}/events"))["items"] if event["kind"] == "alert"]
+    assert len(kept) == 1 + limits.ALERTS_KEPT
+    assert (kept[-1]["title"], kept[-1]["count"]) == (f"Step {limits.ALERTS_KEPT + 2}", 4)
+
+    wait_for(lambda: any(one["alert"]["count"] > limits.ALERTS_KEPT for one in told(carl, hook)))
+    (delivery,) = told(carl, hook)
+    assert delivery["alert"]["text"].endswith("reports an error: No data. Tell &lt;!channel&gt;.")
+    ok(carl.delete(f"/webhooks/{hook['id']}"))
 
 
 def test_what_a_user_may_ask_for_is_bounded(team, receiver):

@@ -106,13 +106,15 @@ export function defaultIds(fields: Fields | undefined, onlyDiffering: boolean): 
   const others = (fields?.metrics ?? []).filter(
     (name) => isLeft(name) && !results.has(name) && own(fields?.definitions ?? {}, name)?.summary !== "none",
   );
+  // Every run has a series' last, min and max, also one from before the script defined it.
+  const resultId = (key: string) => {
+    const statistic = own(fields?.definitions ?? {}, key)?.summary ?? "";
+    return `${["last", "min", "max"].includes(statistic) ? statistic : "summary"}:${key}`;
+  };
   return [
     "status",
     ...ranked.slice(0, MOST_METRICS).map(({ metric, mode }) => `${mode}:${metric}`),
-    ...[...results]
-      .filter(isLeft)
-      .slice(0, MOST_METRICS)
-      .map((key) => `summary:${key}`),
+    ...[...results].filter(isLeft).slice(0, MOST_METRICS).map(resultId),
     ...keys.slice(0, MOST_CONFIG).map(({ key }) => `config:${key}`),
     ...(fields?.tags.length ? ["tags"] : []),
     ...orderNames(others.slice(0, 500))

@@ -11,8 +11,8 @@ import { useViews } from "@/shared/projects/views";
 import { useAttempts } from "@/shared/runs/queries";
 import { useStable } from "@/shared/ui/useStable";
 
-/** Each lies beside another event that is marked. */
-const UNMARKED = ["progressing", "preempting", "rolled_back", "node_stopped", "host_set_aside"];
+/** An alert has no step, and each of the others lies beside another event that is marked. */
+const UNMARKED = ["alert", "progressing", "preempting", "rolled_back", "node_stopped", "host_set_aside"];
 
 const seconds = (moment: string) => Date.parse(moment) / 1000;
 
