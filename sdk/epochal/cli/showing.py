@@ -120,7 +120,7 @@ def _facts(run: Run, attempts: Sequence[Attempt], timeline: Timeline, url: str) 
         _Fact("Hosts", len(hosts) > 1 and ", ".join(hosts)),
         _Fact("Forked from", source and (source.run if source.step is None else f"{source.run} at step {source.step}")),
         _Fact("Commit", run.commit),
-        _Fact("Summary", ", ".join(f"{key}={_brief(value)}" for key, value in leaves(run.results)), 3),
+        _Fact("Summary", ", ".join(f"{key}={_rounded(value)}" for key, value in leaves(run.results)), 3),
         _Fact("Tags", ", ".join(run.tags)),
         _Fact("Policy", run.policy.model_dump_json(exclude_none=True) if run.policy else "none: everything is kept"),
         _Fact("Dropped", run.dropped and f"{run.dropped:,} bad values"),
@@ -157,7 +157,7 @@ def _job_facts(job: Job, packages: Packages | None) -> list[_Fact]:
     ]
 
 
-def _brief(value: object) -> str:
+def _rounded(value: object) -> str:
     return output.number(value) if isinstance(value, float) else _json(value)
 
 

@@ -63,9 +63,10 @@ def alert(session: Session, run: Run, request: RaiseAlert, at: float | None) -> 
     if any(event.key == request.key for event in earlier):
         return
     count, alike = request.count, [event for event in earlier if event.details["level"] == request.level]
-    if len(alike) >= limits.ALERTS_KEPT:
-        count += alike[-1].details["count"]
-        session.delete(alike[-1])
+    for replaced in alike[limits.ALERTS_KEPT - 1 :]:
+        if not replaced.is_news:  # The watcher of alerts has yet to read and change the others.
+            count += replaced.details["count"]
+            session.delete(replaced)
     title, text = mask_shapes(request.title), mask_shapes(request.text)
     event = events.record(session, run, "alert", at, title=title, text=text, level=request.level, count=count)
     event.key = request.key

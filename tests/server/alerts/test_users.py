@@ -100,20 +100,22 @@ def test_a_user_hears_of_their_own_runs_as_far_and_as_long_as_their_tokens_reach
         ok(team.api.delete(f"/webhooks/{hook['id']}"))
 
 
-def test_a_flood_of_a_scripts_alerts_is_bounded_and_the_gravest_is_told(team, receiver):
+@pytest.mark.parametrize("many", [3, pytest.param(limits.ALERTS_KEPT + 9, marks=pytest.mark.exhaustive)])
+def test_a_flood_of_a_scripts_alerts_is_bounded_and_the_gravest_is_told(team, receiver, many):
     carl = team.user("carl")
     hook, run = add(carl, url=f"{receiver.url}/own"), Run.start(carl, "p")
     refused(team.user("dora").post(f"{run.path}/alerts", json={"key": "k", "title": "Not hers"}), 403)
     with team.db.write() as session:  # Nothing is sent meanwhile, as in the quiet time after an alert.
         session.execute(update(models.Webhook).filter_by(id=hook["id"]).values(busy_until=time.time() + 3600))
     grave = {"key": "grave", "title": "No data", "text": "Tell <!channel>", "level": "error"}
-    for alert in (grave, grave, *({"key": f"k{n}", "title": f"Step {n}"} for n in range(limits.ALERTS_KEPT + 3))):
+    for alert in (grave, grave, *({"key": f"k{n}", "title": f"Step {n}"} for n in range(many))):
         ok(carl.post(f"{run.path}/alerts", json=alert))
+    wait_for(lambda: any(one["alert"]["count"] == 1 + many for one in told(carl, hook)))
+    ok(carl.post(f"{run.path}/alerts", json={"key": "last", "title": "Done"}))
     kept = [event for event in ok(carl.get(f"{run.path}/events"))["items"] if event["kind"] == "alert"]
-    assert len(kept) == 1 + limits.ALERTS_KEPT
-    assert (kept[-1]["title"], kept[-1]["count"]) == (f"Step {limits.ALERTS_KEPT + 2}", 4)
+    assert len(kept) == 1 + min(many + 1, limits.ALERTS_KEPT)
+    assert (kept[-1]["title"], sum(event["count"] for event in kept)) == ("Done", many + 2)
 
-    wait_for(lambda: any(one["alert"]["count"] > limits.ALERTS_KEPT for one in told(carl, hook)))
     (delivery,) = told(carl, hook)
     assert delivery["alert"]["text"].endswith("reports an error: No data. Tell &lt;!channel&gt;.")
     ok(carl.delete(f"/webhooks/{hook['id']}"))
