@@ -284,6 +284,8 @@ def sizes() -> Iterator[str]:
         "Blobs in one request": "{BLOBS_A_PART} in spans, and {BLOBS_A_BATCH} to move or sign",
         "Nodes of a job": "{NODES}",
         "Runs that a job comes after, and its inputs": "{AFTER} and {INPUTS}",
+        "Checkpoints and versions recorded as read by a run": "{USES_A_RUN}",
+        "Items and inputs in a model's lineage": "{LINEAGE_STEPS} in one reply",
         "Code snapshot": "{CODE_BYTES}",
         "Uncommitted diff": "{DIFF_CHARS} characters; the SDK leaves out the rest",
         "Traceback": "{ERROR_CHARS} characters; the SDK keeps both ends",

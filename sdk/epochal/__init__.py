@@ -16,12 +16,16 @@ if _typing.TYPE_CHECKING:
     from epochal._client.histograms import Histogram
     from epochal._client.inputs import Input
     from epochal._client.replies import (
+        AliasMove,
         AttemptDetails,
         CheckpointFile,
         Comparison,
+        ItemLineage,
         MetricSummary,
+        ModelDetails,
         RunDetails,
         RunFile,
+        RunLineage,
         RunStacks,
         SweepDetails,
         TimelineDetails,
@@ -66,6 +70,7 @@ if _typing.TYPE_CHECKING:
 __version__ = _RELEASE
 
 __all__ = [
+    "AliasMove",
     "ApiError",
     "Artifact",
     "ArtifactFile",
@@ -84,11 +89,13 @@ __all__ = [
     "Histogram",
     "Image",
     "Input",
+    "ItemLineage",
     "LoggedArtifact",
     "Media",
     "MetricSummary",
     "MissingLibraryError",
     "MissingPartError",
+    "ModelDetails",
     "NotFoundError",
     "OptimizerSettings",
     "PartlyLoadedError",
@@ -99,6 +106,7 @@ __all__ = [
     "RunEvent",
     "RunFile",
     "RunHandle",
+    "RunLineage",
     "RunStacks",
     "Scalars",
     "Settings",
@@ -135,7 +143,7 @@ _HOMES = {
     "_client.inputs": "Input",
     "_client.replies": (
         "AttemptDetails CheckpointFile Comparison MetricSummary RunDetails RunFile SweepDetails TrialDetails"
-        " RunStacks TimelineDetails UsageDetails"
+        " RunStacks TimelineDetails UsageDetails AliasMove ItemLineage ModelDetails RunLineage"
     ),
     "_client.run_handle": "RunHandle",
     "_client.series": "Scalars",

@@ -6,7 +6,7 @@ import pytest
 
 import epochal
 from epochal._retrying import retrying
-from epochal.protocol import files, runs, stacks, sweeps, usage
+from epochal.protocol import checkpoints, files, lineage, runs, stacks, sweeps, usage
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,8 @@ from epochal.protocol import files, runs, stacks, sweeps, usage
         (epochal.MetricSummary, runs.Summary),
         (epochal.CheckpointFile, files.FileInfo),
         (epochal.RunFile, files.RunFile),
+        (epochal.AliasMove, checkpoints.AliasMove),
+        (epochal.ModelDetails, lineage.Model),
         (epochal.RunStacks, stacks.RequestedStacks),
         (epochal.SweepDetails, sweeps.Sweep),
         (epochal.TrialDetails, sweeps.Trial),
@@ -26,6 +28,11 @@ from epochal.protocol import files, runs, stacks, sweeps, usage
 )
 def test_a_replys_type_has_the_keys_of_its_wire_model(reply, model):
     assert reply.__annotations__.keys() == model.model_fields.keys()
+
+
+def test_lineage_has_the_keys_of_its_pages():
+    for reply, model in ((epochal.RunLineage, lineage.RunLineage), (epochal.ItemLineage, lineage.ItemLineage)):
+        assert reply.__annotations__.keys() == model.model_fields.keys() - {"next_cursor"}
 
 
 @pytest.mark.parametrize(

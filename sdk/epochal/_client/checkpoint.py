@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from typing_extensions import Self
 
 from epochal import _blobs, _lineage
-from epochal._client import assembling, reading
+from epochal._client import assembling, lineage, reading
 from epochal._client.download import Advance
 from epochal._client.filling import Order, StateFilling, fill
 from epochal._copies import Copies
@@ -23,7 +23,7 @@ from epochal.protocol.files import BlobRef, FileSpec
 from epochal.protocol.uses import Reading
 
 if TYPE_CHECKING:  # It brings the models of jobs and sweeps, which every start of a script would wait for.
-    from epochal._client.replies import CheckpointFile
+    from epochal._client.replies import CheckpointFile, ItemLineage
 
 _LISTING_SECONDS = 30
 
@@ -155,6 +155,11 @@ class Checkpoint:
         address = route("projects", self._info.project, "aliases", name.removeprefix("@"))
         reply = self._server().call("PUT", address, wire.SetAlias(checkpoint=self.id))
         self._info = wire.Alias.model_validate(reply).checkpoint
+
+    def lineage(self) -> "ItemLineage":
+        """Return the runs, code and data that it was made from, through forks and chains, and who has read it."""
+        address = route("projects", self._info.project, "lineage", self.id)
+        return cast("ItemLineage", lineage.fetch(self._server(), address))
 
     def _asked_for_as(self, selector: str) -> Self:
         self._ref = None if selector == self.id else selector

@@ -14,7 +14,7 @@ from epochal._artifacts.artifact import Artifact, find
 from epochal._client import comparing, job_requests
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.inputs import Input, of_this_job
-from epochal._client.replies import Comparison, UsageDetails
+from epochal._client.replies import AliasMove, Comparison, ModelDetails, UsageDetails
 from epochal._client.run_handle import RunHandle
 from epochal._client.sweep_handle import SweepHandle
 from epochal._errors import UsageError
@@ -364,6 +364,25 @@ class Client:
     def undelete_project(self, project: str) -> None:
         """Bring a `project` and its runs back from the trash."""
         self._transport.call("POST", route("projects", project, "undelete"))
+
+    def models(self, project: str) -> list[ModelDetails]:
+        """Return every alias that `project` has had, of checkpoints and of artifacts, with what it names now."""
+        return list(self._transport.items(route("projects", project, "models")))
+
+    def alias_history(self, project: str, name: str) -> list[AliasMove]:
+        """Return the moves of the alias `name` in `project`, the oldest first. An artifact's is `ARTIFACT:ALIAS`."""
+        return list(self._transport.items(route("projects", project, "aliases", name.removeprefix("@"), "moves")))
+
+    def protect_alias(self, project: str, name: str, protected: bool = True) -> None:
+        """Let only admins move or remove an alias. This needs an admin's token.
+
+        Args:
+            project: The project.
+            name: The alias. An artifact's is `ARTIFACT:ALIAS`.
+            protected: Pass False to undo it.
+        """
+        address = route("projects", project, "aliases", name.removeprefix("@"), "protection")
+        self._transport.call("PUT" if protected else "DELETE", address)
 
     def remove_alias(self, project: str, name: str) -> None:
         """Remove the alias `name` from `project`. The policy may then prune its checkpoint at once."""

@@ -189,3 +189,43 @@ class UsageDetails(TypedDict):
     by: Grouping
     items: list[dict[str, Any]]
     total: dict[str, Any]
+
+
+class RunLineage(TypedDict):
+    """Each of `inputs` and `used_by` has a `run`, the `item` that it read, `how`, `ref`, `attempt` and `time`."""
+
+    inputs: list[dict[str, Any]]
+    hidden_inputs: int
+    outputs: list[dict[str, Any]]
+    used_by: list[dict[str, Any]]
+
+
+class ItemLineage(TypedDict):
+    """Each of `made_from` has an `item`, its `code`, `inputs` and `hidden_inputs`. The first is the item itself."""
+
+    made_from: list[dict[str, Any]]
+    complete: bool
+    used_by: list[dict[str, Any]]
+
+
+class ModelDetails(TypedDict):
+    """An alias, and the checkpoint or version that it names. `item` is None once the alias is removed."""
+
+    alias: str
+    item: dict[str, Any] | None
+    protected: bool
+    user: str
+    moved: str
+
+
+class AliasMove(TypedDict):
+    """Who pointed an alias where, and when. `item` is None for a removal."""
+
+    name: str
+    item: str | None
+    checkpoint: str | None
+    run: str | None
+    step: int | None
+    version: int | None
+    user: str
+    time: str

@@ -12,13 +12,21 @@ import numpy as np
 from typing_extensions import Self
 
 from epochal import _config, _globs
-from epochal._client import asking, job_requests, sources, tables
+from epochal._client import asking, job_requests, lineage, sources, tables
 from epochal._client import files as run_files
 from epochal._client.checkpoint import Checkpoint, selector_of
 from epochal._client.console import Lines
 from epochal._client.files import Media
 from epochal._client.histograms import Histogram, from_reply
-from epochal._client.replies import AttemptDetails, MetricSummary, RunDetails, RunFile, RunStacks, TimelineDetails
+from epochal._client.replies import (
+    AttemptDetails,
+    MetricSummary,
+    RunDetails,
+    RunFile,
+    RunLineage,
+    RunStacks,
+    TimelineDetails,
+)
 from epochal._client.series import Scalars, long_frame, wide_frame
 from epochal._client.tables import Table
 from epochal._errors import NotFoundError, UnreachableError, UsageError, WaitTimeoutError, checking_arguments
@@ -105,6 +113,10 @@ class RunHandle:
     def events(self) -> list[RunEvent]:
         """Return what has happened to the run, such as starts, restores and its end, the oldest first."""
         return [RunEvent.model_validate(event) for event in self._transport.items(self._address("events"))]
+
+    def lineage(self) -> RunLineage:
+        """Return the checkpoints and artifacts that the run has read, those that it made, and who has read them."""
+        return cast(RunLineage, lineage.fetch(self._transport, self._address("lineage")))
 
     def timeline(self) -> TimelineDetails:
         """Return where the run's time went, its goodput, and its events in words with what each cost."""

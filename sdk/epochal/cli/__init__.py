@@ -46,8 +46,11 @@ _PANELS = {
         "importing": ["import"],
         "sync": ["sync"],
     },
-    "Checkpoints": {"checkpoints": ["checkpoints", "save", "download", "alias", "pin", "unprune"]},
     "Artifacts": {"artifacts": ["artifact"]},
+    "Checkpoints": {
+        "checkpoints": ["checkpoints", "save", "download", "pin", "unprune"],
+        "models": ["alias", "models", "lineage"],
+    },
     "Administration": {"access": ["login", "token"], "webhooks": ["webhook"], "admin": ["backup", "fsck", "move"]},
 }
 

@@ -3,16 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from rich.table import Table
-
 from epochal import Checkpoint, NotFoundError, UsageError
 from epochal._transport import route
 from epochal.cli import connect, find_ids, find_run, listed, output
 from epochal.cli.arguments import FilterOption, JsonFlag, RunArgument, SelectorArgument, argument, option, seconds
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.policy import Mode
-
-_Project = Annotated[str | None, option("--project -p NAME", "The project whose aliases to list or remove.", "default")]
 
 
 def checkpoints(
@@ -106,34 +102,3 @@ def unprune(
     for checkpoint in restorable:
         checkpoint.pin()
     output.console().print(output.checkpoint_table([checkpoint._info for checkpoint in restorable]))
-
-
-def alias(
-    name: Annotated[str | None, argument("[NAME]", "The alias, such as production. Leave it out to list them.")] = None,
-    run: Annotated[str | None, argument("[RUN]", "The run whose checkpoint it points at.")] = None,
-    selector: SelectorArgument = "best",
-    project: _Project = None,
-    delete: Annotated[bool, option("--delete", "Remove the alias.")] = False,
-    as_json: JsonFlag = False,
-) -> None:
-    """Point an alias at a run's checkpoint, or list or remove a project's aliases."""
-    client = connect()
-    name = name and name.removeprefix("@")
-    if name and run and not delete:
-        checkpoint = find_run(run).checkpoint(selector)
-        checkpoint.alias(name)
-        print(f"@{name} is now step {checkpoint.step} of run {checkpoint.run}.")
-    elif name and delete:
-        client.remove_alias(project or (find_run(run, strict=True).project if run else "default"), name)
-        print(f"@{name} is removed.")
-    elif name or delete:
-        raise UsageError("Write `epochal alias NAME RUN [SELECTOR]`, or `epochal alias NAME --delete --project P`.")
-    else:
-        project = project or "default"
-        empty = f"Project {project} has no aliases. Set one with: epochal alias production RUN"
-        output.print_list(listed(route("projects", project, "aliases")), wire.Alias, _alias_table, as_json, empty)
-
-
-def _alias_table(aliases: list[wire.Alias]) -> Table:
-    rows = [[f"@{a.name}", a.checkpoint.run, a.checkpoint.step, a.checkpoint.id] for a in aliases]
-    return output.table(["Alias", "Run", "Step", "Checkpoint"], rows)

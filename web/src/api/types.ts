@@ -2,6 +2,8 @@ import type { components } from "./schema";
 
 type Schemas = components["schemas"];
 
+export type Artifact = Schemas["Artifact"];
+export type ArtifactVersion = Schemas["ArtifactVersion"];
 export type Attempt = Schemas["Attempt"];
 export type ChartSeries = Schemas["ChartSeries"];
 export type Checkpoint = Schemas["Checkpoint"];
@@ -14,11 +16,14 @@ export type Fields = Schemas["Fields"];
 export type GroupQuery = Schemas["GroupQuery"];
 export type Groups = Schemas["Groups"];
 export type Identity = Schemas["Identity"];
+export type Item = Schemas["Item"];
 export type Job = Schemas["Job"];
 export type Layout = Schemas["Layout"];
 export type Media = Schemas["Media"];
+export type Model = Schemas["Model"];
 export type NewToken = Schemas["NewToken"];
 export type NewWebhook = Schemas["NewWebhook"];
+export type Origin = Schemas["Origin"];
 export type Policy = Schemas["EffectivePolicy"];
 export type PolicyLayer = Schemas["Policy"];
 export type PolicyResult = Schemas["PolicyResult"];
@@ -41,6 +46,7 @@ export type Trashed = Schemas["Trashed"];
 export type Trial = Schemas["Trial"];
 export type UsageRow = Schemas["UsageRow"];
 export type View = Schemas["View"];
+export type Use = Schemas["Use"];
 export type Webhook = Schemas["Webhook"];
 export type Worker = Schemas["Worker"];
 

@@ -1,6 +1,7 @@
 import { lazy, Suspense } from "react";
 import { Link, Route, Switch } from "wouter";
 import { AlertsPage } from "@/pages/alerts/AlertsPage";
+import { ModelsPage } from "@/pages/models/ModelsPage";
 import { ProjectPage } from "@/pages/project/ProjectPage";
 import { HomePage } from "@/pages/projects/HomePage";
 import { ProjectsPage } from "@/pages/projects/ProjectsPage";
@@ -59,6 +60,9 @@ export function App() {
                 </Suspense>
               </Boundary>
             )}
+          </Route>
+          <Route path="/projects/:name/models">
+            {({ name }) => <ModelsPage key={name} project={subjectOfPage()} />}
           </Route>
           <Route path="/projects/:name/sweeps">
             {({ name }) => <SweepsPage key={name} project={subjectOfPage()} />}

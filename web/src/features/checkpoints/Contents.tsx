@@ -1,6 +1,8 @@
 import { useState } from "react";
+import { Link } from "wouter";
 import { ROOT_URL } from "@/api/root";
 import type { Checkpoint } from "@/api/types";
+import { modelsPath } from "@/shared/addresses";
 import { archiveUrl, fileUrl } from "@/shared/downloads";
 import { formatBytes, formatValue } from "@/shared/format/numbers";
 import { pythonString } from "@/shared/format/python";
@@ -48,7 +50,8 @@ export function Contents({ checkpoint }: { checkpoint: Checkpoint }) {
           </a>
         )}
         <p className="muted">
-          Saved <Time value={checkpoint.created} /> by attempt {checkpoint.attempt}
+          Saved <Time value={checkpoint.created} /> by attempt {checkpoint.attempt} ·{" "}
+          <Link href={modelsPath(checkpoint.project, { item: id })}>Lineage</Link>
         </p>
       </div>
       <div>

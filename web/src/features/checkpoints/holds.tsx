@@ -1,6 +1,7 @@
 import { useState } from "react";
 import type { Checkpoint } from "@/api/types";
 import { formatCount } from "@/shared/format/numbers";
+import { useRights } from "@/shared/rights";
 import { useRunLabel } from "@/shared/runs/queries";
 import { Dialog } from "@/shared/ui/Dialog";
 import { Notice } from "@/shared/ui/states";
@@ -61,7 +62,9 @@ export function AliasDialog({ checkpoint, onClose }: Props) {
   const name = typed.trim().replace(/^@/, "");
   const aliases = useAliases(checkpoint.project);
   const set = useAliasChange(checkpoint, "set");
-  const named = aliases.data?.items.find((alias) => alias.name === name)?.checkpoint;
+  const existing = aliases.data?.items.find((alias) => alias.name === name);
+  const named = existing?.checkpoint;
+  const isBarred = !useRights().admin && existing?.protected;
   const holder = named?.id === checkpoint.id ? undefined : named;
   const deletes = usePrunedWithout(holder, `alias:${name}`);
   const holderName = useRunLabel(holder?.run)?.name;
@@ -70,7 +73,7 @@ export function AliasDialog({ checkpoint, onClose }: Props) {
       title={`Give step ${formatCount(checkpoint.step)} an alias`}
       action={holder ? "Move the alias" : "Set the alias"}
       danger={deletes}
-      disabled={!ALIAS_NAME.test(name) || !aliases.data || deletes === undefined}
+      disabled={!ALIAS_NAME.test(name) || !aliases.data || isBarred || deletes === undefined}
       request={{ isPending: set.isPending, error: set.error ?? aliases.error }}
       onSubmit={() => set.mutate(name, { onSuccess: onClose })}
       onClose={onClose}
@@ -85,7 +88,8 @@ export function AliasDialog({ checkpoint, onClose }: Props) {
           Start with a letter or a digit, and go on with those, “_”, “.” or “-”, up to 128 in all.
         </Notice>
       )}
-      {holder && (
+      {isBarred && <Notice kind="warning">@{name} is protected. Only an admin may move it.</Notice>}
+      {holder && !isBarred && (
         <Notice kind="warning">
           @{name} now names step {formatCount(holder.step)} of run {holderName ?? holder.run}.
           {deletes && ` Nothing else keeps that checkpoint, so it will be pruned. ${UNDO}`}

@@ -1,6 +1,6 @@
 import { keepPreviousData, useMutation, useQuery } from "@tanstack/react-query";
 import { api, body, cursorOf, ofRun } from "@/api/client";
-import { IDLE, untilAnswered } from "@/api/polling";
+import { IDLE, queryClient, untilAnswered } from "@/api/polling";
 import type { Checkpoint, Run } from "@/api/types";
 import { paceOf, partKey, refreshParts } from "@/shared/runs/queries";
 
@@ -93,7 +93,7 @@ export function useAliasChange({ id, project, run }: Checkpoint, change: "set" |
       if (change === "set") await body(api.PUT(ALIAS, { params, body: { checkpoint: id } }));
       else await body(api.DELETE(ALIAS, { params }));
     },
-    onSuccess: () => refreshParts(run),
+    onSuccess: () => Promise.all([refreshParts(run), queryClient.invalidateQueries({ queryKey: ["models", project] })]),
   });
 }
 

@@ -6,7 +6,7 @@ import { ProjectPolicyButton } from "@/features/checkpoints/ProjectPolicyButton"
 import { FilterBox } from "@/features/filter/FilterBox";
 import { SubmitButton } from "@/features/jobs/SubmitButton";
 import { MediaPanel } from "@/features/media/MediaPanel";
-import { comparePath, sweepsPath } from "@/shared/addresses";
+import { comparePath, modelsPath, sweepsPath } from "@/shared/addresses";
 import { formatCount, plural } from "@/shared/format/numbers";
 import { shellLine } from "@/shared/format/shell";
 import { useParam, useParamList } from "@/shared/params";
@@ -92,6 +92,9 @@ export function ProjectPage({ name }: { name: string }) {
             <>
               <Link href={comparePath(name) + (compared.size ? `?${compared}` : "")} className="button">
                 Compare
+              </Link>
+              <Link href={modelsPath(name)} className="button">
+                Models
               </Link>
               <Link href={sweepsPath(name)} className="button">
                 Sweeps

@@ -2,6 +2,7 @@ import { useState } from "react";
 import type { Attempt, Environment, Run, Status } from "@/api/types";
 import { formatCount, formatDuration, plural } from "@/shared/format/numbers";
 import { shellLine } from "@/shared/format/shell";
+import { useParam } from "@/shared/params";
 import { StatusLabel } from "@/shared/runs/labels";
 import { useAttempts } from "@/shared/runs/queries";
 import { Disclosure } from "@/shared/ui/Disclosure";
@@ -17,20 +18,21 @@ const LOOKS: Record<string, Status> = { finished: "finished", failed: "failed", 
 
 export function AttemptsPanel({ run }: { run: Run }) {
   const query = useAttempts(run);
+  const [asked] = useParam("attempt");
   const attempts = query.data?.items.toReversed();
   return (
     <Panel title="Attempts">
       {!attempts && <Waiting query={query} />}
       {attempts?.length === 0 && <Empty command={run.job ? "epochal worker" : undefined}>Not started yet.</Empty>}
       {attempts?.map((attempt, index) => (
-        <AttemptRow key={attempt.number} attempt={attempt} newest={index === 0} />
+        <AttemptRow key={attempt.number} attempt={attempt} startsOpen={asked ? String(attempt.number) === asked : index === 0} />
       ))}
     </Panel>
   );
 }
 
-function AttemptRow({ attempt, newest }: { attempt: Attempt; newest: boolean }) {
-  const [open, setOpen] = useState(newest);
+function AttemptRow({ attempt, startsOpen }: { attempt: Attempt; startsOpen: boolean }) {
+  const [open, setOpen] = useState(startsOpen);
   const { outcome, cause } = attempt;
   return (
     <details className="attempt" open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>

@@ -1,6 +1,6 @@
-import { useState } from "react";
 import { ROOT_URL } from "@/api/root";
 import type { Environment, Run } from "@/api/types";
+import { useParam } from "@/shared/params";
 import { useAttempts } from "@/shared/runs/queries";
 import { Facts } from "@/shared/ui/Facts";
 import { Panel } from "@/shared/ui/Panel";
@@ -10,12 +10,12 @@ import { Diff } from "./Diff";
 
 export function CodePanel({ run }: { run: Run }) {
   const query = useAttempts(run);
-  const [chosen, setChosen] = useState<number>();
+  const [chosen, setChosen] = useParam("attempt");
   const versions = (query.data?.items ?? []).flatMap(({ number, code, environment }) => {
     const git = (environment as Environment | null)?.git;
     return git || code ? [{ number, code, git }] : [];
   });
-  const version = versions.find(({ number }) => number === chosen) ?? versions.at(-1);
+  const version = versions.find(({ number }) => String(number) === chosen) ?? versions.at(-1);
   const git = version?.git && { number: version.number, ...version.git };
   const changed = versions.some(
     (other) => other.code !== version?.code || other.git?.commit !== git?.commit || other.git?.diff !== git?.diff,
@@ -28,7 +28,7 @@ export function CodePanel({ run }: { run: Run }) {
       tools={
         <>
           {changed && (
-            <select aria-label="Attempt" value={version?.number} onChange={(event) => setChosen(+event.target.value)}>
+            <select aria-label="Attempt" value={version?.number} onChange={(event) => setChosen(event.target.value)}>
               {versions.map(({ number }) => (
                 <option key={number} value={number}>
                   Attempt {number}

@@ -4,6 +4,7 @@ import { CheckpointsPanel } from "@/features/checkpoints/CheckpointsPanel";
 import { ModelPanel } from "@/features/checkpoints/ModelPanel";
 import { ConsolePanel } from "@/features/console/ConsolePanel";
 import { FilesPanel } from "@/features/files/FilesPanel";
+import { RunLineage } from "@/features/lineage/RunLineage";
 import { MediaPanel } from "@/features/media/MediaPanel";
 import { useTimeline } from "@/features/time/queries";
 import { TimelinePanel } from "@/features/time/TimelinePanel";
@@ -29,6 +30,7 @@ const TABS: Record<string, (run: Run) => ReactNode> = {
   console: (run) => <ConsolePanel run={run} />,
   media: (run) => <MediaPanel runs={[run]} />,
   files: (run) => <FilesPanel run={run} />,
+  lineage: (run) => <RunLineage run={run} />,
   details: (run) => (
     <div className="run-details">
       <div className="stack">
