@@ -258,3 +258,32 @@ def test_a_rank_outside_the_world_is_refused(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(epochal.UsageError, match="RANK is '2' and WORLD_SIZE is '2'"):
         epochal.init()
+
+
+@pytest.mark.exhaustive
+def test_what_another_rank_or_a_forked_child_loads_is_on_the_runs_record(launch, client):
+    ranks = launch.script(
+        """
+        import multiprocessing
+        if rank == 0:
+            with epochal.init(project=ID, id=f"{ID}-source", distributed=False) as source:
+                for step in (1, 2, 3):
+                    source.save({"w": numpy.zeros(1)}, step)
+            Path("saved").touch()
+        wait_for(Path("saved").exists)
+        def load(step):
+            epochal.Client().run(f"{ID}-source").checkpoint(step).load({"w": numpy.zeros(1)})
+        if rank:
+            load(1)
+        with epochal.init(project=ID, id=ID) as run:
+            if rank:
+                load(2)
+            else:
+                child = multiprocessing.get_context("fork").Process(target=load, args=(3,))
+                child.start(), child.join()
+            run.save({"w": numpy.ones(1)}, 1)
+            say(run.id)
+        """
+    ).wait()
+    inputs = client.run(ranks.said[0][0][0]).lineage()["inputs"]
+    assert sorted(use["item"]["step"] for use in inputs) == [1, 2, 3]

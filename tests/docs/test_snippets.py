@@ -379,3 +379,9 @@ def test_a_page_that_assumes_nothing(reader, page):
 def test_a_wrong_line_fails(reader, line, complaint):
     with pytest.raises(Exception, match=complaint):
         reader.shell(line)
+
+
+def test_lineage(reader, client):
+    printed = reader.follow("reference/lineage.md")
+    assert all(word in printed for word in ("train-poet", "words:v0", "prepare", "evaluate"))
+    assert [(model["alias"], model["protected"]) for model in client.models("poems")] == [("production", True)]

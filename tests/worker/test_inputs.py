@@ -68,3 +68,23 @@ def test_an_input_and_its_score_outlast_an_outage(own, start_worker, proxy, save
     assert ended(job) == ("finished", None)
     assert {method for _, method, _ in proxy.faults} == {"GET", "POST", "PATCH"}
     assert own.client.run(saved_input.partition(":")[0]).checkpoint("latest").metrics == {"test": 2}
+
+
+def test_a_download_in_a_job_is_on_its_record_even_if_only_the_worker_can_report_it(
+    own, start_worker, proxy, saved_input
+):
+    refusals = iter([Fault.DROP_REQUEST])
+    source = saved_input.partition(":")[0]
+
+    def rule(method, path):
+        return next(refusals, None) if path.endswith("/uses") else None
+
+    proxy.rule = rule
+    start_worker(EPOCHAL_URL=proxy.url)
+    # With no time to wait, the command leaves its spool behind.
+    script = "from epochal import _lineage, cli; _lineage._JOB_SECONDS = 0; cli.main()"
+    job = own.submit("python", "-c", script, "download", source, "latest")
+    assert ended(job) == ("finished", None), output(job)
+    assert [(use["item"]["run"]["id"], use["how"], use["attempt"]) for use in job.lineage()["inputs"]] == [
+        (source, "download", 1)
+    ]
