@@ -68,6 +68,8 @@ class Stored:
     def check_whole(self):
         assert sorted(run.id for run in self.client.runs()) == sorted(self.expected["runs"])
         self.check_runs(self.expected["runs"])
+        (fork,) = (run for run in self.client.runs() if run.name == "slower")
+        assert [use["item"]["id"] for use in fork.lineage()["inputs"]] == [fork.details()["forked_from"]["checkpoint"]]
         for path, reply in self.expected["replies"].items():
             checks.reply(self.api, self.server.url + path, reply)
         for token, identity in self.expected["tokens"]["valid"].items():
