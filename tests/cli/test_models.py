@@ -1,11 +1,9 @@
 """`epochal alias`, `models` and `lineage`."""
 
-from tests.support.artifacts import log_version
-
 
 def test_aliases_are_protected_and_traced(cli, project, trained):
     fork = trained.fork(name="tuned", checkpoint="best").reopen()
-    log_version(fork, "data", {"a": b"0"})
+    fork.log_artifact("data", {"a": b"0"})
     fork.save(4, {"val/accuracy": 0.9})
     assert "is protected" in cli("alias", "production", fork.id, "latest", "--protect").text
     assert "data:clean is now v0" in cli("alias", "data:clean", "latest", "-p", project).text

@@ -152,6 +152,9 @@ class Run:
         upload(self.api, self.project, declared["missing"], files.values())
         return ok(self.commit(declared["id"]))["checkpoint"]
 
+    def log_artifact(self, name, files, **body):
+        return log_artifact(self.api, self.project, name, files, run=self.id, attempt=self.attempt, **body)
+
     def restore_points(self):
         return ok(self.api.get(f"{self.path}/restore-points"))["items"]
 

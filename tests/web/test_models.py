@@ -5,7 +5,6 @@ import zipfile
 
 import pytest
 from playwright.sync_api import expect
-from tests.support.artifacts import log_version
 
 from tests.support.rest import Run, Worker, file_spec, new_token, ok, upload
 from tests.web.accessibility import assert_accessible
@@ -31,14 +30,14 @@ def world(server, project):
     """A script pretrains on `words:v0`, a job tunes that into `production`, and another run evaluates it."""
     api, worker = server.api, Worker(server.api)
     prepare = Run.start(api, project, name="prepare")
-    log_version(prepare, "words", {"train #1.txt": b"old", "val.txt": b"same"}, type="dataset", aliases=["clean"])
+    prepare.log_artifact("words", {"train #1.txt": b"old", "val.txt": b"same"}, type="dataset", aliases=["clean"])
     pretrain = Run.start(api, project, name="pretrain")
     report(pretrain, "aaaaa", 2)
     ok(api.post(f"{pretrain.path}/artifacts/use", json={"ref": "words:latest", "attempt": 1}))
     base = pretrain.save(100, {"val/acc": 0.7})
     pretrain.finish("failed")
     report(pretrain.reopen(), "bbbbb", 3)
-    log_version(prepare, "words", {"train #1.txt": b"new", "val.txt": b"same"}, metadata={"lines": 2})
+    prepare.log_artifact("words", {"train #1.txt": b"new", "val.txt": b"same"}, metadata={"lines": 2})
 
     code = ok(api.post(f"/projects/{project}/code", json=file_spec("code.tar.gz", b"snapshot")))
     upload(api, project, code["missing"], [b"snapshot"])

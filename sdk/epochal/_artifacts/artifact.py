@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path, PurePosixPath
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from filelock import FileLock
 
 from epochal import _blobs, _home, _lineage
 from epochal._artifacts.gathering import Contents, Locate
-from epochal._client import assembling, reading
+from epochal._client import assembling, lineage, reading
 from epochal._client.download import Advance
 from epochal._copies import places
 from epochal._errors import DamagedError, NotFoundError, UsageError
@@ -22,6 +22,10 @@ from epochal._stalls.downloads import downloading
 from epochal._transport import Transport, route
 from epochal.protocol import artifacts as wire
 from epochal.protocol.files import BlobRef, HashedFileSpec
+from epochal.protocol.lineage import SetVersionAlias
+
+if TYPE_CHECKING:
+    from epochal._client.replies import ItemLineage
 
 _FOLDER = "artifacts"
 _IGNORED = "/*-*-????????/\n/.gitignore\n"
@@ -120,6 +124,24 @@ class Artifact:
         if self._transport:
             _lineage.note(_lineage.of_version(self._info, "download", self._ref), self._transport.url)
         return folder
+
+    def alias(self, name: str) -> None:
+        """Point one of the artifact's aliases at this version, which then cannot be deleted.
+
+        Args:
+            name: The alias, such as `production`.
+
+        Raises:
+            AuthError: The alias is protected, and the token is not an admin's.
+        """
+        name = name.removeprefix("@")
+        address = route("projects", self.project, "artifacts", self.name, "aliases", name)
+        self._server().call("PUT", address, SetVersionAlias(version=self._info.version))
+        self._info = self._info.model_copy(update={"aliases": sorted({*self.aliases, name})})
+
+    def lineage(self) -> "ItemLineage":
+        """Return the runs, code and data that it was made from, and the runs that have used it."""
+        return cast("ItemLineage", lineage.fetch(self._server(), route("projects", self.project, "lineage", self.id)))
 
     def delete(self, *, purge: bool = False) -> None:
         """Move this version to the trash. Its number is never used again.

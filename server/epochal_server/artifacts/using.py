@@ -13,7 +13,7 @@ from epochal_server.models import Artifact, ArtifactChoice, ArtifactVersion, Run
 from epochal_server.projects import projects
 
 
-def use(session: Session, who: Principal, run: Run, request: wire.UseArtifact) -> wire.UsedArtifact:
+def use(session: Session, who: Principal, run: Run, request: wire.UseArtifact, at: float) -> wire.UsedArtifact:
     """The run is locked."""
     try:
         project, name, selector = wire.parse_reference(request.ref)
@@ -45,7 +45,7 @@ def use(session: Session, who: Principal, run: Run, request: wire.UseArtifact) -
         key = {"run_pk": run.pk, "artifact_pk": artifact.pk, "selector": selector if is_chosen_once else exact}
         session.merge(ArtifactChoice(**key, number=version.number))
     versions.require_reader(session, reader, version)
-    uses.record(session, run, version, "use", request.ref, request.attempt)
+    uses.record(session, run, version, "use", request.ref, request.attempt, at)
     return wire.UsedArtifact(version=versions.reply(session, version), current=current.number if current else None)
 
 

@@ -7,8 +7,7 @@ const urlOf = (checkpoint: Named) => `${ROOT_URL}/api/v1/runs/${checkpoint.run}/
 
 export const archiveUrl = (checkpoint: Named) => `${urlOf(checkpoint)}/archive`;
 
-export const fileUrl = (checkpoint: Checkpoint, path: string) =>
-  `${urlOf(checkpoint)}/files/${encodePath(path)}`;
+export const fileUrl = (checkpoint: Checkpoint, path: string) => `${urlOf(checkpoint)}/files/${encodePath(path)}`;
 
 export const encodePath = (path: string) => path.split("/").map(encodeURIComponent).join("/");
 

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request, Response
@@ -10,7 +11,7 @@ from epochal.protocol import artifacts as wire
 from epochal.protocol import limits
 from epochal.protocol.base import Identifier, Page, check_text
 from epochal.protocol.files import Blobs, Declared, Links, Sha256
-from epochal_server.api import blob_replies, permits
+from epochal_server.api import blob_replies, clocks, permits
 from epochal_server.api.params import NumberCursor, ProjectSegment, Segment
 from epochal_server.api.routing import Ctx, Fetcher, Reading, Who, Writing, api_router
 from epochal_server.api.streams import BYTES_REPLY, Download, file_reply
@@ -102,9 +103,14 @@ def abandon_artifact(session: Writing, who: Who, project: ProjectSegment, key: _
 
 @router.post("/runs/{run_id}/artifacts/use")
 @permits.on_run("add")
-def use_artifact(session: Writing, who: Who, run_id: Segment, body: wire.UseArtifact) -> wire.UsedArtifact:
+def use_artifact(
+    session: Writing, who: Who, run_id: Segment, body: wire.UseArtifact, sent: clocks.Sent = None
+) -> wire.UsedArtifact:
     """The version that a reference names. Once it has given a run one, it gives that run the same again."""
-    return using.use(session, who, lookup.lock(session, who, run_id, "write" if body.attempt else "annotate"), body)
+    run = lookup.lock(session, who, run_id, "write" if body.attempt else "annotate")
+    # Lineage compares this with the times of the run's saves, so it is read from the same clock.
+    at = clocks.corrected(session, None if sent is None else datetime.fromtimestamp(sent, UTC), sent)
+    return using.use(session, who, run, body, at)
 
 
 @router.get("/projects/{project}/artifacts")

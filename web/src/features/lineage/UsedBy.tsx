@@ -23,7 +23,9 @@ export function UsedBy({ project, query, command, withItems = false }: Props) {
   return (
     <Panel title="Used by">
       {uses.length === 0 ? (
-        <Empty command={command}>No other run has loaded or downloaded {withItems ? "what this one made" : "it"}.</Empty>
+        <Empty command={command}>
+          No other run has loaded or downloaded {withItems ? "what this one made" : "it"}.
+        </Empty>
       ) : (
         <div className="scrolls">
           <Table

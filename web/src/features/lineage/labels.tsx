@@ -36,8 +36,14 @@ export function RunLabel({ run, here }: { run: Item["run"]; here: string }) {
   if (!run) return null;
   return (
     <span>
-      {run.state === "purged" ? run.name : <RunLink id={run.id} name={run.name} color={run.color ?? undefined} room={36} />}
-      <Aside>{[run.project !== here && run.project && `in ${run.project}`, STATES[run.state]].filter(Boolean).join(", ")}</Aside>
+      {run.state === "purged" ? (
+        run.name
+      ) : (
+        <RunLink id={run.id} name={run.name} color={run.color ?? undefined} room={36} />
+      )}
+      <Aside>
+        {[run.project !== here && run.project && `in ${run.project}`, STATES[run.state]].filter(Boolean).join(", ")}
+      </Aside>
     </span>
   );
 }
@@ -100,5 +106,7 @@ export function DownloadButton({ item }: { item: Item | null }) {
 }
 
 export function Hidden({ count }: { count: number }) {
-  return count > 0 && <footer className="muted">And {plural(count, "input")} from projects that you may not read.</footer>;
+  return (
+    count > 0 && <footer className="muted">And {plural(count, "input")} from projects that you may not read.</footer>
+  );
 }

@@ -67,7 +67,17 @@ export function ItemPanels({ project, id, history }: { project: string; id: stri
 const usingCommand = (item: Item, project: string) =>
   item.kind === "artifact"
     ? `run.use_artifact(${pythonString(nameOf(item))})`
-    : shellLine(["epochal", "submit", "-p", project, "--input", `model=${item.run?.id}:${item.id}`, "--", "python", "evaluate.py"]);
+    : shellLine([
+        "epochal",
+        "submit",
+        "-p",
+        project,
+        "--input",
+        `model=${item.run?.id}:${item.id}`,
+        "--",
+        "python",
+        "evaluate.py",
+      ]);
 
 function CheckpointPanel({ run, id }: { run: string; id: string }) {
   const query = useCheckpoint(run, id);

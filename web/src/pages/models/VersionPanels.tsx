@@ -76,7 +76,11 @@ function Files({ version }: { version: ArtifactVersion }) {
                 heading: "Path",
                 kind: "wide",
                 cell: ({ path, sha256 }) => (
-                  <a href={`${root}/files/${encodePath(path)}`} download={path.split("/").at(-1)} title={`SHA-256 ${sha256}`}>
+                  <a
+                    href={`${root}/files/${encodePath(path)}`}
+                    download={path.split("/").at(-1)}
+                    title={`SHA-256 ${sha256}`}
+                  >
                     {path}
                   </a>
                 ),
@@ -110,7 +114,10 @@ export function Versions({ project, artifact, current }: Props & { current: stri
                 kind: "name",
                 cell: ({ id, version }) => <Link href={modelsPath(project, { item: id })}>v{version}</Link>,
               },
-              { heading: "Aliases", cell: ({ aliases, latest }) => <Chips names={latest ? ["latest", ...aliases] : aliases} /> },
+              {
+                heading: "Aliases",
+                cell: ({ aliases, latest }) => <Chips names={latest ? ["latest", ...aliases] : aliases} />,
+              },
               { heading: "Files", kind: "number", cell: ({ file_count }) => formatCount(file_count) },
               { heading: "Size", kind: "number", cell: ({ size }) => formatBytes(size) },
               { heading: "Logged", kind: "number", cell: ({ created }) => <Time value={created} /> },

@@ -25,7 +25,11 @@ export function AttemptsPanel({ run }: { run: Run }) {
       {!attempts && <Waiting query={query} />}
       {attempts?.length === 0 && <Empty command={run.job ? "epochal worker" : undefined}>Not started yet.</Empty>}
       {attempts?.map((attempt, index) => (
-        <AttemptRow key={attempt.number} attempt={attempt} startsOpen={asked ? String(attempt.number) === asked : index === 0} />
+        <AttemptRow
+          key={attempt.number}
+          attempt={attempt}
+          startsOpen={asked ? String(attempt.number) === asked : index === 0}
+        />
       ))}
     </Panel>
   );

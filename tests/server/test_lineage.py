@@ -1,7 +1,6 @@
 """What runs have read, what models were made from, and protected aliases."""
 
 import pytest
-from tests.support.artifacts import log_version
 
 from tests.support.rest import Run, Worker, new_token, ok, refused, unique
 
@@ -31,7 +30,7 @@ def ids(entries):
 def test_a_model_leads_back_through_jobs_and_forks_also_once_they_are_gone(server, project):
     api, worker = server.api, Worker(server.api)
     prepare = Run.start(api, project, name="prepare")
-    data, tests = (log_version(prepare, name, {"a": name.encode()}) for name in ("data", "tests"))
+    data, tests = (prepare.log_artifact(name, {"a": name.encode()}) for name in ("data", "tests"))
     prepare.finish()
 
     base = Run.start(api, project, name="base", policy={"last": 1})
@@ -176,16 +175,16 @@ def test_only_an_admin_takes_a_protected_alias_from_its_checkpoint(server, proje
 def test_a_versions_alias_has_the_same_history_and_protection(server, project, ann):
     run, root = Run.start(ann, project), f"/projects/{project}"
     alias, data = f"{root}/aliases/data:clean", f"{root}/artifacts/data"
-    first = log_version(run, "data", {"a": b"0"}, aliases=["clean"])
-    log_version(run, "other", {"a": b"0"}, aliases=["clean"])
-    log_version(run, "data", {"a": b"1"}, aliases=["clean"])
+    first = run.log_artifact("data", {"a": b"0"}, aliases=["clean"])
+    run.log_artifact("other", {"a": b"0"}, aliases=["clean"])
+    run.log_artifact("data", {"a": b"1"}, aliases=["clean"])
     ok(ann.put(f"{data}/aliases/clean", json={"version": 0}))
     refused(ann.put(f"{data}/aliases/clean", json={"version": 9}), 404, "data:v9")
     refused(ann.put(f"{data}/aliases/latest", json={"version": 0}), 422)
     ok(server.api.put(f"{alias}/protection"))
 
     admins = Run.start(server.api, project)
-    assert log_version(admins, "data", {"a": b"2"}, aliases=["clean", "new"])["aliases"] == ["new"]
+    assert admins.log_artifact("data", {"a": b"2"}, aliases=["clean", "new"])["aliases"] == ["new"]
     run.finish()
     refused(ann.put(f"{data}/aliases/clean", json={"version": 1}), 403, code="protected")
     refused(ann.delete(alias), 403, code="protected")
