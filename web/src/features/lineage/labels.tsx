@@ -82,7 +82,7 @@ export function Scores({ item }: { item: Item | null }) {
 export function Chips({ names = [] }: { names?: string[] }) {
   if (names.length === 0) return null;
   return (
-    <span className="chips">
+    <span className="item-chips">
       {names.map((name) => (
         <span key={name} className="chip">
           {name}
