@@ -70,6 +70,7 @@ def rules(world):
         "write_histograms": Rule(OWN, {"params": {"writer": "w"}, "content": HISTOGRAM}),
         **dict.fromkeys(["read_histograms", "read_heat_map"], Rule(READ_JOB, {"params": {"name": "x"}})),
         **dict.fromkeys(["list_histogram_names", "list_layers"], Rule(READ_JOB)),
+        "query_scalars": Rule(READ_JOB, body(runs=[run.id], names=["x"])),
         "query_chart": Rule(READ_JOB, body(runs=[run.id], names=["x"])),
         **dict.fromkeys(
             ["list_runs", "list_projects", "list_trash", "list_workers", "list_jobs"], Rule("read", stranger=200)

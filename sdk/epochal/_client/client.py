@@ -16,12 +16,13 @@ from epochal._client.checkpoint import Checkpoint
 from epochal._client.inputs import Input, of_this_job
 from epochal._client.replies import AliasMove, Comparison, ModelDetails, UsageDetails
 from epochal._client.run_handle import RunHandle
+from epochal._client.series import frame_of_runs
 from epochal._client.sweep_handle import SweepHandle
 from epochal._errors import UsageError
 from epochal._job import JobFolder
 from epochal._policy import PolicyLike
 from epochal._transport import Transport, route
-from epochal.protocol import checkpoints
+from epochal.protocol import checkpoints, limits
 from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.policy import Mode
 from epochal.protocol.runs import OnNan
@@ -277,6 +278,27 @@ class Client:
         """
         for info in self._transport.items("/runs", {"project": project, "filter": filter, "sort": sort}):
             yield RunHandle(self._transport, info, live=False)
+
+    def to_pandas(
+        self, project: str, names: Sequence[str] | None = None, filter: str | None = None, *, long: bool = False
+    ) -> Any:
+        """Read the series of many runs into one DataFrame. Every point is there, and nothing is sampled.
+
+        Args:
+            project: The runs' project.
+            names: The metrics. By default, all but the `system/` ones.
+            filter: Only the runs that match it, as in `runs`.
+            long: Give a row for each point, with its `run`, `name`, `step`, `time` and `value`.
+
+        Returns:
+            By default, a column for each series, indexed by `run`, which is the id, and `step`.
+
+        Raises:
+            NotFoundError: None of the runs has one of the series.
+            UsageError: pandas is not installed.
+        """
+        listed = self._transport.items("/runs", {"project": project, "filter": filter, "limit": limits.RUNS_A_QUERY})
+        return frame_of_runs(self._transport, listed, names, long)
 
     def checkpoint(
         self,

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
 from typing_extensions import Self
 
 from epochal import _config, _globs
@@ -27,7 +26,7 @@ from epochal._client.replies import (
     RunStacks,
     TimelineDetails,
 )
-from epochal._client.series import Scalars, long_frame, wide_frame
+from epochal._client.series import Scalars, joined, long_frame, of_page, wide_frame
 from epochal._client.tables import Table
 from epochal._errors import NotFoundError, UnreachableError, UsageError, WaitTimeoutError, checking_arguments
 from epochal._policy import PolicyLike
@@ -310,14 +309,10 @@ class RunHandle:
             name: The metric.
             superseded: Give the points that a rewind set aside instead.
         """
-        pages = list(self._scalar_pages(name, superseded))
-        return Scalars(*(np.concatenate([getattr(p, field) for p in pages]) for field in ("steps", "values", "times")))
+        return joined(list(self._scalar_pages(name, superseded)))
 
     def _scalar_pages(self, name: str, superseded: bool = False) -> Iterator[Scalars]:
-        for page in self._transport.pages(self._address("scalars"), {"name": name, "superseded": superseded}):
-            yield Scalars(
-                np.array(page["steps"], np.int64), np.array(page["values"], float), np.array(page["times"], float)
-            )
+        return map(of_page, self._transport.pages(self._address("scalars"), {"name": name, "superseded": superseded}))
 
     def to_pandas(self, names: Sequence[str] | None = None, *, long: bool = False) -> Any:
         """Read series into a DataFrame.

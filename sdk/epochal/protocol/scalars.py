@@ -81,6 +81,28 @@ class Scalars(Reply):
     next_cursor: str | None
 
 
+class ScalarsQuery(Request):
+    runs: Annotated[list[Identifier], Field(min_length=1, max_length=limits.RUNS_A_QUERY)]
+    names: Annotated[list[MetricName], Field(max_length=limits.SERIES_PER_RUN)] | None = Field(
+        default=None, description="By default, all but the `system/` ones."
+    )
+    cursor: Annotated[base.Text, Field(max_length=600)] | None = None
+    limit: Annotated[int, Field(ge=1, le=1_000_000)] = Field(default=250_000, description="Of points in the reply.")
+
+
+class RunScalars(Reply):
+    run: str
+    name: str
+    steps: list[int]
+    values: list[Number]
+    times: list[float]
+
+
+class ScalarsPage(Reply):
+    items: list[RunScalars] = Field(description="A series may go on in the next page. A run omits those it lacks.")
+    next_cursor: str | None
+
+
 class ChartQuery(Request):
     runs: Annotated[list[Identifier], Field(min_length=1, max_length=500)]
     names: Annotated[list[MetricName], Field(min_length=1, max_length=500)]

@@ -23,7 +23,7 @@ from epochal_server.settings import Settings
 
 _SIGN_IN = ("POST", f"{API_PREFIX}/auth/session")
 _FROM_LIVE_RUNS = ("/scalars/batch", "/heartbeat", "/console", "/scalars")
-_QUERIES = ("/charts/query", "/table")
+_QUERIES = ("/charts/query", "/scalars/query", "/table")
 
 
 def cookie_name(request: Request) -> str:

@@ -3,19 +3,30 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
+from epochal.protocol import SYSTEM_PREFIX
 from epochal.protocol.base import spell, suggest
+from epochal.protocol.scalars import ScalarsQuery
+from epochal_server.auth.access import Principal
 from epochal_server.db import batches, raw_rows
 from epochal_server.errors import Invalid, NotFound
 from epochal_server.models import Chunk, JournalRow, Run, Series
+from epochal_server.projects import lookup
 from epochal_server.scalars import chunks, tail
 from epochal_server.scalars.points import Points, Summary
 
 LOWEST, HIGHEST = -(2**62), 2**62
+_SERIES_A_PAGE = 2000
+
+
+class Piece(NamedTuple):
+    run: str
+    name: str
+    points: Points
 
 
 def scan(session: Session, series: tail.Merged, first: int = LOWEST, last: int = HIGHEST) -> Iterator[Points]:
@@ -43,6 +54,35 @@ def page(
     if series is None:
         known = suggest(name, tail.read(session, run.pk))
         raise NotFound(f"Run {run.id} has no series {name!r}. {known}", field="name")
+    return _page(session, series, cursor, limit, superseded)
+
+
+def page_of_many(session: Session, who: Principal, query: ScalarsQuery) -> tuple[list[Piece], str | None]:
+    """A cursor is a run's place in the query, the cursor within a series, and that series' name."""
+    if not (match := re.fullmatch(r"(?s)([0-9]{1,4}):([-_0-9]*):(.*)", query.cursor or "0::")):
+        raise Invalid("cursor", "pass the next_cursor of the page before, unchanged.")
+    start, within, first_name = int(match[1]), match[2], match[3]
+    pieces: list[Piece] = []
+    room = query.limit
+    for index, run_id in enumerate(query.runs[start:], start):
+        found = tail.read(session, lookup.get(session, who, run_id).pk, query.names)
+        for name in sorted(found):
+            if (index, name) < (start, first_name) or (query.names is None and name.startswith(SYSTEM_PREFIX)):
+                continue
+            if not room or len(pieces) == _SERIES_A_PAGE:
+                return pieces, f"{index}::{name}"
+            cursor = within if (index, name) == (start, first_name) else None
+            points, rest = _page(session, found[name], cursor, room, superseded=False)
+            pieces.append(Piece(run_id, name, points))
+            room -= len(points)
+            if rest:
+                return pieces, f"{index}:{rest}:{name}"
+    return pieces, None
+
+
+def _page(
+    session: Session, series: tail.Merged, cursor: str | None, limit: int, superseded: bool
+) -> tuple[Points, str | None]:
     # A cursor is a step, and how many points at that step have been given.
     first, skip = LOWEST, 0
     if cursor:

@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from epochal.protocol.base import MetricName
-from epochal.protocol.scalars import Chart, ChartQuery, Scalars
+from epochal.protocol.scalars import Chart, ChartQuery, Scalars, ScalarsPage, ScalarsQuery
 from epochal_server.api import permits
 from epochal_server.api.arrays import json_reply, numbers
 from epochal_server.api.params import Segment
@@ -45,6 +45,19 @@ def read_scalars(
             "next_cursor": next_cursor,
         }
     )
+
+
+@router.post("/scalars/query", response_model=ScalarsPage)
+@permits.needs()
+def query_scalars(ctx: Ctx, who: Who, body: ScalarsQuery) -> Response:
+    """The points of many runs' series: by run as asked for, then by name, then by step."""
+    with ctx.db.read() as session:
+        pieces, next_cursor = reads.page_of_many(session, who, body)
+    items = [
+        {"run": run, "name": name, "steps": points.steps, "values": numbers(points.values), "times": points.times / 1e6}
+        for run, name, points in pieces
+    ]
+    return json_reply({"items": items, "next_cursor": next_cursor})
 
 
 @router.post("/charts/query", response_model=Chart)
