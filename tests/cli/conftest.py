@@ -82,3 +82,16 @@ def trained(server, project):
         run.save(step, files={"model.bin": f"weights {step}".encode(), "optimizer.bin": b"moments"})
     run.finish()
     return run
+
+
+@pytest.fixture
+def imported(cli, project):
+    """Imports a path. Gives the report, in which `by_name` has each run."""
+
+    def run(path, *flags, status=0):
+        result = cli("import", path, "--project", project, "--json", *flags)
+        assert result.status == status, result
+        report = json.loads(result.out)
+        return report | {"by_name": {run["name"]: run for run in report["runs"]}}
+
+    return run

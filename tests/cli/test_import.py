@@ -28,19 +28,6 @@ def write(path, content):
 
 
 @pytest.fixture
-def imported(cli, project):
-    """Imports a path. Gives the report, in which `by_name` has each run."""
-
-    def run(path, *flags, status=0):
-        result = cli("import", path, "--project", project, "--json", *flags)
-        assert result.status == status, result
-        report = json.loads(result.out)
-        return report | {"by_name": {run["name"]: run for run in report["runs"]}}
-
-    return run
-
-
-@pytest.fixture
 def client(cli):
     with epochal.Client() as client:
         yield client

@@ -294,11 +294,19 @@ def test_reference_distributed(reader, client, state):
 def test_reference_integrations(reader, state):
     import torch.distributed.checkpoint as dcp
 
-    with epochal.init(project=unique()) as run:
-        reader.names |= {"run": run, "dcp": dcp, "state": state["model"].state_dict(), "step": 7}
-        reader.follow("reference/integrations.md")
+    reader.names |= {"epochal": epochal, "dcp": dcp, "state": state["model"].state_dict(), "step": 7}
+    opened = f"run = epochal.init(project={unique()!r})\nif run.restore_files"
+    reader.follow("reference/integrations.md", {'"rl"': repr(unique()), "if run.restore_files": opened})
+    assert epochal.Client().run(reader.names["tracking"].run.id).checkpoint("best").step in (100, 200)
+    with reader.names["run"] as run:
         assert run.restore_files(reader.folder / "again").step == 7
     assert (reader.folder / "again/.metadata").exists()
+
+
+def test_reference_search(reader):
+    with epochal.init(project=(project := unique())) as run:
+        run.log({"loss": 0.625})
+    assert "0.625" in reader.follow("reference/search.md", {'"default"': repr(project)})
 
 
 def test_reference_examples(reader, client, examples):

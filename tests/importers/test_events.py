@@ -46,20 +46,19 @@ def test_steps_of_every_size_and_a_graph_that_ends_like_a_value(read):
     assert read(NAME, followed)[0] == {"a": quarters([1, 1])}
 
 
-def test_what_is_no_scalar_is_counted(read):
+def test_what_cannot_be_read_is_counted(read):
     one = {"dtype": 1, "float_val": [1]}
     series, notes = read(
         NAME,
         events.value(1, tag="h", tensor=one, metadata={"plugin_data": {"plugin_name": "histograms"}})
         + events.value(2, tag="h", tensor=one)
         + events.value(1, tag="v", tensor=one | {"tensor_shape": {"dim": [{"size": 3}]}})
-        + events.value(1, tag="i", image={"width": 1})
         + events.value(1, tag="bad\n", simple_value=1)
         + events.value(2**53, tag="far", simple_value=1)
         + events.value(0, tag="zero", simple_value=0),
     )
     assert series == {"zero": [(0, 0)]}
-    for part in ("histograms: 2", "not one number: 1", "images: 1", "control character", "2^53"):
+    for part in ("histograms that cannot be read: 2", "not one number: 1", "control character", "2^53"):
         assert part in notes
 
 

@@ -32,11 +32,17 @@ def test_train_and_val_writers_share_a_run(python, client, curves, project):
             train.add_scalar("loss", np.float32(step), step, display_name="Loss")
             val.add_scalar("loss", step + 10, global_step=step + 0.5)
             train.add_histogram("weights", np.ones(3), step)
+            train.add_mesh("shape", np.ones(3))
             train.flush()
         train.add_scalars("lr", {"head": 1, "body": 2}, 7)
         train.add_text("note", "<b>plain</b>", 1)
         train.add_image("one", np.arange(6, dtype=np.uint8).reshape(2, 3), 1, dataformats="WH")
         train.add_images("many", np.arange(10, dtype=np.uint8).reshape(10, 1, 1, 1), 1)
+        train.add_histogram("binned", [0.5, 1.5, 1.5], 1, bins=[0, 1, 2])
+        train.add_histogram_raw("raw", 0.5, 2.5, 6, 9, 20, [0, 1, 2, 1e20, 1e30], [0, 1, 2, 3, 0], 1)
+        train.add_histogram_raw("uneven", 0, 1, 1, 1, 1, [0, 1], [1], 1)
+        train.add_video("clips", np.zeros((2, 3, 1, 4, 4)), 1, fps=2)
+        train.add_audio("sound", np.array([[0, 2, -0.5]]), 1, sample_rate=8000)
         train.add_image("bad", np.ones((5, 5)))
         train.close()
         val.add_hparams({"lr": 0.1}, {"hparam/acc": 0.9}, name="final")
@@ -57,7 +63,13 @@ def test_train_and_val_writers_share_a_run(python, client, curves, project):
     assert media["train/note"] == b"<b>plain</b>"
     assert np.array(Image.open(io.BytesIO(media["train/one"]))).tolist() == [[0, 3], [1, 4], [2, 5]]
     assert np.array(Image.open(io.BytesIO(media["train/many"]))).tolist() == [list(range(8)), [8, 9] + [0] * 6]
-    assert warnings.count("add_histogram is not supported") == 1
+    assert [(h.step, h.counts.tolist(), h.mean) for h in run.histograms("train/weights")] == [(0, [3], 1), (1, [3], 1)]
+    [binned], [raw] = run.histograms("train/binned"), run.histograms("train/raw")
+    assert (binned.edges.tolist(), binned.counts.tolist()) == ([0, 1, 2], [1, 2])
+    assert (raw.edges.tolist(), raw.counts.tolist()) == ([0.5, 1, 2, 2.5], [1, 2, 3])
+    assert [(item.kind, item.step) for item in run.media("train/clips")] == [("video", 1)] * 2
+    assert np.frombuffer(media["train/sound"][44:], "<i2").tolist() == [0, 32767, -16384]
+    assert warnings.count("add_mesh is not supported") == 1 and "'uneven'" in warnings
     assert all(part in warnings for part in ("'bad'", "(5, 5)", "CHW"))
 
 
@@ -163,3 +175,19 @@ def test_values_outside_0_to_1_are_cut_off(python, client, project):
     python("SummaryWriter().add_image('x', np.array([[-1, 0.5, 2]]), dataformats='HW')")
     (run,) = client.runs(project)
     assert np.array(Image.open(io.BytesIO(run.media("x")[0].read()))).tolist() == [[0, 127, 255]]
+
+
+@pytest.mark.exhaustive
+def test_a_resumed_script_may_begin_with_the_histograms_of_many_layers(python, client, project):
+    source = """
+        writer, weights = SummaryWriter("runs/exp"), np.zeros(2)
+        for step in range({0}, {0} + 2):
+            for layer in range(30):
+                weights += 1
+                writer.add_histogram(f"layer{{layer}}", weights, step)
+            writer.add_scalar("loss", 1, step)
+    """
+    python(source.format(0))
+    python(source.format(2))
+    [run] = client.runs(project)
+    assert [(one.step, one.mean) for one in run.histograms("layer0")] == [(0, 1), (1, 31), (2, 1), (3, 31)]

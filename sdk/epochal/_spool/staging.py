@@ -154,10 +154,8 @@ def stage_media(media: Staging, files: Iterable[LoggedFile], **fields: Any) -> D
     staged = media.reserve()
     try:
         staged.files.mkdir(parents=True)
-        first, *further = [_stage_file(staged.files, file) for file in files]
-        own = HashedFileSpec(**first.model_dump(exclude={"caption"}))
-        record = DeclareMedia(key=staged.key, file=own, caption=first.caption, further_files=further, **fields)
-        for file in (first, *further):  # Syncing after all are written lets the disk take many at once.
+        record = describe_media(staged.files, files, key=staged.key, **fields)
+        for file in (record.file, *record.further_files):  # Once all are written, the disk takes many at once.
             sync_file(staged.files / file.path)
         return record
     except BaseException:
@@ -165,6 +163,13 @@ def stage_media(media: Staging, files: Iterable[LoggedFile], **fields: Any) -> D
         raise
     finally:
         media.writing.discard(staged.key)
+
+
+def describe_media(folder: Path, files: Iterable[LoggedFile], **fields: Any) -> DeclareMedia:
+    """Write an item's files to `folder`, and return its declaration."""
+    first, *further = [_stage_file(folder, file) for file in files]
+    own = HashedFileSpec(**first.model_dump(exclude={"caption"}))
+    return DeclareMedia(file=own, caption=first.caption, further_files=further, **fields)
 
 
 def _stage_file(folder: Path, file: LoggedFile) -> MediaFileSpec:

@@ -31,7 +31,7 @@ def import_(
     path: Annotated[str, argument("PATH|URL", "A log, a folder to search for logs, or an MLflow server.")],
     project: Annotated[
         str | None,
-        option("--project -p NAME", "The project for the runs. From MLflow, each experiment by default becomes one."),
+        option("--project -p NAME", "The project for the runs. By default, W&B's project or MLflow's experiment."),
     ] = None,
     step: Annotated[str | None, option("--step COLUMN", "The tables' column that holds the steps.")] = None,
     number_rows: Annotated[bool, option("--number-rows", "Use row numbers as the tables' steps.")] = False,
@@ -43,14 +43,16 @@ def import_(
         list[str] | None, option("--experiment NAME", "Only this MLflow experiment. Repeatable.")
     ] = None,
     max_file_size: Annotated[
-        str | None, option("--max-file-size SIZE", "Skip larger MLflow artifacts; 0 skips all.", _MAX_FILE_SIZE)
+        str | None,
+        option("--max-file-size SIZE", "Skip larger MLflow artifacts and W&B files; 0 skips all.", _MAX_FILE_SIZE),
     ] = None,
     recheck: Annotated[bool, option("--recheck", "Compare even what looks unchanged with the server.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Import TensorBoard folders, tables of metrics or an MLflow server's runs. Importing again adds only what is new.
+    """Import TensorBoard and W&B folders, tables of metrics or MLflow's runs. Importing again adds only what is new.
 
-    Files need `--project` and the extra `import`. It exits with 1 if something could not be imported.
+    Files need `--project` and the extra `import`, and W&B's only the extra `wandb`. It exits with 1 if something could
+    not be imported.
     """
     if project is not None:
         with checking_arguments():
@@ -60,13 +62,15 @@ def import_(
         if options != Options():
             raise UsageError("--step, --number-rows and --decimal are for tables, not for a server. Leave them out.")
         _from_mlflow(path, project, experiment or [], _size(max_file_size or _MAX_FILE_SIZE), recheck, as_json)
-    elif experiment or max_file_size:
-        raise UsageError("--experiment and --max-file-size are for an MLflow server, whose address starts with http.")
+    elif experiment:
+        raise UsageError("--experiment is for an MLflow server, whose address starts with http.")
     else:
-        _from_disk(Path(path), project, options, recheck, as_json)
+        _from_disk(Path(path), project, options, max_file_size, recheck, as_json)
 
 
-def _from_disk(path: Path, project: str | None, options: Options, recheck: bool, as_json: bool) -> None:
+def _from_disk(
+    path: Path, project: str | None, options: Options, max_file_size: str | None, recheck: bool, as_json: bool
+) -> None:
     if not (path.is_dir() or path.is_file()):
         shown = re.sub(r"(?s):.*@", ":***@", str(path))  # An address that lacks its scheme may have a password.
         advice = " A server's address starts with http:// or https://." if ":" in shown else ""
@@ -77,15 +81,30 @@ def _from_disk(path: Path, project: str | None, options: Options, recheck: bool,
         )
     with needs("import"):
         from epochal.importers import logs, sources
-    if project is None:
-        raise UsageError("Say which project the runs go to, with --project.")
     if options.step and options.number_rows:
         raise UsageError("--step and --number-rows both say what the steps are. Leave one of them out.")
     found = sources.find(path)
+    others = [source for source in found.sources if source.kind != "wandb"]
+    if project is None and (others or not found.sources):
+        raise UsageError("Say which project the runs go to, with --project.")
     if not found.sources and not found.skipped:
-        raise UsageError(f"{path} holds no event file, trainer_state.json, or .csv, .tsv, .jsonl or .parquet file.")
+        raise UsageError(
+            f"{path} holds no event file, trainer_state.json, or .wandb, .csv, .tsv, .jsonl or .parquet file."
+        )
+    if len(others) < len(found.sources):
+        try:
+            with needs("wandb"):
+                from epochal.importers.wandb import records  # noqa: F401
+        except UsageError as error:
+            if not others:
+                raise
+            found.skipped += [(source.origin, str(error)) for source in found.sources if source.kind == "wandb"]
+            found.sources = others
+    elif max_file_size:
+        raise UsageError(f"--max-file-size is for an MLflow server or W&B's runs, and {path} has none.")
+    most = _size(max_file_size or _MAX_FILE_SIZE)
     with closing(Transport(patience=3)) as transport, _reporting(transport, as_json) as (report, meter):
-        logs.LogImport(transport, project, options, recheck, report, meter).take(path, found)
+        logs.LogImport(transport, project, options, most, recheck, report, meter).take(path, found)
         if not report.runs and not report.failed:
             report.fail(str(path), "Nothing in it could be imported.")
 
@@ -160,6 +179,8 @@ def _print(report: Report, as_json: bool) -> None:
     counts = {"Series": "series", "Points": "points", "New": "new"}
     if with_files := any(run.files for run in report.runs):
         counts |= {"Files": "files", "New files": "new_files"}
+    if any(run.histograms for run in report.runs):
+        counts |= {"Histograms": "histograms"}
     if report.runs:
         rows = [[r.id, r.name, r.project, *(f"{getattr(r, key):,}" for key in counts.values())] for r in report.runs]
         out.print(table(["Run", "Name", "Project", *counts], rows, spare=[3, 2, 4, 6][: 3 + with_files]))
@@ -169,6 +190,8 @@ def _print(report: Report, as_json: bool) -> None:
     projects = {run.project for run in report.runs}
     where = f"Project {projects.pop()}" if len(projects) == 1 else f"Projects {len(projects):,}"
     files = f", new files {sum(run.new_files for run in report.runs):,}" if with_files else ""
+    if any(run.histograms for run in report.runs):
+        files += f", new histograms {sum(run.new_histograms for run in report.runs):,}"
     failed = f" Not imported: {len(report.failed):,}." if report.failed else ""
     totals = f"{where}: runs {len(report.runs):,}, new points {sum(run.new for run in report.runs):,}{files}.{failed}"
     out.print(plain(totals), soft_wrap=True)

@@ -19,13 +19,15 @@ _MESSAGES = {
     "Value": {
         "tag": (1, "bytes"),
         "simple_value": (2, "float"),
-        "image": (4, "bytes"),
-        "histogram": (5, "bytes"),
-        "audio": (6, "bytes"),
+        "image": (4, "Encoded"),
+        "histogram": (5, "Histogram"),
+        "audio": (6, "Encoded"),
         "node_name": (7, "bytes"),
         "tensor": (8, "Tensor"),
         "metadata": (9, "Metadata"),
     },
+    "Encoded": {"data": (4, "bytes")},
+    "Histogram": {"min": (1, "double"), "max": (2, "double"), "limits": (6, "*double"), "counts": (7, "*double")},
     "Metadata": {"plugin_data": (1, "PluginData")},
     "PluginData": {"plugin_name": (1, "bytes"), "content": (2, "bytes")},
     "Tensor": {
@@ -35,6 +37,7 @@ _MESSAGES = {
         "float_val": (5, "*float"),
         "double_val": (6, "*double"),
         "int_val": (7, "*int32"),
+        "string_val": (8, "*bytes"),
         "int64_val": (10, "*int64"),
         "bool_val": (11, "*bool"),
         "half_val": (13, "*int32"),
@@ -68,3 +71,4 @@ def _classes() -> dict[str, Any]:
 _CLASSES = _classes()
 Event = _CLASSES["Event"]
 HParams = _CLASSES["HParams"]
+Tensor = _CLASSES["Tensor"]

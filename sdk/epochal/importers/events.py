@@ -1,4 +1,4 @@
-"""Reads the scalars and hyperparameters of a folder's TensorBoard event files."""
+"""Reads the scalars and hyperparameters of a folder's TensorBoard event files, and hands on their other values."""
 
 import struct
 from typing import IO, Any
@@ -6,7 +6,7 @@ from typing import IO, Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from epochal.importers import records
+from epochal.importers import event_media, records
 from epochal.importers.event_messages import Event, HParams
 from epochal.importers.staging import EARLIEST_DATE, Stage
 from epochal.protocol import limits
@@ -32,8 +32,6 @@ _TYPES = {
     22: ("<I", "uint32_val"),
     23: ("<Q", "uint64_val"),
 }
-_KINDS = {"image": "images", "histogram": "histograms", "audio": "audio clips"}
-_PLUGIN_KINDS = {b"images": "images", b"histograms": "histograms", b"audio": "audio clips", b"text": "texts"}
 
 
 def _text(raw: bytes) -> str:
@@ -106,12 +104,12 @@ class EventReader:
             elif event.HasField("file_version") and event.wall_time >= EARLIEST_DATE:
                 self._run.opened = min(self._run.opened, event.wall_time)
         for value in values:
-            number = value.simple_value if value.HasField("simple_value") else self._other(value)
+            number = value.simple_value if value.HasField("simple_value") else self._other(event, value)
             if number is not None:
                 name = _text(value.tag or value.node_name)
                 self._stage.add(self._run, name, event.step, event.wall_time or None, number)
 
-    def _other(self, value: Any) -> float | None:
+    def _other(self, event: Any, value: Any) -> float | None:
         data = value.metadata.plugin_data
         if data.plugin_name:
             self._plugins[value.tag] = data.plugin_name
@@ -123,10 +121,8 @@ class EventReader:
             if (number := _scalar(value.tensor)) is not None:
                 return number
             self._stage.skip("tensors that are not one number")
-        elif plugin:
-            self._stage.skip(_PLUGIN_KINDS.get(plugin) or f"values of the plugin {_text(plugin[:60])!r}")
-        else:
-            self._stage.skip(next((kind for field, kind in _KINDS.items() if value.HasField(field)), "other values"))
+        elif not event_media.take(self._stage, self._run, _text(value.tag or value.node_name), plugin, event, value):
+            self._stage.skip(f"values of the plugin {_text(plugin[:60])!r}" if plugin else "other values")
         return None
 
 

@@ -18,6 +18,7 @@ from epochal.importers.report import Advance
 from epochal.importers.rows import Options
 from epochal.importers.sources import Source
 from epochal.importers.staging import NoMetricsError, Stage, UnreadableError
+from epochal.importers.wandb.folder import Folder
 
 _TEXT_READERS = {"delimited": delimited.read, "lines": structured.read_lines, "document": structured.read_document}
 
@@ -39,6 +40,8 @@ class _Watched(io.FileIO):
 
 def inputs(source: Source) -> list[Path]:
     """Every file that reading the source opens."""
+    if source.kind == "wandb":
+        return source.files + [path for log in source.files for _, path in Folder(log).listing() if path]
     return source.files + _lightning_config(source)
 
 
@@ -47,18 +50,31 @@ def staged(source: Source, options: Options, advance: Advance = lambda _: None) 
     """All that the source holds. Raises UnreadableError or OSError."""
     with tempfile.TemporaryFile() as scratch:
         stage = Stage(scratch, source.files[-1].stat().st_mtime)
-        events = EventReader(stage) if source.kind == "events" else None
-        for path in source.files:
-            with io.BufferedReader(_Watched(path, advance), 1 << 18) as file:
-                if events:
-                    events.read(file, path.name)
-                elif source.kind == "parquet":
-                    structured.read_parquet(file, stage, options)
-                else:
-                    _read_text(file, source, stage, options)
-        for path in _lightning_config(source):
-            _read_lightning_config(path, stage)
+        if source.kind == "wandb":
+            from epochal.importers.wandb import runs
+
+            runs.read(source.files, lambda path: _open(path, advance), stage)
+        else:
+            _read_files(source, stage, options, advance)
         yield stage
+
+
+def _open(path: Path, advance: Advance) -> "io.BufferedReader[_Watched]":
+    return io.BufferedReader(_Watched(path, advance), 1 << 18)
+
+
+def _read_files(source: Source, stage: Stage, options: Options, advance: Advance) -> None:
+    events = EventReader(stage) if source.kind == "events" else None
+    for path in source.files:
+        with _open(path, advance) as file:
+            if events:
+                events.read(file, path.name)
+            elif source.kind == "parquet":
+                structured.read_parquet(file, stage, options)
+            else:
+                _read_text(file, source, stage, options)
+    for path in _lightning_config(source):
+        _read_lightning_config(path, stage)
 
 
 def _read_text(file: "io.BufferedReader[_Watched]", source: Source, stage: Stage, options: Options) -> None:

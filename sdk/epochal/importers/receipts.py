@@ -21,6 +21,9 @@ from epochal.importers.report import Sent
 from epochal.protocol import RELEASE
 from epochal.protocol.runs import Run
 
+_READERS = 2
+"""Raise it when the readers take more from a log, so that what was imported before is read again."""
+
 
 class Receipt(BaseModel):
     version: Literal[1] = 1
@@ -36,7 +39,7 @@ class Receipt(BaseModel):
 
 
 def fingerprint(*facts: object) -> str:
-    return hashlib.sha256(json.dumps([RELEASE, facts], sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([RELEASE, _READERS, facts], sort_keys=True).encode()).hexdigest()
 
 
 def load(transport: Transport, project: str, origin: str, fingerprint: str) -> Receipt | None:
@@ -54,7 +57,7 @@ def load(transport: Transport, project: str, origin: str, fingerprint: str) -> R
             return None
         if run is None or _state(run) != state:
             return None
-        receipt.runs[index] = replace(sent, name=run.name, new=0, replaced=False), state
+        receipt.runs[index] = replace(sent, name=run.name, new=0, new_files=0, new_histograms=0, replaced=False), state
     return receipt
 
 

@@ -30,7 +30,10 @@ class Sent:
     new: int
     replaced: bool
     files: int = 0
+    """Media and saved files."""
     new_files: int = 0
+    histograms: int = 0
+    new_histograms: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Report:
         if run.replaced:
             self.note(
                 source,
-                f"It no longer begins with what was imported, so {run.id} was imported anew. The earlier points are"
+                f"It no longer begins with what was imported, so {run.id} was imported anew. What it had is"
                 " rewound, and kept.",
             )
 

@@ -1,13 +1,14 @@
 """Makes a run on the server equal to a staged one, by sending only what it lacks.
 
-The server's points say how far earlier imports came. If each series there is the start of the source's, the rest is
-added, and otherwise they are all rewound. An attempt that has ended cannot end again at a later time, so each
+What the server has says how far earlier imports came. If each series there is the start of the source's, and the source
+has all its media and histograms, the rest is added, and otherwise they are all rewound.
+An attempt that has ended cannot end again at a later time, so each
 import that changes a run is an attempt of its own.
 """
 
 import hashlib
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
@@ -17,8 +18,10 @@ import numpy as np
 from epochal import NotFoundError
 from epochal._config import to_json
 from epochal._transport import Transport, route
-from epochal.importers import comparing
+from epochal.importers import comparing, describing
 from epochal.importers.comparing import ContinuedError, Held
+from epochal.importers.histograms import Histograms
+from epochal.importers.media import Items
 from epochal.importers.report import Advance, Sent
 from epochal.importers.staging import Block, Stage, StagedRun
 from epochal.protocol import batch, limits
@@ -80,10 +83,11 @@ def was_imported(transport: Transport, run: Run) -> bool:
 def send(transport: Transport, target: Target, stage: Stage, staged: StagedRun, advance: Advance) -> tuple[Sent, Run]:
     """Returns what was sent, and the run as it is afterwards."""
     config = _valid_config(staged, stage)
+    items, histograms = Items(transport, stage, staged), Histograms(transport, stage, staged)
     if (run := find(transport, target.id)) is None:
         run, held, replaced = _create(transport, target, config), Held.nothing(staged), False
     else:
-        run, found = _continue(transport, target, run, stage, staged)
+        run, found = _continue(transport, target, run, stage, staged, (items, histograms))
         held, replaced = found or Held.nothing(staged), found is None
     if merge_config(run.config, config) != run.config:
         transport.call("PATCH", _attempt_route(run), wire.ReportAttempt(settings=wire.Settings(config=config)))
@@ -100,6 +104,9 @@ def send(transport: Transport, target: Target, stage: Stage, staged: StagedRun, 
 
     before = int(held.counts.sum())
     _send_points(transport, run, list(staged.series), wanted(), before if held.by_one_attempt else 0, advance)
+    new_histograms, new_items = histograms.send(run, advance), items.send(run, advance)
+    describing.send_description(transport, run, stage, staged)
+    describing.send_console(transport, run, stage, staged)
     if _is_open(run):
         earlier = sum(each.duration for each in _attempts(transport, run)[:-1]) if run.attempt > 1 else 0
         ending = wire.FinishAttempt(
@@ -110,7 +117,9 @@ def send(transport: Transport, target: Target, stage: Stage, staged: StagedRun, 
         )
         run = Run.model_validate(transport.call("POST", f"{_attempt_route(run)}/finish", ending, timeout=300))
     points = int(totals.sum())
-    return Sent(run.id, run.name, run.project, int(np.count_nonzero(totals)), points, points - before, replaced), run
+    others = items.count, new_items, histograms.count, new_histograms
+    series = int(np.count_nonzero(totals))
+    return Sent(run.id, run.name, run.project, series, points, points - before, replaced, *others), run
 
 
 def _send_points(
@@ -169,7 +178,12 @@ def _create(transport: Transport, target: Target, config: dict[str, Any]) -> Run
 
 
 def _continue(
-    transport: Transport, target: Target, run: Run, stage: Stage, staged: StagedRun
+    transport: Transport,
+    target: Target,
+    run: Run,
+    stage: Stage,
+    staged: StagedRun,
+    others: Sequence[Items | Histograms],
 ) -> tuple[Run, Held | None]:
     """Leaves the run with an open attempt if anything is to change, and rewound if nothing that it holds can stay."""
     attempts = _attempts(transport, run)
@@ -180,11 +194,15 @@ def _continue(
         raise ContinuedError(run)
     imports = [each.number for each in attempts if _imported(each)]
     held = comparing.held(transport, run, imports, stage, staged)
+    if not (held and all(other.compare(run) for other in others)):
+        held = None
+        for other in others:
+            other.forget()
     if _is_open(run) and run.attempt not in imports:
         if run.attempt > 1:  # If an import that was killed began it, the key gives it back. A script's is refused.
             run = _start(transport, run, run.attempt + (run.status != "running"))
         _mark(transport, target, run)
-    if held and _can_stay(run, target, held):
+    if held and _can_stay(run, target, held) and (_is_open(run) or not any(other.has_news() for other in others)):
         return run, held
     if _is_open(run):  # Taken over instead, it would count all the time since the log's start as its duration.
         transport.call("POST", f"{_attempt_route(run)}/finish", wire.FinishAttempt(duration=0), timeout=300)

@@ -1,5 +1,6 @@
 """Finds the logs under a path, and says which files make one run and what it is called."""
 
+import glob
 import json
 import os
 import re
@@ -9,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-Kind = Literal["events", "delimited", "lines", "document", "parquet"]
+Kind = Literal["events", "delimited", "lines", "document", "parquet", "wandb"]
 
 _TRAINER_STATE = "trainer_state.json"
 _SUFFIXES: dict[str, Kind] = {
@@ -18,10 +19,13 @@ _SUFFIXES: dict[str, Kind] = {
     ".jsonl": "lines",
     ".ndjson": "lines",
     ".parquet": "parquet",
+    ".wandb": "wandb",
 }
 _NAMED_BY_FOLDER = ("metrics", "progress", "history", "log")
 _HEAD_BYTES = 1 << 18
 _NOT_LOGS = ("node_modules", "site-packages", "__pycache__")
+_WANDB_FOLDERS = ("files", "logs", "tmp")
+_WANDB_RUN = re.compile(r"(offline-)?run-\d{8}_\d{6}-.+")
 
 
 @dataclass(frozen=True)
@@ -63,14 +67,21 @@ def find(root: Path) -> Found:
     root = root.resolve() if root.is_dir() else root.parent.resolve() / root.name
     found = Found([], [], Counter())
     groups: dict[tuple[Path, Kind], list[Path]] = defaultdict(list)
+    firsts: dict[str, Path] = {}
     for path in _walk(root, found) if root.is_dir() else [root]:
         kind = _kind(path)
         if kind is None and path == root:
             kind = "document" if path.suffix.lower() == ".json" else "delimited"
         if kind is None:
             found.others[path.suffix.lower()] += 1
+        elif kind == "wandb":  # Each resume has a folder of its own, and a file of the same name.
+            groups[firsts.setdefault(path.name, path), kind].append(path)
         else:
             groups[_origin(path, kind), kind].append(path)
+    for first in firsts.values():
+        if root in (first, first.parent) and _WANDB_RUN.fullmatch(first.parent.name):
+            beside = (path for path in first.parent.parent.glob(f"*run-*/{glob.escape(first.name)}"))
+            groups[first, "wandb"] = sorted({first, *(path for path in beside if not path.parent.is_symlink())})
     if not root.is_dir() and _kind(root) == "events":
         # One file is only part of its run, and alone would replace what its folder gave.
         groups[root.parent, "events"] = [p for p in root.parent.iterdir() if _kind(p) == "events" and p.is_file()]
@@ -98,6 +109,10 @@ def _walk(root: Path, found: Found) -> list[Path]:
     seen = {root}
     for top, folders, names in os.walk(root, onerror=refused, followlinks=True):
         inside = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_LOGS)
+        if any(name.endswith(".wandb") for name in names) and ("files" in inside or _WANDB_RUN.match(Path(top).name)):
+            inside = [name for name in inside if name not in _WANDB_FOLDERS]
+        if any(map(_WANDB_RUN.fullmatch, inside)):
+            names = [name for name in names if not re.fullmatch(r"debug.*\.log", name)]
         folders.clear()
         for name in inside:
             path = Path(top, name)

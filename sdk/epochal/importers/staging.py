@@ -3,20 +3,26 @@
 Nothing is sent before the whole source is read, because its last line can purge points or prove it ambiguous.
 """
 
+import hashlib
 import json
 import math
+import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from epochal import EpochalError
-from epochal.protocol import limits
+from epochal._spool.staging import LoggedFile
+from epochal.protocol import bins, limits
 from epochal.protocol.base import check_metric_name
 from epochal.protocol.batch import Floats
+from epochal.protocol.definitions import DefineSeries
+from epochal.protocol.files import MediaKind
 
 POINT = np.dtype([("series", "i8"), ("step", "i8"), ("time", "f8"), ("value", "f8")])
 Block = NDArray[np.void]
@@ -46,6 +52,31 @@ def json_object(text: str | bytes) -> dict[str, Any] | None:
         return None
 
 
+Extent = tuple[int, int]
+"""An offset in the stage's file, and a size."""
+Unpack = Callable[[bytes], Iterable[LoggedFile]]
+"""Turns what a reader has staged into an item's files. Raises OSError or ValueError."""
+
+
+class Item(NamedTuple):
+    """An image, a text or other media. Its files are made only if the server lacks it."""
+
+    name: str
+    step: int
+    kind: MediaKind
+    digest: str
+    extent: Extent
+    unpack: Unpack
+
+
+class Histogram(NamedTuple):
+    name: str
+    step: int
+    time: float
+    extent: Extent
+    """Of its edges and then its counts, as float64."""
+
+
 @dataclass
 class StagedRun:
     config: dict[str, Any] = field(default_factory=dict)
@@ -53,7 +84,7 @@ class StagedRun:
     """Each name's number in the blocks."""
     waiting: "array[float]" = field(default_factory=lambda: array("d"))
     """Four numbers a point, as in `POINT`. A float64 holds every valid step."""
-    extents: list[tuple[int, int]] = field(default_factory=list)
+    extents: list[Extent] = field(default_factory=list)
     purges: list[tuple[int, int]] = field(default_factory=list)
     """How many points came before each, and its step."""
     count: int = 0
@@ -61,6 +92,19 @@ class StagedRun:
     """When the log says that it began, which may be well before its first point."""
     seconds: float = 0
     """How long a log without times says that it took."""
+    items: list[Item] = field(default_factory=list)
+    histograms: list[Histogram] = field(default_factory=list)
+    console: list[Extent] = field(default_factory=list)
+    files: dict[str, Path] = field(default_factory=dict)
+    """What it saved, by name."""
+    summary: dict[str, Any] = field(default_factory=dict)
+    definitions: dict[str, DefineSeries] = field(default_factory=dict)
+    labels: dict[str, Any] = field(default_factory=dict)
+    """Those fields of a `sending.Target` that the log knows better than its path does."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.count or self.config or self.items or self.histograms or self.labels)
 
 
 class Stage:
@@ -101,9 +145,44 @@ class Stage:
         if self._waiting >= BLOCK_POINTS:
             self._spill()
 
+    def add_item(self, run: StagedRun, kind: MediaKind, name: str, step: int, data: bytes, unpack: Unpack) -> None:
+        if self._is_valid(f"{kind} items", name, step):
+            digest = hashlib.sha256(f"{kind} {step} {name}\0".encode() + data).hexdigest()[:32]
+            run.items.append(Item(name, step, kind, digest, self.keep(data), unpack))
+
+    def add_histogram(self, run: StagedRun, name: str, step: int, time: float | None, edges: Any, counts: Any) -> None:
+        try:
+            checked = bins.from_counts(counts, edges)
+        except ValueError as error:
+            self.skip("histograms that cannot be read", f"{quoted(name)} at step {step}: {error}")
+            return
+        if self._is_valid("histograms", name, step):
+            numbers = np.concatenate([checked.all_edges(), checked.counts], dtype=np.float64)
+            time = time if time is not None and abs(time) <= limits.TIME_MAGNITUDE else self._default_time
+            run.histograms.append(Histogram(sys.intern(name), step, time, self.keep(numbers.tobytes())))
+
+    def _is_valid(self, what: str, name: str, step: int) -> bool:
+        try:
+            check_metric_name(name)
+        except ValueError as error:
+            self.skip(f"{what} of {quoted(name)} ({error})")
+            return False
+        if abs(step) >= limits.STEP_MAGNITUDE:
+            self.skip(f"{what} with a step of 2^53 or more")
+        return abs(step) < limits.STEP_MAGNITUDE
+
+    def keep(self, data: bytes) -> Extent:
+        return self._file.seek(0, 2), self._file.write(data)
+
+    def fetch(self, extent: Extent) -> bytes:
+        self._file.seek(extent[0])
+        return self._file.read(extent[1])
+
     def purge(self, run: StagedRun, step: int) -> None:
-        """Drop the points so far that are at or past `step`."""
+        """Drop all so far that is at or past `step`."""
         run.purges.append((run.count, step))
+        run.items = [item for item in run.items if item.step < step]
+        run.histograms = [one for one in run.histograms if one.step < step]
 
     def blocks(self, run: StagedRun) -> Iterator[Block]:
         """The run's points, in the order in which they were read."""
@@ -113,7 +192,8 @@ class Stage:
 
     def span(self, run: StagedRun) -> tuple[float, float]:
         """When the run started and ended, by the dates in its log, or else by the default time."""
-        first, last = math.inf, -math.inf
+        dated = [one.time for one in run.histograms if EARLIEST_DATE <= one.time != self._default_time]
+        first, last = min(dated, default=math.inf), max(dated, default=-math.inf)
         for block in self._blocks(run):
             dates = block["time"][block["time"] >= EARLIEST_DATE]
             first, last = dates.min(initial=first), dates.max(initial=last)

@@ -147,7 +147,7 @@ class SummaryWriter(SummaryMethods):
     def _write(self, write: Write, tag: str, step: Any, is_scalar: bool = False) -> None:
         if self._own_run:
             write(self._own_run, tag, step)
-        elif not is_scalar and not self._session and len(self._waiting) < _MOST_WAITING and self._earlier():
+        elif not is_scalar and self._has_room(step) and self._may_wait():
             if not self._waiting:
                 atexit.register(self._close_at_exit)
             self._waiting.append((write, tag, step))
@@ -155,6 +155,13 @@ class SummaryWriter(SummaryMethods):
             write(session.run, self._prefix + tag, step)
             if is_scalar:
                 session.note(self._prefix + tag, step)
+
+    def _may_wait(self) -> bool:
+        return not (self._own_run or self._session) and self._earlier() is not None
+
+    def _has_room(self, step: Any) -> bool:
+        """One step may have a histogram for each layer, and still come before the first scalar."""
+        return len(self._waiting) < _MOST_WAITING or (type(step) is int and step == self._waiting[-1][2])
 
     def _close_at_exit(self) -> None:
         if self._waiting and (run := self.run):

@@ -1,36 +1,19 @@
 """Copies a run's artifacts, and those of the models that it logged, as its files."""
 
-import hashlib
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from epochal import _blobs
-from epochal._files import format_size
-from epochal._threads import Pool
-from epochal._transport import Transport, route
+from epochal._transport import Transport
+from epochal.importers import media
 from epochal.importers.mlflow import models
 from epochal.importers.mlflow.server import RefusedError, Server
 from epochal.importers.report import Advance, Meter, Report, Sent
 from epochal.importers.staging import UnreadableError
-from epochal.protocol.base import check_metric_name
-from epochal.protocol.files import (
-    IMAGE_TYPES,
-    CommitMedia,
-    Declared,
-    DeclareMedia,
-    HashedFileSpec,
-    Media,
-    MediaKind,
-    check_path,
-)
 
-_KEY_PREFIX = "import-"
 _DEPTH = 64
-_NAMED = 5
 _FAILURES_IN_A_ROW = 5
 
 
@@ -61,19 +44,19 @@ class Artifacts:
 
     def copy(self, theirs: models.Run, ours: Sent, where: str, *, trust_sizes: bool) -> Copied:
         """A checkpoint that is saved again keeps its name and its size, so only its bytes tell that it is new."""
-        listed = [Media.model_validate(item) for item in self.transport.items(route("runs", ours.id, "media"))]
-        held = {item.name: item for item in listed if item.id.startswith(_KEY_PREFIX)}  # The highest step comes last.
-        logged_since = {item.name for item in listed if not item.id.startswith(_KEY_PREFIX)}
+        saved = media.SavedFiles(self.transport, ours.id, ours.project)
+        held = saved.held
         copied = Copied(files=len(held), current=trust_sizes or not held)
         if not self.max_size:
             return copied
         with self.report.containing(f"{where}: its files"):
             found = list(self._find(theirs))
             copied.listed = len(found)
-            found = [artifact for artifact in found if artifact.name not in logged_since]
+            found = [artifact for artifact in found if artifact.name not in saved.logged_since]
             same = {name: item.file.size for name, item in held.items() if trust_sizes}
             wanted = [artifact for artifact in found if same.get(artifact.name) != artifact.size]
-            self._note_large(where, [artifact for artifact in wanted if artifact.size > self.max_size])
+            if large := {artifact.name: artifact.size for artifact in wanted if artifact.size > self.max_size}:
+                self.report.note(where, media.too_large(large, self.max_size))
             unchecked = {artifact.name for artifact in wanted} & held.keys()
             wanted = [artifact for artifact in wanted if artifact.size <= self.max_size]
             advance = self.meter.phase("Copying the files of", sum(artifact.size for artifact in wanted))
@@ -83,7 +66,7 @@ class Artifacts:
                     raise UnreadableError(f"{failures} failed in a row, so {len(wanted) - done:,} more were not tried.")
                 failures += 1
                 with self.report.containing(f"{where}: {artifact.name}"):
-                    copied.new += self._copy(theirs, ours, artifact, held.get(artifact.name), advance)
+                    copied.new += self._copy(theirs, saved, artifact, advance)
                     copied.files += artifact.name not in held
                     unchecked.discard(artifact.name)
                     failures = 0
@@ -111,33 +94,17 @@ class Artifacts:
             elif info.path.rstrip("/") != folder.rstrip("/"):
                 yield from self._walk(run, model_id, prefix, info.path)
 
-    def _note_large(self, where: str, large: list[_Artifact]) -> None:
-        if not large:
-            return
-        large.sort(key=lambda artifact: -artifact.size)
-        names = ", ".join(f"{artifact.name} ({format_size(artifact.size)})" for artifact in large[:_NAMED])
-        more = f" and {len(large) - _NAMED:,} more" if len(large) > _NAMED else ""
-        self.report.note(
-            where,
-            f"Skipped files over {format_size(self.max_size)}, {format_size(sum(a.size for a in large))} in all:"
-            f" {names}{more}. Import again with a larger --max-file-size to add them.",
-        )
-
-    def _copy(self, theirs: models.Run, ours: Sent, artifact: _Artifact, held: Media | None, advance: Advance) -> bool:
+    def _copy(self, theirs: models.Run, saved: media.SavedFiles, artifact: _Artifact, advance: Advance) -> bool:
         """Returns whether the file was new."""
         try:
-            check_metric_name(check_path(artifact.name))
+            media.check_file_name(artifact.name)
         except ValueError as error:
             raise UnreadableError(f"No file can have its name: {error}. Rename it.") from None
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "download")  # No name that the server gives reaches this disk.
             write = partial(self._write, path, advance)
             self.server.download(theirs.info.run_id, artifact.model_id, artifact.path, write)
-            local = _blobs.describe(path, path.name)
-            if held and held.file.sha256 == local.sha256:
-                return False
-            self._upload(ours, artifact.name, held.step + 1 if held else 0, path.parent, local)
-        return True
+            return saved.put(artifact.name, path)
 
     def _write(self, path: Path, advance: Advance, pieces: Iterator[bytes]) -> None:
         with path.open("wb") as file:
@@ -145,14 +112,3 @@ class Artifacts:
                 advance(file.write(piece))
                 if file.tell() > self.max_size:
                     raise UnreadableError("It is larger than MLflow listed it, and over --max-file-size. Raise that.")
-
-    def _upload(self, run: Sent, name: str, step: int, folder: Path, local: HashedFileSpec) -> None:
-        """Upload as a side writer, so that a run keeps its files when its points are imported anew."""
-        key = _KEY_PREFIX + hashlib.sha256(f"{name} {step} {local.sha256}".encode()).hexdigest()[:32]
-        file = local.model_copy(update={"path": name})
-        kind: MediaKind = "image" if PurePosixPath(name).suffix in IMAGE_TYPES else "file"
-        request = DeclareMedia(key=key, name=name, kind=kind, step=step, file=file)
-        declared = Declared.model_validate(self.transport.call("POST", route("runs", run.id, "media"), request))
-        with closing(Pool("import", min(_blobs.PARALLEL, len(declared.missing)))) as pool:
-            _blobs.upload(self.transport, pool, run.project, folder, [local], declared.missing)
-        self.transport.call("POST", route("runs", run.id, "media", declared.id, "commit"), CommitMedia())
