@@ -51,7 +51,7 @@ def test_each_kind_as_torch_and_tf2_write_it(imported):
     report = imported("board")
     [sent], run = report["runs"], epochal.Client().run(report["runs"][0]["id"])
     assert (sent["histograms"], sent["files"], run.status) == (4, 6, "finished")
-    assert "'script' at step 1" in str(report["notes"]) and "'backwards' at step 1" in str(report["notes"])
+    assert "('script'), first at step 1" in str(report["notes"]) and "('backwards')" in str(report["notes"])
 
     [weights], [ones], (tensor, empty) = map(run.histograms, ("weights", "ones", "tf/h"))
     assert (weights.step, weights.time, weights.min, weights.max) == (3, events.TIME, values.min(), values.max())

@@ -113,6 +113,7 @@ def test_a_resumed_run_comes_whole_and_only_once(imported, parts, written):
     assert (run.attempt, "".join(run.logs())) == (1, console)
 
 
+@pytest.mark.exhaustive
 def test_a_run_grows_from_failed_over_cut_off_to_finished(imported, parts):
     log = parts[1] / "run-abc.wandb"
     whole = log.read_bytes()
@@ -132,7 +133,7 @@ def test_a_run_grows_from_failed_over_cut_off_to_finished(imported, parts):
     assert not imported("wandb")["runs"][0]["replaced"]
     assert (run.status, run.scalars("count").values.tolist()) == ("finished", list(range(600)))
     assert [item.read() for item in run.media("scores.csv")] == [b"step,score\n1,1\n", b"changed"]
-    assert len(run.media("one")) == len(run.media("sample")) == "".join(run.logs()).count("again") == 1
+    assert len(run.media("one")) == len(run.media("sample")) == "".join(run.logs()).count("again\n") == 1
 
 
 def test_no_record_reads_a_file_outside_its_folder(imported):

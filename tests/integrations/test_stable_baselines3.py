@@ -190,6 +190,7 @@ def test_the_replay_buffer_comes_back(attempt, make):
     assert (each.began, each.seen[0]) == (weights(first), 52)
 
 
+@pytest.mark.exhaustive
 def test_without_its_replay_buffer_a_resume_collects_before_it_updates(attempt):
     with pytest.raises(SystemExit), attempt(save_replay_buffer=False) as callback:
         (first := _dqn()).learn(60, [callback, Each({30: stop})])

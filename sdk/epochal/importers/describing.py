@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from epochal._config import plain
 from epochal._transport import Transport, route
-from epochal.importers.staging import Stage, StagedRun, quoted
+from epochal.importers.staging import Stage, StagedRun
 from epochal.protocol.base import check_metric_name
 from epochal.protocol.describing import DEFINITIONS_LIMIT, SUMMARY_LIMIT, DescribeRun, Room, check_summary, has_room
 from epochal.protocol.runs import Run
@@ -24,12 +24,12 @@ def send_description(transport: Transport, run: Run, stage: Stage, staged: Stage
                 raise ValueError(SUMMARY_LIMIT)
             request.summary[key] = value
         except ValueError as error:
-            stage.skip(f"summary values ({error})", quoted(key))
+            stage.skip(f"summary values ({error})", name=key)
     for name, definition in staged.definitions.items():
         if has_room(request.definitions, name):
             request.definitions[name] = definition
         else:
-            stage.skip(f"definitions ({DEFINITIONS_LIMIT})", quoted(name))
+            stage.skip(f"definitions ({DEFINITIONS_LIMIT})", name=name)
     if request.summary or request.definitions:
         transport.call("PATCH", route("runs", run.id, "description"), request)
 

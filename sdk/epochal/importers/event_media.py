@@ -9,7 +9,7 @@ import numpy as np
 from epochal._spool.staging import LoggedFile
 from epochal.importers import media
 from epochal.importers.event_messages import Tensor
-from epochal.importers.staging import Stage, StagedRun, quoted
+from epochal.importers.staging import Stage, StagedRun
 from epochal.integrations._buckets import as_edges
 from epochal.protocol.files import MediaKind
 
@@ -23,7 +23,7 @@ def take(stage: Stage, run: StagedRun, name: str, plugin: bytes | None, event: A
         try:
             stage.add_histogram(run, name, event.step, event.wall_time or None, *_binned(value))
         except ValueError as error:
-            stage.skip("histograms that cannot be read", f"{quoted(name)} at step {event.step}: {error}")
+            stage.skip("histograms that cannot be read", f"at step {event.step}: {error}", name=name)
     elif value.HasField("image") or plugin == b"images":
         files = [value.image.data] if value.HasField("image") else strings[2:]  # TF2 starts with the width and height.
         is_video = bool(files) and files[0].startswith(b"GIF8")  # As `add_video` writes it.

@@ -20,7 +20,7 @@ from epochal._threads import Pool
 from epochal._tracking import images, media_lists, sounds, videos
 from epochal._transport import Transport, route
 from epochal.importers.report import Advance
-from epochal.importers.staging import Item, Stage, StagedRun, quoted
+from epochal.importers.staging import Item, Stage, StagedRun
 from epochal.protocol.base import check_metric_name, describe_errors
 from epochal.protocol.files import IMAGE_TYPES, CommitMedia, Declared, DeclareMedia, Media, MediaKind, check_path
 from epochal.protocol.runs import Run
@@ -119,7 +119,7 @@ class Items:
                 why = describe_errors(error.errors()) if isinstance(error, ValidationError) else str(error)
                 self._unreadable.add(key)
                 self._stage.skip(
-                    f"{item.kind} items that cannot be read", f"{quoted(item.name)} at step {item.step}: {why[:300]}"
+                    f"{item.kind} items that cannot be read", f"at step {item.step}: {why[:300]}", name=item.name
                 )
             yield request and (request, [Path(folder, one.path) for one in (request.file, *request.further_files)])
 

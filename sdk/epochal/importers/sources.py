@@ -111,6 +111,8 @@ def _walk(root: Path, found: Found) -> list[Path]:
         inside = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_LOGS)
         if any(name.endswith(".wandb") for name in names) and ("files" in inside or _WANDB_RUN.match(Path(top).name)):
             inside = [name for name in inside if name not in _WANDB_FOLDERS]
+        if Path(top).name == "wandb" and any(map(_WANDB_RUN.fullmatch, inside)):
+            inside = [name for name in inside if name not in _WANDB_FOLDERS]
         if any(map(_WANDB_RUN.fullmatch, inside)):
             names = [name for name in names if not re.fullmatch(r"debug.*\.log", name)]
         folders.clear()

@@ -28,6 +28,7 @@ POINT = np.dtype([("series", "i8"), ("step", "i8"), ("time", "f8"), ("value", "f
 Block = NDArray[np.void]
 BLOCK_POINTS = 65_536
 _MAX_NOTES = 20
+_MAX_NAMES = 10
 EARLIEST_DATE = 5e8
 """A time before 1985 counts from a run's start, or from nothing."""
 
@@ -115,6 +116,7 @@ class Stage:
         self._waiting = 0
         self._notes: list[str] = []
         self._skipped: dict[str, tuple[int, str]] = {}
+        self._names: dict[str, dict[str, None]] = {}
 
     def run(self, key: str = "") -> StagedRun:
         return self.runs.get(key) or self.runs.setdefault(key, StagedRun())
@@ -154,7 +156,7 @@ class Stage:
         try:
             checked = bins.from_counts(counts, edges)
         except ValueError as error:
-            self.skip("histograms that cannot be read", f"{quoted(name)} at step {step}: {error}")
+            self.skip("histograms that cannot be read", f"at step {step}: {error}", name=name)
             return
         if self._is_valid("histograms", name, step):
             numbers = np.concatenate([checked.all_edges(), checked.counts], dtype=np.float64)
@@ -230,16 +232,22 @@ class Stage:
         else:
             self.skip("further notes")
 
-    def skip(self, what: str, example: str = "") -> None:
-        """Count one more of `what`, which is a plural."""
+    def skip(self, what: str, example: str = "", *, name: str | None = None) -> None:
+        """Count one more of `what`, which is a plural. The note has the first example, and the first few names."""
         if what not in self._skipped and len(self._skipped) >= _MAX_NOTES:
             what, example = "other values", ""
         count, first = self._skipped.get(what, (0, example))
         self._skipped[what] = (count + 1, first)
+        if name is not None and len(names := self._names.setdefault(what, {})) <= _MAX_NAMES:
+            names[quoted(name)] = None
+
+    def _named(self, what: str) -> str:
+        names = list(self._names.get(what, ()))
+        return f" ({', '.join(names[:_MAX_NAMES])}{' and others' * (len(names) > _MAX_NAMES)})" if names else ""
 
     def notes(self) -> list[str]:
         skipped = [
-            f"Skipped {what}: {count:,}{f', first {first}' if first else ''}."
+            f"Skipped {what}: {count:,}{self._named(what)}{f', first {first}' if first else ''}."
             for what, (count, first) in self._skipped.items()
         ]
         return [*self._notes, *skipped]

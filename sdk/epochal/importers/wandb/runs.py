@@ -192,13 +192,13 @@ class _Run:
 
     def _on_artifact(self, artifact: Any) -> None:
         if artifact.type != "run_table":
-            self._stage.skip("artifacts, which W&B keeps outside the run's folder", quoted(artifact.name))
+            self._stage.skip("artifacts, which W&B keeps outside the run's folder", name=artifact.name)
 
     def _on_use_artifact(self, use: Any) -> None:
-        self._stage.skip("uses of artifacts", quoted(use.name))
+        self._stage.skip("uses of artifacts", name=use.name)
 
     def _on_alert(self, alert: Any) -> None:
-        self._stage.skip("alerts", quoted(alert.title))
+        self._stage.skip("alerts", name=alert.title)
 
     def _saw(self, time: float) -> float:
         if EARLIEST_DATE <= time <= limits.TIME_MAGNITUDE:
@@ -211,16 +211,16 @@ class _Run:
             if name.startswith("media/") or name in _OWN_FILES or (name == "output.log" and self._run.console):
                 continue
             if name not in listing:
-                self._stage.skip("saved files that are not in the run's folder", quoted(name))
+                self._stage.skip("saved files that are not in the run's folder", name=name)
             elif path is None:
                 what = "links out of the run's folder, as wandb.save makes (a copy by `cp -rL` has their files)"
-                self._stage.skip(what, quoted(name))
+                self._stage.skip(what, name=name)
             else:
                 try:
                     media.check_file_name(name)
                     self._run.files[name] = path
                 except ValueError as error:
-                    self._stage.skip("saved files whose names no file can have", f"{quoted(name)}: {error}")
+                    self._stage.skip("saved files whose names no file can have", str(error), name=name)
 
     def finish(self) -> None:
         run = self._run
@@ -230,13 +230,13 @@ class _Run:
         tags = [*(f"{key}:{value}" for key, value in self._own_tags.items()), *self._tags]
         tags = list(dict.fromkeys(mlflow.run_name(tag) for tag in tags if tag.strip()))
         for tag in tags[limits.TAGS_PER_RUN - 1 :]:
-            self._stage.skip(f"tags past a run's {limits.TAGS_PER_RUN}", quoted(tag))
+            self._stage.skip(f"tags past a run's {limits.TAGS_PER_RUN}", name=tag)
         self._labels["tags"] = tuple(tag for tag in tags[: limits.TAGS_PER_RUN - 1] if tag != "imported")
         for name, fields in self._definitions.items():
             try:
                 run.definitions[name] = DefineSeries(**fields)
             except ValidationError:
-                self._stage.skip("definitions that cannot be read", quoted(name))
+                self._stage.skip("definitions that cannot be read", name=name)
 
     def _results(self, tree: Tree, prefix: str) -> Tree:
         """Without media, and without the one statistic that a series' definition gives anyway."""

@@ -38,7 +38,7 @@ class Values:
 
     def add_text(self, name: str, step: int, text: str) -> None:
         if self._texts.get(name) == text:
-            self._stage.skip("texts that repeat the one before", quoted(name))
+            self._stage.skip("texts that repeat the one before", name=name)
         else:
             self._texts[name] = text
             self._stage.add_item(self._run, "text", name, step, text.encode(errors="replace"), media.as_text)
@@ -49,9 +49,9 @@ class Values:
         if theirs == "histogram":
             return self._add_histogram(name, step, time, value)
         if kind == "file" and "path" not in value:
-            return self._stage.skip(f"values of the type {quoted(theirs)}", quoted(name))
+            return self._stage.skip(f"values of the type {quoted(theirs)}", name=name)
         if any(value.get(key) for key in _OVERLAYS):
-            self._stage.skip("masks and boxes of images", quoted(name))
+            self._stage.skip("masks and boxes of images", name=name)
         unpack: Unpack = partial(self._unpack, kind, name)
         return self._stage.add_item(self._run, kind, name, step, json.dumps(value, sort_keys=True).encode(), unpack)
 
@@ -63,7 +63,7 @@ class Values:
             else:
                 edges = np.array(value["bins"], float)
         except (LookupError, OverflowError, TypeError, ValueError):
-            return self._stage.skip("histograms that cannot be read", f"{quoted(name)} at step {step}")
+            return self._stage.skip("histograms that cannot be read", name=name)
         return self._stage.add_histogram(self._run, name, step, time, edges, counts)
 
     def _unpack(self, kind: MediaKind, name: str, data: bytes) -> Iterable[LoggedFile]:
@@ -85,9 +85,9 @@ class Values:
     def _table(self, name: str, value: dict[str, Any], table: dict[str, Any]) -> list[LoggedFile]:
         rows = table["data"]
         if any(isinstance(cell, str) and cell in _PLACEHOLDERS for row in rows for cell in row):
-            self._stage.skip("the media in tables' cells, which W&B keeps outside the run's folder", quoted(name))
+            self._stage.skip("the media in tables' cells, which W&B keeps outside the run's folder", name=name)
         if value["_type"] == "table-file" and value.get("nrows", 0) > len(rows):
-            self._stage.skip("the last rows of long tables, which W&B keeps outside the run's folder", quoted(name))
+            self._stage.skip("the last rows of long tables, which W&B keeps outside the run's folder", name=name)
         return tables.encode(rows, table["columns"])
 
 
