@@ -1,8 +1,11 @@
 """Each `attempt` stands for a new process: it has a new model, and remembers no stage."""
 
 import csv
+import json
 import signal
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -18,6 +21,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 import epochal
 from epochal.integrations import _stages, stable_baselines3
 from epochal.integrations.stable_baselines3 import EpochalCallback
+from tests.support.processes import Worker
 
 
 def small():
@@ -237,3 +241,20 @@ def test_a_signal_that_also_ends_the_environments_processes_still_saves(train, c
     train("sb3_subprocesses.py", project, start=start)
     assert [step for step, _ in curves(project)["time/fps"]] == [32, 64, 96, 128]
     assert client.run(project).status == "finished"
+
+
+@pytest.mark.exhaustive
+def test_a_job_that_is_killed_goes_on_from_its_checkpoint(server, client, curves, project, tmp_path):
+    settings = json.dumps({"start": "fork", "save_freq": 50, "fault": [96, "SIGKILL"]})
+    command = [sys.executable, Path(__file__).parent / "scripts/sb3_subprocesses.py"]
+    with Worker(server, tmp_path, "--queue", project):
+        job = client.submit(
+            command=command,
+            project=project,
+            queue=project,
+            retries=1,
+            env={"SETTINGS": settings},
+            config={"ent_coef": 0.5},
+        ).wait(120)
+    assert (job.status, job.attempt, job.config["ent_coef"]) == ("finished", 2, 0.5), "".join(job.logs())
+    assert [step for step, _ in curves(job.id)["time/fps"]] == [32, 82, 114, 146]

@@ -83,7 +83,7 @@ class LogImport:
                 started=started,
                 ended=ended,
             )
-            target = replace(target, **staged.labels | {"project": project})
+            target = replace(replace(target, **staged.labels), project=project)
             with self.report.containing(where):
                 sent, run = sending.send(self.transport, target, stage, staged, advance)
                 sent = self._send_files(sent, stage, staged) if staged.files else sent

@@ -121,7 +121,8 @@ class Items:
                 self._stage.skip(
                     f"{item.kind} items that cannot be read", f"at step {item.step}: {why[:300]}", name=item.name
                 )
-            yield request and (request, [Path(folder, one.path) for one in (request.file, *request.further_files)])
+            specs = (request.file, *request.further_files) if request else ()
+            yield (request, [Path(folder, one.path) for one in specs]) if request else None
 
 
 class SavedFiles:

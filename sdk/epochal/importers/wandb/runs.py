@@ -228,7 +228,7 @@ class _Run:
         if self._first <= self._last:
             self._labels |= {"started": self._first, "ended": self._last}
         tags = [*(f"{key}:{value}" for key, value in self._own_tags.items()), *self._tags]
-        tags = list(dict.fromkeys(mlflow.run_name(tag) for tag in tags if tag.strip()))
+        tags = list(dict.fromkeys(filter(None, map(mlflow.run_name, tags))))
         for tag in tags[limits.TAGS_PER_RUN - 1 :]:
             self._stage.skip(f"tags past a run's {limits.TAGS_PER_RUN}", name=tag)
         self._labels["tags"] = tuple(tag for tag in tags[: limits.TAGS_PER_RUN - 1] if tag != "imported")
