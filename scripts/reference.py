@@ -292,6 +292,7 @@ def sizes() -> Iterator[str]:
         "Filter": "{FILTER_CHARS} characters, {FILTER_DEPTH} levels, {FILTER_COMPARISONS} comparisons; each item after"
         " `in` is one",
         "Chart": f"500 runs, 500 names, 10,000 buckets a series, {MAX_BUCKETS:,} buckets in all",
+        "Runs in one query for points": "{RUNS_A_QUERY}",
         "Sweep": f"{sweeps.MAX_TRIALS:,} trials, 100 parameters, {sweeps.MAX_VALUES:,} listed values",
         "Saved views of a project": f"{MOST_VIEWS}",
         "A view's layout": "{LAYOUT_SECTIONS} sections, as many charts of up to {CHART_SERIES} series, {LAYOUT_CHARTS}"

@@ -258,3 +258,13 @@ def test_a_job_that_is_killed_goes_on_from_its_checkpoint(server, client, curves
         ).wait(120)
     assert (job.status, job.attempt, job.config["ent_coef"]) == ("finished", 2, 0.5), "".join(job.logs())
     assert [step for step, _ in curves(job.id)["time/fps"]] == [32, 82, 114, 146]
+
+
+@pytest.mark.exhaustive
+def test_a_new_callback_with_the_same_id_goes_on_with_the_run(attempt, client, curves, project):
+    with attempt() as callback:
+        (model := ppo()).learn(32, callback)
+        model.learn(32, again := EpochalCallback(project=project, id=project), reset_num_timesteps=False)
+        again.run.finish()
+    assert [step for step, _ in curves(project)["time/fps"]] == [32, 64]
+    assert [one.step for one in client.run(project).checkpoints()] == [32, 64]

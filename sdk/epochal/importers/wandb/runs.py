@@ -2,10 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import reduce
-from operator import getitem
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,9 +11,10 @@ from pydantic import ValidationError
 from epochal import _masking
 from epochal.importers import media
 from epochal.importers.staging import EARLIEST_DATE, NoMetricsError, Stage, quoted
-from epochal.importers.wandb import records
+from epochal.importers.wandb import records, trees
 from epochal.importers.wandb.console import Console
 from epochal.importers.wandb.folder import Folder
+from epochal.importers.wandb.trees import Tree
 from epochal.importers.wandb.values import Values
 from epochal.protocol import limits, mlflow
 from epochal.protocol.base import check_metric_name
@@ -24,10 +22,7 @@ from epochal.protocol.definitions import DefineSeries
 from epochal.protocol.runs import Source
 from epochal.protocol.secrets import mask_config
 
-Tree = dict[str, Any]
-_OWN_KEYS = frozenset({"_step", "_timestamp", "_runtime", "_wandb"})
 _OWN_FILES = frozenset({"config.yaml", "wandb-metadata.json", "wandb-summary.json"})
-_STATISTICS = ("min", "max", "mean", "last", "first", "none")
 _GOALS = {1: "min", 2: "max"}
 _INTERRUPTED = 255
 
@@ -83,7 +78,7 @@ class _Run:
                 except (ValueError, RecursionError, OverflowError):
                     self._stage.skip(f"{kind} records that cannot be read", f"number {record.num}")
         self._console.flush(is_over=not is_last or self._labels["outcome"] != "interrupted")
-        for name, value in _leaves(self._run.summary):
+        for name, value in trees.leaves(self._run.summary):
             if isinstance(value, dict):
                 self._values.add(name, max(self._highest, 0), None, value)
         self._run.summary = self._results(self._run.summary, "")
@@ -117,25 +112,25 @@ class _Run:
         self._counts_steps &= not telemetry.feature.set_step_log
 
     def _on_config(self, config: Any) -> None:
-        _apply(self._run.config, config.update, config.remove)
+        trees.apply(self._run.config, config.update, config.remove)
         _masking.learn(self._run.config)
 
     def _on_summary(self, summary: Any) -> None:
         own = [item for item in summary.update if not item.latest_from_history]
-        _apply(self._run.summary, own, summary.remove)
+        trees.apply(self._run.summary, own, summary.remove)
 
     def _on_history(self, history: Any) -> None:
         row: Tree = {}
         for item in history.item:
-            _put(row, _path(item), _value(item))
+            trees.put(row, trees.path_of(item), trees.value_of(item))
         step, time = row.get("_step", history.step.num), row.get("_timestamp")
         if not isinstance(step, int | float):
             raise ValueError("its step is no number")
         time = self._saw(time) if isinstance(time, int | float) else None
         step = self._place(int(step))
         for key in row.keys() & self._run.summary.keys():
-            _remove_logged(self._run.summary, key, row[key])
-        for name, value in _leaves(row):
+            trees.remove_logged(self._run.summary, key, row[key])
+        for name, value in trees.leaves(row):
             if isinstance(value, int | float):
                 self._stage.add(self._run, name, step, time, float(value))
             elif isinstance(value, dict):
@@ -160,7 +155,7 @@ class _Run:
         name = check_metric_name(metric.name or metric.glob_name)
         fields = self._definitions.pop(name, {})
         fields = {} if metric._control.overwrite else fields
-        chosen = [statistic for statistic in _STATISTICS if getattr(metric.summary, statistic)]
+        chosen = [statistic for statistic in trees.STATISTICS if getattr(metric.summary, statistic)]
         chosen += [_GOALS.get(metric.goal, "min")] if metric.summary.best else []
         axes = {"_step": "step", "_runtime": "elapsed", "_timestamp": "time"}
         x = metric.step_metric
@@ -243,61 +238,10 @@ class _Run:
         found = {}
         for key, value in tree.items():
             if isinstance(value, dict) and value:
-                is_derived = len(value) == 1 and prefix + key in self._run.series and value.keys() <= {*_STATISTICS}
+                is_derived = (
+                    len(value) == 1 and prefix + key in self._run.series and value.keys() <= {*trees.STATISTICS}
+                )
                 if "_type" in value or is_derived or not (value := self._results(value, f"{prefix}{key}.")):
                     continue
             found[key] = value
         return found
-
-
-def _path(item: Any) -> Sequence[str]:
-    return item.nested_key or [item.key]
-
-
-def _value(item: Any) -> Any:
-    if text := item.value_json:
-        return json.loads(text)
-    typed = {field.name: value for field, value in item.ListFields()}
-    return (
-        json.loads(typed["json"])
-        if "json" in typed
-        else next((typed[key] for key in ("number", "integer", "boolean", "text") if key in typed), None)
-    )
-
-
-def _put(tree: Tree, path: Sequence[str], value: Any) -> None:
-    *above, last = path
-    for key in above:
-        if not isinstance(tree.get(key), dict):
-            tree[key] = {}
-        tree = tree[key]
-    tree[last] = value
-
-
-def _apply(tree: Tree, updates: Iterable[Any], removals: Iterable[Any]) -> None:
-    for item in updates:
-        if _path(item)[0] not in _OWN_KEYS:
-            _put(tree, _path(item), _value(item))
-    for item in removals:
-        *above, last = _path(item)
-        with suppress(AttributeError, LookupError, TypeError):
-            reduce(getitem, above, tree).pop(last)
-
-
-def _remove_logged(summary: Tree, key: str, value: Any) -> None:
-    """A logged value takes the place of one that the script had set. W&B's own statistics of it stay."""
-    held = summary[key]
-    if isinstance(held, dict) and isinstance(value, dict):
-        for inner in value.keys() & held.keys():
-            _remove_logged(held, inner, value[inner])
-    elif not (isinstance(held, dict) and held.keys() <= {*_STATISTICS, "best"}):
-        del summary[key]
-
-
-def _leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested keys join with dots, as W&B shows them. A dict with a `_type` is a leaf."""
-    for key, value in tree.items():
-        if isinstance(value, dict) and "_type" not in value:
-            yield from _leaves(value, f"{prefix}{key}.")
-        elif prefix or key not in _OWN_KEYS:
-            yield prefix + key, value
