@@ -19,7 +19,7 @@ from pathlib import Path
 
 def import_package(name):
     for module in pkgutil.iter_modules(importlib.import_module(name).__path__, f"{name}."):
-        if module.name.endswith(("__main__", ".demo", ".integrations", ".probes")):
+        if module.name.endswith(("__main__", ".demo", ".integrations", ".probes", ".wandb")):
             continue
         (import_package if module.ispkg else importlib.import_module)(module.name)
 
