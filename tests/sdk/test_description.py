@@ -13,8 +13,8 @@ from epochal._tracking.alerting import Throttle
 from epochal.protocol import limits
 from epochal.protocol.definitions import resolve
 from epochal.protocol.describing import RaiseAlert
+from tests.support import rest
 from tests.support.processes import EPOCHAL
-from tests.support.rest import new_token
 from tests.support.waiting import wait_for
 
 TOKEN = "hf_" + "a1" * 17
@@ -139,7 +139,7 @@ def test_a_series_own_definition_wins_and_then_the_newest_glob(name, expected):
 def test_a_colleague_cannot_speak_for_a_run_but_their_points_go_on(start, server, client, run_id, curve, monkeypatch):
     with start() as run:
         run.set_summary({"score": 1})
-    monkeypatch.setenv("EPOCHAL_TOKEN", new_token(server.api, "colleague", "log", "read"))
+    monkeypatch.setenv("EPOCHAL_TOKEN", rest.new_token(server.api, "colleague", "log", "read"))
     with pytest.raises(epochal.SpoolError, match="belongs to"), epochal.attach(run_id) as writer:
         writer.update(name="mine")
         writer.set_summary({"score": 2})
@@ -176,3 +176,11 @@ def test_the_mean_and_the_first_of_a_long_series_follow_a_rewind(start, client, 
         run.restore_files(tmp_path / "restored")
     (listed,) = client.runs(client.run(run_id).project)
     assert listed.results == {"a": pytest.approx(values[:13_000].mean()), "b": values[0]}
+
+
+def test_a_run_that_is_read_alone_has_the_number_of_every_acknowledged_point(server, project):
+    run = rest.Run.start(server.api, project)
+    rest.ok(run.api.patch(f"{run.path}/description", json={"definitions": {"a": {"summary": "mean"}}}))
+    for step in range(3):
+        run.log("a", [step], [2 * step])
+        assert run.view()["results"] == {"a": step}

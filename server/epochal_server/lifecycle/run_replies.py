@@ -65,7 +65,7 @@ _BEFORE_ANY_ATTEMPT = {"duration": 0.0, "dropped": 0, "job": None, **dict.fromke
 def exact(session: Session, run: Run) -> View:
     """Its summary covers every point that has been acknowledged."""
     view = many(session, [run.pk], {run.pk: reads.exact_summary(session, run)})[0]
-    return view | {"results": results.derive(session, run) | run.results} if run.derives else view
+    return view | {"results": results.derive(session, run) | run.results} if results.may_trail(session, run) else view
 
 
 def one(session: Session, run: Run) -> wire.Run:

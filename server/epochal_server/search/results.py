@@ -6,7 +6,7 @@ Those numbers are stored, so that filters and sorts read them as they read a con
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import select, true
+from sqlalchemy import exists, select, true
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.attributes import flag_modified
 
@@ -14,7 +14,7 @@ from epochal.protocol import limits
 from epochal.protocol.base import spell
 from epochal.protocol.definitions import resolve
 from epochal_server.db import Database
-from epochal_server.models import Run
+from epochal_server.models import JournalRow, Run
 from epochal_server.projects import lookup
 from epochal_server.scalars import charts, compactor, tail
 from epochal_server.search import facts
@@ -29,6 +29,14 @@ def derive(session: Session, run: Run) -> dict[str, Any]:
     defined = resolve(run.definitions, sorted(name for name, one in series.items() if one.summary.count))
     wanted = [(name, how) for name, fields in defined.items() if (how := fields["summary"]) not in (None, "none")]
     return {name: _statistic(session, series[name], how) for name, how in wanted[: limits.SUMMARISED_SERIES]}
+
+
+def may_trail(session: Session, run: Run) -> bool:
+    """Whether the stored numbers may lack points."""
+    if not run.derives:
+        return False
+    is_behind = Run.derived_stale | exists().where(JournalRow.run_pk == Run.pk)
+    return bool(session.scalar(select(is_behind).select_from(Run).where(Run.pk == run.pk)))
 
 
 def _statistic(session: Session, series: tail.Merged, how: str) -> object:
