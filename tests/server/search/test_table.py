@@ -46,6 +46,8 @@ def test_fields_say_what_differs(api, project, add):
     add("b", {"n": [1]}, config={"same": 1, "typed": True}, policy={"best": [{"metric": "n", "mode": "min"}]})
     add("not started")
     assert ok(api.post(f"/projects/{project}/fields", json={})) == {
+        "results": [],
+        "definitions": {},
         "modes": {"n": "min"},
         "config": [
             {"key": "only", "differs": True, "incidental": False, "values": []},
