@@ -92,7 +92,7 @@ def pytest_terminal_summary(terminalreporter):
 def isolated_client(monkeypatch, tmp_path):
     """No test sees the developer's own settings, spool or server."""
     for name in list(os.environ):
-        if name.startswith(("EPOCHAL_", "AWS_")) and not name.startswith("EPOCHAL_TEST_"):
+        if name.startswith(("EPOCHAL_", "AWS_", "WANDB_")) and not name.startswith("EPOCHAL_TEST_"):
             monkeypatch.delenv(name)
     for name, value in NO_AWS.items():
         monkeypatch.setenv(name, value)

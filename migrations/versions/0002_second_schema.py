@@ -43,6 +43,7 @@ def upgrade() -> None:
     _add_sharing()
     _add_histograms()
     _add("media", "[]", further_files=_Json)
+    _add("media", sa.false(), replaces=_Bool)
     _add_artifacts()
     _add_results()
     _version_views()

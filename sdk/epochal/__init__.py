@@ -1,6 +1,7 @@
 """Track PyTorch runs, keep the checkpoints worth keeping, and run jobs on your GPU hosts."""
 
 import contextlib as _contextlib
+import gc as _gc
 import importlib as _importlib
 import os as _os
 import typing as _typing
@@ -174,7 +175,13 @@ if not _typing.TYPE_CHECKING:  # A type checker would take this to mean that any
         if name not in __all__:
             raise AttributeError(f"module 'epochal' has no attribute {name!r}")
         home = next((module for module, names in _HOMES.items() if name in names.split()), "_errors")
-        globals()[name] = value = getattr(_importlib.import_module(f"epochal.{home}"), name)
+        collects = _gc.isenabled()
+        _gc.disable()  # Imports leave no garbage, and looking for some would take an eighth of their time.
+        try:
+            globals()[name] = value = getattr(_importlib.import_module(f"epochal.{home}"), name)
+        finally:
+            if collects:
+                _gc.enable()
         return value
 
 

@@ -16,7 +16,7 @@ import pynvml
 from epochal import _cuda
 from epochal._errors import UsageError
 from epochal.protocol import limits
-from epochal.protocol.jobs import Gpu
+from epochal.protocol.nodes import Gpu
 
 _IDLE_BYTES = limits.GIB
 _IDLE_PERCENT = 20

@@ -20,7 +20,7 @@ class Settings(BaseSettings):
         UsageError: A variable has a value that it cannot have.
     """
 
-    model_config = SettingsConfigDict(env_prefix="EPOCHAL_", env_ignore_empty=True, use_attribute_docstrings=True)
+    model_config = SettingsConfigDict(env_prefix="EPOCHAL_", env_ignore_empty=True)
 
     url: str | None = None
     """The server. By default it is the one logged in to, or last started here, or `http://127.0.0.1:8642`."""

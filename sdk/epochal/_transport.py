@@ -13,12 +13,12 @@ from typing import Any
 from urllib.parse import quote
 
 import certifi
-import httpx
 from pydantic import BaseModel
 from socksio import SOCKSError
 
 from epochal import _home
 from epochal._errors import ApiError, AuthError, ConflictError, NotFoundError, UnreachableError, UsageError
+from epochal._httpx import httpx
 from epochal._retrying import retrying
 from epochal.protocol import API_PREFIX, CLOCK_HEADER, PROTOCOL, PROTOCOL_HEADER, RELEASE, limits
 from epochal.protocol.proxies import proxy_for, retry_after

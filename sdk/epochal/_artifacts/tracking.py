@@ -93,11 +93,13 @@ class Artifacts:
             artifact = Artifact(self._transport, self._choose(output, ref, named), ref)
         elif named.selector in own:
             artifact = own[named.selector].wait()
-        elif Settings().mode == "offline":
+        elif isinstance(output, SpoolOutput) or Settings().mode == "offline":
             raise UsageError(
                 f"Run {self._meta.run} is offline, so it can use only what this process has logged, and not {ref!r}."
                 " Fetch it beforehand with `epochal artifact get`, or with epochal.Client().artifact."
             )
+        elif self._meta.attempt:  # A job's process that records nothing must get the version that the others do.
+            artifact = Artifact(self._transport, self._choose(output, ref, named), ref)
         else:  # A run that records nothing needs its data all the same.
             artifact = find(self._transport, self._meta.project or "default", ref)
         if type is not None and artifact.type not in (None, type):

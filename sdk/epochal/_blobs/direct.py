@@ -11,12 +11,12 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TypeVar
 
-import httpx
 from socksio import SOCKSError
 
 from epochal._blobs.contents import batches
 from epochal._blobs.links import Ahead
 from epochal._errors import ApiError, UnreachableError, UsageError
+from epochal._httpx import httpx
 from epochal._retrying import retrying
 from epochal._settings import Settings
 from epochal._threads import Pool, start_thread

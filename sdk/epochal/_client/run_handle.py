@@ -332,6 +332,15 @@ class RunHandle:
         series = {name: self.scalars(name) for name in ([names] if isinstance(names, str) else names)}
         return long_frame(series) if long else wide_frame(series)
 
+    def last_step(self) -> int | None:
+        """Return the highest step of its series, histograms and media, apart from `system/` series and files."""
+        steps = [one["last_step"] for name, one in self.summary.items() if not name.startswith(SYSTEM_PREFIX)]
+        for listing in ("media-names", "histogram-names"):
+            steps += [
+                one["last_step"] for one in self._transport.items(self._address(listing)) if one.get("kind") != "file"
+            ]
+        return max(steps, default=None)
+
     def histogram_names(self) -> list[str]:
         """Return the names under which the run has histograms, in the order of their first."""
         return [item["name"] for item in self._transport.items(self._address("histogram-names"))]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from epochal._doctor.findings import Finding
 from epochal._doctor.probes import probe
-from epochal.protocol.jobs import Gpu
+from epochal.protocol.nodes import Gpu
 
 BUSY = "Another process holds the GPU. Try again when it has ended."
 _SECONDS = 300

@@ -103,7 +103,7 @@ class Configuration:
 
     def read(self) -> dict[str, Any]:
         """Code that reads `run.config` takes the keys that it names, or all, if the script has declared none."""
-        if self.overrides.values and (code := sys._getframe(2).f_code) not in self._readers:
+        if self.overrides.values and (code := _reader()) not in self._readers:
             with self._lock:
                 self._readers.add(code)
                 self._taken, self._unseen = self._taken | self._unseen, {}
@@ -148,6 +148,14 @@ class Configuration:
             return False
         now, before = (dict(settings.leaves({key: one})) for one in (value, self._recorded.get(key)))
         return any(now.get(path) != before.get(path) for path, _ in settings.leaves({key: self.overrides.values[key]}))
+
+
+def _reader() -> CodeType:
+    """The code that reads `run.config`, or reads `wandb.config`, which stands for it."""
+    frame = sys._getframe(3)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("epochal.integrations.wandb"):
+        frame = frame.f_back
+    return frame.f_code
 
 
 def _passed(config: dict[str, Any], overrides: Overrides, values: Any = None, prefix: str = "") -> dict[str, Any]:

@@ -42,7 +42,7 @@ class Output:
         """Move the points out of memory."""
         self.points.rows.items.clear()
 
-    def add_media(self, kind: MediaKind, name: str, step: object, content: Content) -> None:
+    def add_media(self, kind: MediaKind, name: str, step: object, content: Content, replace: bool = False) -> None:
         """Copy an item, such as a text or a list of images, to the spool."""
 
     def add_use(self, use: RecordUse) -> None:
@@ -82,10 +82,17 @@ class SpoolOutput(Output):
     def drain(self, send: bool = True) -> None:
         self.recorder.drain(send)
 
-    def add_media(self, kind: MediaKind, name: str, step: object, content: Content) -> None:
+    def add_media(self, kind: MediaKind, name: str, step: object, content: Content, replace: bool = False) -> None:
         try:
             number = None if step is None else read_step(step)
-            record = stage_media(self.spool.media, content(), kind=kind, name=name, step=number)
+            record = stage_media(
+                self.spool.media,
+                content(),
+                kind=kind,
+                name=name,
+                step=number,
+                **({"replaces": True} if replace else {}),
+            )
         except ValidationError as error:
             self.points.drop(repr(name)[:100], describe_errors(error.errors()).rstrip("."))
         except (OSError, ValueError) as error:

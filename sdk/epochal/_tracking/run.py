@@ -285,6 +285,7 @@ class Run(Writer):
         """
         self._open()
         self._settle_watches()
+        self._collect()
         with self._due.saving() as was_asked, self._progress.saving():
             self._saves.save(state, step, metrics, bool(interim) and not was_asked)
 
@@ -314,6 +315,7 @@ class Run(Writer):
         """
         self._open()
         self._settle_watches()
+        self._collect()
         with self._due.saving() as was_asked, self._progress.saving():
             self._saves.save_files(path, step, metrics, export, stage, bool(interim) and not was_asked)
 
@@ -402,7 +404,7 @@ class Run(Writer):
     def _end_implicitly(self, error: BaseException | None) -> None:
         self._end(self._origin.verdict(error))
 
-    def _end(self, error: BaseException | None) -> None:
+    def _close(self, error: BaseException | None) -> None:
         self._origin.forget()
         while self._watches:
             self._watches.pop().remove()
@@ -418,7 +420,7 @@ class Run(Writer):
         self._stand_alone()
         try:
             with self._progress.paused():
-                super()._end(error)
+                super()._close(error)
         finally:
             self._progress.close(keeps_answering=True)
             self._stop.close()

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
@@ -60,6 +60,8 @@ def init(
     distributed: bool = True,
     rank: int | None = None,
     world_size: int | None = None,
+    mode: _settings.Mode = "online",
+    concurrent: bool = False,
 ) -> Run:
     """Start a run, or go on with one. An unreachable server gives a warning, and the run is spooled until it is back.
 
@@ -82,6 +84,8 @@ def init(
         distributed: Whether the ranks of `torchrun` share the run. Pass False to call this on rank 0 alone.
         rank: In place of the variable `RANK`, for a launcher that does not set it.
         world_size: In place of `WORLD_SIZE`.
+        mode: As `EPOCHAL_MODE`. Of the two, the one that records less holds.
+        concurrent: Leave this process's earlier runs open. A job has only one run.
 
     Raises:
         AuthError: The token is missing or wrong.
@@ -92,12 +96,14 @@ def init(
         UnreachableError: The id may be a fork's, whose config only the server knows, and the server stays away.
         UsageError: An argument or a variable is wrong.
     """
-    mode, every = _mode(), interval(save_every, "save_every")
+    mode, every = _mode(mode), interval(save_every, "save_every")
     here = world.take(rank, world_size) if distributed else None
     labels = {"name": name, "tags": tags, "group": group, "policy": policy}
     identity = {"project": "default" if project is None else project, "id": id, "resume": resume}
-    open_run = partial(_open, mode, identity, labels, config, strict)
     job = JobFolder.of_this_process()
+    if concurrent and (job or here):
+        raise UsageError("A job, or a launcher's ranks, can have only one run at a time. Finish the earlier one first.")
+    open_run = partial(_open, mode, identity, labels, config, strict, concurrent)
     if job and job.node() and not here and mode != "disabled" and not world.is_one_of_several(rank, world_size):
         run = _stand_by(job, config)
     elif not here:
@@ -153,7 +159,15 @@ def _finish_earlier() -> None:
             writer._end_implicitly(writer._origin.in_flight())
 
 
-def _open(mode: str, identity: dict[str, Any], labels: dict[str, Any], config: object, strict: bool, rank: int) -> Run:
+def _open(
+    mode: str,
+    identity: dict[str, Any],
+    labels: dict[str, Any],
+    config: object,
+    strict: bool,
+    concurrent: bool,
+    rank: int,
+) -> Run:
     job, id, resume = JobFolder.of_this_process(), identity["id"], identity["resume"]
     fields = {key: _config.unwrapped(value) for key, value in labels.items() if value is not None}
     fields["config"] = for_the_record(_config.to_json(config))
@@ -164,11 +178,12 @@ def _open(mode: str, identity: dict[str, Any], labels: dict[str, Any], config: o
                 raise UsageError('resume="must" needs the id of the run to resume.')
             request = StartRun.model_validate(fields | identity | {"id": secrets.token_hex(6) if id is None else id})
 
-    _finish_earlier()
+    if not concurrent:
+        _finish_earlier()
     if mode == "disabled":
         started = job.run() if job else None
         run_id, project = (started.id, started.project) if started else (str(request.id), request.project)
-        meta = Meta(url=None, run=run_id, project=project)
+        meta = Meta(url=None, run=run_id, project=project, attempt=started.attempt if started else None)
         return Run(meta, _configuration(config, started), strict, rank=rank)
     if job:
         return _join(job, settings, config, strict)
@@ -200,8 +215,11 @@ def attach(run_id: str, *, strict: bool = False) -> Writer:
     return Writer(meta, strict)._record_beside(meta)
 
 
-def _mode() -> str:
-    return "disabled" if loaders.is_data_loader() else _settings.Settings().mode
+def _mode(asked: _settings.Mode = "online") -> _settings.Mode:
+    modes = get_args(_settings.Mode)
+    if asked not in modes:
+        raise UsageError(f"mode is {asked!r}. Use one of: {', '.join(modes)}.")
+    return "disabled" if loaders.is_data_loader() else max(asked, _settings.Settings().mode, key=modes.index)
 
 
 def _spool_for(request: StartRun, url: str | None) -> Spool:

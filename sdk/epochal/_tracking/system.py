@@ -10,7 +10,7 @@ import psutil
 
 from epochal._notices import Notices
 from epochal.protocol import SYSTEM_PREFIX
-from epochal.protocol.jobs import Gpu
+from epochal.protocol.nodes import Gpu
 
 
 def sample(

@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from time import time
@@ -62,6 +63,8 @@ class Writer:
         self._records = self._is_finished = self._is_copy = False
         self._used: set[str] = set()
         self._artifacts: Artifacts | None = None
+        self._before_flush: list[Callable[[], object]] = []
+        self._before_finish, self._ends_well = ExitStack(), True
         self._key = secrets.token_hex(8)
         _in_this_process[self._key] = self
 
@@ -246,7 +249,12 @@ class Writer:
         self._open().add_media("table", name, step, partial(tables.encode, rows, columns))
 
     def log_file(
-        self, name: str | os.PathLike[str], path: str | os.PathLike[str] | None = None, step: int | None = None
+        self,
+        name: str | os.PathLike[str],
+        path: str | os.PathLike[str] | None = None,
+        step: int | None = None,
+        *,
+        replace: bool = False,
     ) -> None:
         """Record a file, as `log_text` does a text. It has been copied when this returns.
 
@@ -254,6 +262,7 @@ class Writer:
             name: What it is shown under. Given alone, it is the path, and the file's own name is used.
             path: The file.
             step: As in `log`.
+            replace: Keep only the newest of those that the run logs so under this name. No restore rewinds it.
         """
         source = name if path is None else path
 
@@ -263,7 +272,7 @@ class Writer:
             return [LoggedFile(Path(source).name, Path(source))]
 
         self._progress.marks += 1
-        self._open().add_media("file", Path(str(name)).name if path is None else str(name), step, content)
+        self._open().add_media("file", Path(str(name)).name if path is None else str(name), step, content, replace)
 
     def log_artifact(
         self,
@@ -402,8 +411,29 @@ class Writer:
         Returns:
             Whether the server has everything. An outage raises nothing, and offline it is always False.
         """
+        self._collect()
         with self._progress.paused():
             return self._output.flush(timeout)
+
+    def before_flush(self, action: Callable[[], object]) -> None:
+        """For an integration that holds values back: have it log them before each `flush` and each save.
+
+        Args:
+            action: Only this process calls it.
+        """
+        self._before_flush.append(action)
+
+    def before_finish(self, action: Callable[[bool], object]) -> None:
+        """Have something logged at the end, however that comes: by a call, an exit, an exception or a signal.
+
+        Args:
+            action: It is told whether the script has ended well. Only this process calls it, and only once.
+        """
+        self._before_finish.callback(lambda: action(self._ends_well))
+
+    def _collect(self) -> None:
+        for action in self._before_flush:
+            action()
 
     def finish(self) -> None:
         """Deliver what is left, for as long as that makes progress. Leaving a `with` block or the process does too.
@@ -436,6 +466,13 @@ class Writer:
         self._end(error)
 
     def _end(self, error: BaseException | None) -> None:
+        self._before_flush, self._ends_well = [], ending.is_clean(error)
+        try:
+            self._before_finish.close()
+        finally:
+            self._close(error)
+
+    def _close(self, error: BaseException | None) -> None:
         if self._is_finished:
             return
         self._is_finished = not self._is_copy  # The next task in this process may be handed the same run.
@@ -456,6 +493,7 @@ class Writer:
         """In a forked child, which has none of the threads and must leave the spool to its parent."""
         self._output.disown()
         self._artifacts = None
+        self._before_flush, self._before_finish = [], ExitStack()
         self._output, self._is_copy = Output(self._points), True
         self._rows = self._points.rows = Rows()
         self._progress = progress.Progress()

@@ -16,7 +16,7 @@ from epochal._transport import Transport
 from epochal.cli import output
 from epochal.cli.arguments import JsonFlag
 from epochal.cli.services import DevicesOption, PythonOption, find_python
-from epochal.protocol.jobs import Gpu
+from epochal.protocol.nodes import Gpu
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": "dim"}
 

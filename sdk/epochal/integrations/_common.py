@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import os
 import secrets
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -93,6 +94,26 @@ def _item(config: Mapping[str, Any], key: str) -> Any:
 def new_id() -> str:
     """Longer than the ids of forks, for whose settings `init` would wait out an outage."""
     return secrets.token_hex(8)
+
+
+def rank() -> int:
+    """As torch has it, or else the launcher."""
+    if group := _process_group():
+        return int(group.get_rank())
+    return next(
+        (int(text) for name in ("RANK", "LOCAL_RANK") if (text := os.environ.get(name, "")).isdecimal() and int(text)),
+        0,
+    )
+
+
+def world_size() -> int:
+    size = os.environ.get("WORLD_SIZE", "")
+    return int(group.get_world_size()) if (group := _process_group()) else int(size) if size.isdecimal() else 1
+
+
+def _process_group() -> Any:
+    distributed: Any = sys.modules.get("torch.distributed")
+    return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
 
 
 def is_first_node() -> bool:

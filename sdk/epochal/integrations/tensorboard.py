@@ -89,13 +89,6 @@ def _script() -> str:
     return Path(sys.argv[0]).name if sys.argv else ""
 
 
-def _is_rank_zero() -> bool:
-    distributed: Any = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return bool(distributed.get_rank() == 0)
-    return all(os.environ.get(name, "") in ("", "0") for name in ("RANK", "LOCAL_RANK"))
-
-
 class SummaryWriter(SummaryMethods):
     """Takes the place of TensorBoard's writer, with the same arguments. The run opens at the first write.
 
@@ -171,13 +164,13 @@ class SummaryWriter(SummaryMethods):
         return self._path.parent if self._path.name.lower() in _SPLITS else self._path
 
     def _earlier(self) -> _Marker | None:
-        is_free = "id" not in self._options and self._options.get("resume") != "never" and _is_rank_zero()
+        is_free = "id" not in self._options and self._options.get("resume") != "never" and _common.rank() == 0
         return _Marker.read(self._folder(), self._options.get("project", "default")) if is_free else None
 
     def _enter(self, first: tuple[str, Any] | None = None) -> _Session | None:
         session = self._session
         if session is None or session is not _Session.current or not self._is_open:
-            if not _is_rank_zero():
+            if _common.rank():
                 return None
             with _Session.lock:
                 session = self._join(first)

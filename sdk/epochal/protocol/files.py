@@ -212,6 +212,9 @@ class DeclareMedia(Request):
     kind: MediaKind
     step: Step | None = Field(default=None, description="By default, the one after the name's highest.")
     caption: Label | None = Field(default=None, description="Of `file`.")
+    replaces: bool = Field(
+        default=False, description="For an attempt: its commit deletes the name's earlier items that said so too."
+    )
     file: HashedFileSpec
     further_files: Annotated[list[MediaFileSpec], Field(max_length=limits.MEDIA_FILES - 1)] = Field(
         default_factory=list, description="The rest of a list of images, videos or sounds, or a table's images."

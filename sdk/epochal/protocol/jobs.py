@@ -11,6 +11,7 @@ from epochal.protocol import base, limits
 from epochal.protocol.base import Config, Count, Identifier, Label, Reply, Request, Seconds
 from epochal.protocol.chains import After, Inputs
 from epochal.protocol.files import HashedFileInfo
+from epochal.protocol.nodes import Gpu
 from epochal.protocol.packages import Packages
 from epochal.protocol.runs import EditRun, Job, OnNan, Run, Settings, Source, Spellings, StartedRun
 from epochal.protocol.settings import fill_command
@@ -154,13 +155,6 @@ class CodeVersion(Reply):
     snapshot: str | None = Field(description="Its id, for a job that was submitted with code.")
     archive: HashedFileInfo | None
     git: dict[str, Any] | None = Field(description="The `commit`, `branch`, `remote` and `diff` of its checkout.")
-
-
-class Gpu(Request):
-    index: _Small
-    uuid: Label
-    name: Label
-    memory: Count
 
 
 def is_slice(uuid: str) -> bool:

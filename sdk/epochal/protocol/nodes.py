@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from epochal.protocol.base import Label, Reply, Request
+from epochal.protocol.base import Count, Label, Reply, Request
 from epochal.protocol.runs import FinishAttempt, shorten_error
 
 _Port = Annotated[int, Field(ge=1, le=65_535)]
@@ -17,6 +17,13 @@ PEER_FAILED = "peer_failed"
 UNREACHABLE = "unreachable"
 _PRECEDENCE = ("cancelled", "interrupted", "preempted", "failed", UNREACHABLE, PEER_FAILED, PEER_STOPPED, "finished")
 """Causes, and the outcomes of all other causes. Ranks that stop because another node's do look preempted."""
+
+
+class Gpu(Request):
+    index: Annotated[int, Field(strict=True, ge=0, le=10_000)]
+    uuid: Label
+    name: Label
+    memory: Count
 
 
 class Contact(Request):

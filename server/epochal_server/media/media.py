@@ -45,6 +45,7 @@ def declare(
             attempt=attempt.number if attempt else SIDE,
             position=places.take_for_record(session, run, attempt, request.step) if attempt else 0,
             created=now(session),
+            replaces=request.replaces and attempt is not None,
             file=file,
             further_files=listed,
         )
@@ -91,6 +92,9 @@ def commit(session: Session, run: Run, media_id: str) -> Media:
     if not item.committed:
         filesets.keep(session, item.fileset_id)
         item.committed = True
+        if item.replaces:
+            same = (Media.run_pk == run.pk, Media.name == item.name, Media.replaces, Media.committed)
+            remove(session, run, session.scalars(select(Media).where(*same, Media.pk < item.pk)).all())
     return item
 
 
@@ -150,7 +154,8 @@ def reply(run: Run, item: Media) -> wire.Media:
 def rewind(session: Session, run: Run, applied: Rewind) -> None:
     place = tuple_(Media.attempt, Media.position)
     later = (place > tuple(applied.to), place <= tuple(applied.end))
-    session.execute(update(Media).where(Media.run_pk == run.pk, *later).values(rewound=True))
+    # One that has replaced its predecessors stays, or the run would have none.
+    session.execute(update(Media).where(Media.run_pk == run.pk, ~Media.replaces, *later).values(rewound=True))
 
 
 def copy(session: Session, source: Run, fork: Run, place: Place, step: int | None, rewinds: Sequence[Rewind]) -> None:

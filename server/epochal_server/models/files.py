@@ -89,6 +89,7 @@ class Media(Base):
     position: Mapped[int]
     committed: Mapped[bool] = mapped_column(default=False)
     rewound: Mapped[bool] = mapped_column(default=False)
+    replaces: Mapped[bool] = mapped_column(default=False)
     fileset_id: Mapped[str | None] = mapped_column(ForeignKey("filesets.id", ondelete="SET NULL"), index=True)
     created: Mapped[float]
     caption: Mapped[str | None]

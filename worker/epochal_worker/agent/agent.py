@@ -23,7 +23,6 @@ from epochal.internal import (
 from epochal.protocol.jobs import (
     Claim,
     Claimed,
-    Gpu,
     Holding,
     RegisterWorker,
     Worker,
@@ -31,6 +30,7 @@ from epochal.protocol.jobs import (
     WorkerOrders,
     free_slots,
 )
+from epochal.protocol.nodes import Gpu
 from epochal.protocol.runs import StartedRun
 from epochal_worker.agent import catalog, gpus
 from epochal_worker.agent.execution import Execution

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Collection, Sequence
 
-from epochal.protocol.jobs import Gpu, Holding, WorkerBeat, is_slice, share_left
+from epochal.protocol.jobs import Holding, WorkerBeat, is_slice, share_left
+from epochal.protocol.nodes import Gpu
 
 
 def shares_left(holding: Sequence[Holding]) -> dict[int, float]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from epochal.internal import JobFolder
-from epochal.protocol.jobs import Assignment, Gpu, RegisterWorker
+from epochal.protocol.jobs import Assignment, RegisterWorker
+from epochal.protocol.nodes import Gpu
 from epochal.protocol.runs import FinishAttempt, StartedRun
 from epochal_worker.agent.workspace import Workspace
 from epochal_worker.job.console import Console

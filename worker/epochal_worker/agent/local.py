@@ -9,7 +9,8 @@ from pathlib import Path
 
 from epochal import UsageError
 from epochal.internal import GPU_BUSY, discover_gpus, gpu_driver, probe_gpu
-from epochal.protocol.jobs import Assignment, Gpu, RegisterWorker
+from epochal.protocol.jobs import Assignment, RegisterWorker
+from epochal.protocol.nodes import Gpu
 from epochal.protocol.runs import FinishAttempt
 from epochal_worker.agent.launcher import Allocation, Launcher
 from epochal_worker.job import failures, outcome, supervision
