@@ -66,6 +66,12 @@ def test_readme(reader, client):
     assert client.run(reader.names["run"].id).summary["loss"]["count"] == 100
 
 
+def test_wandb(reader, client):
+    assert reader.follow("reference/wandb.md") == "33 0.7\n"
+    [run] = client.runs("ported")
+    assert (run.results, run.summary["val/acc"]["last_step"]) == ({"val/acc": 0.7}, 32)
+
+
 def test_tutorial(reader, client):
     def job():
         return next(iter(client.runs("tutorial", filter='name == "job"')))

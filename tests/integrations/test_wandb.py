@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import os
 import pickle
 import signal
 import sys
@@ -298,6 +297,9 @@ def test_an_artifact_holds_its_files_as_they_were_added_and_another_run_uses_it(
     with wandb.init():
         used = wandb.use_artifact(f"team/{project}/points:clean", type="dataset")
         folder = Path(used.download())
+        used.aliases.append("checked")
+        used.save()
+        assert client.artifact(project, "points:checked").version == 0
         assert Path(wandb.use_model("model:latest")).read_text() == "b"
         assert Path(used.get_entry("a/part.txt").download("one")) == tmp_path / "one" / "a" / "part.txt"
     assert (folder, used.metadata) == (tmp_path / "artifacts" / "points:v0", {"rows": 2})
@@ -346,7 +348,7 @@ def test_sync_tensorboard_records_what_a_summary_writer_is_given(curves):
         writer.add_scalar("charts/return", 2.5, 1000)
     assert curves(run.id) == {"charts/return": [(1000, 2.5)]}
     assert SummaryWriter.add_scalar is original
-    assert os.listdir("events")
+    assert any(Path("events").iterdir())
 
 
 @pytest.mark.parametrize("ranks", [(0, 1), pytest.param((0,), marks=exhaustive), pytest.param((1,), marks=exhaustive)])

@@ -3,6 +3,7 @@
 import json
 import random
 import sys
+from pathlib import Path
 
 import numpy as np
 import wandb
@@ -68,5 +69,5 @@ def play(seed, project):
     return answers
 
 
-with open("answers.json", "w") as file:
+with Path("answers.json").open("w") as file:
     json.dump({seed: play(seed, sys.argv[1]) for seed in range(*map(int, sys.argv[2:]))}, file)

@@ -221,10 +221,6 @@ _REMEDIES = {
 if not TYPE_CHECKING:  # A type checker would take this to mean that any name exists.
 
     def __getattr__(name: str) -> Any:
-        if name in _UNSHOWN:
-            return type(
-                name, (_Unrecorded,), {"__init__": lambda self, *_, **__: _Unrecorded.__init__(self, f"wandb.{name}")}
-            )
-        if name in _HARMLESS:
-            return _lacking.ignored_call(f"wandb.{name}")
-        _lacking.refuse(f"wandb.{name}", _REMEDIES.get(name, ""))
+        if name not in _UNSHOWN + _HARMLESS:
+            _lacking.refuse(f"wandb.{name}", _REMEDIES.get(name, ""))
+        return type(name, (_Unrecorded,), {}) if name in _UNSHOWN else _lacking.ignored_call(f"wandb.{name}")

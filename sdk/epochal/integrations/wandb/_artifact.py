@@ -1,5 +1,6 @@
 """`wandb.Artifact`: a draft that gathers files, and then the version that it has become."""
 
+import copy
 import csv
 import json
 import os
@@ -8,6 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 from typing import IO, Any
@@ -45,6 +47,8 @@ class Artifact(Lacking):
         self._logged: epochal.LoggedArtifact | None = None
         self._version: epochal.Artifact | None = None
         self._is_draft = True
+        self._about = copy.deepcopy(self.metadata), description
+        """As it was logged."""
 
     @classmethod
     def _of(cls, version: "epochal.Artifact") -> Self:
@@ -54,16 +58,14 @@ class Artifact(Lacking):
 
     def _log(self, run: "epochal.Run", aliases: Sequence[str], source: Path | None = None) -> None:
         if not self._is_draft:
-            for alias in aliases:
-                if alias != "latest" and self._stored().version is not None:
-                    self._stored().alias(alias)
+            self._give(aliases)
             return
         if "references" in self.metadata and not source and not any(self._folder().iterdir()):
             self._place("references.json").write_text(json.dumps(plain(self.metadata["references"])))
         files = source or {"": self._folder(), **{name: self._folder() / name for name in self._named}}
         about: dict[str, Any] = {"type": self.type, "description": self.description, "metadata": plain(self.metadata)}
         self._logged = run.log_artifact(self._name, files, aliases=aliases, **about)
-        self._is_draft = False
+        self._is_draft, self._about = False, (copy.deepcopy(self.metadata), self.description)
 
     def _folder(self) -> Path:
         """Where the draft's files wait. It is not in /tmp, which may be small or in memory."""
@@ -156,12 +158,23 @@ class Artifact(Lacking):
         return self._is_draft
 
     def save(self, project: str | None = None) -> None:
-        """Log a draft to the current run."""
+        """Log a draft to the current run, or give a version the aliases that were added to its list."""
         from epochal.integrations import wandb
 
-        if not self._is_draft or project:
-            refuse("Artifact.save of a logged artifact, or to another project", "Use log_artifact with its aliases.")
-        wandb.log_artifact(self)
+        if project:
+            refuse("Artifact.save(project=...)", "An artifact is in the project of the run that logs it.")
+        if self._is_draft:
+            wandb.log_artifact(self)
+            return
+        stored = self._stored()
+        if set(stored.aliases) - set(self.aliases) or (self.metadata, self.description) != self._about:
+            ignore("Artifact.save of other changes than new aliases", "A version stays as it was logged.")
+        self._give([alias for alias in self.aliases if alias not in stored.aliases])
+
+    def _give(self, aliases: Sequence[str]) -> None:
+        for alias in aliases:
+            if alias != "latest" and self._stored().version is not None:
+                self._stored().alias(alias)
 
     def wait(self, timeout: float | None = None) -> Self:
         """Wait until the server has it. A run that has no server waits for nothing."""
@@ -191,9 +204,13 @@ class Artifact(Lacking):
         """What `use_artifact` finds it by, from any project."""
         return f"{self.project}/{self._name}:{self.version}"
 
+    @cached_property
+    def aliases(self) -> list[str]:
+        """`save` sets those that are added to it."""
+        return self._stored().aliases
+
     id = property(lambda self: self._version and self._version.id)
     project = property(lambda self: self._stored().project)
-    aliases = property(lambda self: tuple(self._stored().aliases))
     digest = property(lambda self: self._stored().digest)
     size = property(lambda self: self._stored().size)
     file_count = property(lambda self: len(self._stored().files))
@@ -239,7 +256,7 @@ def log_path(
     run: "epochal.Run", path: str | os.PathLike[str], name: str | None, type: str | None, aliases: Sequence[str]
 ) -> Artifact:
     """It is logged at once, so it needs no copy."""
-    own = re.sub(r"[^A-Za-z0-9_.-]", "-", os.path.basename(os.path.normpath(path)))
+    own = re.sub(r"[^A-Za-z0-9_.-]", "-", Path(path).absolute().name)
     artifact = Artifact(name or f"run-{run.id}-{own}"[:128], type or "unspecified")
     if is_reference := "://" in str(path):
         artifact.add_reference(str(path))

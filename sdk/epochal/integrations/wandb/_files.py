@@ -24,7 +24,7 @@ class _Wanted:
     """From `base` on."""
 
     def matches(self) -> dict[str, Path]:
-        names = glob.glob(self.pattern, root_dir=self.base, recursive=True)
+        names = glob.glob(self.pattern, root_dir=self.base, recursive=True)  # noqa: PTH207
         return {Path(name).as_posix(): self.base / name for name in sorted(names) if (self.base / name).is_file()}
 
 
@@ -39,12 +39,12 @@ class Files:
     def save(self, path: Path, base: Path | None, policy: str, is_glob: bool) -> list[str]:
         if policy not in POLICIES:
             raise epochal.UsageError(f"wandb.save has no policy {policy!r}. Use one of: {', '.join(POLICIES)}.")
-        whole = Path(os.path.abspath(path))
+        whole = Path(os.path.normpath(path.absolute()))
         if base is None and whole.is_relative_to(self.folder):
             base = self.folder
         elif base is None:
             base = whole.parent.parent if path.is_absolute() else Path()
-        base = Path(os.path.abspath(base))
+        base = Path(os.path.normpath(base.absolute()))
         if not whole.is_relative_to(base):
             raise epochal.UsageError(f"wandb.save cannot name {path}, which is outside {base}. Pass a base_path.")
         pattern = str(whole.relative_to(base))

@@ -17,7 +17,7 @@ from epochal.integrations.wandb._values import NUMBERS, is_plain, loggable, plai
 QUIET_SECONDS = 30
 """An open row that nothing has joined for this long is written, since a kill would lose it."""
 FREE_TEXTS = 1000
-"""Each text is a file, and a label such as "train" may come at every step. After so many of a name, they are thinned."""
+"""Each text is a file, and a label may come at every step. After so many of a name, they are thinned."""
 _TEXT_SECONDS = 10
 _RESERVED = frozenset({"_step", "_runtime", "_timestamp", "_wandb"})
 _MAX_DEPTH = 32
@@ -76,7 +76,7 @@ class History:
         if not _RESERVED.isdisjoint(numbers):
             numbers = {name: value for name, value in numbers.items() if name not in _RESERVED}
         if step is not None and type(step) is not int:
-            step = int(step) if isinstance(step, float) and step.is_integer() else operator.index(step)
+            step = _whole(step)
         with self.lock:
             if self.is_copy:
                 self._write(numbers, others, step)
@@ -187,6 +187,10 @@ class History:
             self.results.send(self._run)
             self._floor, self._is_closed = self._floor or 0, True
 
+    def disown(self) -> None:
+        """Another process has the counter. After a fork, the lock may be held by a thread that this one lacks."""
+        self.is_copy, self.lock, self._floor = True, threading.RLock(), self._floor or 0
+
     def summary_keys(self) -> list[str]:
         with self.lock:
             self.floor()
@@ -220,3 +224,7 @@ class History:
         with self.lock:
             self.floor()
             self.results.state(key)
+
+
+def _whole(step: Any) -> int:
+    return int(step) if isinstance(step, float) and step.is_integer() else operator.index(step)

@@ -166,7 +166,7 @@ class Html(Media):
             if hasattr(data, "seek"):
                 data.seek(0)
             data = data.read()
-        elif not data_is_not_path and str(data).endswith(".html") and os.path.isfile(data):
+        elif not data_is_not_path and str(data).endswith(".html") and os.path.isfile(data):  # noqa: PTH113
             data = Path(data).read_bytes()
         self.html: str = data.decode(errors="replace") if isinstance(data, bytes) else str(data)
 
@@ -228,12 +228,12 @@ class MediaList(Media):
 
 
 class Unrecorded(Media):
-    """Stands for a type that Epochal cannot show, so that the rest of its call is logged."""
+    """A subclass stands for the type of its name, which Epochal cannot show, so that the rest of its call is logged."""
 
     kind = "unrecorded"
 
-    def __init__(self, what: str) -> None:
-        ignore(what, "Its values are not recorded.")
+    def __init__(self, *_: Any, **__: Any) -> None:
+        ignore(f"wandb.{type(self).__name__}", "Its values are not recorded.")
 
     def write(self, run: "epochal.Run", name: str, step: int | None) -> None:
         pass

@@ -37,6 +37,7 @@ class Past:
     def __init__(self, run: "epochal.Run", folder: Path | None, may_exist: bool) -> None:
         """A job has no `folder`: it may start again on another host, and all that it writes is an output."""
         self.may_exist = may_exist
+        self.may_be_rewound = False
         self._run = run
         self._note = Note(folder / "step.json", "step") if folder else None
         self._noted: int = (self._note and may_exist and self._note.read()) or 0
@@ -49,15 +50,16 @@ class Past:
 
     def next_step(self, results: Results) -> int:
         run = self._run
-        if not run.url:
+        if not run.url or run.rank:
             return self._noted
         # To guess would put a restarted job's points in the place of its earlier ones.
         must_know = self._note is None and self.is_resumed
         patience = (epochal.Settings().restore_timeout or _JOB_PATIENCE) if must_know else _PATIENCE
         deadline = time.monotonic() + patience
         while run.attempt:
-            with suppress(epochal.UnreachableError):
-                if run.flush(_PATIENCE):  # The server must have heard of a rewind.
+            with suppress(epochal.EpochalError):
+                # The server must have heard of a rewind. A flush also waits for uploads, so only then is there one.
+                if not self.may_be_rewound or run.flush(_PATIENCE):
                     return self._ask(results)
             if time.monotonic() >= deadline:
                 if must_know:

@@ -86,9 +86,8 @@ class Run(Labels):
         self._files.close()
 
     def _disown(self) -> None:
-        """A forked child has no counter, and its locks may be held by threads that it does not have."""
-        self._history.is_copy = True
-        self._history.lock, self._files.lock = threading.RLock(), threading.RLock()
+        self._history.disown()
+        self._files.lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _copy_of, (self._run, self._options)
@@ -98,6 +97,7 @@ class Run(Labels):
         """The run of the SDK, for checkpoints and all else that W&B has no call for."""
         if self._refusal:
             raise UsageError(self._refusal)
+        self._past.may_be_rewound = True
         return self._run
 
     @property

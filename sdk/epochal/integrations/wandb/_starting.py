@@ -50,7 +50,7 @@ def start(options: Options, config: Any, may_change: bool, extras: Mapping[str, 
         concurrent=options.reinit == "create_new",
         **{"distributed": False, **extras},
     )
-    if options.notes:
+    if options.notes and not (in_job and run.attempt != 1):  # A restart must not undo what people have written since.
         run.update(notes=options.notes)
     values = Config(run, config, may_change)
     if _DEFAULTS.is_file():
@@ -63,7 +63,7 @@ def start(options: Options, config: Any, may_change: bool, extras: Mapping[str, 
     made._start()
     if resumes_itself and run.rank == 0:
         unfinished.write(run.id)
-        run.before_finish(lambda is_well: is_well and unfinished.path.unlink(missing_ok=True))
+        run.before_finish(lambda is_well: unfinished.path.unlink(missing_ok=True) if is_well else None)
     if options.sync_tensorboard:
         from epochal.integrations.wandb import _tensorboard
 

@@ -226,7 +226,7 @@ class Summary(MutableMapping[str, Any]):
         self._remove(key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._keys())
+        yield from self._keys()
 
     def __len__(self) -> int:
         return len(self._keys())

@@ -29,7 +29,7 @@ class Table(Media):
         **lacking: Any,
     ) -> None:
         ignore_arguments("wandb.Table", {"dtype": dtype, **lacking})
-        given = next((one for one in (dataframe, data, rows) if one is not None), [])
+        given: Any = next((one for one in (dataframe, data, rows) if one is not None), [])
         if hasattr(given, "itertuples"):
             columns, given = list(given.columns), given.itertuples(index=False, name=None)
         self.columns: list[Any] = list(_DEFAULT_COLUMNS if columns is None else columns)
@@ -96,7 +96,7 @@ class Plots:
 
         def plot(*arguments: Any, **named: Any) -> Media:
             table = next((one for one in (*arguments, *named.values()) if isinstance(one, Table)), None)
-            return Unrecorded(f"wandb.plot.{name}") if table is None else _instead_of(name, table)
+            return type(f"plot.{name}", (Unrecorded,), {})() if table is None else _instead_of(name, table)
 
         return plot
 

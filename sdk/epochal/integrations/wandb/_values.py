@@ -19,7 +19,7 @@ _MAX_DEPTH = 32
 
 
 def loggable(value: Any) -> Any:
-    """A number, a plain value or `Media`, which later changes to `value` do not reach. Anything else is left as it is."""
+    """A number, a plain value or `Media`, which later changes to `value` do not reach, or else `value` itself."""
     if type(value) in NUMBERS or value is None:
         return value
     if isinstance(value, float):
