@@ -46,8 +46,8 @@ def world(server, project):
     model = tune.save(200, {"val/acc": 0.93})
     for checkpoint in (base, model):
         ok(api.put(f"/projects/{project}/aliases/production", json={"checkpoint": checkpoint["id"]}))
-    worker.register(slots=2)
-    worker.submit(project, name="evaluate", inputs={"model": "@production"})
+    tune.finish()
+    worker.submit(project, name="evaluate", inputs={"model": "@production", "data": "words:latest"})
     worker.take()
     return tune
 
@@ -66,7 +66,7 @@ def test_two_clicks_lead_from_production_to_its_code_and_its_data(visit, project
     origins = page.get_by_role("region", name="Made from")
     expect(origins.get_by_role("rowheader")).to_have_text(["step 200", "step 100", "words:v0"])
     expect(page.get_by_role("region", name="Used by")).to_contain_text("evaluatejob input as @production")
-    expect(page.get_by_role("region", name="History").get_by_role("rowheader")).to_have_text(["step 200", "step 100"])
+    expect(page.get_by_role("region", name="History")).to_contain_text(re.compile("step 200tune.*step 100pretrain"))
     assert downloaded(page, origins.get_by_role("link", name="snapshot")).read_bytes() == b"snapshot"
     assert_accessible(page)
 
@@ -91,13 +91,22 @@ def test_aliases_are_moved_protected_and_removed_on_the_page(visit, server, proj
     def press(name):
         page.get_by_role("button", name=name, exact=True).click()
 
-    page = visit(f"/projects/{project}/models")
-    page.get_by_role("link", name="words", exact=True).click()
+    page = visit(f"/projects/{project}/models?alias=production")
+    page.get_by_role("link", name="evaluate").click()
+    page.get_by_role("link", name="words:v1").click()
     press("Alias")
     page.get_by_role("textbox", name="Alias").fill("clean")
     expect(page.get_by_role("dialog")).to_contain_text("words:clean now names v0")
     press("Move the alias")
     expect(page.get_by_role("row", name="v1 latest clean")).to_be_visible()
+
+    page.get_by_role("link", name="v0", exact=True).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("words:v0")
+    (pretrain,) = ok(server.api.get("/runs", params={"project": project, "filter": 'name == "pretrain"'}))["items"]
+    Run(server.api, pretrain).finish()
+    for name in ("Delete", "Move to the trash", "Bring it back"):
+        press(name)
+    expect(page.get_by_role("link", name="val.txt")).to_be_visible()
 
     page.goto(f"{server.url}/projects/{project}/models?alias=production")
     press("Protect")

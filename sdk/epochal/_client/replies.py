@@ -225,6 +225,7 @@ class AliasMove(TypedDict):
     item: str | None
     checkpoint: str | None
     run: str | None
+    run_name: str | None
     step: int | None
     version: int | None
     user: str

@@ -161,7 +161,9 @@ def _history_table(moves: list[wire.AliasMove]) -> Table:
     def target(move: wire.AliasMove) -> str:
         return "removed" if move.item is None else f"step {move.step}" if move.checkpoint else f"v{move.version}"
 
-    return output.table(["Time", "By", "To", "Run"], [[m.time, m.user, target(m), m.run or ""] for m in moves])
+    return output.table(
+        ["Time", "By", "To", "Run"], [[m.time, m.user, target(m), m.run_name or m.run or ""] for m in moves]
+    )
 
 
 def _model_table(found: list[Model]) -> Table:

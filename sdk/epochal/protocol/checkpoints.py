@@ -160,6 +160,7 @@ class AliasMove(Reply):
     run: str | None
     step: int | None
     version: int | None = Field(default=None, description="For an artifact's alias. Null when it was removed.")
+    run_name: str | None = Field(default=None, description="Null once the run is purged.")
     item: str | None = Field(default=None, description="The id of the checkpoint or of the version.")
     user: str
     time: datetime

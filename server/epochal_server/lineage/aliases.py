@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from epochal.protocol import checkpoints as wire
 from epochal.protocol.base import suggest
 from epochal_server import db
 from epochal_server.auth.access import Principal, require, require_for_alias
@@ -56,6 +57,21 @@ def point(
 def moves(session: Session, project: Project, name: str) -> Sequence[AliasMove]:
     query = select(AliasMove).where(AliasMove.project_pk == project.pk, AliasMove.name == name)
     return session.scalars(query.order_by(AliasMove.pk)).all()
+
+
+def history(session: Session, project: Project, name: str) -> list[wire.AliasMove]:
+    found = moves(session, project, name)
+    items = [move.checkpoint or move.version_id for move in found]
+    names: dict[str | None, str] = {}
+    # By the item and not by the run's id, which may be another run's after a purge.
+    for table in (Checkpoint, ArtifactVersion):
+        for some in db.batches(list(set(items))):
+            made = select(table.id, Run.name).join(Run, Run.pk == table.run_pk).where(table.id.in_(some))
+            names |= {row.id: row.name for row in session.execute(made)}
+    return [
+        move.as_reply(wire.AliasMove, item=item, run_name=names.get(item))
+        for move, item in zip(found, items, strict=True)
+    ]
 
 
 def is_protected(session: Session, project_pk: int, name: str) -> bool:

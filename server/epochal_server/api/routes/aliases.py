@@ -79,8 +79,7 @@ def remove_alias(session: Writing, who: Who, project: ProjectSegment, name: _Any
 def list_alias_moves(session: Reading, who: Who, project: ProjectSegment, name: _AnyName) -> Page[wire.AliasMove]:
     """Who pointed the alias where, and when, oldest first."""
     require(who, "read", project=project)
-    moves = aliases.moves(session, projects.get(session, who, project), name)
-    return Page(items=[move.as_reply(wire.AliasMove, item=move.checkpoint or move.version_id) for move in moves])
+    return Page(items=aliases.history(session, projects.get(session, who, project), name))
 
 
 @router.put(f"{_ALIAS}/protection", status_code=204)

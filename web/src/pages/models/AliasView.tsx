@@ -35,8 +35,7 @@ export function AliasView({ project, alias }: { project: string; alias: string }
         <span className="muted">{item ? nameOf(item) : "removed"}</span>
         {item && <RunLabel run={item.run} here={project} />}
         {model.protected && <span className="chip">protected</span>}
-        <span className="spacer" />
-        <div className="actions">
+        <div className="actions model-actions">
           {rights.admin && (
             <button type="button" className="button" onClick={() => protection.mutate(!model.protected)}>
               {model.protected ? "Unprotect" : "Protect"}
@@ -85,7 +84,7 @@ function History({ project, model }: { project: string; model: Model }) {
                     <span className="muted">removed</span>
                   ),
               },
-              { heading: "Run", cell: ({ run }) => run && <code>{run}</code> },
+              { heading: "Run", cell: ({ run, run_name }) => run && <span title={run}>{run_name ?? run}</span> },
               { heading: "By", cell: ({ user }) => user },
               { heading: "When", kind: "number", cell: ({ time }) => <Time value={time} /> },
             ]}

@@ -1,4 +1,5 @@
 import { type ReactNode, useState } from "react";
+import { Redirect } from "wouter";
 import type { Item } from "@/api/types";
 import { Contents } from "@/features/checkpoints/Contents";
 import { AliasDialog } from "@/features/checkpoints/holds";
@@ -6,20 +7,32 @@ import { Chips, DownloadButton, nameOf, RunLabel } from "@/features/lineage/labe
 import { MadeFrom } from "@/features/lineage/MadeFrom";
 import { useItemLineage } from "@/features/lineage/queries";
 import { UsedBy } from "@/features/lineage/UsedBy";
+import { modelsPath } from "@/shared/addresses";
 import { pythonString } from "@/shared/format/python";
 import { shellLine } from "@/shared/format/shell";
 import { useRights } from "@/shared/rights";
 import { Panel } from "@/shared/ui/Panel";
 import { Notice, Waiting } from "@/shared/ui/states";
 import { Header } from "./Header";
-import { useCheckpoint } from "./queries";
-import { VersionPanel, Versions } from "./VersionPanels";
+import { useCheckpoint, useVersion } from "./queries";
+import { BringBack, VersionPanel, Versions } from "./VersionPanels";
 
 const GONE = {
   pruned: "This checkpoint has been pruned, so its files are gone.",
   trashed: "This is in the trash.",
   purged: "This has been deleted for good.",
 };
+
+/** For a link that knows only `NAME:VERSION`. */
+export function NamedVersion({ project, name }: { project: string; name: string }) {
+  const [artifact = "", version = "latest"] = name.split(":");
+  const query = useVersion(project, artifact, version);
+  return query.data ? (
+    <Redirect href={modelsPath(project, { item: query.data.id })} replace />
+  ) : (
+    <Waiting query={query} />
+  );
+}
 
 export function ItemView({ project, id }: { project: string; id: string }) {
   const item = useItemLineage(project, id).data?.pages[0]?.made_from[0]?.item;
@@ -28,8 +41,9 @@ export function ItemView({ project, id }: { project: string; id: string }) {
       <Header project={project} title={item ? nameOf(item) : "Lineage"}>
         {item && <RunLabel run={item.run} here={project} />}
         <Chips names={item?.aliases} />
-        <span className="spacer" />
-        <DownloadButton item={item ?? null} />
+        <div className="actions model-actions">
+          <DownloadButton item={item ?? null} />
+        </div>
       </Header>
       <ItemPanels project={project} id={id} />
     </>
@@ -45,7 +59,14 @@ export function ItemPanels({ project, id, history }: { project: string; id: stri
   const isKept = state === "kept";
   return (
     <div className="stack lineage">
-      {!isKept && <Notice kind="info">{GONE[state]} What it was made from and what used it stay on record.</Notice>}
+      {!isKept && (
+        <Notice kind="info">
+          {GONE[state]} What it was made from and what used it stay on record.
+          {state === "trashed" && artifact && (
+            <BringBack project={project} artifact={artifact} version={version ?? 0} />
+          )}
+        </Notice>
+      )}
       <MadeFrom project={project} origins={lineage.made_from} complete={lineage.complete} />
       <div className="model-columns">
         <div className="stack">

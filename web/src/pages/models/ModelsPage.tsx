@@ -11,13 +11,15 @@ import { Table } from "@/shared/ui/Table";
 import { Time } from "@/shared/ui/Time";
 import { useTitle } from "@/shared/ui/useTitle";
 import { AliasView } from "./AliasView";
-import { ItemView } from "./ItemView";
+import { ItemView, NamedVersion } from "./ItemView";
 import { useArtifacts, useModels } from "./queries";
 
 /** The lists, or what the address names: an alias, or a checkpoint or a version by its id. */
 export function ModelsPage({ project }: { project: string }) {
   const [alias] = useParam("alias");
   const [item] = useParam("item");
+  const [version] = useParam("version");
+  if (version) return <NamedVersion project={project} name={version} />;
   if (alias) return <AliasView key={alias} project={project} alias={alias} />;
   if (item) return <ItemView key={item} project={project} id={item} />;
   return <Lists project={project} />;

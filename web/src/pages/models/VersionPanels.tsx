@@ -15,7 +15,7 @@ import { Snippet } from "@/shared/ui/Snippet";
 import { Notice, Waiting } from "@/shared/ui/states";
 import { Table } from "@/shared/ui/Table";
 import { Time } from "@/shared/ui/Time";
-import { useModels, useVersion, useVersionAlias, useVersionFiles, useVersions } from "./queries";
+import { useModels, useVersion, useVersionAlias, useVersionFiles, useVersions, useVersionTrash } from "./queries";
 
 interface Props {
   project: string;
@@ -23,22 +23,33 @@ interface Props {
 }
 
 export function VersionPanel({ project, artifact, version }: Props & { version: number }) {
-  const query = useVersion(project, artifact, version);
+  const query = useVersion(project, artifact, `v${version}`);
   const [naming, setNaming] = useState(false);
+  const [deleting, setDeleting] = useState(false);
+  const trash = useVersionTrash(project, artifact, version);
   const rights = useRights();
   const found = query.data;
   if (!found) return <Waiting query={query} />;
-  const button = rights.annotate && (
-    <button type="button" className="button" onClick={() => setNaming(true)}>
-      Alias
-    </button>
+  const tools = (
+    <>
+      {rights.annotate && (
+        <button type="button" className="button" onClick={() => setNaming(true)}>
+          Alias
+        </button>
+      )}
+      {rights.manage({ owner: found.user }) && found.aliases.length === 0 && (
+        <button type="button" className="button" onClick={() => setDeleting(true)}>
+          Delete
+        </button>
+      )}
+    </>
   );
   const metadata = Object.entries(found.metadata).map(
     ([key, value]): Fact => [key, typeof value === "string" ? value : JSON.stringify(value)],
   );
   return (
     <>
-      <Panel title="Version" note={found.type} tools={button}>
+      <Panel title="Version" note={found.type} tools={tools}>
         <div className="panel-body stack">
           <Facts
             facts={[
@@ -53,7 +64,33 @@ export function VersionPanel({ project, artifact, version }: Props & { version: 
         </div>
       </Panel>
       <Files version={found} />
+      {deleting && (
+        <Dialog
+          title={`Delete ${artifact}:v${version}?`}
+          action="Move to the trash"
+          danger
+          request={trash}
+          onSubmit={() => trash.mutate("delete")}
+          onClose={() => setDeleting(false)}
+        >
+          <p>Programs will no longer find it. Until the trash is emptied, this page can bring it back.</p>
+        </Dialog>
+      )}
       {naming && <AliasDialog version={found} onClose={() => setNaming(false)} />}
+    </>
+  );
+}
+
+export function BringBack({ project, artifact, version }: Props & { version: number }) {
+  const trash = useVersionTrash(project, artifact, version);
+  if (!useRights().annotate) return null;
+  return (
+    <>
+      {" "}
+      <button type="button" className="link-button" onClick={() => trash.mutate("undelete")}>
+        Bring it back
+      </button>
+      {trash.error && <span role="alert"> {trash.error.message}</span>}
     </>
   );
 }

@@ -44,8 +44,8 @@ export function useVersions(project: string, artifact: string) {
   });
 }
 
-export function useVersion(project: string, artifact: string, version: number) {
-  const path = { project, artifact, version: `v${version}` };
+export function useVersion(project: string, artifact: string, version: string) {
+  const path = { project, artifact, version };
   return useQuery({
     queryKey: ["models", project, "version", artifact, version],
     queryFn: () => body(api.GET(`${ARTIFACT}/versions/{version}`, { params: { path } })),
@@ -95,3 +95,11 @@ export const useVersionAlias = ({ project, name: artifact, version }: ArtifactVe
 
 export const useAliasRemoval = (project: string) =>
   useChange(project, (name: string) => body(api.DELETE(ALIAS, { params: { path: { project, name } } })));
+
+export function useVersionTrash(project: string, artifact: string, version: number) {
+  const request = { params: { path: { project, artifact, version: `v${version}` } } };
+  return useChange(project, async (change: "delete" | "undelete") => {
+    if (change === "delete") await body(api.DELETE(`${ARTIFACT}/versions/{version}`, request));
+    else await body(api.POST(`${ARTIFACT}/versions/{version}/undelete`, request));
+  });
+}

@@ -6,7 +6,7 @@ import { Facts } from "@/shared/ui/Facts";
 import { Panel } from "@/shared/ui/Panel";
 import { InputLink, LinkById } from "./Links";
 
-export function JobPanel({ job, inputs }: { job: Job; inputs: Run["inputs"] }) {
+export function JobPanel({ project, job, inputs }: { project: string; job: Job; inputs: Run["inputs"] }) {
   return (
     <Panel title="Job">
       <div className="panel-body">
@@ -33,7 +33,7 @@ export function JobPanel({ job, inputs }: { job: Job; inputs: Run["inputs"] }) {
               inputs.length
                 ? inputs.map((input) => (
                     <div key={input.path}>
-                      <InputLink input={input} />
+                      <InputLink project={project} input={input} />
                     </div>
                   ))
                 : null,

@@ -57,7 +57,7 @@ export function RunHeader({ run }: { run: Run }) {
         ))}
         {run.inputs.slice(0, MOST_LINKS).map((input) => (
           <span key={input.path}>
-            <InputLink input={input} />
+            <InputLink project={run.project} input={input} />
           </span>
         ))}
       </p>

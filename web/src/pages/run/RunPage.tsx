@@ -35,7 +35,7 @@ const TABS: Record<string, (run: Run) => ReactNode> = {
     <div className="run-details">
       <div className="stack">
         <AttemptsPanel run={run} />
-        {run.job && <JobPanel job={run.job} inputs={run.inputs} />}
+        {run.job && <JobPanel project={run.project} job={run.job} inputs={run.inputs} />}
       </div>
       <CodePanel run={run} />
     </div>
