@@ -85,8 +85,8 @@ def test_it_reads_whole_unscaled_unclipped_gradients_and_changes_nothing(start, 
             norms, *results = train(run, **options)
         assert results == list(train(**options)[1:])
         found = read(f"gradients/{options}/0.weight")
-        assert [one.step for one in found] == [100, 103, 104]  # The scaler skipped step 102.
-        assert [one.norm for one in found] == pytest.approx([norms[0], norms[3], norms[4]], rel=1e-4)
+        assert [one.step for one in found] == [100, 103, 105]  # The scaler skipped step 102.
+        assert [one.norm for one in found] == pytest.approx([norms[0], norms[3], norms[5]], rel=1e-4)
         assert all(one.edges[0] <= one.min < one.max < one.edges[-1] < 100 for one in found)
         assert len(read(f"weights/{options}/3.bias")) == 1
     handle = client.run(run_id)
@@ -169,6 +169,23 @@ def test_a_nan_that_outlasts_a_scalers_backing_off_is_reported(start, layers, wh
             scaler.step(optimizer)
             scaler.update()
             run.log({"loss": 0}, step)
+    assert layers()["0.weight"]["nonfinite_step"] == 5
+
+
+@pytest.mark.parametrize("answer", ["break", pytest.param("continue", marks=pytest.mark.exhaustive)])
+def test_a_nan_that_the_script_keeps_from_its_optimizer_is_reported(start, layers, where, answer):
+    model = network()
+    optimizer = sgd(model)
+    with start() as run:
+        run.watch(model)
+        for step in range(9):
+            optimizer.zero_grad()
+            (loss_of(model) * (float("nan") if step == 5 else 1)).backward()
+            if step != 5:
+                optimizer.step()
+                run.log({"loss": 0}, step)
+            elif answer == "break":
+                break
     assert layers()["0.weight"]["nonfinite_step"] == 5
 
 

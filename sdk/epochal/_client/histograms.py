@@ -33,4 +33,5 @@ class Histogram:
 def from_reply(item: dict[str, Any]) -> Histogram:
     arrays = {name: np.array(item[name], float) for name in ("counts", "edges")}
     numbers = {name: float(item[name]) for name in ("min", "max", "mean", "norm")}
-    return Histogram(**{name: item[name] for name in Histogram.__dataclass_fields__} | arrays | numbers)
+    fields: dict[str, Any] = {name: item[name] for name in Histogram.__dataclass_fields__} | arrays | numbers
+    return Histogram(**fields)

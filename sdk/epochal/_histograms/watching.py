@@ -6,9 +6,7 @@ skips is dropped. There are two hooks, on one parameter and on all optimizers. N
 """
 
 import importlib
-import inspect
 import itertools
-import math
 import numbers
 import weakref
 from collections.abc import Callable, Mapping
@@ -19,13 +17,13 @@ from typing import Any
 
 from epochal import _cuda
 from epochal._errors import UsageError
-from epochal._histograms import binning, nonfinite
+from epochal._histograms import binning, nonfinite, scaling
 from epochal._histograms.pending import Pending
 from epochal._histograms.steps import Sample, Steps
 from epochal._notices import Notices
 from epochal._state import modules, shards
 from epochal._tracking.points import read_step
-from epochal.protocol.bins import Bins, grid
+from epochal.protocol.bins import Bins
 from epochal.protocol.histograms import GRADIENTS, WEIGHTS
 
 _Step = Callable[[], int] | None
@@ -61,6 +59,9 @@ class Watch:
         self._holders: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
         self._stepped: set[int] = set()
         self._due = 1
+        self._is_scaled: bool | None = None
+        """Whether a `GradScaler` steps the optimizer. None until its first step."""
+        self._has_sampled = False
         self._skipped = 0
         self._first_skipped: _Pass | None = None
         self._is_alert = gradients
@@ -68,8 +69,17 @@ class Watch:
 
     def remove(self) -> None:
         """Stop watching, and let go of the model. The end of the run does this too."""
+        self._guarded(self._leave)
         self._settle()
         self._unhook()
+
+    def _leave(self) -> None:
+        """A script may end at the sight of a NaN, before any update."""
+        self._catch_up()
+        if (last := self._pass) and not self._is_scaled:
+            self._steps.add_update(last.time, last.step)
+            self._report(self._steps.updates, last)
+            self._pass = None
 
     def _start(self, pending: Pending, step: int) -> None:
         self._pending, self._torch = pending, modules.loaded_torch()
@@ -175,28 +185,39 @@ class Watch:
         self._stepped.add(id(optimizer))
 
     def _skip(self, optimizer: Any) -> None:
-        """The gradients were thrown away. Now and then that is routine, and only a lasting cause is reported."""
-        assert self._pass is not None
+        """The gradients were thrown away. A `GradScaler` does that now and then, so only a lasting cause is news."""
+        last = self._pass
+        assert last is not None
         self._skipped += 1
         if self._skipped >= _MOST_SKIPPED:
             if self._skipped == _MOST_SKIPPED and (first := self._first_skipped):
-                self._keep(first.update, _nonfinite_only(first.found), first.check)
-            self._update(optimizer, self._pass.time)
+                self._report(first.update, first)
+            self._update(optimizer, last.time)
             return
-        self._steps.add_update(self._pass.time, self._pass.step)
-        self._pass.update = self._steps.updates
-        self._first_skipped, self._pass = self._first_skipped or self._pass, None
+        self._steps.add_update(last.time, last.step)
+        self._pass, self._due, last.update = None, self._due + 1, self._steps.updates
+        if self._is_scaled is False:
+            self._report(last.update, last)
+        else:
+            self._first_skipped = self._first_skipped or last
+
+    def _report(self, update: int, unused: _Pass) -> None:
+        self._keep(update, _nonfinite_only(unused.found), unused.check)
 
     def _update(self, optimizer: Any, at: float | None) -> None:
         last, self._pass = self._pass, None
         update = self._steps.updates + 1
         found = last.found if last else {}
         if found or update >= self._due:
-            if found and optimizer is not None and (scale := _loss_scale()) != 1:
-                found |= {name: _divided(bins, scale) for name, bins in found.items() if name.startswith(GRADIENTS)}
             if optimizer is not None:
+                scale = scaling.loss_scale()
+                self._is_scaled = scale is not None
+                found |= {
+                    n: scaling.divided(bins, scale) for n, bins in found.items() if scale and n.startswith(GRADIENTS)
+                }
                 self._find_parameters()
                 found = found or self._measure()
+            self._has_sampled = True
             if update >= self._due:
                 self._due += self._every * ((update - self._due) // self._every + 1)
         self._steps.add_update(at, last.step if last else self._ask_step())
@@ -223,7 +244,7 @@ class Watch:
         for name, one in self._parameters.items():
             if GRADIENTS in self._kinds and one.grad is not None:
                 tensors[GRADIENTS + name] = one.grad
-            if WEIGHTS in self._kinds and not one.is_meta and (one.requires_grad or self._due == 1):
+            if WEIGHTS in self._kinds and not one.is_meta and (one.requires_grad or not self._has_sampled):
                 tensors[WEIGHTS + name] = one
         tensors = self._admitted(tensors)
         return dict(zip(tensors, binning.bin_all(list(tensors.values())), strict=True))
@@ -256,29 +277,9 @@ def start(
 
 
 def _nonfinite_only(found: Mapping[str, Bins]) -> dict[str, Bins]:
-    """Without a value of the loss scale, only what is not finite can be told of these gradients."""
+    """Of gradients that no update used, the scale is unknown, so only what is not finite is told."""
     return {
         name: Bins(is_shard=bins.is_shard, nan=bins.nan, posinf=bins.posinf, neginf=bins.neginf)
         for name, bins in found.items()
         if name.startswith(GRADIENTS) and not bins.is_finite
     }
-
-
-def _loss_scale() -> float:
-    """That of the `GradScaler` which has called the optimizer, if one has. torch tells a hook nothing of it."""
-    scaler, frame = modules.loaded_torch().amp.GradScaler, inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_code.co_name == "step" and isinstance(caller := frame.f_locals.get("self"), scaler):
-            return float(caller.get_scale())
-    return 1.0
-
-
-def _divided(bins: Bins, scale: float) -> Bins:
-    if not len(bins.counts) or not 0 < scale < math.inf:
-        return bins
-    low, high = bins.min / scale, bins.max / scale
-    moved = bins._replace(min=low, max=high, mean=bins.mean / scale, norm=bins.norm / scale)
-    mantissa, power = math.frexp(scale)
-    if mantissa == 0.5 and grid(low, high, exponent := bins.exponent - power + 1) == (exponent, bins.base):
-        return moved._replace(exponent=exponent)
-    return moved._replace(edges=bins.all_edges() / scale)

@@ -27,7 +27,7 @@ LEAST_EXPONENT = -1074
 
 _HEAD = struct.Struct("<BcH??hqddddqqq")
 _ENTRY = struct.Struct("<qqqHI")
-_COUNT_TYPES = {b"B": np.dtype("u1"), b"H": np.dtype("<u2"), b"I": np.dtype("<u4"), b"d": np.dtype("<f8")}
+_COUNT_TYPES: dict[bytes, np.dtype[Any]] = {code.encode(): np.dtype(f"<{code}") for code in "BHId"}
 _NO_COUNTS = np.zeros(0, np.int64)
 
 
@@ -61,7 +61,7 @@ class Bins(NamedTuple):
         if self.min == self.max:
             return np.array([self.min, self.max])
         with np.errstate(over="ignore"):
-            edges = np.ldexp((self.base + np.arange(len(self.counts) + 1)).astype(float), self.exponent)
+            edges: Floats = np.ldexp((self.base + np.arange(len(self.counts) + 1)).astype(float), self.exponent)
         return np.nan_to_num(edges)
 
 

@@ -85,7 +85,8 @@ def _newest_save(session: Session, run: Run, attempt: Attempt | None) -> tuple[i
 
 
 def _highest_step(session: Session, series: HistogramSeries) -> int | None:
-    return session.scalar(rows.live(series.pk, Histogram.step).order_by(Histogram.step.desc()).limit(1))
+    step: int | None = session.scalar(select(rows.LAST_STEP).select_from(HistogramSeries).filter_by(pk=series.pk))
+    return step
 
 
 def _undone(table: Any, applied: Rewind) -> ColumnElement[bool]:

@@ -104,7 +104,7 @@ def _check_histograms(session: Session, findings: Findings) -> None:
         stored = stored.join(HistogramSeries).join(Run, Run.pk == HistogramSeries.run_pk)
         for run_id, name, data in session.execute(stored.execution_options(yield_per=256)):
             try:
-                bins.decode(data) if table is Histogram else columns.decode([data])
+                bins.decode(data or b"") if table is Histogram else columns.decode([data or b""])
             except ValueError as error:
                 findings.problems.append(f"Run {run_id}, histograms {name!r}: {error}.")
 

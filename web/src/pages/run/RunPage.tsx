@@ -1,5 +1,6 @@
 import type { ReactNode } from "react";
 import type { Run } from "@/api/types";
+import { HistogramsPanel } from "@/features/charts/HistogramsPanel";
 import { CheckpointsPanel } from "@/features/checkpoints/CheckpointsPanel";
 import { ModelPanel } from "@/features/checkpoints/ModelPanel";
 import { ConsolePanel } from "@/features/console/ConsolePanel";
@@ -28,6 +29,7 @@ const TABS: Record<string, (run: Run) => ReactNode> = {
   overview: (run) => <Overview run={run} />,
   checkpoints: (run) => <CheckpointsPanel run={run} />,
   console: (run) => <ConsolePanel run={run} />,
+  histograms: (run) => <HistogramsPanel run={run} />,
   media: (run) => <MediaPanel runs={[run]} />,
   files: (run) => <FilesPanel run={run} />,
   lineage: (run) => <RunLineage run={run} />,
