@@ -263,6 +263,7 @@ def sizes() -> Iterator[str]:
         "A script's alert": "{LABEL_CHARS} characters of title and {ALERT_CHARS} of text; the SDK leaves out the rest."
         " A run keeps {ALERTS_KEPT} of each level.",
         "Series in a run": "{SERIES_PER_RUN}, and {GUEST_SERIES} more by colleagues",
+        "Histograms in a run": "{HISTOGRAM_NAMES} names. One that is given with its edges has {HISTOGRAM_BINS} bins.",
         "Metric name": "{METRIC_NAME_CHARS} characters, none of them a control character",
         "Step": "A magnitude under {STEP_MAGNITUDE}",
         "Time": "The year {TIME_MAGNITUDE}",

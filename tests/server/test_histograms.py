@@ -105,7 +105,7 @@ def test_one_odd_step_shows_at_every_zoom_through_late_writes_rewinds_and_forks(
 
 @pytest.mark.exhaustive
 def test_fsck_names_a_damaged_histogram_and_a_purge_removes_it(new_server, project):
-    with new_server(EPOCHAL_TRASH_SECONDS=0) as server:
+    with new_server(EPOCHAL_TRASH_SECONDS=0.1) as server:
         run = Run.start(server.api, project)
         send(run, "h", dict.fromkeys(range(100), USUAL))
         wait_for(lambda: sql(server, "SELECT pk FROM histogram_digests"))

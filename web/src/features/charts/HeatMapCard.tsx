@@ -162,7 +162,11 @@ function HeatPlot({ run, series, onZoom, map, layout }: Props & { map: HeatMap; 
           map.nonfinite[index] ? <span key={first} className="heat-nonfinite" style={boxOf(index)} /> : null,
         )}
         {strays.map(({ column, value }) => (
-          <span key={`${column} ${value}`} className="heat-stray" style={{ left: boxOf(column).left + boxOf(column).width / 2, bottom: percent(layout.up(value)) }} />
+          <span
+            key={`${column} ${value}`}
+            className="heat-stray"
+            style={{ left: boxOf(column).left + boxOf(column).width / 2, bottom: percent(layout.up(value)) }}
+          />
         ))}
         {column !== null && <span className="plot-selection" style={boxOf(column)} />}
         {drag && (

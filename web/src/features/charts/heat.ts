@@ -118,9 +118,14 @@ export function straysOf(map: HeatMap): { column: number; value: number }[] {
   return map.first.flatMap((_, column) => {
     const share = (bin: number) => shares.charCodeAt(column * BINS + bin);
     const used = Array.from({ length: BINS }, (_, bin) => bin).filter(share);
-    const ends = [[used[0], used[1], map.min[column]], [used.at(-1), used.at(-2), map.max[column]]] as const;
+    const ends = [
+      [used[0], used[1], map.min[column]],
+      [used.at(-1), used.at(-2), map.max[column]],
+    ] as const;
     return ends.flatMap(([bin = 0, next = bin, value]) =>
-      typeof value === "number" && Math.abs(next - bin) >= STRAY_BINS && share(bin) <= STRAY_SHARE ? [{ column, value }] : [],
+      typeof value === "number" && Math.abs(next - bin) >= STRAY_BINS && share(bin) <= STRAY_SHARE
+        ? [{ column, value }]
+        : [],
     );
   });
 }
@@ -134,7 +139,8 @@ export function inkOf(map: HeatMap, layout: Layout, width: number, height: numbe
     const [low, high] = [map.min[column], topOf(map, column)];
     if (typeof low !== "number" || typeof high !== "number") return;
     const [base, unit] = [map.base[column] ?? 0, 2 ** (map.exponent[column] ?? 0)];
-    const edge = (bin: number, least = low, most = high) => layout.up(Math.max(least, Math.min(most, (base + bin) * unit)));
+    const edge = (bin: number, least = low, most = high) =>
+      layout.up(Math.max(least, Math.min(most, (base + bin) * unit)));
     const whole = (bin: number) => edge(bin, -Number.MAX_VALUE, Number.MAX_VALUE);
     density.fill(0);
     for (let bin = 0; bin < BINS; bin++) {
