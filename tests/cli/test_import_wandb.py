@@ -1,13 +1,16 @@
 """Folders that W&B's real client has written."""
 
 import io
+import itertools
 import json
 import math
 import shutil
 import struct
 import subprocess
 import sys
+import threading
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,6 +18,7 @@ from PIL import Image
 from wandb.proto.wandb_internal_pb2 import Record
 
 import epochal
+from epochal._transport import Transport
 from epochal.importers import reading, sources
 from epochal.importers.rows import Options
 from tests.support import wandb
@@ -224,3 +228,35 @@ def test_it_starts_no_process_reaches_only_the_server_and_explains_a_missing_pac
     Path("metrics.csv").write_text("step,a\n1,1\n")
     mixed = command("sys.modules['wandb'] = None", ".")
     assert mixed.returncode == 0 and "epochal[wandb]" in mixed.stdout
+
+
+@pytest.mark.exhaustive
+def test_an_import_that_dies_at_any_write_is_completed_by_the_next(cli, project, monkeypatch):
+    histogram = {"_type": "histogram", "values": [1], "bins": [0, 1]}
+    records = [row(0, x=1, h=histogram, text="a"), row(0, h=histogram, text="b"), {"output_raw": {"line": "said\n"}}]
+    Path("run/files").mkdir(parents=True)
+    Path("run/files/saved.txt").write_text("saved")
+    Path("run/run-x.wandb").write_bytes(log_of(start(0), *records, {"exit": {"exit_code": 0}}))
+    call, left = Transport.call, 0
+
+    class Killed(BaseException):
+        pass
+
+    def dying(transport, method, *args, **more):
+        nonlocal left
+        reply = call(transport, method, *args, **more)
+        if method != "GET" and threading.current_thread() is threading.main_thread() and not (left := left - 1):
+            raise Killed
+        return reply
+
+    monkeypatch.setattr(Transport, "call", dying)
+    for writes in itertools.count(1):
+        left, name = writes, f"{project}-{writes}"
+        with suppress(Killed):
+            cli("import", "run", "--project", name)
+            break
+        assert cli("import", "run", "--project", name).status == 0
+        [run] = epochal.Client().runs(name)
+        assert (run.status, run.attempt, len(run.scalars("x")), len(run.histograms("h"))) == ("finished", 1, 1, 2)
+        assert ([item.read() for item in run.media()], "".join(run.logs())) == ([b"saved", b"a", b"b"], "said\n")
+    assert writes > 10
