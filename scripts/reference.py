@@ -267,6 +267,7 @@ def sizes() -> Iterator[str]:
         "Metric name": "{METRIC_NAME_CHARS} characters, none of them a control character",
         "Step": "A magnitude under {STEP_MAGNITUDE}",
         "Time": "The year {TIME_MAGNITUDE}",
+        "Version of an artifact": "{ARTIFACT_FILES} files and {ARTIFACT_BYTES}, listed {FILES_A_PART} files at a time",
         "Checkpoint": "{CHECKPOINT_FILES} files, {CHECKPOINT_BLOBS} blobs and {CHECKPOINT_BYTES}, with relative paths"
         " that stay inside it",
         "Outputs of a job": "{OUTPUT_FILES} files and {CHECKPOINT_BYTES}, in parts of {OUTPUTS_A_PART} files;"

@@ -364,6 +364,10 @@ def test_reference_training(reader, state):
     assert sorted(group["initial_lr"] for group in reader.names["optimizer"].param_groups) == [0.01, 0.02]
 
 
+def test_reference_artifacts(reader):
+    assert "0 good,1" in reader.follow("reference/artifacts.md")
+
+
 def test_reference_media(reader):
     assert "200 3 bird" in reader.follow("reference/media.md")
 

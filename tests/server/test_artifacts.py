@@ -124,6 +124,20 @@ def test_a_word_that_is_a_run_and_an_artifact_is_said_to_be(api, project, worker
 
 
 @pytest.mark.exhaustive
+def test_a_sweeps_trials_all_read_what_the_first_did(api, project, worker, log, versions):
+    log(b"0")
+    grid = {"metric": "x", "mode": "max", "method": "grid", "parameters": {"lr": [1, 2]}, "parallel": 1}
+    job = {"project": project, "command": ["x"], "queue": worker.queue, "inputs": {"in": "data:latest"}}
+    ok(api.post("/sweeps", json=grid | job))
+    for newer in (b"1", b"2"):
+        trial = wait_for(worker.claim)["run"]
+        assert trial["inputs"][0]["version"] == 0
+        log(newer)
+        refused(api.delete(f"{versions}/v0"), 409, "needs data:v0")
+        Run(api, trial).finish()
+
+
+@pytest.mark.exhaustive
 def test_the_collector_the_trash_a_backup_and_fsck_cover_versions(new_server, project, tmp_path):
     def epochal(*words):
         command = [*EPOCHAL, *words, "--data", server.flag("--data")]

@@ -1,8 +1,8 @@
 """An artifact that waits in a spool, under `artifacts/KEY/`.
 
 `files/` has packs, which hold the blobs that the server lacked, and `index.json` says where each blob lies in them.
-`manifest.json` has the request and the files. `declared` appears last. A pack never changes, so artifacts that wait
-together share theirs by hard links.
+`manifest.json` has the request, and `files.jsonl` the files. `declared` appears last. A pack never changes, so
+artifacts that wait together share theirs by hard links.
 """
 
 import glob
@@ -18,7 +18,7 @@ from epochal import _blobs
 from epochal._artifacts.gathering import Contents
 from epochal._blobs.contents import read
 from epochal._copies import Place
-from epochal._files import write_atomically
+from epochal._files import sync_file, write_atomically
 from epochal._spool.staging import Staged
 from epochal._threads import Pool
 from epochal.protocol import artifacts as wire
@@ -70,8 +70,10 @@ def pack(staged: Staged, contents: Contents, blobs: Iterable[Place], pool: Pool)
 
 
 def seal(staged: Staged, request: wire.DeclareArtifact, contents: Contents, index: Index) -> None:
-    files = [file.model_dump() for file in contents.files]
-    manifest = {"request": request.model_dump(), "files": files, "sources": contents.sources}
+    manifest = {"request": request.model_dump(), "sources": contents.sources}
+    with (staged.folder / "files.jsonl").open("w", encoding="utf-8") as out:
+        out.writelines(f"{file.model_dump_json()}\n" for file in contents.files)
+    sync_file(staged.folder / "files.jsonl")
     write_atomically(staged.folder / "index.json", json.dumps(index).encode())
     write_atomically(staged.folder / "manifest.json", json.dumps(manifest).encode())
     write_atomically(staged.folder / "declared", b"")
@@ -88,7 +90,10 @@ class Waiting:
     def __init__(self, staged: Staged) -> None:
         manifest = json.loads((staged.folder / "manifest.json").read_bytes())
         self.request = wire.DeclareArtifact.model_validate(manifest["request"])
-        self.contents = Contents(list(map(HashedFileSpec.model_validate, manifest["files"])), manifest["sources"])
+        with (staged.folder / "files.jsonl").open("rb") as lines:
+            self.contents = Contents(list(map(HashedFileSpec.model_validate_json, lines)), manifest["sources"])
+        if self.contents.digest != self.request.digest:
+            raise ValueError("Its list of files is not the one that was written.")
         self._folder, self._index = staged.files, _index(staged)
 
     def locate(self, place: Place) -> _blobs.FileRange:

@@ -19,7 +19,7 @@ from epochal.protocol import artifacts as wire
 artifact = typer.Typer(help="Store, fetch and list artifacts: named folders with numbered versions.")
 
 _Project = Annotated[str | None, option("--project -p NAME", "The artifact's project.", "default, or the job's")]
-_Ref = Annotated[str, argument("NAME[:VERSION]", "The version is latest, v3 or an alias.")]
+_Ref = Annotated[str, argument("REF", "NAME for its latest version, NAME:v3 or NAME:ALIAS.")]
 _Numbered = Annotated[str, argument("NAME:vN", "The version, by its number.")]
 
 
@@ -82,7 +82,9 @@ def get(
 
 @artifact.command("list")
 def list_(
-    ref: Annotated[str | None, argument("[NAME[:VERSION]]", "An artifact, or one version of it.")] = None,
+    ref: Annotated[
+        str | None, argument("[REF]", "NAME for its versions, or NAME:VERSION for that one's files.")
+    ] = None,
     project: _Project = None,
     deleted: Annotated[bool, option("--deleted", "List the artifact's versions that are in the trash.")] = False,
     as_json: JsonFlag = False,
