@@ -45,7 +45,8 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _size(count: float) -> str:
-    return next(f"{count / 2**bits:g} {unit}iB" for bits, unit in ((40, "T"), (30, "G"), (20, "M")) if count >= 2**bits)
+    units = ((40, "T"), (30, "G"), (20, "M"), (10, "K"))
+    return next(f"{count / 2**bits:g} {unit}iB" for bits, unit in units if count >= 2**bits)
 
 
 def _literal(value: Any) -> str:

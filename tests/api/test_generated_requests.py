@@ -12,7 +12,7 @@ from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 from schemathesis.core.control import SkipTest
 
-from epochal.protocol import batch
+from epochal.protocol import batch, bins
 
 EXAMPLES = int(os.environ.get("EPOCHAL_TEST_EXAMPLES", 2))
 SEED = int(os.environ.get("EPOCHAL_TEST_SEED", 7))
@@ -32,7 +32,8 @@ def aim(case, world, at_real_things):
 
 
 def test_no_request_gets_a_server_error(server, document, world):
-    schemathesis.serializer.alias(batch.MEDIA_TYPE, "application/octet-stream")
+    for media_type in (batch.MEDIA_TYPE, bins.MEDIA_TYPE):
+        schemathesis.serializer.alias(media_type, "application/octet-stream")
     # Or many of the invalid requests would be spent on wrong tokens, which the walk of the routes covers.
     schema = schemathesis.openapi.from_dict({key: part for key, part in document.items() if key != "security"})
     operations = [result.ok() for result in schema.get_all_operations()]
