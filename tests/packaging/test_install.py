@@ -192,7 +192,8 @@ def test_the_oldest_python_and_the_lowest_versions_that_are_allowed_work(reposit
         one for name, one in project["optional-dependencies"].items() if (name in SERVER_EXTRAS) == (side == "server")
     ]
     listed = [one for group in (project["dependencies"], *extras) for one in group]
-    floors = [one.replace(">=", "==") for one in listed if not one.startswith(("epochal", "torch"))]
+    # W&B's package would raise the lowest version of protobuf.
+    floors = [one.replace(">=", "==") for one in listed if not one.startswith(("epochal", "torch", "wandb"))]
     tools = ["pytest-timeout", "pytest-xdist", "hypothesis", "trustme", "tensorboardX", "matplotlib"]
 
     python = tmp_path / "oldest/bin/python"
