@@ -29,9 +29,18 @@ WITH_UPGRADE_STEP |= {
 }
 _SIX = '["run.ended", "run.lost", "run.stalled", "run.nonfinite", "run.best", "store.low"]'
 WITH_UPGRADE_STEP[f"POST /api/v1/webhooks body.events: its default was {_SIX}, and is none"] = "Name the six"
+_ALIAS = "[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$"
 
 # Reported by a comparer, though no program that follows the manual could notice. The value is the reason.
 HARMLESS: dict[str, str] = {
+    **{
+        f'{route} path parameter 2: its pattern was "^{_ALIAS}", and is'
+        f' "^([A-Za-z0-9_][A-Za-z0-9_.-]{{0,127}}:)?{_ALIAS}"': "It takes all that it did, and artifacts' aliases."
+        for route in (
+            "DELETE /api/v1/projects/{project}/aliases/{name}",
+            "GET /api/v1/projects/{project}/aliases/{name}/moves",
+        )
+    },
     "epochal.Policy.__init__: no longer takes **kwargs": "It names the five keywords, and any other has always raised.",
     **{
         f"{reply}.job.gpus: can now be number": "It is a whole number unless the job asked for a share."

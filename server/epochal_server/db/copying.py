@@ -10,26 +10,40 @@ from sqlalchemy.orm import Session
 _ROWS_AT_ONCE = 200
 
 
-def advance_sequences(reading: Session, writing: Session, tables: Sequence[Table]) -> None:
-    """From SQLite to PostgreSQL: no key that the source has given out is given out again."""
-    given: dict[str, int] = {}
-    if reading.scalar(text("SELECT count(*) FROM sqlite_master WHERE name = 'sqlite_sequence'")):
-        given = {name: last for name, last in reading.execute(text("SELECT name, seq FROM sqlite_sequence"))}  # noqa: C416
-    quote = writing.get_bind().dialect.identifier_preparer.format_table
-    for table in tables:
-        if (column := table.autoincrement_column) is not None:
-            last = max(reading.scalar(select(func.max(column))) or 0, given.get(table.name, 0), 0)
-            writing.execute(
-                select(func.setval(func.pg_get_serial_sequence(quote(table), column.name), last + 1, False))
-            )
-
-
 def copy_all(reading: Session, writing: Session, tables: Sequence[Table]) -> None:
     with _references_checked_last(writing, tables):
         for table in tables:
             query = select(table).execution_options(yield_per=_ROWS_AT_ONCE)
             for rows in reading.execute(query).mappings().partitions():
                 writing.execute(insert(table), [dict(row) for row in rows])
+    _advance_sequences(reading, writing, tables)
+
+
+def _advance_sequences(reading: Session, writing: Session, tables: Sequence[Table]) -> None:
+    """No key that the source has given out is given out again, since rows may still refer to a purged run's."""
+    dialect = writing.get_bind().dialect
+    for table in tables:
+        if (column := table.autoincrement_column) is None:
+            continue
+        last = max(reading.scalar(select(func.max(column))) or 0, _last_given(reading, table, column.name), 0)
+        if dialect.name != "sqlite":
+            sequence = func.pg_get_serial_sequence(dialect.identifier_preparer.format_table(table), column.name)
+            writing.execute(select(func.setval(sequence, last + 1, False)))
+        elif table.dialect_options["sqlite"]["autoincrement"]:
+            own = {"name": table.name, "last": last}
+            writing.execute(text("DELETE FROM sqlite_sequence WHERE name = :name"), own)
+            writing.execute(text("INSERT INTO sqlite_sequence (name, seq) VALUES (:name, :last)"), own)
+
+
+def _last_given(session: Session, table: Table, column: str) -> int:
+    dialect = session.get_bind().dialect
+    if dialect.name != "sqlite":
+        name = dialect.identifier_preparer.format_table(table)
+        sequence = session.scalar(select(func.pg_get_serial_sequence(name, column)))
+        return int(session.scalar(text(f"SELECT last_value FROM {sequence}"))) if sequence else 0
+    if not table.dialect_options["sqlite"]["autoincrement"]:
+        return 0
+    return session.scalar(text("SELECT seq FROM sqlite_sequence WHERE name = :name"), {"name": table.name}) or 0
 
 
 @contextmanager

@@ -57,7 +57,6 @@ def move(source: Context, to_db: str, to_store: str, progress: Progress) -> Move
             lock(writing, "migrations")  # A server that starts on the target now waits for the rows.
             if _is_empty(writing):
                 copying.copy_all(reading, writing, DATA_TABLES)
-                copying.advance_sequences(reading, writing, DATA_TABLES)
             if name := _differing_table(writing, expected):
                 raise StartupError(f"The table {name} differs between the databases, so no row was moved.")
         with closing(store.receive(0)) as empty:

@@ -34,6 +34,10 @@ def test_a_backup_taken_while_a_run_saves_and_prunes_serves_whole(live, tmp_path
     run.save(0, {"x": 1e9})
     assert admin(live, "backup", tmp_path / "backup").returncode == 0
     run.save(1, {"x": 0})
+    purged = Run.start(live.api, "p")
+    purged.log_artifact("data", {"a": b"0"})
+    purged.finish()
+    assert live.api.delete(purged.path, params={"purge": True}).is_success
     done = threading.Event()
 
     def train():
@@ -57,6 +61,8 @@ def test_a_backup_taken_while_a_run_saves_and_prunes_serves_whole(live, tmp_path
         best, last = again.checkpoints()
         assert (best["step"], again.view()["config"]) == (0, {"lr": 0.1})
         assert last["step"] >= 1
+        # A new run that took the purged one's key would inherit its lineage.
+        assert restored.api.get(f"{Run.start(restored.api, 'p').path}/lineage").json()["outputs"] == []
         assert [again.download(c["id"]).content for c in (best, last)] == [run.weights(0), run.weights(last["step"])]
         assert again.curve("odd") == [(1, 1.5), (2, "NaN"), (3, "-Infinity")]
         assert again.reopen().restore().save(10**6)["state"] == "kept"
