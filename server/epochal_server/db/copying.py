@@ -16,10 +16,10 @@ def copy_all(reading: Session, writing: Session, tables: Sequence[Table]) -> Non
             query = select(table).execution_options(yield_per=_ROWS_AT_ONCE)
             for rows in reading.execute(query).mappings().partitions():
                 writing.execute(insert(table), [dict(row) for row in rows])
-    _advance_sequences(reading, writing, tables)
+    advance_sequences(reading, writing, tables)
 
 
-def _advance_sequences(reading: Session, writing: Session, tables: Sequence[Table]) -> None:
+def advance_sequences(reading: Session, writing: Session, tables: Sequence[Table]) -> None:
     """No key that the source has given out is given out again, since rows may still refer to a purged run's."""
     dialect = writing.get_bind().dialect
     for table in tables:
