@@ -79,6 +79,7 @@ def test_a_version_is_recorded_once_and_leads_on_to_the_model(proxy, project, st
     assert [move["version"] for move in client.alias_history(project, "train:clean")] == [0]
 
 
+@pytest.mark.exhaustive
 def test_an_offline_run_brings_its_loads_along(source, project, monkeypatch, inputs, sync):
     checkpoint = source.checkpoint(2)
     with monkeypatch.context() as patch:

@@ -86,6 +86,7 @@ def test_a_model_leads_back_through_jobs_and_forks_also_once_they_are_gone(serve
     refused(use(namesake, start, step=None), 422, "step")
 
 
+@pytest.mark.exhaustive
 def test_an_input_counts_from_the_attempt_that_first_had_it(server, project):
     source = Run.start(server.api, project)
     early, late = source.save(1), source.save(2)
