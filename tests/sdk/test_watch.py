@@ -110,7 +110,7 @@ LOOPS = {
 
 
 @pytest.mark.parametrize(
-    "loop", [pytest.param(n, marks=[pytest.mark.exhaustive] * (i > 1)) for i, n in enumerate(LOOPS)]
+    "loop", [pytest.param(n, marks=[pytest.mark.exhaustive] * (i != 1)) for i, n in enumerate(LOOPS)]
 )
 def test_samples_take_the_steps_of_the_loss(start, steps, loop):
     model, (body, expected) = network(), LOOPS[loop]
@@ -139,6 +139,19 @@ def test_samples_rewind_with_the_loss(start, steps):
         assert steps() == list(range(last))
 
 
+def test_samples_count_on_with_a_loss_that_has_no_steps(start, steps, curve):
+    for _ in range(2):
+        model = network()
+        with start() as run:
+            run.restore({"model": model})
+            run.watch(model, every=1)
+            for _ in range(2):
+                update(model, sgd(model))
+                run.log({"loss": 0})
+            run.save({"model": model}, 1000)
+    assert steps() == [step for step, _ in curve("loss")] == [0, 1, 2, 3]
+
+
 def test_the_first_nan_is_caught_at_its_step_before_clipping_spreads_it(start, steps, layers, client, run_id, where):
     model, poison = network(), [1.0]
     model[1].register_full_backward_hook(lambda _, gradients, __: (gradients[0] * poison[0],))
@@ -158,6 +171,7 @@ def test_the_first_nan_is_caught_at_its_step_before_clipping_spreads_it(start, s
     assert "diverged" not in [event.kind for event in client.run(run_id).events()]
 
 
+@pytest.mark.exhaustive
 def test_a_nan_that_outlasts_a_scalers_backing_off_is_reported(start, layers, where):
     model, scaler = network(), torch.amp.GradScaler("cpu")
     optimizer = sgd(model)
@@ -172,7 +186,8 @@ def test_a_nan_that_outlasts_a_scalers_backing_off_is_reported(start, layers, wh
     assert layers()["0.weight"]["nonfinite_step"] == 5
 
 
-@pytest.mark.parametrize("answer", ["break", pytest.param("continue", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("answer", ["break", "continue"])
 def test_a_nan_that_the_script_keeps_from_its_optimizer_is_reported(start, layers, where, answer):
     model = network()
     optimizer = sgd(model)
@@ -220,6 +235,7 @@ def test_it_follows_closures_several_optimizers_and_updates_by_hand(start, steps
 
 
 @pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_compiled_model_and_step_keep_their_names_and_graphs(start, steps):
     model = torch.compile(network(), backend="aot_eager", fullgraph=True)
     optimizer, whole = sgd(model), torch.compile(update, backend="aot_eager")

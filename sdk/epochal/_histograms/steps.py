@@ -6,7 +6,7 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from time import time
 from typing import NamedTuple
@@ -60,7 +60,7 @@ class _Axis:
 class Steps:
     """The training's thread adds updates and samples, and the recorder's places them."""
 
-    def __init__(self, start: int = 0) -> None:
+    def __init__(self) -> None:
         self.updates = 0
         self.undecided: float | None = None
         """The time of a backward pass that may yet turn out to have been an update. Later rows wait for that."""
@@ -70,7 +70,8 @@ class Steps:
         self._given: dict[int, int] = {}
         self._lock = threading.Lock()
         self._counted = self._released = self._origin = 0
-        self._start = start
+        self._start = 0
+        self._next_steps: Mapping[str, int] = {}
         self._axes: dict[str, _Axis] = {}
 
     def add_update(self, at: float | None, step: int | None) -> None:
@@ -88,10 +89,10 @@ class Steps:
         """Let no sample so far wait for a later `log`."""
         self._released, self.undecided = self.updates, None
 
-    def restart(self, step: int) -> None:
-        """The run has gone back to this step."""
+    def restart(self, step: int, next_steps: Mapping[str, int]) -> None:
+        """The run is at this step, and each series that is logged without steps counts on from its `next_steps`."""
         with self._lock:
-            self._start, self._origin = step, self.updates
+            self._start, self._origin, self._next_steps = step, self.updates, next_steps
             self._axes.clear()
 
     def place(self, logged: Sequence[Group]) -> list[Entry]:
@@ -128,7 +129,7 @@ class Steps:
             if len(self._axes) >= _MOST_NAMES:
                 del self._axes[min(self._axes, key=lambda name: self._axes[name].weight)]
             axis = self._axes[group.names[0]] = _Axis(leads=bool(updates[0] == self._origin))
-        counted = self._start + axis.rows + np.arange(len(updates))
+        counted = self._next_steps.get(group.names[0], self._start) + axis.rows + np.arange(len(updates))
         steps = np.concatenate([axis.steps, np.where(group.steps == NO_STEP, counted, group.steps)])
         before = len(axis.updates)
         axis.updates, firsts = np.unique(np.concatenate([axis.updates, updates + axis.leads]), return_index=True)

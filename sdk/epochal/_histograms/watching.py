@@ -16,17 +16,19 @@ from time import time
 from typing import Any
 
 from epochal import _cuda
-from epochal._errors import UsageError
+from epochal._errors import EpochalError, UsageError
 from epochal._histograms import binning, nonfinite, scaling
-from epochal._histograms.pending import Pending
 from epochal._histograms.steps import Sample, Steps
 from epochal._notices import Notices
 from epochal._state import modules, shards
+from epochal._tracking.output import SpoolOutput
 from epochal._tracking.points import read_step
+from epochal._transport import route
 from epochal.protocol.bins import Bins
 from epochal.protocol.histograms import GRADIENTS, WEIGHTS
 
 _Step = Callable[[], int] | None
+_ASKING_SECONDS = 2
 _MOST_SKIPPED = 20
 """A `GradScaler` halves its scale at each skip, so by now the scale is not the cause."""
 
@@ -81,13 +83,13 @@ class Watch:
             self._report(self._steps.updates, last)
             self._pass = None
 
-    def _start(self, pending: Pending, step: int) -> None:
-        self._pending, self._torch = pending, modules.loaded_torch()
-        self._steps.restart(step)
+    def _start(self, output: SpoolOutput, step: int) -> None:
+        self._output, self._torch = output, modules.loaded_torch()
+        self._restart(step)
         self._find_parameters()
         optimizers = importlib.import_module("torch.optim.optimizer")
         self._hooks["step"] = optimizers.register_optimizer_step_post_hook(self._on_step)
-        pending.placers.append(self._steps.place)
+        output.histograms.placers.append(self._steps.place)
 
     def _unhook(self) -> None:
         while self._hooks:
@@ -107,7 +109,7 @@ class Watch:
         self._take_checks(wait=True)
 
     def _restart(self, step: int) -> None:
-        self._steps.restart(step)
+        self._steps.restart(step, {} if self._step else _next_steps(self._output))
         self._due, self._pass = self._steps.updates + 1, None
 
     def _guarded(self, work: Callable[..., None], *arguments: Any) -> None:
@@ -253,7 +255,7 @@ class Watch:
         kept = {}
         for name, value in named.items():
             try:
-                self._pending.admit(name)
+                self._output.histograms.admit(name)
                 kept[name] = value
             except ValueError as error:
                 self._notices.warn(f"Not watching {name[:100]!r}: {error}.", "watch")
@@ -274,6 +276,18 @@ def start(
     taken = {earlier._prefix for earlier in watches if earlier._model is not None}
     free = (prefix for n in itertools.count(1) if (prefix := f"model{n}/" if n > 1 else "") not in taken)
     return Watch(model, int(every), f"{name}/" if name else next(free), bool(weights), bool(gradients), step)
+
+
+def _next_steps(output: SpoolOutput) -> dict[str, int]:
+    """Only the server knows where the series of a resumed or forked run count on from."""
+    output.drain()
+    if output.sender and not output.spool.is_uploading and output.sender.wait(_ASKING_SECONDS, fresh=False):
+        address, call = route("runs", output.spool.meta.run), output.sender.client.transport.call
+        with suppress(EpochalError):
+            call("POST", f"{address}/scalars/flush", patience=0, timeout=_ASKING_SECONDS)
+            summary = call("GET", address, patience=0, timeout=_ASKING_SECONDS)["summary"]
+            return {name: series["last_step"] + 1 for name, series in summary.items()}
+    return {}
 
 
 def _nonfinite_only(found: Mapping[str, Bins]) -> dict[str, Bins]:

@@ -251,7 +251,7 @@ class Run(Writer):
         output = self._open()
         watch = watching.start(self._watches, model, every, name, weights, gradients, step)
         if isinstance(output, SpoolOutput):
-            watch._start(output.histograms, self._restored_step)
+            watch._start(output, self._restored_step)
             self._watches.append(watch)
         return watch
 
