@@ -78,10 +78,12 @@ def test_one_odd_step_shows_at_every_zoom_through_late_writes_rewinds_and_forks(
         saved = dict.fromkeys(range(-300, 6900, 3), USUAL) | {3000: FAR, 2400: SPIKE, 6: NAN, 900: HUGE}
         saved |= {1200: EMPTY, 1500: GIVEN}
         send(run, "h", saved)
+        send(run, "gradients/w", {0: SPIKE, 1: USUAL})
         run.save(6900)
         undone = dict.fromkeys(range(6901, 7100), SPIKE) | {1: FAR, 3001: NAN, 2**40: USUAL}
         check(run, saved)
         send(run, "h", undone)
+        send(run, "gradients/w", {7: FAR, 8: NAN})
         check(run, saved | undone)
         fork = run.fork()
         run.finish("failed")
@@ -98,7 +100,10 @@ def test_one_odd_step_shows_at_every_zoom_through_late_writes_rewinds_and_forks(
             steps += [one["step"] for one in page["items"]]
             cursor = page["next_cursor"] and {"cursor": page["next_cursor"]}
         assert steps == list(range(-300, 301, 3))
-        send(run, "gradients/w", {1: USUAL, 2: FAR, 3: NAN})
+        for one in (run, fork):
+            [layer] = ok(run.api.get(f"{one.path}/layers"))["items"]
+            assert (layer["step"], layer["peak_step"], layer["nonfinite_step"]) == (1, 1, None)
+        send(run, "gradients/w", {2: FAR, 3: NAN})
         [layer] = ok(run.api.get(f"{run.path}/layers"))["items"]
         assert (layer["peak_step"], layer["nonfinite_step"], layer["gradient_norm"]) == (2, 3, "NaN")
 

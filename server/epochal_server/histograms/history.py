@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session, aliased
 from epochal.protocol import limits
 from epochal.protocol.batch import NO_STEP
 from epochal.protocol.bins import Entry
+from epochal_server.db import batches
 from epochal_server.errors import Invalid
 from epochal_server.histograms import digests, rows
 from epochal_server.models import Attempt, Checkpoint, Histogram, HistogramSeries, Place, Rewind, Run, Writer
@@ -101,17 +102,20 @@ def rewind(session: Session, run: Run, applied: Rewind) -> None:
     if not changed:
         return
     session.execute(update(_TABLE).where(*later).values(rewound=True))
+    lost_peaks = []
     for series in session.scalars(select(HistogramSeries).where(HistogramSeries.run_pk == run.pk)).all():
         if span := changed.get(series.pk):
             digests.void(session, series, *span)
             if series.peak_step is not None and span[0] <= series.peak_step <= span[1]:
-                _find_peak(session, series)
+                lost_peaks.append(series.pk)
+    for some in batches(lost_peaks):
+        _find_peaks(session, HistogramSeries.pk.in_(some))
 
 
-def _find_peak(session: Session, series: HistogramSeries) -> None:
-    query = rows.live(series.pk, Histogram.rms, Histogram.step).where(Histogram.rms.is_not(None))
-    peak = session.execute(query.order_by(Histogram.rms.desc(), Histogram.step).limit(1)).first()
-    series.peak_rms, series.peak_step = (peak.rms, peak.step) if peak else (None, None)
+def _find_peaks(session: Session, which: ColumnElement[bool]) -> None:
+    order, has_one = (Histogram.rms.desc(), Histogram.step), Histogram.rms.is_not(None)
+    peak_rms, peak_step = (rows.of_each(column, *order, where=has_one) for column in (Histogram.rms, Histogram.step))
+    session.execute(update(HistogramSeries).where(which).values(peak_rms=peak_rms, peak_step=peak_step))
 
 
 def copy(session: Session, source: Run, fork: Run, place: Place, step: int | None, rewinds: Sequence[Rewind]) -> None:
@@ -126,12 +130,18 @@ def copy(session: Session, source: Run, fork: Run, place: Place, step: int | Non
     kept = (~is_side & ~is_replaced) | (is_side if step is None else is_side & (Histogram.step <= step))
     shared = ("step", "time", "rms", "nonfinite_step", "data")
     names = ["run_pk", "series_pk", "attempt", "position", "rewound", *shared]
-    query = select(HistogramSeries.pk, HistogramSeries.name).where(HistogramSeries.run_pk == source.pk)
-    for series_pk, name in session.execute(query.order_by(HistogramSeries.pk)).all():
-        session.add(series := HistogramSeries(run_pk=fork.pk, name=name, version=1, backlog=digests.BACKLOG))
-        session.flush()
-        new = (literal(fork.pk), literal(series.pk), case((is_side, SIDE), else_=INHERITED), literal(0), false())
-        standing = select(*new, *(_TABLE.c[column] for column in shared)).order_by(*rows.IN_ORDER)
-        standing = standing.where(Histogram.series_pk == series_pk, *stands(Histogram), kept)
-        session.execute(insert(_TABLE).from_select(names, standing))
-        _find_peak(session, series)
+    old, new = aliased(HistogramSeries), aliased(HistogramSeries)
+    series = select(literal(fork.pk), old.name, literal(1), literal(digests.BACKLOG)).where(old.run_pk == source.pk)
+    session.execute(
+        insert(HistogramSeries).from_select(["run_pk", "name", "version", "backlog"], series.order_by(old.pk))
+    )
+    own = (new.run_pk, new.pk, case((is_side, SIDE), else_=INHERITED), literal(0), false())
+    standing = (
+        select(*own, *(getattr(Histogram, column) for column in shared))
+        .join_from(Histogram, old, old.pk == Histogram.series_pk)
+        .join(new, (new.run_pk == fork.pk) & (new.name == old.name))
+        .where(Histogram.run_pk == source.pk, *stands(Histogram), kept)
+        .order_by(Histogram.attempt, Histogram.position, Histogram.pk)
+    )
+    session.execute(insert(_TABLE).from_select(names, standing))
+    _find_peaks(session, HistogramSeries.run_pk == fork.pk)
