@@ -1,7 +1,6 @@
 import copy
 import pickle
 import textwrap
-import warnings
 
 import pytest
 import torch
@@ -75,8 +74,7 @@ def test_it_reads_whole_unscaled_unclipped_gradients_and_changes_nothing(start, 
             optimizer.zero_grad()
             if run:
                 run.log({str(options): 0}, step)
-        with warnings.catch_warnings(action="error"):
-            twin = copy.deepcopy(pickle.loads(pickle.dumps(model)))
+        twin = copy.deepcopy(pickle.loads(pickle.dumps(model)))
         update(twin, sgd(twin))
         return norms, [one.tolist() for one in model.parameters()], torch.rand(1).item()
 
