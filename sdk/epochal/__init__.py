@@ -180,6 +180,9 @@ if not _typing.TYPE_CHECKING:  # A type checker would take this to mean that any
         try:
             globals()[name] = value = getattr(_importlib.import_module(f"epochal.{home}"), name)
         finally:
+            if collects and not _gc.get_freeze_count():  # This makes the new objects old without looking at them.
+                _gc.freeze()
+                _gc.unfreeze()
             if collects:
                 _gc.enable()
         return value

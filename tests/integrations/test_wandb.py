@@ -313,7 +313,7 @@ def test_what_is_lacking_is_named_and_stops_the_run_only_if_going_on_would_misle
     table = wandb.Table(["x", "y"], [[1, 2]])
     plots = {"line": wandb.plot.line(table, "x", "y"), "roc": wandb.plot.roc_curve([1], [[0.5]])}
     picture = wandb.Image(np.zeros((2, 2)), masks={"truth": {}})
-    wandb.log({"loss": 1, "cloud": wandb.Object3D([]), "thing": object(), "picture": picture, **plots}, sync=True)
+    wandb.log({"loss": 1, "cloud": wandb.Object3D([]), "thing": object(), "huge": 10**400, "picture": picture, **plots}, sync=True)
     run.log_code(".")
     for lacking, name in [(lambda: wandb.Api(), "wandb.Api"), (lambda: run.upsert_artifact, "Run.upsert_artifact")]:
         with pytest.raises(epochal.UsageError, match=name):

@@ -104,7 +104,10 @@ class Results:
             entry = entries.get(name) or self._add(name, value)
             entry.value = entry.last = value
             entry.count += 1
-            entry.total += value
+            try:
+                entry.total += value
+            except OverflowError:  # No float holds this integer, so the SDK drops it by name.
+                entry.count -= 1
             if value < entry.min:
                 entry.min = value
             if value > entry.max:
