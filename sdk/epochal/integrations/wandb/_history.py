@@ -21,6 +21,7 @@ FREE_TEXTS = 1000
 _TEXT_SECONDS = 10
 _RESERVED = frozenset({"_step", "_runtime", "_timestamp", "_wandb"})
 _MAX_DEPTH = 32
+_are_numbers = NUMBERS.issuperset
 
 
 class History:
@@ -39,6 +40,7 @@ class History:
         """What the open row has written before its commit."""
         self._joined: float | None = None
         """When the open row last grew. None while no row is open."""
+        self._checked: set[str] = set()
         self._texts: dict[str, tuple[int, int, float]] = {}
         self._started, self._committed = time.time(), (-1, 0.0)
 
@@ -62,19 +64,11 @@ class History:
         return self._floor
 
     def log(self, data: Mapping[str, Any], step: int | None, commit: bool | None) -> None:
-        if type(data) is not dict and not isinstance(data, Mapping):
-            raise TypeError(f"wandb.log takes a dict, not a {type(data).__name__}.")
-        numbers: dict[str, float] = {}
         others: dict[str, Any] = {}
-        for name, value in data.items():
-            if type(value) in NUMBERS and type(name) is str:
-                numbers[name] = value
-            elif isinstance(name, str):
-                self._sort((str.__str__(name),), value, numbers, others)
-            else:
-                raise TypeError(f"The keys that wandb.log takes are strings, and {name!r} is not.")
-        if not _RESERVED.isdisjoint(numbers):
-            numbers = {name: value for name, value in numbers.items() if name not in _RESERVED}
+        if type(data) is dict and _are_numbers(map(type, data.values())) and self._checked.issuperset(data):
+            numbers = data.copy()
+        else:
+            numbers = self._sort_all(data, others)
         if step is not None and type(step) is not int:
             step = _whole(step)
         with self.lock:
@@ -84,12 +78,13 @@ class History:
             # This also has the floor read before the first explicit step, for the summary's sake.
             if (self._floor is None or self._floor > self._step) and self.step > self._step and step is None:
                 self._move_to(self.step)
+            was_open = self._joined is not None
             if step is not None and step != self._step:
                 if step < self._step:
                     self._drop([*numbers, *others], step)
                     return
                 self._move_to(step)
-            if self._joined is not None:
+            if is_open := self._joined is not None:
                 self._join(numbers, others)
             else:
                 self._numbers, self._others = numbers, others
@@ -97,7 +92,24 @@ class History:
                 self._commit()
             else:
                 self._joined = time.monotonic()
-                self._run.log({})  # The run has not stalled.
+                if is_open or not was_open:  # Nothing was written, and yet the run has not stalled.
+                    self._run.log({})
+
+    def _sort_all(self, data: Mapping[str, Any], others: dict[str, Any]) -> dict[str, float]:
+        if not isinstance(data, Mapping):
+            raise TypeError(f"wandb.log takes a dict, not a {type(data).__name__}.")
+        numbers: dict[str, float] = {}
+        for name, value in data.items():
+            if not isinstance(name, str):
+                raise TypeError(f"The keys that wandb.log takes are strings, and {name!r} is not.")
+            if name in _RESERVED:
+                continue
+            if type(value) in NUMBERS and type(name) is str:
+                numbers[name] = value
+                self._checked.add(name)
+            else:
+                self._sort((str.__str__(name),), value, numbers, others)
+        return numbers
 
     def _sort(self, path: Path, value: Any, numbers: dict[str, float], others: dict[str, Any]) -> None:
         name = ".".join(path)
@@ -150,7 +162,10 @@ class History:
         if self._written:
             numbers, others = self._unwritten(numbers), self._unwritten(others)
             self._written = {}
-        self._write(numbers, others, step)
+        if others:
+            self._write(numbers, others, step)
+        else:
+            self._run.log(numbers, step)
 
     def _unwritten(self, values: dict[str, Any]) -> dict[str, Any]:
         written = self._written

@@ -4,7 +4,9 @@ import copy
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import epochal
@@ -14,6 +16,7 @@ from epochal.integrations.wandb._values import NUMBERS
 Path = tuple[str, ...]
 STATISTICS = ("min", "max", "mean", "first", "last")
 _ABSENT: Any = object()
+_MOST_WAITING = 256
 _LONGEST_SHOWN = 1024
 """A logged text or list with more characters stays out of the stored summary, which tables of runs load."""
 
@@ -60,7 +63,8 @@ class Results:
     def __init__(self) -> None:
         self.paths: dict[str, Path] = {}
         """Of the names that stand for a key in a nested dict."""
-        self.entries: dict[str, Entry] = {}
+        self._entries: dict[str, Entry] = {}
+        self._waiting: list[dict[str, float]] = []
         self.has_axes = False
         self._metrics: dict[str, Metric] = {}
         self._patterns: dict[str, Metric] = {}
@@ -95,31 +99,33 @@ class Results:
         for name in (*numbers, *others):
             metric = self._metrics.get(name) or self.metric(name)
             if metric and metric.step_sync and (axis := metric.step_metric) and axis not in numbers:
-                missing[axis] = entry.last if (entry := self.entries.get(axis)) else 0
+                folded = entry.last if (entry := self._entries.get(axis)) else 0
+                missing[axis] = next((row[axis] for row in reversed(self._waiting) if axis in row), folded)
         return {axis: value for axis, value in missing.items() if axis not in others}
 
-    def note(self, numbers: Mapping[str, float], others: Mapping[str, Any]) -> None:
-        entries = self.entries
-        for name, value in numbers.items():
-            entry = entries.get(name) or self._add(name, value)
-            entry.value = entry.last = value
-            entry.count += 1
-            try:
-                entry.total += value
-            except OverflowError:  # No float holds this integer, so the SDK drops it by name.
-                entry.count -= 1
-            if value < entry.min:
-                entry.min = value
-            if value > entry.max:
-                entry.max = value
+    def note(self, numbers: dict[str, float], others: Mapping[str, Any]) -> None:
+        """Rows wait, since many at once cost less."""
+        self._waiting.append(numbers)
+        if others or len(self._waiting) >= _MOST_WAITING:
+            self._fold()
         for name, other in others.items():
-            entry = entries.get(name) or self._add(name, None)
+            entry = self._entries.get(name) or self._add(name, None)
             entry.value = Media.named(other.kind) if isinstance(other, Media) else other
             if not isinstance(other, Media):
                 self._with_text.add(entry.path[0])
 
+    def _fold(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for names, rows in groupby(waiting, tuple):
+            for name, column in zip(names, zip(*map(dict.values, rows), strict=True), strict=True):
+                entry = self._entries.get(name) or self._add(name, column[0])
+                entry.value = entry.last = column[-1]
+                entry.min, entry.max = min(entry.min, *column), max(entry.max, *column)
+                with suppress(OverflowError):  # No float holds one of these integers, so the SDK drops it by name.
+                    entry.total, entry.count = sum(column, entry.total), entry.count + len(column)
+
     def _add(self, name: str, first: float | None) -> Entry:
-        entry = self.entries[name] = Entry(self.paths.get(name, (name,)))
+        entry = self._entries[name] = Entry(self.paths.get(name, (name,)))
         entry.first = first
         siblings = self._by_key.setdefault(entry.path[0], {})
         for depth in range(1, len(entry.path)):  # A dict takes the place of a value.
@@ -130,10 +136,11 @@ class Results:
 
     def inherit(self, run: "epochal.RunHandle") -> None:
         """Go on from what a resumed run has."""
+        self._fold()
         results = run.results
         ruled = {name: rule["summary"] for name, rule in run.series_definitions.items() if rule["summary"]}
         for name, series in run.summary.items():
-            if name.startswith("system/") or name in self.entries:
+            if name.startswith("system/") or name in self._entries:
                 continue
             rule = ruled.get(name) or next((ruled[p] for p in ruled if p[-1] == "*" and name.startswith(p[:-1])), None)
             result = results.pop(name) if rule and type(results.get(name)) is float else None
@@ -147,6 +154,7 @@ class Results:
             self._sent.setdefault(key, json.dumps(value))
 
     def keys(self) -> list[str]:
+        self._fold()
         return [key for key in {**self._by_key, **self._stated} if self._view(key) is not _ABSENT]
 
     def get(self, key: str) -> Any:
@@ -155,6 +163,7 @@ class Results:
         return value
 
     def _view(self, key: str) -> Any:
+        self._fold()
         root = {key: copy.deepcopy(self._stated[key])} if key in self._stated else {}
         for name, entry in sorted(self._by_key.get(key, {}).items(), key=lambda item: -len(item[1].path)):
             if entry.value is not _ABSENT and (shown := entry.shown(self.metric(name))) is not _ABSENT:
@@ -168,6 +177,7 @@ class Results:
 
     def state(self, key: str, value: Any = _ABSENT) -> None:
         """It holds until the key is logged again. Without a value, the key is removed."""
+        self._fold()
         for entry in self._by_key.get(key, {}).values():
             entry.value = _ABSENT
         self._stated[key] = value
@@ -176,6 +186,7 @@ class Results:
 
     def send(self, run: "epochal.Run") -> None:
         """Record what has changed."""
+        self._fold()
         wanted = {}
         for key in [*self._stated, *self._with_text]:
             own = self._by_key.get(key, {}).get(key)
