@@ -133,7 +133,7 @@ def test_a_resumed_run_goes_on_with_its_counter_and_summary_on_another_machine(p
         wandb.init(id=project, resume="never")
 
 
-def test_a_restore_takes_the_counter_back_to_the_checkpoint(project, curves):
+def test_a_restore_takes_the_counter_back_to_the_checkpoint_and_keeps_the_saved_files(client, project, curves):
     state = {"weights": np.zeros(2)}
     with wandb.init(id=project) as run:
         run.log({"loss": 3})
@@ -141,10 +141,22 @@ def test_a_restore_takes_the_counter_back_to_the_checkpoint(project, curves):
         run.epochal.save(state, 1)
         run.log({})
         run.log({"loss": 100})
-    with wandb.init(id=project, resume="allow") as run:
+        Path(run.dir, "log.txt").write_text("after the checkpoint")
+    with wandb.init(id=project, resume="allow", dir="elsewhere") as run:
         assert run.epochal.restore(state).step == 1
         run.log({"loss": 1})
     assert curves(project) == {"loss": [(0, 3), (1, 2), (2, 1)]}
+    assert [item.read() for item in client.run(project).media()] == [b"after the checkpoint"]
+
+
+@exhaustive
+def test_a_script_that_resumes_during_an_outage_takes_its_step_from_its_folder(project, monkeypatch):
+    with wandb.init(id=project) as run:
+        run.log({"loss": 1}, step=7)
+    monkeypatch.setenv("EPOCHAL_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("EPOCHAL_EXIT_TIMEOUT", "0")
+    with wandb.init(id=project, resume="must") as run:
+        assert (run.resumed, run.step) == (True, 8)
 
 
 def test_resume_true_goes_on_only_with_a_run_that_failed_also_offline(monkeypatch):
@@ -313,7 +325,10 @@ def test_what_is_lacking_is_named_and_stops_the_run_only_if_going_on_would_misle
     table = wandb.Table(["x", "y"], [[1, 2]])
     plots = {"line": wandb.plot.line(table, "x", "y"), "roc": wandb.plot.roc_curve([1], [[0.5]])}
     picture = wandb.Image(np.zeros((2, 2)), masks={"truth": {}})
-    wandb.log({"loss": 1, "cloud": wandb.Object3D([]), "thing": object(), "huge": 10**400, "picture": picture, **plots}, sync=True)
+    wandb.log(
+        {"loss": 1, "cloud": wandb.Object3D([]), "thing": object(), "huge": 10**400, "picture": picture, **plots},
+        sync=True,
+    )
     run.log_code(".")
     for lacking, name in [(lambda: wandb.Api(), "wandb.Api"), (lambda: run.upsert_artifact, "Run.upsert_artifact")]:
         with pytest.raises(epochal.UsageError, match=name):
