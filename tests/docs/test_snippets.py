@@ -120,6 +120,11 @@ def test_guides_fork(reader, client, baseline):
     assert (reader.names["config"]["lr"], reader.names["run"].id) == (1e-4, reader.names["fork"].id)
 
 
+def test_guides_trace(reader):
+    origins = reader.follow("guides/trace.md")
+    assert all(word in origins for word in ("train-verse", "sonnets:v0", "collect"))
+
+
 def test_guides_offline(reader, client, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("EPOCHAL_MODE", "offline")
