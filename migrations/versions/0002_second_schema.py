@@ -444,7 +444,7 @@ def _add_artifacts() -> None:
     op.create_table(
         "artifact_versions",
         *_required(id=_Text, artifact_pk=_Int, number=_Int, digest=_Text, size=_Int, file_count=_Int),
-        *_required(meta=_Json, user=_Text, created=_Float),
+        *_required(meta=_Json, user=_Text, taken=_Float, created=_Float),
         *(sa.Column(name, _Text) for name in ("fileset_id", "description", "run_id")),
         *(sa.Column(name, _Int) for name in ("run_pk", "attempt")),
         sa.Column("deleted", _Float),
@@ -455,7 +455,7 @@ def _add_artifacts() -> None:
     )
     op.create_table(
         "artifact_logs",
-        *_required(project_pk=_Int, key=_Text, name=_Text, user=_Text, is_new=_Bool),
+        *_required(project_pk=_Int, key=_Text, name=_Text, user=_Text, taken=_Float, is_new=_Bool),
         *(sa.Column(name, _Text) for name in ("run_id", "fileset_id", "version_id")),
         *(sa.Column(name, _Int) for name in ("run_pk", "attempt")),
         sa.Column("request", _Json),

@@ -10,6 +10,7 @@ from epochal.protocol import RELEASE as _RELEASE
 
 if _typing.TYPE_CHECKING:
     from epochal._artifacts.artifact import Artifact, ArtifactFile
+    from epochal._artifacts.inputs import InputArtifact
     from epochal._artifacts.logged import LoggedArtifact
     from epochal._client.checkpoint import Checkpoint
     from epochal._client.client import Client
@@ -90,6 +91,7 @@ __all__ = [
     "Histogram",
     "Image",
     "Input",
+    "InputArtifact",
     "ItemLineage",
     "LoggedArtifact",
     "Media",
@@ -136,6 +138,7 @@ __all__ = [
 # Names load on first use, because the server imports `epochal.protocol` and should not carry the rest in its memory.
 _HOMES = {
     "_artifacts.artifact": "Artifact ArtifactFile",
+    "_artifacts.inputs": "InputArtifact",
     "_artifacts.logged": "LoggedArtifact",
     "_client.checkpoint": "Checkpoint",
     "_client.client": "Client",

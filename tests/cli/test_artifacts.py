@@ -22,4 +22,9 @@ def test_an_artifact_is_put_listed_fetched_and_deleted(cli, project):
     assert "data:old" in artifact("delete", "data:v0").error
     assert "in the trash" in artifact("delete", "data:v1").text
     assert [one["version"] for one in artifact("list", "data", "--deleted", "--json").json] == [1]
+    assert ["(artifact)", "data:v1", project] in [row[:3] for row in cli("trash").rows]
+    # A script takes an entry without a run for a whole project, unless it has asked for versions.
+    for flags, expected in (([], []), (["--versions"], [("data", 1)])):
+        entries = [entry for entry in cli("trash", "--json", *flags).json if entry["project"] == project]
+        assert [(entry["artifact"], entry["version"]) for entry in entries] == expected
     assert "is back" in artifact("undelete", "data:v1").text

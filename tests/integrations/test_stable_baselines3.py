@@ -206,6 +206,16 @@ def test_without_its_replay_buffer_a_resume_collects_before_it_updates(attempt):
 
 
 @pytest.mark.exhaustive
+def test_a_checkpoint_leads_back_to_what_was_read_before_the_run_was_opened(attempt, client, project, tmp_path):
+    (tmp_path / "map.txt").write_text("map")
+    client.log_artifact(project, "maps", tmp_path / "map.txt").download(tmp_path / "maps")
+    with attempt() as callback:
+        ppo().learn(32, callback)
+    made_from = client.run(project).checkpoint("latest").lineage()["made_from"]
+    assert [origin["item"]["artifact"] for origin in made_from] == [None, "maps"]
+
+
+@pytest.mark.exhaustive
 def test_saves_by_time_and_by_timesteps_a_fork_with_other_settings_and_misfits(attempt, client, project):
     with attempt(save_freq=25, save_every=0.000001) as callback:
         ppo().learn(64, callback)

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+import epochal
 from epochal import ApiError, DamagedError, _blobs
 from epochal._doctor import connection
 from epochal_server.blobs.aws import Account
@@ -115,6 +116,29 @@ def test_the_server_carries_no_bytes_and_no_log_has_an_address(server, mover, pr
     assert mover.run.download(checkpoint).content == b"".join(blobs)
     assert "X-Amz-Signature" not in caplog.text + server.output
     assert "straight" in connection.check_way(mover.transport).detail
+
+
+def test_an_artifact_goes_straight_there_and_back_and_is_repaired(server, proxy, tmp_path, monkeypatch):
+    monkeypatch.setenv("EPOCHAL_URL", proxy.url)
+    monkeypatch.setenv("EPOCHAL_TOKEN", server.token)
+    data, project, blobs = tmp_path / "data", unique(), contents(0, 300_000, 300_001, 20, 30)
+    data.mkdir()
+    for number, blob in enumerate(blobs[:-1]):
+        (data / str(number)).write_bytes(blob)
+    with epochal.init(project) as run:
+        assert run.log_artifact("data", data).wait().version == 0
+    (data / "4").write_bytes(blobs[-1])
+    with epochal.Client() as client:
+        version = client.log_artifact(project, "data", data)
+        assert [path.read_bytes() for path in sorted(version.download(tmp_path / "out").iterdir())] == blobs
+        assert (version.version, carried(proxy)) == (1, 0)
+
+        (file,) = on_disk(server, blobs[-1])
+        file.write_bytes(bytes(30))
+        with pytest.raises(DamagedError):
+            version.download(tmp_path / "again")
+        assert client.log_artifact(project, "data", data) == version
+        assert (version.download(tmp_path / "again") / "4").read_bytes() == blobs[-1]
 
 
 def test_a_reader_of_one_blob_at_a_time_gets_links_ahead(mover, proxy):

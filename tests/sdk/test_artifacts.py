@@ -1,9 +1,12 @@
 """Logging, using and downloading artifacts from a script."""
 
+import io
 import multiprocessing
+import os
 import random
 import re
 import shutil
+import zipfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
@@ -71,6 +74,20 @@ def test_a_version_is_made_only_by_a_change_and_outlives_its_run(start, client, 
     assert read(first.download()) == FILES
     assert proxy.total(proxy.requests, "/blobs") == 0, "the first is there, and has all that the second needs"
     assert read(first.download(tmp_path / "some", paths=["deep/er/"])) == {"deep/er/b.bin": b"two"}
+
+
+def test_the_executable_bit_is_part_of_a_version(start, server, project, tmp_path):
+    data = write(tmp_path / "data", {"run.sh": b"true", "notes": b"true"})
+    with start() as run:
+        run.log_artifact("tools", data).wait().download(tmp_path / "out")
+        (data / "run.sh").chmod(0o755)
+        version = run.log_artifact("tools", data).wait()
+    for folder in (version.download(), version.download(tmp_path / "out")):
+        assert [path.name for path in folder.iterdir() if os.access(path, os.X_OK)] == ["run.sh"]
+    archive = zipfile.ZipFile(
+        io.BytesIO(server.api.get(f"/projects/{project}/artifacts/tools/versions/v1/archive").content)
+    )
+    assert [entry.external_attr >> 16 & 0o777 for entry in archive.infolist()] == [0o644, 0o755]
 
 
 def test_only_what_has_changed_is_copied_and_sent(start, client, project, proxy, tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import epochal
+from tests.support.proxy import Fault, always
 
 
 @pytest.fixture
@@ -63,7 +64,12 @@ def test_a_version_is_recorded_once_and_leads_on_to_the_model(proxy, project, st
         run.use_artifact("train").download(tmp_path / "train")
         epochal.Client().artifact(project, "extra:v0").download(tmp_path / "extra")
         run.save({"w": np.zeros(2)}, 1)
+        proxy.rule = always(Fault.DROP_REQUEST, "POST", "artifact-logs/.*/commit")
+        model = run.log_artifact("model", tmp_path / "a.txt")
         run.use_artifact("held-out")
+        proxy.rule = None
+        made_from = model.wait().lineage()["made_from"]
+        assert [origin["item"]["artifact"] for origin in made_from] == ["model", "train", "extra"]
     handle = client.run(run.id)
     read = [(use["item"]["artifact"], use["how"]) for use in handle.lineage()["inputs"]]
     assert read == [("train", "use"), ("extra", "download"), ("held-out", "use")]
@@ -77,6 +83,20 @@ def test_a_version_is_recorded_once_and_leads_on_to_the_model(proxy, project, st
     client.protect_alias(project, "train:clean")
     assert [(model["alias"], model["protected"]) for model in client.models(project)] == [("train:clean", True)]
     assert [move["version"] for move in client.alias_history(project, "train:clean")] == [0]
+
+
+@pytest.mark.exhaustive
+def test_what_an_offline_run_read_after_it_logged_a_version_is_no_origin(
+    source, client, project, sync, monkeypatch, tmp_path
+):
+    before, after = source.checkpoint(1), source.checkpoint(2)
+    with monkeypatch.context() as patch:
+        patch.setenv("EPOCHAL_MODE", "offline")
+        with epochal.init(project) as run:
+            run.log_artifact("model", before.download(tmp_path / "before"))
+            after.download(tmp_path / "after")
+    sync()
+    assert [origin["item"]["step"] for origin in client.artifact(project, "model").lineage()["made_from"]] == [None, 1]
 
 
 @pytest.mark.exhaustive

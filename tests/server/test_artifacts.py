@@ -39,6 +39,7 @@ def test_numbers_count_on_through_races_repeats_and_deletions(api, project, log,
     ok(api.delete(f"{versions}/v3", params={"purge": True}))
     assert [log(b"new")["version"], log(b"new")["version"], log(b"new", metadata={"x": 1})["version"]] == [4, 4, 5]
     refused(api.get(f"{versions}/v3"), 404, "has been deleted")
+    refused(api.delete(f"{versions}/v5", params={"purge": True, "if_trashed": True}), 409, "Nothing was deleted")
     ok(api.delete(f"{versions}/v5"))
     refused(api.get(f"{versions}/v5/files/a"), 404, code="trashed")
     (listed,) = ok(api.get(f"/projects/{project}/artifacts"))["items"]

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.rest import Run, Worker, file_spec, new_token, ok, upload
+from tests.support.rest import Run, Worker, file_spec, new_token, ok, refused, upload
 from tests.web.accessibility import assert_accessible
 
 pytestmark = pytest.mark.slow
@@ -107,6 +107,17 @@ def test_aliases_are_moved_protected_and_removed_on_the_page(visit, server, proj
     for name in ("Delete", "Move to the trash", "Bring it back"):
         press(name)
     expect(page.get_by_role("link", name="val.txt")).to_be_visible()
+
+    version = f"/projects/{project}/artifacts/words/versions/v0"
+    for presses, status in ((["Bring back words:v0"], 200), (["Purge words:v0", "Delete for good"], 404)):
+        ok(server.api.delete(version))
+        page.goto(f"{server.url}/trash")
+        page.get_by_label("Find a run or project").fill(project)
+        for name in presses:
+            press(name)
+        expect(page.get_by_role("row", name="words:v0")).to_have_count(0)
+        assert server.api.get(version).status_code == status
+    refused(server.api.get(version), 404, "has been deleted")
 
     page.goto(f"{server.url}/projects/{project}/models?alias=production")
     press("Protect")

@@ -6,12 +6,15 @@ PREPARE = """
 import os, epochal
 os.mkdir("prepared")
 open("prepared/rows.txt", "w").write("rows")
+os.chmod("prepared/rows.txt", 0o755)
 epochal.init().log_artifact("prepared", "prepared")
 open("log.txt", "w").close()
 """
 TRAIN = """
-import epochal
+import os, epochal
 run = epochal.init()
+data = run.input_artifacts["data"]
+print(data, os.access(data.path / "rows.txt", os.X_OK), data == epochal.Client().input_artifacts["data"], run.inputs)
 print(open("data/rows.txt").read(), (run.use_artifact("prepared").download() / "rows.txt").read_text())
 open("model.bin", "w").write("weights")
 print(epochal.Client().log_artifact(run._meta.project, "model", "model.bin").run == run.id)
@@ -22,5 +25,5 @@ def test_a_job_reads_what_the_one_before_it_logs_and_neither_stores_it_again(job
     prepare = jobs.python(PREPARE)
     train = jobs.python(TRAIN, after=[prepare.id], inputs={"data": "prepared:latest"})
     assert ended(train) == ("finished", None), output(train)
-    assert output(train).splitlines() == ["rows rows", "True"]
+    assert output(train).splitlines() == ["<Artifact prepared:v0> True True {}", "rows rows", "True"]
     assert [[file["path"] for file in job.files()] for job in (prepare, train)] == [["log.txt"], []]

@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timezone
@@ -21,7 +22,7 @@ from epochal._job import JobFolder
 from epochal._stalls.downloads import downloading
 from epochal._transport import Transport, route
 from epochal.protocol import artifacts as wire
-from epochal.protocol.files import BlobRef, HashedFileSpec
+from epochal.protocol.files import ArtifactFileSpec, BlobRef
 from epochal.protocol.lineage import SetVersionAlias
 
 if TYPE_CHECKING:
@@ -119,6 +120,9 @@ class Artifact:
             get = reading.disk_first(self._on_disk(files, folder), self._fetch)
             with _taking_turns(folder):
                 assembling.write(files, get, folder, progress or (lambda _: None))
+            for file in files:
+                if file.executable:
+                    _make_executable(folder / file.path)
         if job := JobFolder.of_this_process():
             job.note_downloaded(folder / file.path for file in files)
         if self._transport:
@@ -159,10 +163,10 @@ class Artifact:
             raise UsageError(f"The artifact {self.name!r} is not on a server yet. Run `epochal sync` first.")
         return self._transport
 
-    def _list(self) -> list[HashedFileSpec]:
-        return list(map(HashedFileSpec.model_validate, self._server().items(f"{self._address}/files")))
+    def _list(self) -> list[ArtifactFileSpec]:
+        return list(map(ArtifactFileSpec.model_validate, self._server().items(f"{self._address}/files")))
 
-    def _only(self, files: list[HashedFileSpec], paths: Sequence[str] | None) -> list[HashedFileSpec]:
+    def _only(self, files: list[ArtifactFileSpec], paths: Sequence[str] | None) -> list[ArtifactFileSpec]:
         if paths is None:
             return files
         wanted = {str(PurePosixPath(path)) for path in paths}
@@ -181,7 +185,7 @@ class Artifact:
                 job.note_downloaded([root / ".gitignore"])
         return root / f"{self.name}-{'local' if self.version is None else f'v{self.version}'}-{self.digest[:8]}"
 
-    def _on_disk(self, files: Sequence[HashedFileSpec], folder: Path) -> reading.OnDisk:
+    def _on_disk(self, files: Sequence[ArtifactFileSpec], folder: Path) -> reading.OnDisk:
         """Where the version that was downloaded last has the same paths. What is read there is checked."""
         with suppress(OSError, ValueError):
             others = set(Path(_FOLDER).absolute().glob(f"{glob.escape(self.name)}-v[0-9]*-*")) - {folder}
@@ -205,10 +209,10 @@ class LocalArtifact(Artifact):
         super().__init__(None, wire.ArtifactVersion.model_validate(fields))
         self._contents, self._locate = contents, locate
 
-    def _list(self) -> list[HashedFileSpec]:
+    def _list(self) -> list[ArtifactFileSpec]:
         return self._contents.files
 
-    def _on_disk(self, files: Sequence[HashedFileSpec], folder: Path) -> reading.OnDisk:
+    def _on_disk(self, files: Sequence[ArtifactFileSpec], folder: Path) -> reading.OnDisk:
         return {place.sha256: ((at := self._locate(place)).path, at.offset) for place in places(files)}
 
     def _fetch(self, wanted: reading.Wanted) -> None:
@@ -233,7 +237,14 @@ def _folders(path: str) -> Iterator[str]:
         yield path
 
 
-def _refuse_links(folder: Path, files: Sequence[HashedFileSpec]) -> None:
+def _make_executable(path: Path) -> None:
+    """For whoever may read it. Some file systems have no such bit, and a file that was there may be another user's."""
+    with suppress(OSError):
+        if not (mode := path.stat().st_mode) & stat.S_IXUSR:
+            path.chmod(mode | (mode & 0o444) >> 2)
+
+
+def _refuse_links(folder: Path, files: Sequence[ArtifactFileSpec]) -> None:
     """A link in a file's own place is replaced, but one in a folder's place would be followed."""
     for inner in sorted({inner for file in files for inner in _folders(file.path)}):
         if (folder / inner).is_symlink():

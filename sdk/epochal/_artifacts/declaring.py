@@ -10,7 +10,7 @@ from epochal._errors import EpochalError
 from epochal._transport import Transport, route
 from epochal.protocol import artifacts as wire
 from epochal.protocol import limits
-from epochal.protocol.files import HashedFileSpec
+from epochal.protocol.files import ArtifactFileSpec
 
 _STEP_BYTES = 512 * limits.MIB
 _COMMIT_SECONDS = 600
@@ -26,7 +26,7 @@ class Declaration:
         reply = self._transport.call("POST", self._logs, self._request, timeout=self._timeout)
         return wire.DeclaredArtifact.model_validate(reply)
 
-    def list_files(self, files: Sequence[HashedFileSpec]) -> Iterator[tuple[list[HashedFileSpec], set[str]]]:
+    def list_files(self, files: Sequence[ArtifactFileSpec]) -> Iterator[tuple[list[ArtifactFileSpec], set[str]]]:
         """Each part, with those of its blobs that the server lacks. It holds the others from then on."""
         start = 0
         for part in _blobs.batches(files, lambda file: len(file.blobs), limits.BLOBS_A_PART, limits.FILES_A_PART):
@@ -37,7 +37,7 @@ class Declaration:
 
     def steps(
         self,
-        files: Sequence[HashedFileSpec],
+        files: Sequence[ArtifactFileSpec],
         locate: Locate,
         send: Callable[[dict[str, _blobs.FileRange]], None],
     ) -> Iterator[wire.DeclaredArtifact | None]:

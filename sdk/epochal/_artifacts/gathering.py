@@ -4,8 +4,10 @@ import os
 import stat
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from epochal import _blobs, _config, _git, _globs, _home
 from epochal._copies import Place
@@ -14,7 +16,7 @@ from epochal._notices import warn
 from epochal._threads import Pool
 from epochal.protocol import artifacts as wire
 from epochal.protocol import limits
-from epochal.protocol.files import HashedFileSpec, check_path
+from epochal.protocol.files import ArtifactFileSpec, check_path
 from epochal.protocol.secrets import mask_config
 
 _is_private, _is_secret = _globs.matcher(_globs.PRIVATE), _globs.matcher(_git.SECRET_FILES)
@@ -25,7 +27,7 @@ Locate = Callable[[Place], _blobs.FileRange]
 
 @dataclass(frozen=True)
 class Contents:
-    files: list[HashedFileSpec]
+    files: list[ArtifactFileSpec]
     """In the order of their paths."""
     sources: dict[str, str]
     """By path, the file on this machine that each was read from."""
@@ -36,10 +38,13 @@ class Contents:
 
     @property
     def digest(self) -> str:
-        return wire.digest((file.path, (blob.sha256 for blob in file.blobs)) for file in self.files)
+        return wire.digest((file.path, file.executable, (b.sha256 for b in file.blobs)) for file in self.files)
 
     def request(self, details: wire.ArtifactDetails, key: str) -> wire.DeclareArtifact:
-        return wire.DeclareArtifact(**dict(details), key=key, file_count=len(self.files), digest=self.digest)
+        saved = datetime.now(timezone.utc)
+        return wire.DeclareArtifact(
+            **dict(details), key=key, file_count=len(self.files), digest=self.digest, saved=saved
+        )
 
     @property
     def paths(self) -> Iterator[Path]:
@@ -65,17 +70,29 @@ def gather(given: object, pool: Pool) -> Contents:
     """`given` is a file, a folder, or a mapping of paths in the artifact to either. Raises UsageError."""
     try:
         found = _Walk().all(given)
-        described: dict[str, HashedFileSpec] = {}
+        described: dict[str, ArtifactFileSpec] = {}
 
         def describe(paths: list[str]) -> None:
-            described.update({path: _blobs.describe(Path(found[path][0]), path) for path in paths})
+            for path in paths:
+                file = _blobs.describe(Path(found[path].file), path)
+                described[path] = ArtifactFileSpec(**vars(file), executable=found[path].executable)
 
-        pool.run_all(partial(describe, paths) for paths in _blobs.batches(found, lambda path: found[path][1]))
+        pool.run_all(partial(describe, paths) for paths in _blobs.batches(found, lambda path: found[path].size))
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from None
     except ValueError as error:
         raise UsageError(f"{str(error).rstrip('.')}.") from None
-    return Contents([described[path] for path in sorted(found)], {path: found[path][0] for path in found})
+    return Contents([described[path] for path in sorted(found)], {path: found[path].file for path in found})
+
+
+class _Source(NamedTuple):
+    file: str
+    size: int
+    executable: bool
+
+
+def _source(file: str, status: os.stat_result) -> _Source:
+    return _Source(file, status.st_size, bool(status.st_mode & stat.S_IXUSR))
 
 
 class _Walk:
@@ -85,16 +102,19 @@ class _Walk:
         self._left_out: dict[str, list[str]] = {}
         self._own = {os.path.realpath(_home.home() / name) for name in ("", "spool")}
 
-    def all(self, given: object) -> dict[str, tuple[str, int]]:
-        """By path, each file's source and size."""
-        found: dict[str, tuple[str, int]] = {}
+    def all(self, given: object) -> dict[str, _Source]:
+        """By path in the artifact."""
+        found: dict[str, _Source] = {}
         total = 0
         for inside, source in given.items() if isinstance(given, Mapping) else [("", given)]:
-            for path, file, size in self._entry(inside, source):
-                if found.setdefault(path, (file, size))[0] != file:
+            for path, one in self._entry(inside, source):
+                if found.setdefault(path, one).file != one.file:
                     raise ValueError(f"The path {path!r} is given twice")
-                if len(found) > limits.ARTIFACT_FILES or (total := total + size) > limits.ARTIFACT_BYTES:
-                    raise ValueError(f"A version of an artifact has at most {limits.ARTIFACT_FILES:,} files and 1 TiB")
+                if len(found) > limits.ARTIFACT_FILES:
+                    remedy = "Pack them into shards, such as tar or Parquet files"
+                    raise ValueError(f"A version of an artifact has at most {limits.ARTIFACT_FILES:,} files. {remedy}")
+                if (total := total + one.size) > limits.ARTIFACT_BYTES:
+                    raise ValueError("A version of an artifact is at most 1 TiB")
         for folder in {path.rpartition("/")[0] for path in found}:
             while folder:
                 if folder in found:
@@ -107,7 +127,7 @@ class _Walk:
             raise ValueError("There are no files in it")
         return found
 
-    def _entry(self, inside: object, source: object) -> Iterator[tuple[str, str, int]]:
+    def _entry(self, inside: object, source: object) -> Iterator[tuple[str, _Source]]:
         if not isinstance(source, str | os.PathLike) or not isinstance(inside, str | os.PathLike) or source == "":
             raise ValueError("Give a file, a folder, or a dict of paths in the artifact to files and folders")
         path, status = Path(source).absolute(), Path(source).stat()
@@ -116,11 +136,11 @@ class _Walk:
         if stat.S_ISDIR(status.st_mode):
             yield from self._folder(str(path), name and f"{name}/", {(status.st_dev, status.st_ino)})
         elif stat.S_ISREG(status.st_mode):
-            yield name or check_path(path.name), str(path), status.st_size
+            yield name or check_path(path.name), _source(str(path), status)
         else:
             raise ValueError(f"{path} is neither a file nor a folder")
 
-    def _folder(self, folder: str, prefix: str, around: set[tuple[int, int]]) -> Iterator[tuple[str, str, int]]:
+    def _folder(self, folder: str, prefix: str, around: set[tuple[int, int]]) -> Iterator[tuple[str, _Source]]:
         with os.scandir(folder) as listing:
             entries = list(listing)
         for entry in entries:
@@ -141,7 +161,7 @@ class _Walk:
                 continue
             status = entry.stat()
             if stat.S_ISREG(status.st_mode):
-                yield path, entry.path, status.st_size
+                yield path, _source(entry.path, status)
             elif not suffix:
                 self._leave(path, "these are neither files nor folders")
             elif (identity := (status.st_dev, status.st_ino)) in around:

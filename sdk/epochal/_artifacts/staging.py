@@ -22,7 +22,7 @@ from epochal._files import sync_file, write_atomically
 from epochal._spool.staging import Staged
 from epochal._threads import Pool
 from epochal.protocol import artifacts as wire
-from epochal.protocol.files import HashedFileSpec
+from epochal.protocol.files import ArtifactFileSpec
 
 Index = dict[str, tuple[str, int]]
 """By SHA-256, a blob's pack and its offset there."""
@@ -70,7 +70,7 @@ def pack(staged: Staged, contents: Contents, blobs: Iterable[Place], pool: Pool)
 
 
 def seal(staged: Staged, request: wire.DeclareArtifact, contents: Contents, index: Index) -> None:
-    manifest = {"request": request.model_dump(), "sources": contents.sources}
+    manifest = {"request": request.model_dump(mode="json"), "sources": contents.sources}
     with (staged.folder / "files.jsonl").open("w", encoding="utf-8") as out:
         out.writelines(f"{file.model_dump_json()}\n" for file in contents.files)
     sync_file(staged.folder / "files.jsonl")
@@ -91,7 +91,7 @@ class Waiting:
         manifest = json.loads((staged.folder / "manifest.json").read_bytes())
         self.request = wire.DeclareArtifact.model_validate(manifest["request"])
         with (staged.folder / "files.jsonl").open("rb") as lines:
-            self.contents = Contents(list(map(HashedFileSpec.model_validate_json, lines)), manifest["sources"])
+            self.contents = Contents(list(map(ArtifactFileSpec.model_validate_json, lines)), manifest["sources"])
         if self.contents.digest != self.request.digest:
             raise ValueError("Its list of files is not the one that was written.")
         self._folder, self._index = staged.files, _index(staged)

@@ -83,23 +83,27 @@ class _Assembly:
             self.is_there = False
 
     def has_inherited(self, place: Place, buffer: memoryview) -> bool:
-        """Whether an earlier try has written the blob."""
+        """Whether an earlier try has written the blob. A new file takes no descriptor until its bytes are here."""
         with self._lock:
-            if not self._out:
-                self.target.parent.mkdir(parents=True, exist_ok=True)
-                self._out = open(self.partial, "r+b", opener=_creating)  # noqa: SIM115
-                self._inherited = os.fstat(self._out.fileno()).st_size
+            if not self._out and self.partial.exists():
+                self._inherited = os.fstat(self._open().fileno()).st_size
         return place.offset < self._inherited and read_blob(self.partial, place.offset, place.sha256, buffer)
+
+    def _open(self) -> BinaryIO:
+        if not self._out:
+            self.target.parent.mkdir(parents=True, exist_ok=True)
+            self._out = open(self.partial, "r+b", opener=_creating)  # noqa: SIM115
+        return self._out
 
     def add(self, place: Place, blob: memoryview | None) -> None:
         with self._lock:
-            assert self._out is not None
+            out = self._open()
             if blob is not None:
-                self._out.seek(place.offset)
-                self._out.write(blob)
+                out.seek(place.offset)
+                out.write(blob)
             self._left -= 1
             if not self._left:
-                self._finish(self._out)
+                self._finish(out)
 
     def _finish(self, out: BinaryIO) -> None:
         out.truncate(self.size)

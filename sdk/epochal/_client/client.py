@@ -11,6 +11,7 @@ from typing_extensions import Self
 from epochal import _config
 from epochal._artifacts import catalog, gathering
 from epochal._artifacts.artifact import Artifact, find
+from epochal._artifacts.inputs import InputArtifact, given_to_this_job
 from epochal._client import comparing, job_requests
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.inputs import Input, of_this_job
@@ -58,6 +59,11 @@ class Client:
     def inputs(self) -> dict[str, Input]:
         """The same as `Run.inputs`, for a job that does not call `epochal.init`."""
         return of_this_job(self.url, self._transport.token)
+
+    @property
+    def input_artifacts(self) -> dict[str, InputArtifact]:
+        """The same as `Run.input_artifacts`, for a job that does not call `epochal.init`."""
+        return given_to_this_job(self.url, self._transport.token)
 
     def close(self) -> None:
         """Close the connections."""

@@ -65,7 +65,9 @@ def disk_first(on_disk: OnDisk, otherwise: Get) -> Get:
 
 def in_parallel(work: Callable[[list[Place]], object], blobs: Iterable[Place]) -> None:
     """Small blobs go together, to save requests. No batch is larger than the largest blob allowed."""
-    batches = list(_blobs.batches(blobs, lambda place: place.size, most=_BATCH_BLOBS))
+    blobs = list(blobs)
+    most = min(max(len(blobs) // (4 * THREADS), _BATCH_BLOBS), limits.BLOBS_A_BATCH)  # Every thread still has work.
+    batches = list(_blobs.batches(blobs, lambda place: place.size, most=most))
     if len(batches) == 1:
         work(batches[0])
     elif batches:

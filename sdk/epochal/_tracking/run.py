@@ -48,6 +48,7 @@ from epochal._tracking.writer import Writer
 from epochal.protocol.policy import EffectivePolicy
 
 if TYPE_CHECKING:
+    from epochal._artifacts.inputs import InputArtifact
     from epochal._histograms.watching import Watch
 
 _FIRST_NAMES = 8
@@ -162,6 +163,13 @@ class Run(Writer):
     def inputs(self) -> dict[str, Input]:
         """The checkpoints that `--input` gave the job, by path. Outside a job there are none."""
         return of_this_job()
+
+    @property
+    def input_artifacts(self) -> "dict[str, InputArtifact]":
+        """The versions of artifacts that `--input` gave the job, by path. Outside a job there are none."""
+        from epochal._artifacts.inputs import given_to_this_job
+
+        return given_to_this_job()
 
     @property
     def save_every(self) -> float | None:

@@ -194,11 +194,18 @@ def undelete(ids: RunsArgument = None, project: _Project = None) -> None:
         print(f"The project {project} is back.")
 
 
-def trash(as_json: JsonFlag = False) -> None:
+def trash(
+    as_json: JsonFlag = False,
+    versions: Annotated[bool, option("--versions", "With --json, also list the versions of artifacts.")] = False,
+) -> None:
     """List what is in the trash, and when it will be purged."""
-    output.print_list(listed("/trash"), Trashed, _trash_table, as_json, "The trash is empty.")
+    found = listed("/trash", versions=versions or not as_json)
+    output.print_list(found, Trashed, _trash_table, as_json, "The trash is empty.")
 
 
 def _trash_table(items: list[Trashed]) -> Table:
-    rows = [[i.run or "(project)", i.name, i.project, i.deleted, i.purged_after] for i in items]
+    rows = [
+        [i.run or ("(artifact)" if i.artifact else "(project)"), i.name, i.project, i.deleted, i.purged_after]
+        for i in items
+    ]
     return output.table(["Run", "Name", "Project", "Deleted", "Purged after"], rows)

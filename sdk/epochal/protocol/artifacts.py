@@ -10,9 +10,9 @@ from pydantic import AfterValidator, Field, model_validator
 from typing_extensions import Self
 
 from epochal.protocol import limits
-from epochal.protocol.base import AttemptNumber, Config, Count, Identifier, Label, Reply, Request, Text
+from epochal.protocol.base import AttemptNumber, Config, Count, Identifier, Label, Moment, Reply, Request, Text
 from epochal.protocol.checkpoints import AliasName
-from epochal.protocol.files import BlobRef, HashedFileInfo, HashedFileSpec, Sha256
+from epochal.protocol.files import ArtifactFileSpec, BlobRef, HashedFileInfo, Sha256
 
 _WORD = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
 _REFERENCE = re.compile(rf"(?:(?P<project>[^/]{{1,128}})/)?(?P<name>{_WORD})(?::@?(?P<selector>{_WORD}))?")
@@ -50,11 +50,11 @@ def check_alias(alias: str) -> str:
     return alias
 
 
-def digest(files: Iterable[tuple[str, Iterable[str]]]) -> str:
-    """Of each file's path and blobs, in the order of their paths. Unlike a whole file's checksum, those are checked."""
+def digest(files: Iterable[tuple[str, bool, Iterable[str]]]) -> str:
+    """Of each file's path, executable bit and blobs, by path. Unlike a whole file's checksum, the blobs are checked."""
     hashed = hashlib.sha256()
-    for path, blobs in files:
-        hashed.update(f"{path}\t{' '.join(blobs)}\n".encode())
+    for path, executable, blobs in files:
+        hashed.update(f"{path}\t{'x' * executable}\t{' '.join(blobs)}\n".encode())
     return hashed.hexdigest()
 
 
@@ -76,13 +76,14 @@ class DeclareArtifact(ArtifactDetails):
     digest: Sha256 | None = Field(default=None, description="If it is the latest version's, no files need follow.")
     run: Identifier | None = Field(default=None, description="The run that logs it. A job's token implies its own.")
     attempt: AttemptNumber | None = Field(default=None, description="Leave it out to write as a side writer.")
+    saved: Moment | None = Field(default=None, description="When its files were read, if that was before now.")
 
 
 class DeclareArtifactFiles(Request):
     start: Annotated[int, Field(strict=True, ge=0, lt=limits.ARTIFACT_FILES)] = Field(
         default=0, description="How many of the version's files come before these."
     )
-    files: Annotated[list[HashedFileSpec], Field(min_length=1, max_length=limits.FILES_A_PART)] = Field(
+    files: Annotated[list[ArtifactFileSpec], Field(min_length=1, max_length=limits.FILES_A_PART)] = Field(
         description="In the order of their paths, by code point."
     )
 
@@ -95,6 +96,7 @@ class DeclareArtifactFiles(Request):
 
 
 class ArtifactFile(HashedFileInfo):
+    executable: bool
     blobs: list[BlobRef]
 
 

@@ -76,6 +76,10 @@ class HashedFileSpec(FileSpec):
         return self
 
 
+class ArtifactFileSpec(HashedFileSpec):
+    executable: bool = False
+
+
 class Span(Request):
     """Blobs that follow each other in a file."""
 

@@ -302,9 +302,11 @@ class Resolved(Reply):
 
 class Trashed(Reply):
     project: str
-    run: str | None = Field(description="Null for a whole project.")
+    run: str | None = Field(description="Null for a whole project, and for a version of an artifact.")
+    artifact: str | None = Field(default=None, description="Its name, if this is one of its versions.")
+    version: int | None = None
     name: str
-    owner: str | None = Field(description="Of a run.")
+    owner: str | None = Field(description="Of a run or a version.")
     deleted: datetime
     purged_after: datetime
 

@@ -16,3 +16,5 @@ IdempotencyKey = Annotated[
     str | None,
     Header(max_length=256, description="Any unique text. Repeating the request with it gives the first answer."),
 ]
+
+IfTrashed = Annotated[bool, Query(description="Refuse unless it is in the trash already.")]

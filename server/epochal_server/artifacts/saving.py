@@ -35,10 +35,16 @@ def lock_name(session: Session, project_pk: int, name: str) -> None:
 
 
 def declare(
-    session: Session, who: Principal, project: Project, run: Run | None, request: wire.DeclareArtifact, seconds: float
+    session: Session,
+    who: Principal,
+    project: Project,
+    run: Run | None,
+    request: wire.DeclareArtifact,
+    taken: float,
+    seconds: float,
 ) -> wire.DeclaredArtifact:
     lock_name(session, project.pk, request.name)
-    asked = request.model_dump(exclude={"run", "attempt", "digest"})
+    asked = request.model_dump(exclude={"run", "attempt", "digest", "saved"})
     if log := session.get(ArtifactLog, (project.pk, request.key)):
         if not _is_theirs(session, who, log) or log.name != request.name or log.request not in (None, asked):
             raise Conflict("This key was declared by another user, or for other files. Make a new key.", field="key")
@@ -46,7 +52,8 @@ def declare(
             return reply(session, log)
     else:
         user = run.owner if run and request.attempt else who.user
-        session.add(log := ArtifactLog(project_pk=project.pk, key=request.key, name=request.name, user=user))
+        log = ArtifactLog(project_pk=project.pk, key=request.key, name=request.name, user=user, taken=taken)
+        session.add(log)
     # What a fenced attempt has left goes to a fork.
     log.run_id, log.run_pk = (run.id, run.pk) if run else (None, None)
     log.request, log.attempt = asked, request.attempt
@@ -107,7 +114,7 @@ def survey(session: Session, log: ArtifactLog) -> Contents:
     """It reads every file's row, and so belongs in a transaction that holds nobody up. A full list cannot change."""
     expected, count, size = (log.request or {}).get("file_count", 0), 0, 0
 
-    def checked() -> Iterator[tuple[str, Iterator[str]]]:
+    def checked() -> Iterator[tuple[str, bool, Iterator[str]]]:
         nonlocal count, size
         earlier: list[str] = []  # The paths with which the last one begins. Only those can be a later one's folder.
         with closing(filesets.specs(session, log.fileset_id, 0, expected)) as specs:
@@ -120,7 +127,7 @@ def survey(session: Session, log: ArtifactLog) -> Contents:
                     raise Invalid("files", f"{folder!r} is both a file and a folder.")
                 earlier.append(path)
                 count, size = count + 1, size + spec["size"]
-                yield path, (blob["sha256"] for blob in spec["blobs"])
+                yield path, spec["executable"], (blob["sha256"] for blob in spec["blobs"])
 
     digest = wire.digest(checked())
     if count < expected:
@@ -150,7 +157,7 @@ def commit(session: Session, who: Principal, log: ArtifactLog, contents: Content
             meta=request.metadata,
             created=now(session),
             **contents._asdict(),
-            **{name: getattr(log, name) for name in ("run_id", "run_pk", "attempt", "user")},
+            **{name: getattr(log, name) for name in ("run_id", "run_pk", "attempt", "user", "taken")},
         )
         artifact.next_number += 1
         session.add(version)

@@ -9,7 +9,7 @@ from sqlalchemy import Exists, exists, insert, select, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol import limits
-from epochal.protocol.files import BlobRef, Declared, FileSpec
+from epochal.protocol.files import ArtifactFileSpec, BlobRef, Declared, FileSpec
 from epochal_server.auth.access import Principal, require
 from epochal_server.blobs.store import new_key
 from epochal_server.db import batches, lock, now
@@ -125,7 +125,8 @@ def files_of(session: Session, fileset_id: str | None, path: str | None = None) 
     """All in their order, or the one at `path`. One that was declared in spans comes without its blobs."""
     query = select(FilesetFile.spec).where(FilesetFile.fileset_id == fileset_id).order_by(FilesetFile.number)
     query = query if path is None else query.where(FilesetFile.path_hash == _hash(path)).order_by(None)
-    return [FileSpec.model_validate(spec) for spec in session.scalars(query) if path in (None, spec["path"])]
+    found = (spec for spec in session.scalars(query) if path in (None, spec["path"]))
+    return [(ArtifactFileSpec if "executable" in spec else FileSpec).model_validate(spec) for spec in found]
 
 
 def specs(session: Session, fileset_id: str | None, start: int, count: int) -> Generator[dict[str, Any], None, None]:

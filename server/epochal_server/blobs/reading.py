@@ -18,7 +18,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import limits
 from epochal.protocol.base import suggest
-from epochal.protocol.files import BlobRef, FileSpec
+from epochal.protocol.files import ArtifactFileSpec, BlobRef, FileSpec
 from epochal_server.blobs import filesets, spans
 from epochal_server.blobs.store import Store, verified
 from epochal_server.db import Database, batches, now
@@ -178,7 +178,8 @@ class Reader:
             for file in files:
                 entry = zipfile.ZipInfo(file.path)
                 entry.file_size = file.size
-                entry.external_attr = 0o100644 << 16
+                is_executable = isinstance(file, ArtifactFileSpec) and file.executable
+                entry.external_attr = (0o100755 if is_executable else 0o100644) << 16
                 with archive.open(entry, "w") as member:
                     for data in self.stream(file, 0, file.size):
                         member.write(data)

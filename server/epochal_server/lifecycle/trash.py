@@ -1,6 +1,7 @@
 """Moving runs and projects to the trash, back out of it, and purging them."""
 
 import secrets
+from typing import Any
 
 from sqlalchemy import delete, exists, select, update
 from sqlalchemy.orm import Session, aliased
@@ -100,7 +101,8 @@ def undelete_project(session: Session, who: Principal, name: str) -> None:
         project.deleted = None
 
 
-def contents(session: Session, who: Principal, keep_seconds: float) -> list[wire.Trashed]:
+def contents(session: Session, who: Principal, keep_seconds: float, with_versions: bool) -> list[wire.Trashed]:
+    """Versions must be asked for: a caller who knows nothing of them would take one for its whole project."""
     require(who, "read")
     found = [
         (project.name, None, project.name, None, project.deleted)
@@ -108,11 +110,12 @@ def contents(session: Session, who: Principal, keep_seconds: float) -> list[wire
     ]
     alone = (Run.deleted.is_not(None), Run.deleted.is_distinct_from(Project.deleted))
     rows = session.execute(select(Project.name, Run.id, Run.name, Run.owner, Run.deleted).join(Run).where(*alone))
+    fields = ("project", "run", "name", "owner", "deleted")
+    entries: list[dict[str, Any]] = [dict(zip(fields, row, strict=True)) for row in (*found, *rows)]
     items = [
-        {"project": project, "run": run, "name": name, "owner": owner, "deleted": deleted}
-        | {"purged_after": deleted + keep_seconds}
-        for project, run, name, owner, deleted in (*found, *rows)
-        if deleted is not None and who.sees(project) and not project.startswith(PURGED_PREFIX)
+        entry | {"purged_after": entry["deleted"] + keep_seconds}
+        for entry in (*entries, *(version_trash.contents(session) if with_versions else ()))
+        if who.sees(entry["project"]) and not entry["project"].startswith(PURGED_PREFIX)
     ]
     return sorted(map(wire.Trashed.model_validate, items), key=lambda item: item.deleted, reverse=True)
 

@@ -1,5 +1,7 @@
 """Moving the versions of artifacts to the trash, back out of it, and purging them."""
 
+from typing import Any
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -10,7 +12,7 @@ from epochal_server.db import Database, now
 from epochal_server.errors import Conflict
 from epochal_server.lifecycle import inputs
 from epochal_server.lineage import aliases
-from epochal_server.models import ArtifactChoice, ArtifactVersion, Run
+from epochal_server.models import Artifact, ArtifactChoice, ArtifactVersion, Project, Run
 from epochal_server.projects import projects
 
 
@@ -25,9 +27,13 @@ def _lock(session: Session, who: Principal, project_name: str, name: str, number
     return version
 
 
-def delete(session: Session, who: Principal, project: str, name: str, number: int, purge: bool) -> None:
+def delete(
+    session: Session, who: Principal, project: str, name: str, number: int, purge: bool, if_trashed: bool
+) -> None:
     version = _lock(session, who, project, name, number)
     if version.deleted is None:
+        if if_trashed:
+            raise Conflict(f"{versions.label(version)} has been brought back from the trash. Nothing was deleted.")
         aliases.refuse_if_named(session, version)
         if run_id := inputs.needing(session, version) or _using(session, version):
             raise Conflict(f"Run {run_id} needs {versions.label(version)}. Wait for it to end, or cancel it.")
@@ -45,6 +51,18 @@ def undelete(session: Session, who: Principal, project: str, name: str, number: 
     version = _lock(session, who, project, name, number)
     version.deleted = None
     return version
+
+
+def contents(session: Session) -> list[dict[str, Any]]:
+    """Those of a project that is in the trash itself are left out, since they cannot be reached."""
+    columns = (Project.name, Artifact.name, ArtifactVersion.number, ArtifactVersion.user, ArtifactVersion.deleted)
+    query = select(*columns).select_from(ArtifactVersion).join(Artifact).join(Project)
+    rows = session.execute(query.where(~versions.IS_LIVE, Project.deleted.is_(None)))
+    return [
+        {"project": project, "run": None, "name": f"{name}:v{number}", "owner": user, "deleted": deleted}
+        | {"artifact": name, "version": number}
+        for project, name, number, user, deleted in rows
+    ]
 
 
 def purge_expired(db: Database, keep_seconds: float) -> None:

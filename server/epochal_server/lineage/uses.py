@@ -35,7 +35,7 @@ def describe(session: Session, item: Checkpoint | ArtifactVersion) -> Use:
         row = Use(kind="checkpoint", item_project_pk=source.project_pk, source_id=source.id, step=item.step)
         row.made = item.taken or item.created
     else:
-        row = Use(kind="artifact", item_project_pk=item.artifact.project_pk, source_id=item.run_id, made=item.created)
+        row = Use(kind="artifact", item_project_pk=item.artifact.project_pk, source_id=item.run_id, made=item.taken)
         row.artifact, row.version = item.artifact.name, item.number
     row.item_id, row.source_pk, row.source_attempt = item.id, item.run_pk, item.attempt
     return row

@@ -42,6 +42,8 @@ class ArtifactVersion(Base):
     """The run that made it, which may have been purged since. Its id can then be used again, but not its key."""
     attempt: Mapped[int | None]
     user: Mapped[str]
+    taken: Mapped[float]
+    """When its files were read. What its run read later is no part of it, however long the upload took."""
     created: Mapped[float]
     deleted: Mapped[float | None] = mapped_column(index=True)
     """When it went to the trash. Purging it deletes the row."""
@@ -61,6 +63,7 @@ class ArtifactLog(Base):
     run_pk: Mapped[int | None] = mapped_column(index=True)
     attempt: Mapped[int | None]
     user: Mapped[str]
+    taken: Mapped[float]
     request: Mapped[dict[str, Any] | None]
     """As `epochal.protocol.artifacts.DeclareArtifact`, until it is committed."""
     fileset_id: Mapped[str | None] = mapped_column(ForeignKey("filesets.id", ondelete="CASCADE"), index=True)

@@ -273,6 +273,7 @@ def _take(source: Path, place: Path, policy: str | None) -> None:
         place.symlink_to(source)
     else:
         shutil.copyfile(source, place)
+        place.chmod(place.stat().st_mode | source.stat().st_mode & 0o100)
 
 
 def _files_under(folder: Path, barred: set[Path]) -> Iterator[Path]:

@@ -12,7 +12,7 @@ from epochal.protocol import limits
 from epochal.protocol.base import Identifier, Page, check_text
 from epochal.protocol.files import Blobs, Declared, Links, Sha256
 from epochal_server.api import blob_replies, clocks, permits
-from epochal_server.api.params import NumberCursor, ProjectSegment, Segment
+from epochal_server.api.params import IfTrashed, NumberCursor, ProjectSegment, Segment
 from epochal_server.api.routing import Ctx, Fetcher, Reading, Who, Writing, api_router
 from epochal_server.api.streams import BYTES_REPLY, Download, file_reply
 from epochal_server.artifacts import saving, using, versions
@@ -51,10 +51,11 @@ def _fileset(ctx: Context, select: _Select) -> str | None:
 @router.post("/projects/{project}/artifact-logs", status_code=201)
 @permits.logs_artifacts
 def declare_artifact(
-    ctx: Ctx, session: Writing, who: Who, project: ProjectSegment, body: wire.DeclareArtifact
+    ctx: Ctx, session: Writing, who: Who, project: ProjectSegment, body: wire.DeclareArtifact, sent: clocks.Sent = None
 ) -> wire.DeclaredArtifact:
     """Begin to log an artifact. Then list its files, upload the missing blobs, and commit."""
     require_for_artifacts(who, project)
+    taken = clocks.corrected(session, body.saved, sent)
     if who.run_id and body.run is None:
         body.run, body.attempt = who.run_id, who.attempt
     run = None
@@ -69,7 +70,7 @@ def declare_artifact(
     # The client keeps no copy of the blobs that are here already, so they are held for as long as the trash would.
     seconds = max(ctx.settings.declaration_seconds, ctx.settings.trash_seconds)
     return saving.declare(
-        session, who, run.project if run else projects.get_or_create(session, project), run, body, seconds
+        session, who, run.project if run else projects.get_or_create(session, project), run, body, taken, seconds
     )
 
 
@@ -152,9 +153,10 @@ def delete_version(
     artifact: _Name,
     version: _Number,
     purge: Annotated[bool, Query(description="Delete it for good now, with the blobs that nothing shares.")] = False,
+    if_trashed: IfTrashed = False,
 ) -> None:
     """Move a version to the trash, unless an alias names it, or a run that has not ended needs it."""
-    version_trash.delete(session, who, project, artifact, int(version[1:]), purge)
+    version_trash.delete(session, who, project, artifact, int(version[1:]), purge, if_trashed)
 
 
 @router.post(f"{_VERSION}/undelete")

@@ -16,20 +16,35 @@ import { useTitle } from "@/shared/ui/useTitle";
 const MOST_SHOWN = 200;
 const refresh = () => queryClient.invalidateQueries();
 
-const bringBack = ({ run, project }: Trashed): Promise<unknown> =>
-  run
-    ? body(api.POST("/api/v1/runs/{run_id}/undelete", { params: ofRun(run) }))
-    : body(api.POST("/api/v1/projects/{project}/undelete", { params: ofProject(project) }));
+const VERSION = "/api/v1/projects/{project}/artifacts/{artifact}/versions/{version}";
+const ofVersion = ({ project, artifact, version }: Trashed) =>
+  artifact && { path: { project, artifact, version: `v${version}` } };
 
-const purge = ({ run, project }: Trashed, query = { purge: true, if_trashed: true }) =>
-  run
-    ? body(api.DELETE("/api/v1/runs/{run_id}", { params: { ...ofRun(run), query } }))
-    : body(api.DELETE("/api/v1/projects/{project}", { params: { ...ofProject(project), query } }));
+function bringBack(entry: Trashed): Promise<unknown> {
+  const params = ofVersion(entry);
+  if (params) return body(api.POST(`${VERSION}/undelete`, { params }));
+  if (entry.run) return body(api.POST("/api/v1/runs/{run_id}/undelete", { params: ofRun(entry.run) }));
+  return body(api.POST("/api/v1/projects/{project}/undelete", { params: ofProject(entry.project) }));
+}
+
+function purge(entry: Trashed): Promise<unknown> {
+  const query = { purge: true, if_trashed: true };
+  const params = ofVersion(entry);
+  if (params) return body(api.DELETE(VERSION, { params: { ...params, query } }));
+  if (entry.run) return body(api.DELETE("/api/v1/runs/{run_id}", { params: { ...ofRun(entry.run), query } }));
+  return body(api.DELETE("/api/v1/projects/{project}", { params: { ...ofProject(entry.project), query } }));
+}
+
+function describe({ run, artifact, project, owner }: Trashed) {
+  if (artifact) return { what: `A version logged by ${owner} in ${project}`, lost: "The version and its files" };
+  if (run) return { what: `A run of ${owner} in ${project}`, lost: "The run, its curves and its checkpoints" };
+  return { what: "A whole project", lost: "The project and all its runs" };
+}
 
 export function TrashPage() {
   const query = useQuery({
     queryKey: ["trash"],
-    queryFn: () => body(api.GET("/api/v1/trash")),
+    queryFn: () => body(api.GET("/api/v1/trash", { params: { query: { versions: true } } })),
     refetchInterval: IDLE / 2,
   });
   const undo = useMutation({ mutationFn: bringBack, onSuccess: refresh });
@@ -43,11 +58,7 @@ export function TrashPage() {
     all?.filter(({ name, project, run }) => `${name} ${project} ${run ?? ""}`.toLowerCase().includes(wanted)) ?? [];
   const columns: Column<Trashed>[] = [
     { heading: "Name", kind: "name", cell: ({ name }) => name },
-    {
-      heading: "What",
-      kind: "wide",
-      cell: ({ run, project, owner }) => (run ? `A run of ${owner} in ${project}` : "A whole project"),
-    },
+    { heading: "What", kind: "wide", cell: (entry) => describe(entry).what },
     { heading: "Deleted", cell: ({ deleted }) => <Time value={deleted} /> },
     { heading: "Kept until", cell: ({ purged_after }) => <Time value={purged_after} /> },
     {
@@ -88,14 +99,16 @@ export function TrashPage() {
       <div className="panel scrolls">
         {!all && <Waiting query={query} />}
         {all && !found.length && (
-          <Empty>{all.length ? "Nothing matches." : "The trash is empty. Deleted runs and projects wait here."}</Empty>
+          <Empty>
+            {all.length ? "Nothing matches." : "The trash is empty. Deleted runs, projects and artifacts wait here."}
+          </Empty>
         )}
         {found.length > 0 && (
           <Table
             label="Trash"
             columns={columns}
             rows={found.slice(0, MOST_SHOWN)}
-            keyOf={({ run, project }) => run ?? `/${project}`}
+            keyOf={({ run, project, name }) => run ?? `/${project}/${name}`}
           />
         )}
         {found.length > MOST_SHOWN && (
@@ -118,10 +131,7 @@ function PurgeDialog({ entry, onClose }: { entry: Trashed; onClose: () => void }
       onSubmit={() => request.mutate()}
       onClose={onClose}
     >
-      <p>
-        {entry.run ? "The run, its curves and its checkpoints" : "The project and all its runs"} cannot be brought back
-        after this.
-      </p>
+      <p>{describe(entry).lost} cannot be brought back after this.</p>
     </Dialog>
   );
 }
