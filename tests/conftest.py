@@ -26,6 +26,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 _ALIKE_ON_POSTGRES = (
+    "test_a_hash_or_a_digest_gives_nothing_to_a_token_that_may_not_read",
+    "test_an_input_is_held_and_stays_what_it_first_was",
+    "test_lineage",
     "test_evidence",
     "test_resting",
     "test_limits",
@@ -34,7 +37,7 @@ _ALIKE_ON_POSTGRES = (
     "test_changes",
     "test_saved_views",
 )
-"""These are long and test mostly Python, so CI runs them on SQLite alone."""
+"""These files and tests are long and test mostly Python, so CI runs them on SQLite alone."""
 
 
 def pytest_configure(config):
@@ -58,7 +61,7 @@ def pytest_collection_modifyitems(items):
     """Tests that share servers, workers or a browser go to one process, so that each of those starts once."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group(item)))
-        if _group(item).endswith("-postgres") and item.path.stem in _ALIKE_ON_POSTGRES:
+        if _group(item).endswith("-postgres") and {item.path.stem, item.originalname} & {*_ALIKE_ON_POSTGRES}:
             item.add_marker(pytest.mark.exhaustive)
     yield
     # The groups that take longest go first, so that no process is left alone with one at the end.

@@ -1,6 +1,9 @@
 """`epochal alias`, `models` and `lineage`."""
 
+import pytest
 
+
+@pytest.mark.exhaustive
 def test_aliases_are_protected_and_traced(cli, project, trained):
     fork = trained.fork(name="tuned", checkpoint="best").reopen()
     fork.log_artifact("data", {"a": b"0"})

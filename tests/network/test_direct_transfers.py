@@ -118,6 +118,7 @@ def test_the_server_carries_no_bytes_and_no_log_has_an_address(server, mover, pr
     assert "straight" in connection.check_way(mover.transport).detail
 
 
+@pytest.mark.exhaustive
 def test_an_artifact_goes_straight_there_and_back_and_is_repaired(server, proxy, tmp_path, monkeypatch):
     monkeypatch.setenv("EPOCHAL_URL", proxy.url)
     monkeypatch.setenv("EPOCHAL_TOKEN", server.token)

@@ -76,6 +76,7 @@ def test_a_version_is_made_only_by_a_change_and_outlives_its_run(start, client, 
     assert read(first.download(tmp_path / "some", paths=["deep/er/"])) == {"deep/er/b.bin": b"two"}
 
 
+@pytest.mark.exhaustive
 def test_the_executable_bit_is_part_of_a_version(start, server, project, tmp_path):
     data = write(tmp_path / "data", {"run.sh": b"true", "notes": b"true"})
     with start() as run:
@@ -108,6 +109,7 @@ def test_only_what_has_changed_is_copied_and_sent(start, client, project, proxy,
     assert [read(version.download()) for version in client.artifacts(project, "data")] == [files | changed]
 
 
+@pytest.mark.exhaustive
 def test_offline_versions_share_their_copies_and_arrive_in_order(start, client, project, sync, tmp_path, monkeypatch):
     monkeypatch.setenv("EPOCHAL_MODE", "offline")
     data = write(tmp_path / "data", files := {"big": large(0), "note": b"first"})
@@ -213,6 +215,7 @@ def test_a_bad_artifact_is_dropped_by_name_and_the_run_goes_on(start, client, pr
     assert (client.run(run.id).status, client.run(run.id).details()["dropped"]) == ("finished", len(cases) + 1)
 
 
+@pytest.mark.exhaustive
 def test_without_room_for_a_copy_it_is_sent_before_the_call_returns(start, client, project, tmp_path, monkeypatch):
     monkeypatch.setattr(logged, "free_bytes", lambda _: 0)
     monkeypatch.setattr(logged, "_FEW_BYTES", 0)

@@ -100,6 +100,7 @@ def test_an_input_is_held_and_stays_what_it_first_was(server, api, project, work
     refused(api.post(f"{job.path}/resume"), 404, "in the trash")
 
 
+@pytest.mark.exhaustive
 def test_a_word_that_is_a_run_and_an_artifact_is_said_to_be(api, project, worker, start, log):
     def submit(ref, **body):
         return api.post("/jobs", json={"project": project, "command": ["x"], "inputs": {"in": ref}, **body})

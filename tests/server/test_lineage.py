@@ -173,6 +173,7 @@ def test_only_an_admin_takes_a_protected_alias_from_its_checkpoint(server, proje
     assert [move["step"] for move in ok(ann.get(f"{alias}/moves"))["items"]] == [1, 2, None, 2]
 
 
+@pytest.mark.exhaustive
 def test_a_versions_alias_has_the_same_history_and_protection(server, project, ann):
     run, root = Run.start(ann, project), f"/projects/{project}"
     alias, data = f"{root}/aliases/data:clean", f"{root}/artifacts/data"

@@ -53,6 +53,16 @@ def world(server, project):
 
 
 def test_two_clicks_lead_from_production_to_its_code_and_its_data(visit, project, world):
+    page = visit(f"/projects/{project}/models")
+    page.get_by_role("link", name="production").click()
+    origins = page.get_by_role("region", name="Made from")
+    assert downloaded(page, origins.get_by_role("link", name="snapshot")).read_bytes() == b"snapshot"
+    origins.get_by_role("link", name="words:v0").click()
+    assert downloaded(page, page.get_by_role("link", name="train #1.txt")).read_bytes() == b"old"
+
+
+@pytest.mark.exhaustive
+def test_the_pages_show_a_models_origins_users_and_history(visit, project, world):
     page = visit(f"/projects/{project}")
     page.get_by_role("link", name="Models").click()
     production = page.get_by_role("row", name="production")
