@@ -36,6 +36,7 @@ _ALIKE_ON_POSTGRES = (
     "test_points",
     "test_changes",
     "test_saved_views",
+    "test_histograms",
 )
 """These files and tests are long and test mostly Python, so CI runs them on SQLite alone."""
 

@@ -351,15 +351,22 @@ def _add_histograms() -> None:
         "histogram_series",
         *_required(pk=_Int, run_pk=_Int, name=_Text, version=_Int, backlog=_Int),
         *(sa.Column("digested_to", _Int), sa.Column("peak_rms", _Float), sa.Column("peak_step", _Int)),
-        *(sa.PrimaryKeyConstraint("pk"), sa.UniqueConstraint("run_pk", "name"), owner("run_pk", "runs")),
+        *(sa.PrimaryKeyConstraint("pk"), sa.UniqueConstraint("run_pk", "name")),
     )
     op.create_table(
         "histograms",
         *_required(pk=_Int, run_pk=_Int, series_pk=_Int, step=_Int, time=_Int, attempt=_Int, position=_Int),
         *(*_required(rewound=_Bool), sa.Column("rms", _Float), sa.Column("nonfinite_step", _Int)),
         *_required(data=sa.LargeBinary()),
-        *(sa.PrimaryKeyConstraint("pk"), owner("run_pk", "runs"), owner("series_pk", "histogram_series")),
+        *(sa.PrimaryKeyConstraint("pk"), owner("series_pk", "histogram_series")),
     )
+    op.create_table(
+        "histogram_copies",
+        sa.Column("run_pk", _Int, primary_key=True, autoincrement=False),
+        *_required(source_pk=_Int, copied_to=_Int, last=_Int, place=sa.JSON(), rewinds=sa.JSON()),
+        *(sa.Column("step", _Int), owner("run_pk", "runs")),
+    )
+    op.create_table("histogram_purges", sa.Column("run_pk", _Int, primary_key=True, autoincrement=False))
     op.create_table(
         "histogram_digests",
         *_required(pk=_Int, series_pk=_Int, first_step=_Int, last_step=_Int, shift=_Int, until=_Int, count=_Int),
@@ -369,6 +376,7 @@ def _add_histograms() -> None:
         ("histogram_series", "backlog"),
         ("histograms", "series_pk", "step", "attempt"),
         ("histograms", "run_pk", "attempt", "position"),
+        ("histograms", "run_pk", "pk"),
         ("histogram_digests", "series_pk", "until", "shift", "first_step", "last_step"),
     ):
         op.create_index("_".join(["ix", table, *columns]), table, columns)

@@ -4,6 +4,7 @@ import io
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 from tensorboardX import SummaryWriter
 
@@ -74,6 +75,7 @@ def test_each_kind_as_torch_and_tf2_write_it(imported):
     assert run.attempt == 1
 
 
+@pytest.mark.exhaustive
 def test_they_follow_a_log_that_was_imported_without_them_grows_and_is_purged(imported, monkeypatch):
     def sync(content=b""):
         with LOG.open("ab") as file:

@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import epochal
 from epochal.integrations import _stages, stable_baselines3
+from epochal.integrations._sb3 import calls
 from epochal.integrations.stable_baselines3 import EpochalCallback
 from tests.support.processes import Worker
 
@@ -66,7 +67,7 @@ def attempt(server, project, monkeypatch):
 
     @contextmanager
     def start(id=project, **options):
-        for known in (_stages._first, _stages._next, stable_baselines3._past_restoring):
+        for known in (_stages._first, _stages._next, stable_baselines3._past_restoring, calls._of_runs):
             known.clear()
         callback = EpochalCallback(project=project, id=id, **options)
         try:
@@ -145,6 +146,30 @@ def test_a_stop_saves_and_the_next_start_trains_the_rest(attempt, client, curves
 
 
 @pytest.mark.parametrize("reset", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_a_loop_of_short_calls_keeps_few_checkpoints_and_resumes(attempt, client, curves, project, reset):
+    def script(model, stop_in=None):
+        with attempt() as callback:
+            for call in range(9):
+                each = Each({(0 if reset else 32 * call) + 2: stop} if call == stop_in else {})
+                model.learn(32, [callback, each], reset_num_timesteps=reset)
+                done.append((len(each.seen), model.num_timesteps, each.began))
+
+    done = []
+    with pytest.raises(SystemExit):
+        script(stopped := ppo(), 7)
+    done.clear()
+    script(ppo())
+    ends = [32] * 7 + [34, 32] if reset else [*range(32, 225, 32), 258, 290]
+    assert [one[:2] for one in done] == list(zip([0] * 7 + [16, 16], ends, strict=True))
+    assert done[7][2] == weights(stopped)
+    assert [step for step, _ in curves(project)["time/fps"]] == [*range(32, 225, 32), 258, 290]
+    assert [one.step for one in client.run(project).checkpoints()] == [32, 64, 96, 128, 226, 290]
+    script(ppo())
+    assert [one[:2] for one in done[9:]] == [(0, end) for end in ends]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("reset", [False, True])
 def test_each_call_of_learn_resumes_as_itself(attempt, curves, project, reset):
     def script(model, second):
         with attempt() as callback:
@@ -176,7 +201,8 @@ def _her():
     )
 
 
-@pytest.mark.parametrize("make", [_dqn, *(pytest.param(one, marks=pytest.mark.exhaustive) for one in (_sac, _her))])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("make", [_dqn, _sac, _her])
 def test_the_replay_buffer_comes_back(attempt, make):
     first, second = make(), make()
     with pytest.raises(SystemExit), attempt() as callback:

@@ -1,12 +1,19 @@
+import json
 import math
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
 from fractions import Fraction
 
 import numpy as np
+import pandas
 import pytest
 import torch
 
 import epochal
 from epochal._histograms import binning
+from epochal.cli.export import export
 from epochal.protocol import bins
 from tests.support.proxy import Fault, once
 
@@ -85,7 +92,7 @@ def test_every_kind_of_tensor_is_binned(binned):
     assert_true(binned(repeated), [0, 0, 4, 6, 0, 0])
 
 
-def test_histograms_arrive_once_and_bad_ones_are_dropped_alone(start, proxy, client, run_id, caplog):
+def test_histograms_arrive_once_and_bad_ones_are_dropped_alone(start, proxy, client, run_id, caplog, tmp_path):
     proxy.rule = once(Fault.DROP_REPLY, "POST", "/histograms")
     with start() as run:
         for name, values in AWKWARD.items():
@@ -116,6 +123,12 @@ def test_histograms_arrive_once_and_bad_ones_are_dropped_alone(start, proxy, cli
     with pytest.raises(epochal.NotFoundError, match="counted"):
         handle.histograms("countd")
 
+    for suffix, read in ("csv", pandas.read_csv), ("parquet", pandas.read_parquet):
+        export([run_id], path := tmp_path / f"all.{suffix}", histograms=True)
+        rows = read(path).set_index(["name", "step"])
+        assert (len(rows), rows.nan["nonfinite", 3], rows.norm["huge", 3]) == (len(AWKWARD) + 4, 2, math.inf)
+        assert [json.loads(rows[key]["counted", 11]) for key in ("counts", "edges")] == [[2, 0, 0.5], [-1, 0, 8, 9]]
+
 
 def test_they_rewind_and_fork_with_the_run(start, client, run_id, curve):
     def train(run, steps, value):
@@ -136,3 +149,27 @@ def test_they_rewind_and_fork_with_the_run(start, client, run_id, curve):
         train(run, [0, 3], 2)
     assert seen(run_id) == curve("loss") == [(0, 2), (1, 1), (2, 1), (3, 2)]
     assert seen(fork.id) == curve("loss", fork.id) == [(0, 1), (1, 1), (2, 1)]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("mode", ["online", "offline"])
+def test_those_of_a_pools_workers_and_of_watch_arrive_also_by_sync(start, client, run_id, spooled, monkeypatch, mode):
+    monkeypatch.setenv("EPOCHAL_MODE", mode)
+    model = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with start() as run:
+        run.watch(model, every=2)
+        for step in range(4):
+            model(torch.ones(2)).sum().backward()
+            optimizer.step()
+            run.log({"loss": 1}, step)
+        run.log_histogram("own", [1], 0)
+        for method in ("fork", "spawn"):
+            with ProcessPoolExecutor(2, multiprocessing.get_context(method)) as pool:
+                list(pool.map(run.log_histogram, [method] * 6, [[n] for n in range(6)], range(6)))
+    monkeypatch.delenv("EPOCHAL_MODE")
+    subprocess.run([sys.executable, "-m", "epochal", "sync"], check=True)
+    handle = client.run(run_id)
+    found = {name: [one.step for one in handle.histograms(name)] for name in handle.histogram_names()}
+    watched = {f"{kind}/{name}": [0, 2] for kind in ("gradients", "weights") for name in ("weight", "bias")}
+    assert (found, spooled()) == ({"own": [0], "fork": [*range(6)], "spawn": [*range(6)], **watched}, [])

@@ -137,6 +137,7 @@ def test_samples_rewind_with_the_loss(start, steps):
         assert steps() == list(range(last))
 
 
+@pytest.mark.exhaustive
 def test_samples_count_on_with_a_loss_that_has_no_steps(start, steps, curve):
     for _ in range(2):
         model = network()

@@ -9,6 +9,7 @@ from sqlalchemy import NullPool, create_engine, text
 
 from epochal._histograms import binning
 from epochal.protocol import bins
+from epochal.protocol.batch import NO_STEP
 from epochal.protocol.histograms import Layer
 from epochal_server.histograms import layers
 from tests.server.operations.test_backup import admin
@@ -86,6 +87,7 @@ def test_one_odd_step_shows_at_every_zoom_through_late_writes_rewinds_and_forks(
         send(run, "gradients/w", {7: FAR, 8: NAN})
         check(run, saved | undone)
         fork = run.fork()
+        wait_for(lambda: not sql(server, "SELECT run_pk FROM histogram_copies"))
         run.finish("failed")
         run = run.reopen().restore()
         send(run, "h", {3000: SPIKE})
@@ -106,6 +108,31 @@ def test_one_odd_step_shows_at_every_zoom_through_late_writes_rewinds_and_forks(
         send(run, "gradients/w", {2: FAR, 3: NAN})
         [layer] = ok(run.api.get(f"{run.path}/layers"))["items"]
         assert (layer["peak_step"], layer["nonfinite_step"], layer["gradient_norm"]) == (2, 3, "NaN")
+
+
+def test_a_long_history_reaches_a_fork_in_batches_though_its_source_is_purged(server, project):
+    source = Run.start(server.api, project)
+    logged = dict.fromkeys(range(5_000), USUAL) | {4_500: FAR}
+    send(source, "h", logged)
+    send(source, "gradients/w", {0: FAR, 1: USUAL})
+    source.save(5_000)
+    fork = source.fork().reopen()
+    send(fork, "h", {NO_STEP: SPIKE})
+    send(source, "h", {5: NAN}, side=True)
+    fork.save(5_001)
+    source.finish()
+    ok(source.api.delete(source.path, params={"purge": True}))
+
+    def rest():
+        reply = fork.api.get(f"{fork.path}/histograms", params={"name": "h", "from": 4_998})
+        return reply.status_code != 503 and ok(reply)
+
+    assert [one["step"] for one in wait_for(rest)["items"]] == [4_998, 4_999, 5_000]
+    wait_for(lambda: not sql(server, "SELECT run_pk FROM histogram_purges"))
+    for table in ("histograms", "histogram_series"):
+        assert not sql(server, f"SELECT pk FROM {table} WHERE run_pk NOT IN (SELECT pk FROM runs)")
+    assert_true(fork, logged | {5_000: SPIKE})
+    assert ok(fork.api.get(f"{fork.path}/layers"))["items"][0]["peak_step"] == 0
 
 
 @pytest.mark.exhaustive

@@ -1,4 +1,4 @@
-"""Writes runs' points, or a table of the runs, as CSV, JSON Lines or Parquet, a page at a time."""
+"""Writes runs' points, their histograms or a table of the runs as CSV, JSON Lines or Parquet, a page at a time."""
 
 import json
 import tempfile
@@ -17,6 +17,22 @@ Page = dict[str, Iterable[Any]]
 Columns = dict[str, type]
 
 POINT_COLUMNS: Columns = {"run": str, "name": str, "step": int, "time": float, "value": float}
+HISTOGRAM_COLUMNS: Columns = {
+    "run": str,
+    "name": str,
+    "step": int,
+    "time": float,
+    "min": float,
+    "max": float,
+    "mean": float,
+    "norm": float,
+    "nan": int,
+    "posinf": int,
+    "neginf": int,
+    "is_shard": bool,
+    "counts": str,
+    "edges": str,
+}
 _ROWS_A_PAGE = 1000
 
 
@@ -27,6 +43,16 @@ def points(runs: Iterable[RunHandle], names: Sequence[str] = ()) -> Iterator[Pag
                 count = len(page)
                 numbers = {"step": page.steps.tolist(), "time": page.times.tolist(), "value": page.values.tolist()}
                 yield {"run": repeat(run.id, count), "name": repeat(name, count), **numbers}
+
+
+def histograms(runs: Iterable[RunHandle], names: Sequence[str] = ()) -> Iterator[Page]:
+    for run in runs:
+        for name in (name for name in run.histogram_names() if not names or name in names):
+            items = run._transport.items(run._address("histograms"), {"name": name})
+            while rows := [item | {"run": run.id, "name": name} for item in islice(items, _ROWS_A_PAGE)]:
+                for row in rows:
+                    row |= {key: json.dumps(row[key], separators=(",", ":")) for key in ("counts", "edges")}
+                yield {key: [kind(row[key]) for row in rows] for key, kind in HISTOGRAM_COLUMNS.items()}
 
 
 @contextmanager

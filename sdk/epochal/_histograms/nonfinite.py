@@ -39,7 +39,8 @@ def check(parameters: Mapping[str, Any]) -> Check | None:
         return None
     with torch.no_grad():
         norms = torch._foreach_norm(list(found.values()), math.inf)
-        device = norms[0].device
+        # A copy to the host that nobody waits for could be read before it arrives.
+        device = next((norm.device for norm in norms if not norm.is_cpu), norms[0].device)
         peaks = torch.stack([norm if norm.device == device else norm.to(device, non_blocking=True) for norm in norms])
         return Check(list(found), peaks, _cuda.fetch(peaks.max()) if peaks.is_cuda else float(peaks.max()))
 

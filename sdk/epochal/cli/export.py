@@ -29,12 +29,15 @@ def export(
     sort: SortOption = None,
     metric: Annotated[list[str] | None, option("--metric NAME", "Export only this series. Repeatable.")] = None,
     summary: Annotated[bool, option("--summary", "Write one row a run, with its config and results.")] = False,
+    histograms: Annotated[bool, option("--histograms", "Write one row a histogram, in place of the points.")] = False,
 ) -> None:
     """Write runs' points, one a row, as CSV, JSON Lines or Parquet. Parquet needs the extra `export`."""
     if bool(ids) == bool(project or filter) or (ids and sort):
         raise UsageError("Name runs, or choose them with --project, --filter and --sort, but not both.")
     if summary and metric:
         raise UsageError("--metric chooses points, and --summary has none. Leave one of them out.")
+    if summary and histograms:
+        raise UsageError("--summary and --histograms are different tables. Export one at a time.")
     kind = kind or (_SUFFIXES.get(path.suffix.lower()) if path else "csv")
     if kind is None:
         raise UsageError(f"Cannot tell a format from {path}. End it in .csv, .jsonl or .parquet, or pass --format.")
@@ -45,12 +48,12 @@ def export(
     def chosen() -> Iterable[RunHandle]:
         return map(client.run, found) if found else client.runs(project, filter, sort)
 
-    _check(chosen(), metric or [])
-    table = (
-        exporting.run_table(chosen())
-        if summary
-        else nullcontext((exporting.POINT_COLUMNS, exporting.points(chosen(), metric or ())))
-    )
+    _check(chosen(), metric or [], histograms)
+    if histograms:
+        rows = exporting.HISTOGRAM_COLUMNS, exporting.histograms(chosen(), metric or ())
+    else:
+        rows = exporting.POINT_COLUMNS, exporting.points(chosen(), metric or ())
+    table = exporting.run_table(chosen()) if summary else nullcontext(rows)
     with _output(path) as file, table as (columns, pages):
         if kind == "parquet":
             with needs("export"):
@@ -66,17 +69,19 @@ def export(
         print(f"Wrote {path}.", file=sys.stderr)
 
 
-def _check(runs: Iterable[RunHandle], metrics: list[str]) -> None:
+def _check(runs: Iterable[RunHandle], metrics: list[str], histograms: bool) -> None:
     known: set[str] = set()
     run = None
     for run in runs:
-        known.update(run._request("GET")._info.summary if metrics else ())
+        if metrics:
+            known.update(run.histogram_names() if histograms else run._request("GET")._info.summary)
         if known.issuperset(metrics):
             return
     if run is None:
         raise UsageError("No run matches. `epochal runs` lists them.")
     missing = next(metric for metric in metrics if metric not in known)
-    raise UsageError(f"None of the runs has a series {missing!r}. {suggest(missing, known)}")
+    what = "histograms named" if histograms else "a series"
+    raise UsageError(f"None of the runs has {what} {missing!r}. {suggest(missing, known)}")
 
 
 @contextmanager

@@ -17,7 +17,7 @@ with _common.needing("stable_baselines3", "stable-baselines3"):
     from stable_baselines3.common.callbacks import BaseCallback, CallbackList
     from stable_baselines3.common.vec_env import SubprocVecEnv
 
-    from epochal.integrations._sb3 import replay, settings, state
+    from epochal.integrations._sb3 import calls, replay, settings, state
     from epochal.integrations._sb3.output import Output
 
 __all__ = ["EpochalCallback"]
@@ -55,7 +55,7 @@ class EpochalCallback(BaseCallback):
         self._timing, self._save_freq, self._saves_replay = Timing(save_every), save_freq, save_replay_buffer
         self._run: epochal.Run | None = None
         self._configured: Any = None
-        self._undo, self._scratch = ExitStack(), ExitStack()
+        self._undo = ExitStack()
 
     @property
     def run(self) -> "epochal.Run | None":
@@ -72,18 +72,21 @@ class EpochalCallback(BaseCallback):
             changeable = settings.changeable(model).__contains__
             settings.replace(model, _common.configure(run, self._options.get("config"), settings.of(model), changeable))
             self._configured = model
-        self._stage = _stages.begin(run)
+        self._calls, self._stage = calls.begin(run, model)
         self._offset = max(0, self._stage.offset - model.num_timesteps)
         self._scores: dict[str, Any] = {}
         self._scored_at: int | None = None
         self._over_at: int | None = None
         self._refilling: tuple[int, int] | None = None
         self._pools: list[Any] = []
-        self._restored: tuple[Path, dict[str, Any]] | None = None
-        if run.id not in _past_restoring:
-            with ExitStack() as scratch:
-                self._restore(run, Path(scratch.enter_context(tempfile.TemporaryDirectory(prefix="epochal-"))))
-                self._scratch = scratch.pop_all()
+        self._restored: calls.Restored | None = None
+        with self._calls.scratch as scratch:
+            if run.id not in _past_restoring and not self._calls.ends:
+                self._calls.restored = None
+                self._fetch(run, Path(scratch.enter_context(tempfile.TemporaryDirectory(prefix="epochal-"))))
+            if restored := self._calls.restored:
+                self._restore(run, restored)
+            self._calls.scratch = scratch.pop_all()
         _past_restoring.discard(run.id)
         self._started_at = self._saved_at = self._seen_at = model.num_timesteps
         self._saved_updates = model._n_updates
@@ -92,8 +95,7 @@ class EpochalCallback(BaseCallback):
         # First, since TensorBoard's closes the figures.
         formats[:] = [self._output, *(one for one in formats if not isinstance(one, Output))]
 
-    def _restore(self, run: "epochal.Run", folder: Path) -> None:
-        model = self.model
+    def _fetch(self, run: "epochal.Run", folder: Path) -> None:
         if (restored := run.restore_files(folder, stage=self._stage.number)) is None:
             return
         if not (folder / state.FACTS).exists():
@@ -102,10 +104,20 @@ class EpochalCallback(BaseCallback):
             raise epochal.CheckpointError(
                 f"Checkpoint {restored.id} of run {run.id} was not made by this callback. Use another id."
             )
-        facts = state.read(folder, model)
-        self._restored, self._offset = (folder, facts), facts["offset"]
-        if restored.ends_stage or (restored.run == run.id and facts["ended_of"] == model._total_timesteps):
-            self._over_at = model.num_timesteps
+        self._calls.restored = calls.Restored(restored, folder, state.read_facts(folder))
+
+    def _restore(self, run: "epochal.Run", restored: calls.Restored) -> None:
+        model, (checkpoint, folder, facts), done = self.model, restored, len(self._calls.ends)
+        is_earlier = done < len(facts["ends"])
+        if is_earlier:
+            self._over_at = facts["ends"][done]
+            if done:
+                return
+        state.read(folder, facts, model)
+        if not is_earlier:
+            self._restored, self._calls.restored, self._offset = restored, None, facts["offset"]
+            if checkpoint.ends_stage or (checkpoint.run == run.id and facts["ended_of"] == model._total_timesteps):
+                self._over_at = model.num_timesteps
         if (buffer := getattr(model, "replay_buffer", None)) is None:
             return
         if replay.fits(buffer, facts["replay"]):
@@ -126,9 +138,10 @@ class EpochalCallback(BaseCallback):
     def _on_training_start(self) -> None:
         self._root = self.locals.get("callback", self)
         _go_last(self._root, self)
-        with self._scratch:
-            if self._restored:
-                state.read_callbacks(*self._restored, self._root)
+        if self._restored:
+            state.read_callbacks(self._restored.folder, self._restored.facts, self._root)
+        if not self._calls.restored:
+            self._calls.scratch.close()
         if self._over_at is not None:  # It may have stopped early, and `learn` looks at nothing else.
             self.model.num_timesteps = max(self._over_at, self.model._total_timesteps)
         _ = self._open.should_stop  # From here on, the signals ask for a stop.
@@ -197,9 +210,10 @@ class EpochalCallback(BaseCallback):
             _past_restoring.add(self._open.id)
             is_saved = (self._saved_at, self._saved_updates) == (model.num_timesteps, model._n_updates)
             if self._scores or not is_saved or model.num_timesteps < model._total_timesteps:
-                self._save(has_ended=True)
+                self._save(interim=self._calls.is_loop and not self._scores, has_ended=True)
         self._undo.close()
         self._output.is_training = False
+        self._calls.end(model.num_timesteps)
         _stages.end(self._open, self._stage, self._offset + model.num_timesteps - self._stage.offset)
 
     def _save(self, interim: bool = False, has_ended: bool = False) -> None:
@@ -207,11 +221,13 @@ class EpochalCallback(BaseCallback):
         scores, self._scores = self._scores if self._scored_at == model.num_timesteps else {}, {}
         # A value that was logged at a checkpoint's step scores it, so the weights of a later update go one step on.
         is_past_score = not scores and self._scored_at == model.num_timesteps and model._n_updates > self._saved_updates
-        own = {"offset": self._offset, "ended_of": model._total_timesteps if has_ended else None}
+        own: dict[str, Any] = {"offset": self._offset, "ended_of": model._total_timesteps if has_ended else None}
+        own["ends"] = self._calls.ends
         with_replay = replay.is_saved(getattr(model, "replay_buffer", None), self._saves_replay)
         refilling = self._refilling
         self._end_refilling()
-        with self._timing.saving(run) if interim else nullcontext(), tempfile.TemporaryDirectory() as folder:
+        timed = self._timing.saving(run) if interim and not has_ended else nullcontext()
+        with timed, tempfile.TemporaryDirectory() as folder:
             state.write(Path(folder), model, self._root, with_replay, own)
             step = self._offset + model.num_timesteps + is_past_score
             run.save_files(folder, step, scores, export=False, stage=self._stage.number, interim=interim)

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol.limits import STEP_MAGNITUDE
 from epochal_server.db import Database
 from epochal_server.histograms import columns, rows
-from epochal_server.models import Histogram, HistogramSeries, Run
+from epochal_server.models import Histogram, HistogramCopy, HistogramSeries, Run
 from epochal_server.models import HistogramDigest as Digest
 from epochal_server.projects import lookup
 
@@ -85,13 +85,14 @@ def catch_up(db: Database) -> None:
     deadline = time.monotonic() + 1
     with db.read() as session:
         due = select(HistogramSeries.pk, HistogramSeries.run_pk).where(HistogramSeries.backlog >= BACKLOG)
+        due = due.join(Run, Run.pk == HistogramSeries.run_pk).where(Run.pk.not_in(select(HistogramCopy.run_pk)))
         waiting = session.execute(due.order_by(HistogramSeries.backlog.desc()).limit(256)).all()
     for series_pk, run_pk in waiting:
         is_due = True
         while is_due and time.monotonic() < deadline:
             with db.write() as session:
-                lookup.find_locked(session, Run.pk == run_pk)
-                series = session.get(HistogramSeries, series_pk)
+                run = lookup.find_locked(session, Run.pk == run_pk)
+                series = session.get(HistogramSeries, series_pk) if run else None
                 if series and series.backlog >= BACKLOG:
                     _digest_next(session, series)
                 is_due = series is not None and series.backlog >= BACKLOG

@@ -1,20 +1,20 @@
-"""Adding histograms to a run's log, rewinding them, and copying them into a fork."""
+"""Adding histograms to a run's log, and rewinding them."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, case, exists, false, func, insert, literal, select, tuple_, update
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import ColumnElement, func, insert, select, update
+from sqlalchemy.orm import Session
 
 from epochal.protocol import limits
 from epochal.protocol.batch import NO_STEP
 from epochal.protocol.bins import Entry
 from epochal_server.db import batches
 from epochal_server.errors import Invalid
-from epochal_server.histograms import digests, rows
+from epochal_server.histograms import copies, digests, rows
 from epochal_server.models import Attempt, Checkpoint, Histogram, HistogramSeries, Place, Rewind, Run, Writer
 from epochal_server.scalars import places
-from epochal_server.scalars.points import INHERITED, SIDE
+from epochal_server.scalars.points import SIDE
 
 _TABLE: Any = Histogram.__table__
 
@@ -87,16 +87,11 @@ def _newest_save(session: Session, run: Run, attempt: Attempt | None) -> tuple[i
 
 def _highest_step(session: Session, series: HistogramSeries) -> int | None:
     step: int | None = session.scalar(select(rows.LAST_STEP).select_from(HistogramSeries).filter_by(pk=series.pk))
-    return step
-
-
-def _undone(table: Any, applied: Rewind) -> ColumnElement[bool]:
-    place = tuple_(table.attempt, table.position)
-    return and_(place > tuple(applied.to), place <= tuple(applied.end))
+    return max((one for one in (step, copies.highest_step(session, series)) if one is not None), default=None)
 
 
 def rewind(session: Session, run: Run, applied: Rewind) -> None:
-    later = (Histogram.run_pk == run.pk, _undone(Histogram, applied), ~Histogram.rewound)
+    later = (Histogram.run_pk == run.pk, rows.undone(Histogram, applied), ~Histogram.rewound)
     spans = select(Histogram.series_pk, func.min(Histogram.step), func.max(Histogram.step)).where(*later)
     changed = {pk: (first, last) for pk, first, last in session.execute(spans.group_by(Histogram.series_pk))}
     if not changed:
@@ -116,32 +111,3 @@ def _find_peaks(session: Session, which: ColumnElement[bool]) -> None:
     order, has_one = (Histogram.rms.desc(), Histogram.step), Histogram.rms.is_not(None)
     peak_rms, peak_step = (rows.of_each(column, *order, where=has_one) for column in (Histogram.rms, Histogram.step))
     session.execute(update(HistogramSeries).where(which).values(peak_rms=peak_rms, peak_step=peak_step))
-
-
-def copy(session: Session, source: Run, fork: Run, place: Place, step: int | None, rewinds: Sequence[Rewind]) -> None:
-    """Give `fork` the histograms of `source` as they stood at `place`. Those of side writers go along up to `step`."""
-
-    def stands(table: Any) -> list[Any]:
-        return [tuple_(table.attempt, table.position) <= tuple(place), *(~_undone(table, one) for one in rewinds)]
-
-    later, is_side = aliased(Histogram), Histogram.attempt == SIDE
-    same = (later.series_pk == Histogram.series_pk, later.step == Histogram.step)
-    is_replaced = exists().where(*same, later.attempt > Histogram.attempt, *stands(later))
-    kept = (~is_side & ~is_replaced) | (is_side if step is None else is_side & (Histogram.step <= step))
-    shared = ("step", "time", "rms", "nonfinite_step", "data")
-    names = ["run_pk", "series_pk", "attempt", "position", "rewound", *shared]
-    old, new = aliased(HistogramSeries), aliased(HistogramSeries)
-    series = select(literal(fork.pk), old.name, literal(1), literal(digests.BACKLOG)).where(old.run_pk == source.pk)
-    session.execute(
-        insert(HistogramSeries).from_select(["run_pk", "name", "version", "backlog"], series.order_by(old.pk))
-    )
-    own = (new.run_pk, new.pk, case((is_side, SIDE), else_=INHERITED), literal(0), false())
-    standing = (
-        select(*own, *(getattr(Histogram, column) for column in shared))
-        .join_from(Histogram, old, old.pk == Histogram.series_pk)
-        .join(new, (new.run_pk == fork.pk) & (new.name == old.name))
-        .where(Histogram.run_pk == source.pk, *stands(Histogram), kept)
-        .order_by(Histogram.attempt, Histogram.position, Histogram.pk)
-    )
-    session.execute(insert(_TABLE).from_select(names, standing))
-    _find_peaks(session, HistogramSeries.run_pk == fork.pk)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, bindparam, exists, select, tuple_
+from sqlalchemy import ColumnElement, Select, and_, bindparam, exists, select, tuple_
 from sqlalchemy.orm import Session, aliased
 
 from epochal.protocol import bins as binary
 from epochal.protocol import histograms as wire
 from epochal.protocol.base import suggest
 from epochal_server.errors import NotFound
-from epochal_server.models import Histogram, HistogramSeries, Run
+from epochal_server.models import Histogram, HistogramSeries, Rewind, Run
 from epochal_server.scalars.points import SIDE
 
 _later = aliased(Histogram)
@@ -24,6 +24,11 @@ IN_ORDER = (Histogram.step, Histogram.attempt, Histogram.pk)
 
 def live(series_pk: Any, *columns: Any) -> Select[Any]:
     return select(*columns).where(Histogram.series_pk == series_pk, _IS_LIVE)
+
+
+def undone(table: Any, applied: Rewind) -> ColumnElement[bool]:
+    place = tuple_(table.attempt, table.position)
+    return and_(place > tuple(applied.to), place <= tuple(applied.end))
 
 
 def of_each(column: Any, *order: Any, where: ColumnElement[bool] | None = None) -> Any:

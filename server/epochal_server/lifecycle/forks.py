@@ -7,7 +7,7 @@ from epochal.protocol.runs import ForkRun
 from epochal_server.auth.access import Principal, require
 from epochal_server.checkpoints import enforcement, saving, selectors
 from epochal_server.errors import Conflict
-from epochal_server.histograms import history as histograms
+from epochal_server.histograms import copies as histograms
 from epochal_server.lifecycle import attempts, chains, copies, ingest, rewinds, runs
 from epochal_server.lineage import uses
 from epochal_server.media import media

@@ -14,6 +14,7 @@ from epochal_server.blobs import filesets
 from epochal_server.checkpoints import enforcement
 from epochal_server.db import Database, lock, now
 from epochal_server.errors import Conflict, NotFound
+from epochal_server.histograms import copies as histograms
 from epochal_server.lifecycle import attempts, inputs, predecessors, version_trash
 from epochal_server.lineage import uses
 from epochal_server.media import outputs
@@ -180,6 +181,7 @@ def _purge_run(session: Session, run: Run) -> None:
     outputs.clear(session, run)
     predecessors.before_purge(session, run)
     inputs.release(session, run)
+    histograms.purge(session, run)
     session.execute(delete(Run).where(Run.pk == run.pk))
     filesets.release(session, run.project_pk, used)
     if source_id and (source := lookup.find_locked(session, Run.id == source_id)):

@@ -28,7 +28,7 @@ from epochal_server.models.files import (
     Media,
     Output,
 )
-from epochal_server.models.histograms import Histogram, HistogramDigest, HistogramSeries
+from epochal_server.models.histograms import Histogram, HistogramCopy, HistogramDigest, HistogramPurge, HistogramSeries
 from epochal_server.models.installation import BackupMark, CollectorPause, Token, Uptime
 from epochal_server.models.jobs import Job, Worker
 from epochal_server.models.lineage import Alias, AliasMove, AliasProtection, PurgedRun, Use

@@ -1,3 +1,5 @@
+from typing import Any
+
 from sqlalchemy import ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
@@ -9,7 +11,8 @@ class HistogramSeries(Base):
     __table_args__ = (UniqueConstraint("run_pk", "name"),)
 
     pk: Mapped[int] = mapped_column(primary_key=True)
-    run_pk: Mapped[int] = mapped_column(run_key())
+    run_pk: Mapped[int]
+    """No foreign key, here or in a histogram, since they outlast a purge for a while."""
     name: Mapped[str]
     version: Mapped[int]
     backlog: Mapped[int] = mapped_column(index=True)
@@ -22,10 +25,14 @@ class HistogramSeries(Base):
 
 class Histogram(Base):
     __tablename__ = "histograms"
-    __table_args__ = (Index(None, "series_pk", "step", "attempt"), Index(None, "run_pk", "attempt", "position"))
+    __table_args__ = (
+        Index(None, "series_pk", "step", "attempt"),
+        Index(None, "run_pk", "attempt", "position"),
+        Index(None, "run_pk", "pk"),
+    )
 
     pk: Mapped[int] = mapped_column(primary_key=True)
-    run_pk: Mapped[int] = mapped_column(run_key())
+    run_pk: Mapped[int]
     series_pk: Mapped[int] = mapped_column(ForeignKey("histogram_series.pk", ondelete="CASCADE"))
     step: Mapped[int]
     time: Mapped[int]
@@ -63,3 +70,25 @@ class HistogramDigest(Base):
     count: Mapped[int]
     data: Mapped[bytes | None] = mapped_column(sort_order=1)
     """Null where the histograms themselves are to be read."""
+
+
+class HistogramCopy(Base):
+    """A fork that has yet to get its source's histograms with keys past `copied_to`, up to `last`."""
+
+    __tablename__ = "histogram_copies"
+
+    run_pk: Mapped[int] = mapped_column(run_key(), primary_key=True, autoincrement=False)
+    source_pk: Mapped[int]
+    copied_to: Mapped[int]
+    last: Mapped[int]
+    place: Mapped[list[Any]]
+    step: Mapped[int | None]
+    rewinds: Mapped[list[Any]]
+
+
+class HistogramPurge(Base):
+    """A purged run whose histograms have yet to be deleted."""
+
+    __tablename__ = "histogram_purges"
+
+    run_pk: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)

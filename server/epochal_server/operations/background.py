@@ -11,7 +11,7 @@ from epochal_server.alerts import watcher
 from epochal_server.alerts.outbox import Sender
 from epochal_server.blobs import collector
 from epochal_server.checkpoints import enforcement, undo
-from epochal_server.histograms import digests
+from epochal_server.histograms import copies, digests
 from epochal_server.lifecycle import expiry, inputs, trash
 from epochal_server.operations.context import Context
 from epochal_server.scalars.compactor import Compactor
@@ -32,6 +32,7 @@ def running(ctx: Context) -> Iterator[None]:
         ("summariser", 0.5, Summariser(db).run_once),
         ("refreshing of results", 1.0, Refresher(db).run_once),
         ("digests of histograms", 1.0, partial(digests.catch_up, db)),
+        ("copying and deleting of histograms", 0.5, partial(copies.catch_up, db)),
         ("collector", 1.0, partial(collector.collect, db, store)),
         ("settling of metrics", 1.0, partial(enforcement.settle_quiet, db, settings.settle_seconds)),
         ("making of room", 1.5, partial(undo.make_room, db, store)),

@@ -7,6 +7,7 @@ import pytest
 from epochal_server.blobs import collector
 from epochal_server.operations.installation import open_existing
 from epochal_server.settings import Settings
+from tests.support.histograms import send
 from tests.support.processes import EPOCHAL, Server, clean_environment
 from tests.support.rest import Run, on_disk
 
@@ -31,6 +32,8 @@ def epochal(*arguments, env=None):
 def test_a_backup_taken_while_a_run_saves_and_prunes_serves_whole(live, tmp_path):
     run = Run.start(live.api, "p", config={"lr": 0.1}, policy={"last": 1, "best": [{"metric": "x", "mode": "max"}]})
     run.log("odd", [1, 2, 3], [1.5, "NaN", "-Infinity"])
+    send(run, "h", {1: [1, 2], 2: [float("nan")]})
+    histograms = live.api.get(f"{run.path}/histograms?name=h").json()["items"]
     run.save(0, {"x": 1e9})
     assert admin(live, "backup", tmp_path / "backup").returncode == 0
     run.save(1, {"x": 0})
@@ -65,6 +68,7 @@ def test_a_backup_taken_while_a_run_saves_and_prunes_serves_whole(live, tmp_path
         assert restored.api.get(f"{Run.start(restored.api, 'p').path}/lineage").json()["outputs"] == []
         assert [again.download(c["id"]).content for c in (best, last)] == [run.weights(0), run.weights(last["step"])]
         assert again.curve("odd") == [(1, 1.5), (2, "NaN"), (3, "-Infinity")]
+        assert restored.api.get(f"{run.path}/histograms?name=h").json()["items"] == histograms
         assert again.reopen().restore().save(10**6)["state"] == "kept"
         assert admin(restored, "fsck").returncode == 0
         refusal = admin(live, "backup", restored.data)

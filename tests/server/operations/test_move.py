@@ -8,6 +8,7 @@ from epochal_server.operations.installation import open_existing
 from epochal_server.operations.move import move
 from epochal_server.settings import Settings
 from tests.support import minio as s3
+from tests.support.histograms import send
 from tests.support.processes import EPOCHAL, Server, clean_environment
 from tests.support.rest import Run, Worker, ok, on_disk, sha256
 from tests.support.waiting import wait_for
@@ -43,6 +44,8 @@ def test_a_move_survives_crashes_refuses_mistakes_and_serves_the_same(postgres, 
     with source:
         run = Run.start(source.api, "δ", config={"lr": 1e-3, "odd": [None, True, 2**60, "é"]})
         run.log("odd", range(5), [1.5, "NaN", "-Infinity", -0.0, 5e-324])
+        send(run, "h", {1: [1, 2], 2: [float("nan")], 3: [-1.7e308, 1.7e308]})
+        heat_map = ok(source.api.get(f"{run.path}/heat-map?name=h"))
         run.flush()
         for step in range(6):
             run.save(step, {"x": step})
@@ -81,6 +84,7 @@ def test_a_move_survives_crashes_refuses_mistakes_and_serves_the_same(postgres, 
         run.api = job.api = target.api
         assert (run.view(), run.checkpoints(), run.scalars("odd")) == before
         assert [run.download(f"step:{step}").content for step in range(6)] == list(map(run.weights, range(6)))
+        assert ok(target.api.get(f"{run.fork().path}/heat-map?name=h")) == heat_map
         assert job.view()["status"] == "queued"
         for new in (run.fork().reopen(), Run.start(target.api, "another")):
             new.log("loss", [9], [1])

@@ -95,10 +95,14 @@ def write(folder: Path, model: Any, root: Any, with_replay: bool, own: dict[str,
     (folder / FACTS).write_text(json.dumps(facts, default=_listed))
 
 
-def read(folder: Path, model: Any) -> dict[str, Any]:
-    """Fills the model but for its replay buffer, and returns the facts."""
+def read_facts(folder: Path) -> dict[str, Any]:
     facts: dict[str, Any] = json.loads((folder / FACTS).read_text())
     _common.check_version(facts["version"], folder / FACTS)
+    return facts
+
+
+def read(folder: Path, facts: dict[str, Any], model: Any) -> None:
+    """Fills the model but for its replay buffer."""
     tensors = torch.load(folder / "state.pt", map_location="cpu", weights_only=True)
     statistics = _statistics(model)
     if statistics.keys() != tensors["statistics"].keys():
@@ -121,7 +125,6 @@ def read(folder: Path, model: Any) -> dict[str, Any]:
     _start_episodes(model)
     torch.set_rng_state(tensors["random"])
     np.random.set_state(tuple(facts["random"]))
-    return facts
 
 
 def _start_episodes(model: Any) -> None:

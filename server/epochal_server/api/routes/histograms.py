@@ -13,7 +13,7 @@ from epochal_server.api.routing import Ctx, Reading, ReadRun, Who, api_router
 from epochal_server.api.thread_pool import in_write_pool
 from epochal_server.auth.access import may_manage
 from epochal_server.errors import Invalid
-from epochal_server.histograms import digests, history, layers, rows
+from epochal_server.histograms import copies, digests, history, layers, rows
 from epochal_server.lifecycle import attempts
 
 router = api_router("histograms")
@@ -61,7 +61,9 @@ def read_histograms(
     cursor: Annotated[str | None, Query(pattern=r"^-?[0-9]{1,16}_-?[0-9]{1,9}_[0-9]{1,18}$")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
 ) -> Page[Histogram]:
-    """The histograms of one name, in step order."""
+    """The histograms of one name, in step order. While a new fork is getting them, only one step can be read."""
+    if first is None or first != last:
+        copies.require_whole(session, run)
     after = tuple(map(int, cursor.split("_"))) if cursor else None
     bounds = (-_MOST if first is None else first, _MOST if last is None else last)
     items, next_cursor = rows.page(session, rows.find(session, run, name).pk, *bounds, after, limit)
