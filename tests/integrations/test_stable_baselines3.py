@@ -145,7 +145,16 @@ def test_a_stop_saves_and_the_next_start_trains_the_rest(attempt, client, curves
     assert [one.step for one in client.run(project).checkpoints()] == [best[0], 146]
 
 
-@pytest.mark.parametrize("reset", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_the_policy_bounds_a_loop_of_short_calls(attempt, client, project):
+    model = A2C("MlpPolicy", "CartPole-v1", **small())
+    with attempt(policy={"last": 1}) as callback:
+        for _ in range(6):
+            model.learn(5, callback, reset_num_timesteps=False)
+    assert [one.step for one in client.run(project).checkpoints()] == [5, 10, 15, 20, 30]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("reset", [False, True])
 def test_a_loop_of_short_calls_keeps_few_checkpoints_and_resumes(attempt, client, curves, project, reset):
     def script(model, stop_in=None):
         with attempt() as callback:
@@ -223,11 +232,11 @@ def test_the_replay_buffer_comes_back(attempt, make):
 @pytest.mark.exhaustive
 def test_without_its_replay_buffer_a_resume_collects_before_it_updates(attempt):
     with pytest.raises(SystemExit), attempt(save_replay_buffer=False) as callback:
-        (first := _dqn()).learn(60, [callback, Each({30: stop})])
+        (first := _dqn()).learn(32, [callback, Each({30: stop})])
     updates = {}
     with attempt(save_replay_buffer=False) as callback:
         each = Each({step: lambda m: updates.update({m.num_timesteps: m._n_updates}) for step in (39, 43)})
-        _dqn().learn(60, [callback, each])
+        _dqn().learn(32, [callback, each]).learn(20, [callback, each], reset_num_timesteps=False)
     assert updates == {39: first._n_updates, 43: first._n_updates + 1}
 
 

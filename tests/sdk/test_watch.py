@@ -122,6 +122,7 @@ def test_samples_take_the_steps_of_the_loss(start, steps, loop):
     assert steps() == steps("weights/5.bias") == expected
 
 
+@pytest.mark.exhaustive
 def test_samples_rewind_with_the_loss(start, steps):
     for last in (7, 5):
         model = network()
@@ -203,6 +204,7 @@ def test_a_nan_that_the_script_keeps_from_its_optimizer_is_reported(start, layer
     assert layers()["0.weight"]["nonfinite_step"] == 5
 
 
+@pytest.mark.exhaustive
 def test_it_follows_closures_several_optimizers_and_updates_by_hand(start, steps, client, run_id):
     closed, split, by_hand, told, removed = (network() for _ in range(5))
     closing, halves = sgd(closed), [sgd(split[0]), sgd(split[3:])]

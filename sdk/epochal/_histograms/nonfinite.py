@@ -37,12 +37,16 @@ def check(parameters: Mapping[str, Any]) -> Check | None:
     found = {name: _stored(gradient) for name, one in parameters.items() if (gradient := one.grad) is not None}
     if not (found := {name: values for name, values in found.items() if values.numel()}):
         return None
+    alike: dict[object, list[str]] = {}  # With mixed types or devices, torch would take a kernel for each tensor.
+    for name, values in found.items():
+        alike.setdefault((values.device, values.dtype), []).append(name)
     with torch.no_grad():
-        norms = torch._foreach_norm(list(found.values()), math.inf)
+        norms = [norm for some in alike.values() for norm in torch._foreach_norm([found[n] for n in some], math.inf)]
         # A copy to the host that nobody waits for could be read before it arrives.
         device = next((norm.device for norm in norms if not norm.is_cpu), norms[0].device)
         peaks = torch.stack([norm if norm.device == device else norm.to(device, non_blocking=True) for norm in norms])
-        return Check(list(found), peaks, _cuda.fetch(peaks.max()) if peaks.is_cuda else float(peaks.max()))
+        names = [name for some in alike.values() for name in some]
+        return Check(names, peaks, _cuda.fetch(peaks.max()) if peaks.is_cuda else float(peaks.max()))
 
 
 class Checks:

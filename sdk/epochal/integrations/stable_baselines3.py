@@ -87,6 +87,10 @@ class EpochalCallback(BaseCallback):
             if restored := self._calls.restored:
                 self._restore(run, restored)
             self._calls.scratch = scratch.pop_all()
+        if 0 < model.num_timesteps < self._calls.refills_until:
+            self._start_refilling()
+        else:
+            self._calls.refills_until = 0
         _past_restoring.discard(run.id)
         self._started_at = self._saved_at = self._seen_at = model.num_timesteps
         self._saved_updates = model._n_updates
@@ -123,13 +127,15 @@ class EpochalCallback(BaseCallback):
         if replay.fits(buffer, facts["replay"]):
             replay.read(buffer, folder / "replay", facts["replay"])
         elif not buffer.size():
-            self._refilling = model.num_timesteps + model.learning_starts, model.gradient_steps
-            model.gradient_steps = 0
-            self._undo.callback(self._end_refilling)
+            self._calls.refills_until = model.num_timesteps + model.learning_starts
             _common.warn_once(
                 f"The checkpoint has no replay buffer that fits, so the restored policy collects"
                 f" {model.learning_starts:,} timesteps before updates go on. save_replay_buffer=True would keep it."
             )
+
+    def _start_refilling(self) -> None:
+        self._refilling, self.model.gradient_steps = (self._calls.refills_until, self.model.gradient_steps), 0
+        self._undo.callback(self._end_refilling)
 
     def _end_refilling(self) -> None:
         if self._refilling:

@@ -34,6 +34,8 @@ class Calls:
     restored: Restored | None = None
     """It waits here until the call that saved it."""
     scratch: ExitStack = field(default_factory=ExitStack)
+    refills_until: int = 0
+    """After a restore without the replay buffer, the timestep at which updates go on."""
 
     @property
     def is_loop(self) -> bool:
