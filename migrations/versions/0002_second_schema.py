@@ -296,6 +296,11 @@ def _add_users_alerts() -> None:
     _add("webhooks", creator=_Text, owner=_Text, projects=_Json)
     _add("webhooks", "0", guarded=_Bool)
     op.create_index("ix_webhooks_owner", "webhooks", ["owner"])
+    # One that was made for all events gets the only new kind that no released script can cause.
+    released = {"run.ended", "run.lost", "run.stalled", "run.nonfinite", "run.best", "store.low"}
+    for webhook, events in _json_values("webhooks", "id", "events"):
+        if released.issubset(events):
+            _set("webhooks", "events", _Json, [*events, "run.alert"], id=webhook)
     op.create_table("mail_counts", *_required(user=_Text, since=_Float, sent=_Int), sa.PrimaryKeyConstraint("user"))
 
 
@@ -424,6 +429,8 @@ def _add_results() -> None:
     _add("runs", "{}", results=_Json, definitions=_Json, derived=_Json)
     _add("runs", sa.false(), derives=_Bool, derived_stale=_Bool)
     op.create_index("ix_runs_derived_stale", "runs", ["derived_stale"])
+    for table in ("checkpoints", "attempts"):
+        _add(table, "{}", results=_Json)
 
 
 def _version_views() -> None:

@@ -4,11 +4,12 @@ import gzip
 import json
 import resource
 import typing
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from epochal.protocol import batch, limits, weight
 from epochal.protocol.scalars import WriteScalars
@@ -95,6 +96,20 @@ def test_a_readers_body_is_refused_unparsed_by_all_but_the_queries(capped, proje
     queries = {"table", "groups", "fields", "query", "leaderboard", "views", "search", "session", "blobs", "links"}
     # A job's token uploads with no scope to do so, and a reader may have alerts of their own.
     assert parsed == queries | {"rows", "uploads", "confirm", "webhooks"}
+
+
+def test_every_list_in_a_body_stops_at_its_first_bad_item():
+    """A report of each of a long list's would take the server's memory."""
+    items, pairs = [{}] * 200, dict.fromkeys(map(str, range(200)), ())
+    errors = {}
+    for _, path, model in endpoints(SimpleNamespace(id="r", project="p")):
+        for is_list, wrap in collections(model):
+            try:
+                TypeAdapter(model).validate_python(json.loads(wrap(json.dumps(items if is_list else pairs))))
+            except ValidationError as error:
+                errors[path, wrap("...")] = error.error_count()
+    assert len(errors) > 50
+    assert [where for where, count in errors.items() if count >= 200] == []
 
 
 @pytest.mark.exhaustive

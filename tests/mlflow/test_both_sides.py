@@ -151,9 +151,14 @@ def test_an_artifact_comes_after_what_the_sdk_logged_at_its_path(mlflow, server,
     monkeypatch.setenv("EPOCHAL_TOKEN", server.token)
     with epochal.init(project) as run:
         run.log_text("notes.txt", "first", step=7)
+        for count in (3, 2):
+            run.log_image("val/batch", [np.full((2, 2, 3), count * n, np.uint8) for n in range(count)])
+    listed = [file.path for file in mlflow.MlflowClient().list_artifacts(run.id, "val/batch")]
+    assert listed == ["val/batch/image-0.png", "val/batch/image-1.png"]
+    assert mlflow.artifacts.load_image(f"runs:/{run.id}/{listed[1]}").getpixel((0, 0)) == (2, 2, 2)
     for text in ("second", "third"):
         mlflow.MlflowClient().log_text(run.id, text, "notes.txt")
-    media = ok(server.api.get(f"/runs/{run.id}/media"))["items"]
+    media = ok(server.api.get(f"/runs/{run.id}/media", params={"name": "notes.txt"}))["items"]
     contents = [server.api.get(f"/runs/{run.id}/media/{item['id']}/content").text for item in media]
     assert contents == ["first", "third"]
 

@@ -18,7 +18,7 @@ from epochal import _home
 from epochal_server.alerts import watcher
 from epochal_server.db import Database
 from epochal_server.lifecycle import expiry
-from epochal_server.models import Fact, Run
+from epochal_server.models import Fact, Run, Webhook
 from epochal_server.operations.migrate import alembic_config, migrate
 from epochal_server.search import facts
 from tests.release.records import RECORDS, STORED, releases
@@ -187,7 +187,8 @@ def test_a_run_that_logs_through_the_upgrade_is_neither_stalled_nor_given_up(sto
         unleased = "UPDATE attempts SET lease_expires = NULL, started = ?1, last_seen = ?1 WHERE run_pk = ?2"
         database.execute(unleased, [logged - 86400, pk])
         database.execute("UPDATE runs SET config = json_set(config, '$.missing', 'NaN') WHERE pk = ?", [pk])
-        database.execute("UPDATE webhooks SET events = '[\"run.stalled\"]', project = NULL, stall_seconds = 1800")
+        every = ["run.ended", "run.lost", "run.stalled", "run.nonfinite", "run.best", "store.low"]
+        database.execute("UPDATE webhooks SET events = ?, project = NULL, stall_seconds = 1800", [json.dumps(every)])
     db = Database(f"sqlite:///{stored.folder}/data/epochal.db")
     migrate(db)
     expiry.give_up_silent(db, 1800)
@@ -195,6 +196,7 @@ def test_a_run_that_logs_through_the_upgrade_is_neither_stalled_nor_given_up(sto
         assert session.get_one(Run, pk).status == "running"
         assert pk not in [run.pk for run, *_ in watcher._stalled(session)]
         assert session.get_one(Fact, (facts.nan_key("missing"), pk)).text == "NaN"
+        assert session.query(Webhook).one().events == [*every, "run.alert"]
     db.engine.dispose()
 
 

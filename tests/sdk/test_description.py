@@ -39,6 +39,7 @@ def test_what_a_script_says_reaches_readers_and_outlives_a_resume_and_a_fork(sta
                 step,
             )
             if step == 1:
+                run.set_summary({"best": -1, "gone": 0})
                 run.save_files(tmp_path / "model.bin", step)
         for best in range(1000):
             run.set_summary({"best": best})
@@ -68,7 +69,9 @@ def test_what_a_script_says_reaches_readers_and_outlives_a_resume_and_a_fork(sta
     fork = handle.fork()
     assert fork.series_definitions == handle.series_definitions
     assert fork.series_definitions["*"] == {"x": "epoch", "summary": "last", "hidden": False}
-    assert fork.results == own | {"min/v": 1, "max/v": 3, "mean/v": 2, "first/v": 3}
+    as_saved = {"best": -1, "gone": 0, "epoch": 1}
+    assert fork.results == as_saved | {"min/v": 1, "max/v": 3, "mean/v": 2, "first/v": 3}
+    assert found("summary.best == -1") == [fork.id]
     assert [run.id for run in client.runs(project, sort='-summary["mean/v"]')] == [run_id, fork.id]
 
 
@@ -184,3 +187,12 @@ def test_a_run_that_is_read_alone_has_the_number_of_every_acknowledged_point(ser
     for step in range(3):
         run.log("a", [step], [2 * step])
         assert run.view()["results"] == {"a": step}
+
+
+def test_the_fork_of_a_fenced_attempt_has_no_later_attempts_values(server, project):
+    run = rest.Run.start(server.api, project)
+    rest.ok(run.api.patch(f"{run.path}/description", json={"summary": {"score": 1}}))
+    rest.ok(run.api.post("/runs", json={"project": project, "id": run.id, "resume": "allow", "takeover": True}))
+    rest.ok(run.api.patch(f"{run.path}/description", json={"summary": {"score": 2}}))
+    forks = [rest.ok(run.api.post(f"{run.path}/attempts/{number}/fork")) for number in (1, 2)]
+    assert [rest.ok(run.api.get(f"/runs/{fork['id']}"))["results"] for fork in forks] == [{"score": 1}, {"score": 2}]

@@ -1,5 +1,6 @@
 import io
 import os
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -188,3 +189,18 @@ def test_lists_videos_sounds_and_figures_come_back_and_rewind_and_fork(start, cl
             ("video", "video", 2, 1, "both", "video-1.webm"),
         ]
         assert (pixels(media[3].read()), media[6].read()) == (RGB[:2].tolist(), film.read_bytes())
+
+
+def test_files_that_wait_are_synced_away_from_the_loop(start, monkeypatch):
+    synced = []
+    monkeypatch.setattr("epochal._spool.staging.sync_file", lambda _: synced.append(threading.current_thread()))
+    monkeypatch.setenv("EPOCHAL_MODE", "offline")
+    with start() as run:
+        run.log_image("batch", [RGB, RGB])
+        wait_for(lambda: len(synced) == 2)
+        assert threading.current_thread() not in synced
+        run.log_image("one", RGB)
+        run.flush(0)
+        assert len(synced) == 3
+        run.log_image("last", RGB)
+    assert len(synced) == 4

@@ -1,10 +1,13 @@
 """What the SDK logs, as Chromium shows and plays it."""
 
+import subprocess
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 import epochal
+from tests.support.programs import require_program
 from tests.support.rest import Run, ok
 from tests.web.accessibility import assert_accessible
 from tests.web.test_run_page import gif, log_media
@@ -69,6 +72,31 @@ def test_media_play_and_runs_stand_side_by_side(visit, sdk, server, project):
     samples.get_by_role("textbox").press("Enter")
     expect(samples.get_by_role("img", name="dog 10")).to_have_count(2)
     assert_accessible(page)
+
+
+@pytest.mark.exhaustive
+def test_files_of_a_real_encoder_play_and_seek(visit, sdk, tmp_path):
+    ffmpeg = require_program("ffmpeg")
+    red, tone = "-f lavfi -i color=c=red:s=64x48:d=4:r=10 -pix_fmt yuv420p", "-f lavfi -i sine=440:d=4"
+    videos = {"h264.mp4": red, "h264.mov": red, "h264.mkv": red, "vp9.webm": red, "sound.mp4": f"{tone} {red}"}
+    sounds = dict.fromkeys(["a.mp3", "a.ogg", "a.opus", "a.flac", "a.m4a", "a.aac", "a.wav"], tone)
+    sounds |= {"bare.mp3": f"{tone} -id3v2_version 0", "float.wav": f"{tone} -c:a pcm_f32le"}
+    unknown = {"mp4v.mp4": f"{red} -c:v mpeg4", "mp4v-sound.mp4": f"{tone} {red} -c:v mpeg4"}
+    with sdk("files") as run:
+        for name, options in (videos | sounds | unknown).items():
+            subprocess.run([ffmpeg, "-v", "error", *options.split(), tmp_path / name], check=True)
+            (run.log_audio if name in sounds else run.log_video)(name, tmp_path / name)
+
+    page = visit(f"/runs/{run.id}?tab=media")
+    page.get_by_role("button", name="more").click()
+    for name in sorted(videos | sounds | unknown):
+        card = page.get_by_role("figure", name=name, exact=True)
+        if name in unknown:
+            expect(card).to_contain_text("cannot play")
+            continue
+        duration, time, *colour = card.locator("video, audio").evaluate(PLAY, 2.5)
+        assert (duration, time) == (pytest.approx(4, abs=0.2), 2.5), name
+        assert colour == [pytest.approx([255, 0, 0], abs=30)] * (name in videos), name
 
 
 def test_no_logged_file_runs_in_the_dashboards_origin(visit, server, run):

@@ -44,6 +44,7 @@ class Recorder:
         self.loss: SpoolError | None = None
         """Why some records could be kept neither on disk nor in memory."""
         self.on_tick: list[Callable[[], object]] = []
+        self.before_checkpoint: Callable[[], object] = lambda: None
         self.notices = notices
         self._take_rows, self._take_histograms = take_rows, take_histograms
         self._order = threading.RLock()
@@ -66,6 +67,8 @@ class Recorder:
                 self._append(kind, payload)
             self._wake_sender()
 
+        if kind == Kind.CHECKPOINT:
+            self.before_checkpoint()
         self._uninterrupted(append)
 
     def event(self, kind: ReportedKind, at: float | None = None, key: str | None = None, **details: object) -> None:

@@ -158,6 +158,7 @@ class Spool:
     def close(self) -> None:
         self.log.sync()
         self.staging.sync()
+        self.media.sync()
         self.log.close()
         self._lock.release()
 

@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import shutil
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -105,18 +106,21 @@ class Staging:
         self.unsynced: dict[str, float] = {}
         """When each was sealed that a power cut could still undo. One that is committed promptly is never synced."""
         self._last = 0
+        self._syncing = threading.RLock()
 
     def sync(self, keys: Iterable[str] | None = None) -> None:
-        for key in self.unsynced.copy() if keys is None else keys:
-            if self.unsynced.pop(key, None) is not None:
-                try:
-                    self.get(key).sync()
-                except OSError as error:  # The checksums keep what is damaged from being committed or restored.
-                    warn(f"The staged checkpoint {self.folder / key} may not have reached the disk: {error}.")
+        """It also waits for those that another thread has begun."""
+        with self._syncing:
+            for key in self.unsynced.copy() if keys is None else keys:
+                if self.unsynced.pop(key, None) is not None:
+                    try:
+                        self.get(key).sync()
+                    except OSError as error:  # The checksums keep what is damaged from being committed or restored.
+                        warn(f"The files in {self.folder / key} may not have reached the disk: {error}.")
 
-    def overdue(self) -> set[str]:
-        """Those that the kernel has written by now anyway, so that a sync costs little."""
-        return {key for key, sealed in self.unsynced.copy().items() if time.monotonic() - sealed > _UNSYNCED_SECONDS}
+    def overdue(self, seconds: float = _UNSYNCED_SECONDS) -> set[str]:
+        """By default, those that the kernel has written by now anyway, so that a sync costs little."""
+        return {key for key, sealed in self.unsynced.copy().items() if time.monotonic() - sealed >= seconds}
 
     def reserve(self) -> Staged:
         """A place for the next checkpoint. Keys sort in the order of saving."""
@@ -155,8 +159,7 @@ def stage_media(media: Staging, files: Iterable[LoggedFile], **fields: Any) -> D
     try:
         staged.files.mkdir(parents=True)
         record = describe_media(staged.files, files, key=staged.key, **fields)
-        for file in (record.file, *record.further_files):  # Once all are written, the disk takes many at once.
-            sync_file(staged.files / file.path)
+        media.unsynced[staged.key] = time.monotonic()
         return record
     except BaseException:
         staged.remove()

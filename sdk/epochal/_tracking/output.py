@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
+from functools import partial
+from threading import Thread
 from time import time
 
 from pydantic import ValidationError
@@ -16,6 +18,7 @@ from epochal._spool.records import Kind
 from epochal._spool.sender import Sender
 from epochal._spool.spool import Spool
 from epochal._spool.staging import LoggedFile, stage_media
+from epochal._threads import start_thread
 from epochal._tracking.alerting import Alerts
 from epochal._tracking.description import Description
 from epochal._tracking.points import Points, read_step
@@ -28,6 +31,7 @@ from epochal.protocol.uses import RecordUse
 
 Content = Callable[[], Iterable[LoggedFile]]
 """Gives an item's files, at least one, or raises ValueError with the reason."""
+_MEDIA_UNSYNCED_SECONDS = 2
 
 
 class Output:
@@ -77,7 +81,9 @@ class SpoolOutput(Output):
         self.recorder = Recorder(spool, sender, self.notices, points.take, self.histograms.take)
         self.description: Description = Description(self.recorder, points.drop)
         self.alerts: Alerts = Alerts(self.recorder, points.drop)
-        self.recorder.on_tick += [self.description.record, self.alerts.release]
+        self._syncing: Thread | None = None
+        self.recorder.on_tick += [self.description.record, self.alerts.release, self._sync_waiting_media]
+        self.recorder.before_checkpoint = self.description.record
 
     def drain(self, send: bool = True) -> None:
         self.recorder.drain(send)
@@ -99,6 +105,14 @@ class SpoolOutput(Output):
             self.points.drop(repr(name)[:100], str(error))
         else:
             self.recorder.record(Kind.MEDIA, record)
+
+    def _sync_waiting_media(self) -> None:
+        """It has a thread of its own, since a table's thousands of files would hold up the points."""
+        media = self.spool.media
+        if media.unsynced and not (self._syncing and self._syncing.is_alive()):
+            is_stuck = not self.sender or self.sender.error
+            if due := media.overdue(0 if is_stuck else _MEDIA_UNSYNCED_SECONDS):
+                self._syncing = start_thread("sync", partial(media.sync, due))
 
     def add_use(self, use: RecordUse) -> None:
         self.recorder.record(Kind.USE, use)
@@ -122,6 +136,7 @@ class SpoolOutput(Output):
         self.spool.log.sync()
         if not (self.sender and self.sender.wait(timeout, fresh=False)):
             self.spool.staging.sync()
+            self.spool.media.sync()
             return False
         if timeout > 0:  # This only brings the summary up to date, and 0 means never to wait for the network.
             with suppress(EpochalError):

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from epochal.protocol import limits
-from epochal.protocol.base import Count, NodeRank, Reply, Request, Seconds
+from epochal.protocol.base import Count, FailingFast, NodeRank, Reply, Request, Seconds
 
 TEXT_CHARS = 300
 NODE_BYTES = limits.MIB // 2
@@ -37,12 +37,12 @@ class Frame(Reply):
         return not (self.is_pythons or self.file.startswith("site-packages/") or "/epochal/_" in self.file)
 
 
-class Thread(Reply):
+class Thread(Reply, FailingFast):
     name: _Text
     frames: list[Frame] = Field(description="The innermost first.")
 
 
-class Stack(Reply):
+class Stack(Reply, FailingFast):
     """One process."""
 
     rank: int | None = Field(description="Null for a helper, such as a data loader's worker.")

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import partial
 from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import Request
@@ -24,8 +25,9 @@ _RECEIVING = CapacityLimiter(8)
 _SENDING = CapacityLimiter(16)
 # These wait for a receiver that any user may name, and that may never answer.
 _ALERTING = CapacityLimiter(64)
-# Sorting a logged table holds one of its columns in memory, so sorts take turns. Plain pages do not wait for them.
-_SCANNING = CapacityLimiter(1)
+# Each user reads one whole table at a time, so that a slow filter holds up nobody else. Plain pages never wait for it.
+_SCANNING = CapacityLimiter(4)
+_SCANNERS: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 _PAGING = CapacityLimiter(4)
 
 
@@ -50,8 +52,13 @@ async def in_alerting_thread(send: Callable[[], T]) -> T:
     return await to_thread.run_sync(send, limiter=_ALERTING)
 
 
-async def in_table_thread(read: Callable[[], T], reads_all_rows: bool) -> T:
-    return await to_thread.run_sync(read, limiter=_SCANNING if reads_all_rows else _PAGING)
+async def in_paging_thread(read: Callable[[], T]) -> T:
+    return await to_thread.run_sync(read, limiter=_PAGING)
+
+
+async def in_scanning_thread(user: str, scan: Callable[[], T]) -> T:
+    async with _SCANNERS.setdefault(user, asyncio.Lock()):
+        return await to_thread.run_sync(scan, limiter=_SCANNING)
 
 
 async def in_sending_threads(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:

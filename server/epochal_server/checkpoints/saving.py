@@ -62,6 +62,7 @@ def declare(
             position=places.take(session, run, attempt, request.step),
             size=sum(file.size for file in request.files),
             files=files,
+            results=run.results,
             created=now(session),
             taken=taken,
             superseded=sound.is_undone(run, attempt.number),

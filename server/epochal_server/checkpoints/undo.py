@@ -50,7 +50,7 @@ def discard(session: Session, checkpoint: Checkpoint, why: str) -> None:
     checkpoint.state, checkpoint.kept_by, checkpoint.resting = "pruned", [], None
     checkpoint.pruned_at, checkpoint.pruned_why = moment, why
     if (checkpoint.restorable_until or 0) <= moment:
-        checkpoint.restorable_until = None
+        checkpoint.restorable_until, checkpoint.results = None, {}
     filesets.set_expiry(session, checkpoint.fileset_id, checkpoint.restorable_until or moment)
     if not was_committed:  # Its list may have gaps, or name blobs that its author never had.
         checkpoint.fileset_id = None

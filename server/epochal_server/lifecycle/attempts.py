@@ -110,6 +110,7 @@ def start(
     """Begin the next attempt, which fences all earlier ones. One without a lease needs no heartbeats."""
     if previous := retire(session, run):
         saving.hand_over(session, run, previous)
+        previous.results = run.results
     run.attempt += 1
     run.cancel_requested = False
     moment = now(session)

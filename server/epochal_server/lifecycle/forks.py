@@ -40,7 +40,7 @@ def from_checkpoint(session: Session, who: Principal, run_id: str, request: Fork
     history.copy(session, source, fork, place, checkpoint.step, applied)
     media.copy(session, source, fork, place, checkpoint.step, applied)
     histograms.copy(session, source, fork, place, checkpoint.step, applied)
-    results.refresh(session, fork)
+    results.store(session, fork, checkpoint.results, results.derive(session, fork))
     uses.record(session, fork, checkpoint, "fork", request.checkpoint)
     saving.note_holder(who, source, checkpoint)
     enforcement.enforce(session, source)
@@ -60,7 +60,8 @@ def from_attempt(session: Session, who: Principal, run_id: str, number: int, uns
     history.copy(session, source, fork, place, None, applied)
     media.copy(session, source, fork, place, None, applied)
     histograms.copy(session, source, fork, place, None, applied)
-    results.refresh(session, fork)
+    values = source.results if number == source.attempt else attempt.results
+    results.store(session, fork, values, results.derive(session, fork))
     uses.inherit(session, source, fork, number)
     ingest.hand_over_writers(session, source, number, fork)
     return fork
@@ -70,5 +71,4 @@ def _create(session: Session, who: Principal, source: Run, name: str, config: di
     fork = copies.create(session, who, source, name, config)
     fork.forked_run = source.id
     fork.definitions, fork.derives = source.definitions, source.derives
-    results.store(session, fork, source.results, {})
     return fork

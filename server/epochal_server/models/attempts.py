@@ -65,6 +65,8 @@ class Attempt(Base):
     """The snapshot that a worker ran. The job may have another since."""
     environment: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     packages: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    results: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+    """The run's summary values when the next attempt began."""
 
     allocations: Mapped[list["Allocation"]] = relationship(order_by="Allocation.node", passive_deletes=True)
 

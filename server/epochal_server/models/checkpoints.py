@@ -62,6 +62,8 @@ class Checkpoint(Base):
     """The scores that were unsettled when their attempt died, or came from one that had not restored it."""
     files: Mapped[list[Any]] = mapped_column(deferred=True)
     """As `epochal.protocol.files.FileInfo`."""
+    results: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+    """The run's summary values when it was saved, which a fork starts with."""
 
     @property
     def place(self) -> Place:

@@ -32,7 +32,7 @@ _LISTED = (*NUMBERS, str)
 _SEARCH_WEIGHT = 50
 """How many comparisons a search of all columns counts as."""
 _SECONDS = 25
-"""Other sorts and filters wait meanwhile."""
+"""For all the tables of a request. Its user's other sorts and filters wait meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -90,17 +90,16 @@ def parse(text: str, columns: Collection[str]) -> Condition:
     return reader.condition(reader.tree, 1)
 
 
-def matches(condition: Condition, table: StoredTable) -> Iterator[bool]:
+def matches(condition: Condition, table: StoredTable, began: float) -> Iterator[bool]:
     """For each of its rows."""
     used: set[int] = set()
     test = _compile(condition, table.columns, used)
-    deadline = time.monotonic() + _SECONDS
     for row in table.rows():
         for at in used:
             row[at] = table.value(row[at])
         yield test(row)
-        if time.monotonic() > deadline:
-            raise Invalid("filter", f"it takes more than {_SECONDS} s on this table. Make fewer comparisons.")
+        if time.monotonic() - began > _SECONDS:
+            raise Invalid("filter", f"it takes more than {_SECONDS} s on these rows. Make fewer comparisons.")
 
 
 def _compile(condition: Condition, columns: list[str], used: set[int]) -> Test:

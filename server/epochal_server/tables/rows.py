@@ -1,6 +1,7 @@
 """Lines up the rows of tables, chooses and orders them, and fetches a page of them."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,12 @@ Order = NDArray[np.int32]
 _PAGE_BYTES = 8 * limits.MIB
 _CACHED_BYTES = 32 * limits.MIB
 _CACHED = 64
+_SORTING = threading.Lock()
+"""A sort or a key holds a whole column in memory, so they take turns. A filter holds only a group of rows."""
+
+
+class NeedsScan(Exception):
+    """The order is not remembered, and finding it reads every row."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +49,15 @@ class Orders:
         self._lock = threading.Lock()
         self._kept: OrderedDict[Hashable, Order] = OrderedDict()
 
-    def get(self, tables: Sequence[StoredTable], choice: Choice) -> Order:
+    def get(self, tables: Sequence[StoredTable], choice: Choice, may_scan: bool) -> Order:
         key = (tuple(table.identity for table in tables), choice)
         with self._lock:
-            found = self._kept.pop(key, None)
-        found = _order(tables, choice) if found is None else found
+            if key in self._kept:
+                self._kept.move_to_end(key)
+                return self._kept[key]
+        if not may_scan:
+            raise NeedsScan
+        found = _order(tables, choice)
         with self._lock:
             self._kept[key] = found
             while len(self._kept) > 1 and (len(self._kept) > _CACHED or self._bytes() > _CACHED_BYTES):
@@ -56,12 +67,14 @@ class Orders:
     def _bytes(self) -> int:
         return sum(order.nbytes for order in self._kept.values())
 
-    def window(self, tables: Sequence[StoredTable], choice: Choice, start: int, end: int) -> tuple[Order, int]:
+    def window(
+        self, tables: Sequence[StoredTable], choice: Choice, start: int, end: int, may_scan: bool
+    ) -> tuple[Order, int]:
         """A part of the order, and the length of all of it."""
         if not choice.reads_all_rows:
             total = max(table.count for table in tables)
             return _by_position(tables, start, min(end, total)), total
-        order = self.get(tables, choice)
+        order = self.get(tables, choice, may_scan)
         return order[:, start:end], order.shape[1]
 
 
@@ -73,13 +86,16 @@ def _order(tables: Sequence[StoredTable], choice: Choice) -> Order:
     if choice.sort_table >= len(tables):
         raise Invalid("sort_table", f"it counts from 0, and there are {len(tables)} tables.")
     condition = filters.parse(choice.filter, columns) if choice.filter and choice.filter.strip() else None
-    most = max(table.count for table in tables)
-    order = _by_position(tables, 0, most) if choice.key is None else _by_key(tables, choice.key)
+    if choice.key is None:
+        order = _by_position(tables, 0, max(table.count for table in tables))
+    else:
+        with _SORTING:
+            order = _by_key(tables, choice.key)
     # Each array that a row's number indexes gets one more item, which is what -1 finds.
     if condition is not None:
-        matches = np.zeros(order.shape[1], bool)
+        matches, began = np.zeros(order.shape[1], bool), time.monotonic()
         for table, numbers in zip(tables, order, strict=True):
-            own = np.fromiter(filters.matches(condition, table), bool)
+            own = np.fromiter(filters.matches(condition, table, began), bool)
             matches |= np.append(own, False)[numbers]
         order = order[:, matches]
     if choice.differing is not None:
@@ -90,7 +106,8 @@ def _order(tables: Sequence[StoredTable], choice: Choice) -> Order:
             differs |= digests != first
         order = order[:, differs]
     if choice.sort is not None:
-        ranks = values.ranks(tables[choice.sort_table].column(choice.sort), choice.descending)
+        with _SORTING:
+            ranks = values.ranks(tables[choice.sort_table].column(choice.sort), choice.descending)
         order = order[:, np.argsort(np.append(ranks, len(ranks))[order[choice.sort_table]], kind="stable")]
     return order
 

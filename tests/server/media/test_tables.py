@@ -1,10 +1,13 @@
+import asyncio
 import csv
 import gzip
 import io
 import random
+import threading
 
 import pytest
 
+from epochal_server.api.thread_pool import in_scanning_thread
 from tests.support.rest import ok, refused
 from tests.support.tables import log_table, member, of_members, table_bytes
 
@@ -152,3 +155,18 @@ def test_a_large_parquet_file_has_every_row_in_a_few_groups(api, run):
     reply = api.get(f"{run.path}/media/{table['id']}/table", params={"format": "parquet"})
     file = pyarrow.parquet.ParquetFile(io.BytesIO(reply.content))
     assert (file.num_row_groups, [list(row.values()) for row in file.read().to_pylist()]) == (2, rows)
+
+
+def test_a_slow_filter_holds_up_only_its_users_next():
+    release, done = threading.Event(), []
+
+    async def scans():
+        slow = [in_scanning_thread("ann", lambda: release.wait(10) and done.append("ann")) for _ in range(9)]
+        waiting = asyncio.gather(*slow)
+        await asyncio.sleep(0)
+        await in_scanning_thread("bob", lambda: done.append("bob"))
+        release.set()
+        await waiting
+
+    asyncio.run(scans())
+    assert done == ["bob", *["ann"] * 9]

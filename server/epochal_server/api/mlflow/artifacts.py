@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
+from typing import Any
 
 from sqlalchemy import ColumnElement, func, or_, select
 from sqlalchemy.orm import Session
@@ -49,16 +50,30 @@ def _at(session: Session, run: Run, *wanted: str) -> list[Media]:
     return [item for item in _live(session, run, or_(Media.name.in_(wanted), *places)) if _path_of(item) in wanted]
 
 
+def _files(items: Sequence[Media]) -> dict[str, tuple[Media, dict[str, Any]]]:
+    """Of the newest item at each path. A list of images, videos or sounds is a folder."""
+    found = {}
+    for path, item in {_path_of(item): item for item in items}.items():
+        if item.further_files:
+            found |= {f"{path}/{file['path']}": (item, file) for file in (item.file, *item.further_files)}
+        else:
+            found[path] = item, item.file
+    return found
+
+
 def listing(session: Session, who: Principal, run_id: str, folder: str) -> list[Reply]:
     """What is directly in the folder, by base name."""
     entries: dict[str, Reply] = {}
-    for item in _under(session, runs.find(session, who, run_id), folder):
+    run = runs.find(session, who, run_id)
+    files = _files([*_at(session, run, folder), *_under(session, run, folder)])
+    files.pop(folder, None)
+    for path, (_, file) in files.items():
         with suppress(ValueError):  # The SDK may have logged it under a name that is no path.
-            name, is_folder, _ = check_path(_path_of(item)).removeprefix(folder).lstrip("/").partition("/")
+            name, is_folder, _rest = check_path(path).removeprefix(folder).lstrip("/").partition("/")
             if is_folder:
                 entries[name] = {"path": name, "is_dir": True}
             elif not entries.get(name, {}).get("is_dir"):
-                entries[name] = {"path": name, "is_dir": False, "file_size": item.file["size"]}
+                entries[name] = {"path": name, "is_dir": False, "file_size": file["size"]}
     return [entries[name] for name in sorted(entries)]
 
 
@@ -68,9 +83,11 @@ def list_by_run(session: Session, who: Principal, request: messages.ListArtifact
     return {"root_uri": paths.artifact_uri(experiments.id_of(run.project), run.id), "files": files}
 
 
-def find(session: Session, who: Principal, run_id: str, path: str) -> Media:
-    if found := _at(session, runs.find(session, who, run_id), path):
-        return found[-1]
+def find(session: Session, who: Principal, run_id: str, path: str) -> tuple[str | None, str]:
+    """The fileset that has the file, and its path there."""
+    items = _at(session, runs.find(session, who, run_id), path, path.rpartition("/")[0])
+    if found := _files(items).get(path):
+        return found[0].fileset_id, found[1]["path"]
     raise NotFound(f"Run {run_id} has no artifact {path!r}. `list_artifacts` lists them.")
 
 

@@ -131,8 +131,8 @@ async def _upload(request: Request) -> Response:
 
 def _download(request: Request) -> Response:
     with request.app.state.context.db.read() as session:
-        item = artifacts.find(session, request.state.who, *paths.locate(request.path_params["address"]))
-    return file_reply(request, item.fileset_id, item.file["path"])
+        found = artifacts.find(session, request.state.who, *paths.locate(request.path_params["address"]))
+    return file_reply(request, *found)
 
 
 def _list_folder(request: Request) -> Response:

@@ -1,4 +1,6 @@
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal
 
 import orjson
@@ -11,7 +13,7 @@ from epochal_server.api.arrays import json_reply
 from epochal_server.api.params import Segment
 from epochal_server.api.routing import Ctx, Fetcher, api_router
 from epochal_server.api.streams import BYTES_REPLY, Download
-from epochal_server.api.thread_pool import in_table_thread
+from epochal_server.api.thread_pool import in_paging_thread, in_scanning_thread
 from epochal_server.auth.access import Principal
 from epochal_server.media import media
 from epochal_server.operations.context import Context
@@ -32,6 +34,15 @@ def _open(ctx: Context, who: Principal, addresses: list[tuple[str, str]]) -> lis
     return stored.open_all(ctx.downloads, items)
 
 
+async def _in_turn(who: Principal, answer: Callable[[bool], Response]) -> Response:
+    """Only a request whose order has yet to be found waits for the user's others."""
+    try:
+        return await in_paging_thread(partial(answer, False))
+    except rows.NeedsScan:
+        pass
+    return await in_scanning_thread(who.user, partial(answer, True))
+
+
 def _checked(table: stored.StoredTable, line: bytes | None) -> orjson.Fragment | None:
     if line is None:
         return None
@@ -45,9 +56,9 @@ async def query_rows(ctx: Ctx, who: Fetcher, body: RowsQuery) -> Response:
     """A page of a logged table, or of several that are lined up. Filters and sorts are over all rows."""
     choice = rows.Choice(**body.model_dump(exclude={"tables", "offset", "limit"}))
 
-    def answer() -> Response:
+    def answer(may_scan: bool) -> Response:
         tables = _open(ctx, who, [(table.run, table.id) for table in body.tables])
-        order, total = ctx.table_orders.window(tables, choice, body.offset, body.offset + body.limit)
+        order, total = ctx.table_orders.window(tables, choice, body.offset, body.offset + body.limit, may_scan)
         pages = [
             {"columns": table.columns, "count": table.count, "numbers": numbers[: len(lines)].tolist()}
             | {"rows": [_checked(table, line) for line in lines]}
@@ -55,7 +66,7 @@ async def query_rows(ctx: Ctx, who: Fetcher, body: RowsQuery) -> Response:
         ]
         return json_reply({"total": total, "tables": pages})
 
-    return await in_table_thread(answer, choice.reads_all_rows)
+    return await _in_turn(who, answer)
 
 
 @router.get("/runs/{run_id}/media/{media_id}/table", response_class=Response, responses=BYTES_REPLY)
@@ -71,11 +82,11 @@ async def download_table(
 ) -> Response:
     """A logged table as CSV or Parquet."""
 
-    def answer() -> Response:
+    def answer(may_scan: bool) -> Response:
         (table,) = _open(ctx, who, [(run_id, media_id)])
-        order, _ = ctx.table_orders.window([table], rows.Choice(filter, sort, descending), 0, table.count)
+        order, _ = ctx.table_orders.window([table], rows.Choice(filter, sort, descending), 0, table.count, may_scan)
         write, media_type = _FORMATS[format]
         name = re.sub(r"[^\w.-]+", "-", table.name)[:100]
         return Download(write(table, order), f"{name}-step-{table.step}.{format}", media_type)
 
-    return await in_table_thread(answer, reads_all_rows=True)
+    return await _in_turn(who, answer)
