@@ -1,4 +1,4 @@
-import { useEffect, useState } from "react";
+import { type SyntheticEvent, useEffect, useState } from "react";
 import { IDLE } from "@/api/polling";
 import type { Media } from "@/api/types";
 import { formatBytes } from "@/shared/format/numbers";
@@ -44,11 +44,13 @@ export function Shown({ file }: { file: MediaFile }) {
   }
   const source = { src: url, onError: () => setFailed(true) };
   const player = { ...source, controls: true, preload: "metadata", "aria-label": label };
+  // If it knows only the sound's codec, a browser reports no error and shows an empty picture.
+  const checkPicture = ({ currentTarget }: SyntheticEvent<HTMLVideoElement>) => setFailed(!currentTarget.videoWidth);
   switch (element) {
     case "image":
       return <img {...source} alt={label} loading="lazy" onLoad={({ currentTarget }) => sharpen(currentTarget)} />;
     case "video":
-      return <video {...player} loop playsInline />;
+      return <video {...player} loop playsInline onLoadedMetadata={checkPicture} />;
     case "audio":
       return <audio {...player} />;
     case "text":
