@@ -37,6 +37,7 @@ _ALIKE_ON_POSTGRES = (
     "test_changes",
     "test_saved_views",
     "test_histograms",
+    "test_tables",
 )
 """These files and tests are long and test mostly Python, so CI runs them on SQLite alone."""
 

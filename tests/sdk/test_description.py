@@ -97,6 +97,7 @@ def test_an_offline_run_says_it_all_when_it_is_sent_and_a_loop_makes_few_alerts(
     assert [one.text for one in alerts if one.level == "warning"][-1] == "At step 499, with ***"
 
 
+@pytest.mark.exhaustive
 def test_a_side_writer_sets_values_and_what_no_longer_fits_is_left_out_by_name(start, client, run_id):
     with start() as run:
         run.set_summary({f"k{n}": n for n in range(limits.SUMMARY_VALUES - 1)})

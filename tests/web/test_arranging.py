@@ -49,6 +49,7 @@ def runs(server, project):
     return old, new
 
 
+@pytest.mark.exhaustive
 def test_a_project_is_charted_against_its_own_series_in_its_own_sections(visit, server, project, runs):
     page = visit(f"/projects/{project}")
     headings = page.get_by_role("table", name="Runs").locator("th")

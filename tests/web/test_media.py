@@ -10,6 +10,8 @@ import epochal
 from tests.support.programs import require_program
 from tests.support.rest import Run, ok
 from tests.web.accessibility import assert_accessible
+from tests.web.test_arranging import choose, press, shows
+from tests.web.test_charts import drawn
 from tests.web.test_run_page import gif, log_media
 
 pytestmark = pytest.mark.slow
@@ -42,6 +44,40 @@ def sdk(server, project, monkeypatch, tmp_path):
     return lambda name: epochal.attach(Run.start(server.api, project, name=name).id)
 
 
+def test_one_page_has_several_runs_media_tables_and_sections(visit, sdk, project):
+    """The main path of each. The exhaustive tests here, of tables and of arranging go through the rest."""
+    with sdk("one") as one, sdk("two") as two:
+        for run in (one, two):
+            run.log_image("samples", np.zeros((2, 1, 5, 5)), 1, caption=[f"<b>{run.id}", "dog"])
+            run.log_table("answers", {"id": [1, 2], "said": ["<i>yes", run.id]}, 1)
+        one.log_video("film", np.broadcast_to(np.uint8([200, 100, 0]), (20, 9, 15, 3)), fps=10)
+        one.log_audio("tone", np.sin(np.arange(16_000) / 5), sample_rate=8000)
+        one.define_series("val/*", x="epoch")
+        for step in range(2):
+            one.log({"val/loss": step, "epoch": step + 5}, step)
+
+    page = visit(f"/projects/{project}?panes=media")
+    expect(page.get_by_role("figure", name="samples").get_by_role("listitem", name="two")).to_contain_text(
+        f"<b>{two.id}dog"
+    )
+    assert page.locator("video").evaluate(PLAY, 1.25) == [2, 1.25, pytest.approx([200, 100, 0], abs=2)]
+    assert page.locator("audio").evaluate(PLAY, 1.5) == [2, 1.5]
+    answers = page.get_by_role("figure", name="answers")
+    expect(answers.locator("tbody tr").first).to_contain_text("<i>yes<i>yes")
+    answers.get_by_label("Differing in").select_option(label="said")
+    expect(answers.get_by_role("status")).to_have_text("1 matching row")
+
+    press(page, "Charts")
+    drawn(page, "val/loss", "2 points by epoch")
+    choose(page, "Arrange the section metrics", "Move up")
+    shows(page, "metrics", "epoch", "val", "val/loss")
+    press(page, "Save…")
+    page.get_by_role("dialog").get_by_label("Name").press_sequentially("team\n")
+    expect(page.get_by_role("button", name="View: team", exact=True)).to_be_visible()
+    shows(page, "metrics", "epoch", "val", "val/loss")
+
+
+@pytest.mark.exhaustive
 def test_media_play_and_runs_stand_side_by_side(visit, sdk, server, project):
     colours = np.array([[number * 5, 200, 250 - number * 5] for number in range(50)], np.uint8)
     with sdk("early") as early, sdk("late") as late:

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 import epochal
@@ -7,6 +8,7 @@ from tests.web.accessibility import assert_accessible
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
+@pytest.mark.exhaustive
 def test_tables_sort_filter_download_and_line_up(server, project, visit, isolated_client, monkeypatch):
     monkeypatch.setenv("EPOCHAL_URL", server.url)
     monkeypatch.setenv("EPOCHAL_TOKEN", server.token)

@@ -52,7 +52,7 @@ def _at(session: Session, run: Run, *wanted: str) -> list[Media]:
 
 def _files(items: Sequence[Media]) -> dict[str, tuple[Media, dict[str, Any]]]:
     """Of the newest item at each path. A list of images, videos or sounds is a folder."""
-    found = {}
+    found: dict[str, tuple[Media, dict[str, Any]]] = {}
     for path, item in {_path_of(item): item for item in items}.items():
         if item.further_files:
             found |= {f"{path}/{file['path']}": (item, file) for file in (item.file, *item.further_files)}
