@@ -4,6 +4,7 @@ import contextlib as _contextlib
 import gc as _gc
 import importlib as _importlib
 import os as _os
+import sys as _sys
 import typing as _typing
 
 from epochal.protocol import RELEASE as _RELEASE
@@ -178,15 +179,20 @@ if not _typing.TYPE_CHECKING:  # A type checker would take this to mean that any
         if name not in __all__:
             raise AttributeError(f"module 'epochal' has no attribute {name!r}")
         home = next((module for module, names in _HOMES.items() if name in names.split()), "_errors")
-        collects = _gc.isenabled()
-        _gc.disable()  # Imports leave no garbage, and looking for some would take an eighth of their time.
+        # Imports leave no garbage, and looking for some would take an eighth of their time. The collector is the
+        # script's, so it is left alone once the SDK has loaded, and wherever another thread may be using it.
+        is_first = home.startswith("_tracking") and "epochal._tracking.writer" not in _sys.modules
+        pauses = is_first and _gc.isenabled() and len(_sys._current_frames()) == 1
+        if pauses:
+            _gc.collect(1)  # Or the script's young garbage, which may hold GPU memory, would be made old below.
+            _gc.disable()
         try:
             globals()[name] = value = getattr(_importlib.import_module(f"epochal.{home}"), name)
         finally:
-            if collects and not _gc.get_freeze_count():  # This makes the new objects old without looking at them.
+            if pauses and not _gc.get_freeze_count():  # This makes the new objects old without looking at them.
                 _gc.freeze()
                 _gc.unfreeze()
-            if collects:
+            if pauses:
                 _gc.enable()
         return value
 

@@ -107,6 +107,7 @@ def test_a_resumed_run_comes_whole_and_only_once(imported, parts, written):
     assert run.table("table").rows() == [{"n": 1, "text": "=1+1", "image": "Image"}]
     console = "".join(run.logs())
     assert console.startswith("100%\nthe key is ***\na warning\n") and console.endswith("again\n")
+    assert "Alert (WARN): Slow: It is.\n" in console
     for part in ("'linked.txt'", "artifacts", "'data'", "tables' cells", "go on from 5"):
         assert part in notes(report)
 

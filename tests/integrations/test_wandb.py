@@ -6,6 +6,7 @@ import pickle
 import signal
 import sys
 import textwrap
+import types
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pytest
 
 import epochal
 from epochal.integrations import _common, wandb
-from epochal.integrations.wandb import _history, _run
+from epochal.integrations.wandb import _ranks, _run, _texts
 from tests.support.ports import free_port
 from tests.support.processes import Process
 from tests.support.waiting import wait_for
@@ -274,7 +275,7 @@ def test_a_row_and_live_files_reach_the_server_while_the_script_is_busy(client, 
 def test_media_is_recorded_as_it_was_when_logged(client, monkeypatch):
     import PIL.Image
 
-    monkeypatch.setattr(_history, "FREE_TEXTS", 2)
+    monkeypatch.setattr(_texts, "FREE_TEXTS", 2)
     pixels, table = np.full((4, 4, 3), 100.0), wandb.Table(columns=["sound", "page"])
     table.add_data(wandb.Audio(np.zeros(80), sample_rate=8000), wandb.Html("<i>a</i>"))
     with wandb.init() as run:
@@ -283,14 +284,15 @@ def test_media_is_recorded_as_it_was_when_logged(client, monkeypatch):
         run.log(values | {"odd": wandb.Histogram([1, float("nan")])}, step=1)
         pixels[:] = 0
         table.add_data(None, "later")
-        for _ in range(4):
-            run.log({"phase": "train"})
+        for phase in "aaabbcd":
+            run.log({"phase": phase})
     handle = client.run(run.id)
     assert PIL.Image.open(io.BytesIO(handle.media("picture")[0].read())).getpixel((0, 0)) == (100, 100, 100)
     assert [(row["sound"].kind, row["page"]) for row in handle.table("table").rows()] == [("audio", "<i>a</i>")]
     assert [(item.kind, item.step) for item in handle.media("clips")] == [("video", 1)]
     assert len(handle.histograms("odd")) == 1
-    assert (len(handle.media("phase")), handle.details()["dropped"]) == (2, 0)
+    texts = [(item.step, item.read()) for item in handle.media("phase")]
+    assert (texts, handle.details()["dropped"]) == ([(1, b"a"), (2, b"a"), (7, b"Step 4: b\nStep 6: c\nStep 7: d")], 0)
 
 
 def test_an_artifact_holds_its_files_as_they_were_added_and_another_run_uses_it(client, project, tmp_path):
@@ -320,7 +322,8 @@ def test_an_artifact_holds_its_files_as_they_were_added_and_another_run_uses_it(
     assert not list((tmp_path / "home").glob("artifact-*"))
 
 
-def test_what_is_lacking_is_named_and_stops_the_run_only_if_going_on_would_mislead(client, curves, caplog):
+def test_what_is_lacking_is_named_and_stops_the_run_only_if_going_on_would_mislead(client, curves, caplog, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", types.SimpleNamespace(run="a library's"))
     run = wandb.init(monitor_gym=True, save_code=False, settings=wandb.Settings(start_method="fork"))
     table = wandb.Table(["x", "y"], [[1, 2]])
     plots = {"line": wandb.plot.line(table, "x", "y"), "roc": wandb.plot.roc_curve([1], [[0.5]])}
@@ -347,6 +350,7 @@ def test_what_is_lacking_is_named_and_stops_the_run_only_if_going_on_would_misle
         "'thing'",
         "sync=",
         "log_code",
+        "WandbLogger",
     ):
         assert name in caplog.text
     assert "save_code" not in caplog.text
@@ -374,3 +378,47 @@ def test_no_rank_waits_for_another_and_each_that_calls_init_has_a_run(script, pr
         process = script(source, f"{rank}.txt", RANK=rank, **launcher)
         assert process.wait() == 0, process.output
         assert curves(f"{project}-rank1" if rank else project) == {"rank": [(0, rank)]}
+
+
+@pytest.mark.parametrize("nodes", [1, pytest.param(3, marks=exhaustive)])
+def test_among_a_jobs_ranks_each_name_has_one_recorder(monkeypatch, tmp_path, nodes):
+    monkeypatch.setattr(_ranks, "LEAD_SECONDS", 0)
+    if nodes > 1:
+        from torch.distributed import TCPStore
+
+        store = TCPStore("127.0.0.1", 0, is_master=True)
+        for name, value in {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "WORLD_SIZE": "3"}.items():
+            monkeypatch.setenv(name, value)
+    for node in range(nodes):
+        (tmp_path / str(node)).mkdir()
+    first, middle, last = (_ranks.Claims(tmp_path / str(rank % nodes), rank) for rank in range(3))
+    assert (last.take_lead(), middle.take_lead()) == (True, False)
+    assert first.take(["lr"], 0) == {"lr"}
+    assert (last.take(["lr", "loss"], 0), middle.take(["lr", "loss"], 0)) == ({"loss"}, set())
+
+
+@exhaustive
+def test_each_job_of_a_hydra_multirun_has_its_run_and_the_files_of_its_folder(server, client, project, tmp_path):
+    (tmp_path / "config.yaml").write_text("lr: 1\nname: lr-${lr}\n")
+    (tmp_path / "train.py").write_text(
+        f"""if True:
+        import hydra, pathlib
+        from epochal.integrations import wandb
+
+        @hydra.main(config_path=".", config_name="config", version_base=None)
+        def main(cfg):
+            wandb.init(id="{project}-" + cfg.name, config=cfg, reinit=True)
+            wandb.save("model.txt", policy="end")
+            pathlib.Path("model.txt").write_text(cfg.name)
+            wandb.log({{"loss": cfg.lr}}, step=3)
+
+        main()
+        """
+    )
+    command = [sys.executable, "train.py", "-m", "lr=1,2", "hydra.job.chdir=True"]
+    with Process(command, server.client_environment(tmp_path / "home"), tmp_path / "out", cwd=tmp_path) as process:
+        assert process.wait() == 0, process.output
+    for lr in (1, 2):
+        run = client.run(f"{project}-lr-{lr}")
+        assert (run.status, run.config, run.summary["loss"]["last"]) == ("finished", {"lr": lr, "name": f"lr-{lr}"}, lr)
+        assert [item.read().decode() for item in run.media("model.txt")] == [f"lr-{lr}"]

@@ -32,11 +32,35 @@ def test_a_restarted_job_goes_on_with_its_step_counter_and_the_jobs_settings_win
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("ranks", [[0], [0, 1]])
-def test_under_torchrun_every_rank_gets_the_settings_and_rank_0_writes_the_run(jobs, tmp_path, ranks):
+@pytest.mark.parametrize("ranks", [[0], [1], [0, 1]])
+def test_under_torchrun_every_rank_gets_the_settings_and_one_writes_the_run(jobs, tmp_path, ranks):
     script = tmp_path / "train.py"
     script.write_text(f"import os\nif int(os.environ['RANK']) in {ranks}:{SCRIPT}")
     run = jobs.submit("torchrun", "--nproc-per-node=2", script, config=SETTINGS)
     assert ended(run)[0] == "finished"
     assert curve(run) == list(enumerate([0.5, 0.5, 9]))
     assert [path.read_text() for path in jobs.shared.glob("rank-*")] == ["0.5 7 x False\n"] * len(ranks)
+    assert run.config == SETTINGS
+
+
+@pytest.mark.exhaustive
+def test_what_only_the_last_rank_logs_is_recorded_beside_rank_0s(jobs, tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(
+        """if True:
+        import os
+        from epochal.integrations import wandb
+
+        rank = int(os.environ["RANK"])
+        wandb.init(config={"rank": rank})
+        for step in range(2):
+            wandb.log({"own": rank} | ({"weight": 5, "note": "last"} if rank == 2 else {}), step=step)
+        if rank == 2:
+            wandb.log_artifact(__file__, name="script")
+        """
+    )
+    run = jobs.submit("torchrun", "--nproc-per-node=3", script)
+    assert ended(run)[0] == "finished"
+    assert (curve(run), run.scalars("own").values.tolist()) == ([(0, 5), (1, 5)], [0, 0])
+    assert (run.config, run.results, len(run.media("note"))) == ({"rank": 0}, {"note": "last"}, 2)
+    assert "script" in str(run.lineage())

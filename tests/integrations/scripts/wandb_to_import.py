@@ -45,6 +45,7 @@ Path(run.dir, "scores.csv").write_text("step,score\n1,1\n")
 artifact = wandb.Artifact("data", "dataset")
 artifact.add_file("linked.txt")
 run.log_artifact(artifact)
+run.alert("Slow", "It is.", "WARN")
 run.name = "renamed"
 run.finish(exit_code=1)
 

@@ -193,7 +193,7 @@ class _Run:
         self._stage.skip("uses of artifacts", name=use.name)
 
     def _on_alert(self, alert: Any) -> None:
-        self._stage.skip("alerts", name=alert.title)
+        self._console.write("alert", f"Alert ({alert.level or 'INFO'}): {alert.title}: {alert.text}\n")
 
     def _saw(self, time: float) -> float:
         if EARLIEST_DATE <= time <= limits.TIME_MAGNITUDE:

@@ -126,6 +126,7 @@ def _forget(ended: Run) -> None:
 
 def _current(call: str) -> Run:
     if run is None:
+        _lacking.name_real_client()
         raise UsageError(f"Call wandb.init() before wandb.{call}().")
     return run
 

@@ -56,7 +56,7 @@ class Artifact(Lacking):
         artifact._version, artifact._is_draft = version, False
         return artifact
 
-    def _log(self, run: "epochal.Run", aliases: Sequence[str], source: Path | None = None) -> None:
+    def _log(self, run: "epochal.Writer", aliases: Sequence[str], source: Path | None = None) -> None:
         if not self._is_draft:
             self._give(aliases)
             return
@@ -253,7 +253,7 @@ class Artifact(Lacking):
 
 
 def log_path(
-    run: "epochal.Run", path: str | os.PathLike[str], name: str | None, type: str | None, aliases: Sequence[str]
+    run: "epochal.Writer", path: str | os.PathLike[str], name: str | None, type: str | None, aliases: Sequence[str]
 ) -> Artifact:
     """It is logged at once, so it needs no copy."""
     own = re.sub(r"[^A-Za-z0-9_.-]", "-", Path(path).absolute().name)

@@ -29,7 +29,7 @@ class _Wanted:
 
 
 class Files:
-    def __init__(self, run: "epochal.Run", folder: Path) -> None:
+    def __init__(self, run: "epochal.Writer", folder: Path) -> None:
         self.folder = folder
         self.lock = threading.RLock()
         self._run = run

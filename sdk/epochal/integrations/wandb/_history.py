@@ -12,20 +12,18 @@ from epochal.integrations._common import warn_once
 from epochal.integrations.wandb._media import Media
 from epochal.integrations.wandb._resuming import Past
 from epochal.integrations.wandb._summary import Path, Results
+from epochal.integrations.wandb._texts import Texts
 from epochal.integrations.wandb._values import NUMBERS, is_plain, loggable, plain
 
 QUIET_SECONDS = 30
 """An open row that nothing has joined for this long is written, since a kill would lose it."""
-FREE_TEXTS = 1000
-"""Each text is a file, and a label may come at every step. After so many of a name, they are thinned."""
-_TEXT_SECONDS = 10
 _RESERVED = frozenset({"_step", "_runtime", "_timestamp", "_wandb"})
 _MAX_DEPTH = 32
 _are_numbers = NUMBERS.issuperset
 
 
 class History:
-    def __init__(self, run: "epochal.Run", past: Past) -> None:
+    def __init__(self, run: "epochal.Writer", past: Past) -> None:
         self.lock = threading.RLock()
         self.results = Results()
         self.is_copy = False
@@ -41,7 +39,7 @@ class History:
         self._joined: float | None = None
         """When the open row last grew. None while no row is open."""
         self._checked: set[str] = set()
-        self._texts: dict[str, tuple[int, int, float]] = {}
+        self._texts = Texts(run)
         self._started, self._committed = time.time(), (-1, 0.0)
 
     @property
@@ -178,12 +176,7 @@ class History:
                 value.write(self._run, name, step)
             elif value is not None:
                 text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-                count, last, at = self._texts.get(name, (0, 0, 0.0))
-                if count < FREE_TEXTS or (hash(text) != last and time.monotonic() - at >= _TEXT_SECONDS):
-                    self._texts[name] = count + 1, hash(text), time.monotonic()
-                    self._run.log_text(name, text, step)
-                elif hash(text) != last:
-                    warn_once(f"{name!r} has had {FREE_TEXTS} texts, and now keeps one every {_TEXT_SECONDS} seconds.")
+                self._texts.add(name, text, step, at_once=self.is_copy or self._is_closed)
 
     def settle(self, quiet_for: float = 0) -> None:
         """Record the summary, and the open row if it has been quiet for so long. The row stays open."""
@@ -193,18 +186,21 @@ class History:
                 if numbers or others:
                     self._written |= numbers | others
                     self._write(numbers, others, self._step)
+            self._texts.write(only_if_due=quiet_for > 0)
             self.results.send(self._run)
 
     def close(self) -> None:
         with self.lock:
             if self._joined is not None:
                 self._commit()
+            self._texts.write()
             self.results.send(self._run)
             self._floor, self._is_closed = self._floor or 0, True
 
     def disown(self) -> None:
         """Another process has the counter. After a fork, the lock may be held by a thread that this one lacks."""
         self.is_copy, self.lock, self._floor = True, threading.RLock(), self._floor or 0
+        self._texts = Texts(self._run)
 
     def summary_keys(self) -> list[str]:
         with self.lock:

@@ -1,5 +1,6 @@
 """What W&B has and this module lacks. It is named either way, and only raises where going on would mislead."""
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -28,6 +29,15 @@ def ignore_arguments(call: str, arguments: Mapping[str, Any]) -> None:
 
 def ignored_call(what: str, consequence: str = "It is ignored.") -> Callable[..., None]:
     return lambda *_, **__: ignore(what, consequence)
+
+
+def name_real_client() -> None:
+    """A library that imports `wandb` itself gets W&B's client, and what it logs never comes here."""
+    if getattr(sys.modules.get("wandb"), "__dict__", {}).get("run") is not None:
+        warn_once(
+            "W&B's own client has a run in this process, and what is logged to that does not reach Epochal. In place"
+            " of WandbLogger or report_to='wandb', use epochal.integrations.lightning or .huggingface."
+        )
 
 
 class Lacking:

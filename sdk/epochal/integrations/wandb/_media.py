@@ -32,7 +32,7 @@ class Media(Lacking):
         """What later changes to this one do not reach."""
         return self
 
-    def write(self, run: "epochal.Run", name: str, step: int | None) -> None:
+    def write(self, run: "epochal.Writer", name: str, step: int | None) -> None:
         raise NotImplementedError
 
     def cell(self) -> Any:
@@ -77,7 +77,7 @@ class Image(Media):
         pictures = data_or_path._images if is_ours else _pictures(data_or_path, mode)
         self._images: list[epochal.Image] = [epochal.Image(one, self.caption) for one in pictures]
 
-    def write(self, run: "epochal.Run", name: str, step: int | None) -> None:
+    def write(self, run: "epochal.Writer", name: str, step: int | None) -> None:
         run.log_image(name, self._images, step)
 
     def cell(self) -> Any:
@@ -116,7 +116,7 @@ class Video(Media):
         if self._content is None:
             self._content = _tiled(_as_pixels(_array(data_or_path)))
 
-    def write(self, run: "epochal.Run", name: str, step: int | None) -> None:
+    def write(self, run: "epochal.Writer", name: str, step: int | None) -> None:
         run.log_video(name, self._content, step, fps=self._rate, caption=self.caption)
 
     def cell(self) -> "epochal.Video":
@@ -149,7 +149,7 @@ class Audio(Media):
                 raise epochal.UsageError("wandb.Audio needs the sample_rate of its samples.")
             self._content = _array(data_or_path).copy()
 
-    def write(self, run: "epochal.Run", name: str, step: int | None) -> None:
+    def write(self, run: "epochal.Writer", name: str, step: int | None) -> None:
         run.log_audio(name, self._content, step, sample_rate=self._rate, caption=self.caption)
 
     def cell(self) -> "epochal.Audio":
@@ -170,7 +170,7 @@ class Html(Media):
             data = Path(data).read_bytes()
         self.html: str = data.decode(errors="replace") if isinstance(data, bytes) else str(data)
 
-    def write(self, run: "epochal.Run", name: str, step: int | None) -> None:
+    def write(self, run: "epochal.Writer", name: str, step: int | None) -> None:
         run.log_text(name, self.html, step)
 
     def cell(self) -> str:
@@ -196,7 +196,7 @@ class Histogram(Media):
         self.histogram: list[float] = _array(np_histogram[0]).tolist()
         self.bins: list[float] = _array(np_histogram[1]).tolist()
 
-    def write(self, run: "epochal.Run", name: str, step: int | None) -> None:
+    def write(self, run: "epochal.Writer", name: str, step: int | None) -> None:
         if self._values is None:
             run.log_histogram(name, self.histogram, step, edges=self.bins)
         else:
@@ -211,7 +211,7 @@ class MediaList(Media):
     def __init__(self, items: list[Any]) -> None:
         self._items = items
 
-    def write(self, run: "epochal.Run", name: str, step: int | None) -> None:
+    def write(self, run: "epochal.Writer", name: str, step: int | None) -> None:
         items = self._items
         kinds = {(type(item), getattr(item, "_rate", None)) for item in items}
         kind, rate = kinds.pop() if len(kinds) == 1 else (None, None)
@@ -235,7 +235,7 @@ class Unrecorded(Media):
     def __init__(self, *_: Any, **__: Any) -> None:
         ignore(f"wandb.{type(self).__name__}", "Its values are not recorded.")
 
-    def write(self, run: "epochal.Run", name: str, step: int | None) -> None:
+    def write(self, run: "epochal.Writer", name: str, step: int | None) -> None:
         pass
 
     def cell(self) -> None:

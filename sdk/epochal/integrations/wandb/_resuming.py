@@ -38,6 +38,8 @@ class Past:
         """A job has no `folder`: it may start again on another host, and all that it writes is an output."""
         self.may_exist = may_exist
         self.may_be_rewound = False
+        self.is_beside = False
+        """Whether this is a job's rank that writes beside the one that has the run open."""
         self._run = run
         self._note = Note(folder / "step.json", "step") if folder else None
         self._noted: int = (self._note and may_exist and self._note.read()) or 0
@@ -50,7 +52,7 @@ class Past:
 
     def next_step(self, results: Results) -> int:
         run = self._run
-        if not run.url or run.rank:
+        if not (self.is_resumed if self.is_beside else run.url and run.rank == 0):
             return self._noted
         # To guess would put a restarted job's points in the place of its earlier ones.
         must_know = self._note is None and self.is_resumed

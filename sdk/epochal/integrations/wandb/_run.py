@@ -14,7 +14,7 @@ from typing import Any, Literal
 from typing_extensions import Self
 
 from epochal import Run as SdkRun
-from epochal import UsageError
+from epochal import UsageError, Writer
 from epochal.integrations._common import warn_once
 from epochal.integrations.wandb import _artifact
 from epochal.integrations.wandb._artifact import Artifact
@@ -22,8 +22,9 @@ from epochal.integrations.wandb._config import Config, Values
 from epochal.integrations.wandb._files import Files, fetch
 from epochal.integrations.wandb._history import QUIET_SECONDS, History
 from epochal.integrations.wandb._labels import Labels
-from epochal.integrations.wandb._lacking import ignore, ignore_arguments, ignored_call
+from epochal.integrations.wandb._lacking import ignore, ignore_arguments, ignored_call, name_real_client
 from epochal.integrations.wandb._options import Options
+from epochal.integrations.wandb._ranks import Share
 from epochal.integrations.wandb._resuming import Past
 from epochal.integrations.wandb._summary import STATISTICS, Metric, Summary
 
@@ -43,11 +44,14 @@ class AlertLevel(enum.Enum):
 class Run(Labels):
     """Made by `wandb.init`. In a process that it is handed to, each name counts its own steps."""
 
-    def __init__(self, run: SdkRun, options: Options, config: Config, past: Past, refusal: str = "") -> None:
+    def __init__(
+        self, run: SdkRun, writer: Writer, options: Options, config: Config, past: Past, refusal: str = ""
+    ) -> None:
+        """`writer` takes all that has a name. It is `run`, except among the ranks of a job."""
         super().__init__(run, options)
-        self._config, self._past, self._refusal = config, past, refusal
-        self._history = history = History(run, past)
-        self._files = Files(run, self._folder / "files")
+        self._writer, self._config, self._past, self._refusal = writer, config, past, refusal
+        self._history = history = History(writer, past)
+        self._files = Files(writer, self._folder / "files")
         self._summary = Summary(
             history.summary_keys, history.summary_value, history.set_summary, history.remove_summary
         )
@@ -68,6 +72,7 @@ class Run(Labels):
         while not self._ended.wait(_TICK_SECONDS):
             ticks += 1
             try:
+                name_real_client()
                 with self._history.lock:
                     if not self._ended.is_set():
                         self._history.settle(QUIET_SECONDS)
@@ -79,6 +84,7 @@ class Run(Labels):
 
     def _close(self, _: bool) -> None:
         self._ended.set()
+        name_real_client()
         self.unwatch()
         with self._history.lock:
             self._history.close()
@@ -155,7 +161,7 @@ class Run(Labels):
             metric = self._history.results.define(Metric(name, axis, syncs, known, bool(hidden)), bool(overwrite))
         shown: Any = "none" if "none" in metric.summary else next(iter(metric.summary), None)
         x = clock.get(metric.step_metric, f"metric:{metric.step_metric}") if metric.step_metric else None
-        self._run.define_series(name, x=x, summary=shown, hidden=metric.hidden)
+        self._writer.define_series(name, x=x, summary=shown, hidden=metric.hidden)
         return metric
 
     def watch(
@@ -222,7 +228,7 @@ class Run(Labels):
                 return
             wait = wait_duration.total_seconds() if isinstance(wait_duration, timedelta) else wait_duration
             self._alerted[title] = time.monotonic() + wait
-        self._run.alert(title, text, _LEVELS[word])
+        self._writer.alert(title, text, _LEVELS[word])
 
     def log_artifact(
         self,
@@ -234,11 +240,13 @@ class Run(Labels):
     ) -> Artifact:
         """Make a version of an artifact, a file or a folder, unless nothing has changed."""
         ignore_arguments("log_artifact", {"tags": tags})
-        artifact = artifact_or_path
+        artifact, writer = artifact_or_path, self._writer
+        if isinstance(writer, Share):
+            writer = writer.for_artifact(getattr(artifact, "_name", None) or name or str(artifact)) or self._run
         if isinstance(artifact, Artifact):
-            artifact._log(self._run, _listed(aliases or []))
+            artifact._log(writer, _listed(aliases or []))
         else:
-            artifact = _artifact.log_path(self._run, artifact, name, type, _listed(aliases or []))
+            artifact = _artifact.log_path(writer, artifact, name, type, _listed(aliases or []))
         if self._run.rank or not (self.offline or self.url):
             self._unspooled[artifact._name] = artifact  # Its own files are all that `use_artifact` could give.
         else:
@@ -305,7 +313,7 @@ def _listed(given: Any) -> list[Any]:
 def _copy_of(run: SdkRun, options: Options) -> Run:
     if known := next((one for one in _in_this_process.values() if one._run is run), None):
         return known
-    copy = Run(run, options, Config(run, {}, may_change=True), Past(run, None, may_exist=False))
+    copy = Run(run, run, options, Config(run, {}, may_change=True), Past(run, None, may_exist=False))
     copy._disown()
     return copy
 

@@ -3,11 +3,15 @@
 import copy
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+import struct
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
+
+import numpy as np
 
 import epochal
 from epochal.integrations.wandb._media import Media
@@ -116,13 +120,14 @@ class Results:
 
     def _fold(self) -> None:
         waiting, self._waiting = self._waiting, []
-        for names, rows in groupby(waiting, tuple):
-            for name, column in zip(names, zip(*map(dict.values, rows), strict=True), strict=True):
-                entry = self._entries.get(name) or self._add(name, column[0])
-                entry.value = entry.last = column[-1]
-                entry.min, entry.max = min(entry.min, *column), max(entry.max, *column)
-                with suppress(OverflowError):  # No float holds one of these integers, so the SDK drops it by name.
-                    entry.total, entry.count = sum(column, entry.total), entry.count + len(column)
+        for names, group in groupby(waiting, tuple):
+            rows = list(group)
+            for name, low, high, total in zip(names, *_statistics(rows), strict=True):
+                entry = self._entries.get(name) or self._add(name, rows[0][name])
+                entry.value = entry.last = rows[-1][name]
+                entry.min, entry.max = min(entry.min, low), max(entry.max, high)
+                with suppress(OverflowError):  # No float holds this integer, so the SDK drops it by name.
+                    entry.total, entry.count = entry.total + total, entry.count + len(rows)
 
     def _add(self, name: str, first: float | None) -> Entry:
         entry = self._entries[name] = Entry(self.paths.get(name, (name,)))
@@ -184,7 +189,7 @@ class Results:
         if value is _ABSENT:
             del self._stated[key]
 
-    def send(self, run: "epochal.Run") -> None:
+    def send(self, run: "epochal.Writer") -> None:
         """Record what has changed."""
         self._fold()
         wanted = {}
@@ -203,6 +208,24 @@ class Results:
             run.remove_summary(*gone)
         if changed := {key: json.loads(text) for key, text in wanted.items() if sent.get(key) != text}:
             run.set_summary(changed)
+
+
+def _statistics(rows: list[dict[str, float]]) -> tuple[Iterable[float], ...]:
+    """The least, the greatest and the sum of each name's values."""
+    if len(rows) == 1:
+        return (rows[0].values(),) * 3
+    cells: list[float] = []
+    for row in rows:
+        cells += row.values()
+    try:
+        packed = struct.pack(f"{len(cells)}d", *cells)
+    except (OverflowError, struct.error):
+        packed = struct.pack(
+            f"{len(cells)}d", *(cell if abs(cell) <= sys.float_info.max else math.nan for cell in cells)
+        )
+    table = np.frombuffer(packed).reshape(len(rows), len(rows[0])).T.copy()
+    with np.errstate(all="ignore"):
+        return tuple(fold.reduce(table, axis=1).tolist() for fold in (np.fmin, np.fmax, np.add))
 
 
 class Summary(MutableMapping[str, Any]):

@@ -82,7 +82,7 @@ class Table(Media):
         copy.data = [row.copy() for row in self.data]
         return copy
 
-    def write(self, run: "epochal.Run", name: str, step: int | None) -> None:
+    def write(self, run: "epochal.Writer", name: str, step: int | None) -> None:
         rows = [[cell.cell() if isinstance(cell, Media) else cell for cell in row] for row in self.data]
         run.log_table(name, rows, step, columns=[str(column) for column in self.columns])
 
