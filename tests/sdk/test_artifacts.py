@@ -17,6 +17,7 @@ from epochal.protocol import limits
 from tests.support.ports import free_port
 from tests.support.proxy import Fault, always, chaos, once
 from tests.support.rest import declare_artifact, ok
+from tests.support.waiting import wait_for
 
 FILES = {"a.txt": b"one", "empty": b"", "deep/er/b.bin": b"two", "deep/same": b"one"}
 
@@ -274,3 +275,31 @@ def test_every_rank_gets_what_rank_0_has_just_logged(script):
     for rank in [script(RANKS, RANK=rank, LOCAL_RANK=rank, **world) for rank in range(3)]:
         assert rank.wait() == 0, rank.output
         assert re.findall("got (.*)", rank.output) == ["0 ['big', 'n']", "1 ['big', 'n']"]
+
+
+AFTER_A_BARRIER = """
+run = start()
+if run.rank == 0:
+    run.log_artifact("data", "data")
+    open("logged", "w").close()
+pause("logged")
+print("asking", flush=True)
+print("got", run.use_artifact("data").version)
+run.finish()
+"""
+
+
+@pytest.mark.exhaustive
+def test_a_rank_waits_for_what_rank_0_alone_has_logged_in_an_outage(script, client, project, proxy, tmp_path):
+    client.log_artifact(project, "data", write(tmp_path / "data", {"a": b"old"}))
+    write(tmp_path / "data", {"a": b"new"})
+    proxy.rule = always(Fault.DROP_REQUEST, "POST", "artifact-logs")
+    world = {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    ranks = [script(AFTER_A_BARRIER, RANK=rank, LOCAL_RANK=rank, **world) for rank in range(2)]
+    wait_for(lambda: "asking" in ranks[1].output, "rank 1 to ask")
+    refused_so_far = proxy.total(proxy.requests, "artifact-logs")
+    wait_for(lambda: proxy.total(proxy.requests, "artifact-logs") > refused_so_far + 1, "rank 0 to try again")
+    proxy.rule = None
+    for rank in ranks:
+        assert rank.wait() == 0, rank.output
+        assert re.findall("got (.*)", rank.output) == ["1"]

@@ -18,8 +18,10 @@ from epochal import _blobs
 from epochal._artifacts.gathering import Contents
 from epochal._blobs.contents import read
 from epochal._copies import Place
+from epochal._errors import SpoolError
 from epochal._files import sync_file, write_atomically
-from epochal._spool.staging import Staged
+from epochal._spool import spool
+from epochal._spool.staging import Staged, Staging
 from epochal._threads import Pool
 from epochal.protocol import artifacts as wire
 from epochal.protocol.files import ArtifactFileSpec
@@ -82,6 +84,17 @@ def seal(staged: Staged, request: wire.DeclareArtifact, contents: Contents, inde
 def _index(staged: Staged) -> Index:
     index: Index = json.loads((staged.folder / "index.json").read_bytes())
     return index
+
+
+def is_waiting(home: Path, run: str, attempt: int | None, name: str) -> bool:
+    """Whether a spool of this attempt under `home` has yet to deliver an artifact of that name."""
+    for folder in spool.folders(home, run):
+        with suppress(OSError, ValueError, SpoolError):  # It may be delivered, and removed, at any moment.
+            for staged in Staging(folder / "artifacts").declared():
+                with suppress(FileNotFoundError), (staged.folder / "manifest.json").open("rb") as manifest:
+                    if json.load(manifest)["request"]["name"] == name and spool.read_meta(folder).attempt == attempt:
+                        return True
+    return False
 
 
 class Waiting:

@@ -7,12 +7,13 @@ from contextlib import closing
 from functools import cached_property, partial
 from typing import NoReturn
 
-from epochal import _blobs
+from epochal import _blobs, _home
 from epochal._artifacts import gathering, staging
 from epochal._artifacts.artifact import Artifact, LocalArtifact, find, parse
 from epochal._artifacts.gathering import Locate
 from epochal._artifacts.logged import Intake, LoggedArtifact
 from epochal._errors import ConflictError, NotFoundError, UnreachableError, UsageError
+from epochal._job import JobFolder
 from epochal._notices import warn
 from epochal._retrying import retrying
 from epochal._settings import Settings
@@ -25,6 +26,7 @@ from epochal._transport import Transport, route
 from epochal.protocol import artifacts as wire
 
 _POLL_SECONDS = 0.25
+_SPOOL_SECONDS = 1
 
 
 class Artifacts:
@@ -136,6 +138,8 @@ class Artifacts:
             return wire.UsedArtifact.model_validate(reply)
 
         deadline = time.monotonic() + Settings().rank_timeout
+        if not isinstance(output, SpoolOutput) and not named.project and wire.number_of(named.selector) is None:
+            self._await_spools(named.name, deadline)
         while True:
             try:
                 return retrying(ask, restoring.default_timeout())
@@ -145,6 +149,14 @@ class Artifacts:
             if isinstance(output, SpoolOutput):
                 output.settle()  # A pool's worker may have ended before it had sent its own.
             time.sleep(_POLL_SECONDS)
+
+    def _await_spools(self, name: str, deadline: float) -> None:
+        """The server knows nothing of what rank 0 has logged during an outage, and would give the version before."""
+        job = JobFolder.of_this_process()
+        while staging.is_waiting(job.path if job else _home.home(), self._meta.run, self._meta.attempt, name):
+            if time.monotonic() > deadline:
+                raise UnreachableError(f"Run {self._meta.run} has logged {name!r}, but has not sent it yet.")
+            time.sleep(_SPOOL_SECONDS)
 
 
 def _refuse(message: str, timeout: float) -> NoReturn:
