@@ -134,6 +134,7 @@ def test_a_resumed_run_goes_on_with_its_counter_and_summary_on_another_machine(p
         wandb.init(id=project, resume="never")
 
 
+@exhaustive
 def test_a_restore_takes_the_counter_back_to_the_checkpoint_and_keeps_the_saved_files(client, project, curves):
     state = {"weights": np.zeros(2)}
     with wandb.init(id=project) as run:
@@ -222,6 +223,7 @@ def test_labels_come_from_arguments_then_variables_and_can_change(client, projec
     assert any("Loss is high" in str(event) for event in client.run(run.id).events())
 
 
+@exhaustive
 def test_a_forks_settings_win_over_every_way_to_set_the_config(client, project):
     from omegaconf import OmegaConf
 
@@ -242,6 +244,7 @@ def test_a_forks_settings_win_over_every_way_to_set_the_config(client, project):
     assert fork.details()["warnings"] == []
 
 
+@exhaustive
 def test_a_row_and_live_files_reach_the_server_while_the_script_is_busy(client, curves, monkeypatch, tmp_path):
     for name, value in {"_TICK_SECONDS": 0.01, "_FILE_TICKS": 1, "QUIET_SECONDS": 0}.items():
         monkeypatch.setattr(_run, name, value)
@@ -370,7 +373,8 @@ def test_sync_tensorboard_records_what_a_summary_writer_is_given(curves):
     assert any(Path("events").iterdir())
 
 
-@pytest.mark.parametrize("ranks", [(0, 1), pytest.param((0,), marks=exhaustive), pytest.param((1,), marks=exhaustive)])
+@exhaustive
+@pytest.mark.parametrize("ranks", [(0, 1), (0,), (1,)])
 def test_no_rank_waits_for_another_and_each_that_calls_init_has_a_run(script, project, curves, ranks):
     launcher = {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "EPOCHAL_JOIN_TIMEOUT": 1000}
     source = "wandb.init(); wandb.log({'rank': int(os.environ['RANK'])})"

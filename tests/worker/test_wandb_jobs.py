@@ -4,6 +4,8 @@ import pytest
 
 from tests.worker.jobs import curve, ended
 
+pytestmark = pytest.mark.exhaustive
+
 SCRIPT = """
     import os
     from epochal.integrations import wandb
@@ -31,7 +33,6 @@ def test_a_restarted_job_goes_on_with_its_step_counter_and_the_jobs_settings_win
     assert (run.config, run.details()["warnings"], run.files()) == (SETTINGS, [], [])
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("ranks", [[0], [1], [0, 1]])
 def test_under_torchrun_every_rank_gets_the_settings_and_one_writes_the_run(jobs, tmp_path, ranks):
     script = tmp_path / "train.py"
@@ -43,7 +44,6 @@ def test_under_torchrun_every_rank_gets_the_settings_and_one_writes_the_run(jobs
     assert run.config == SETTINGS
 
 
-@pytest.mark.exhaustive
 def test_what_only_the_last_rank_logs_is_recorded_beside_rank_0s(jobs, tmp_path):
     script = tmp_path / "train.py"
     script.write_text(

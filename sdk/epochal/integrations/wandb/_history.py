@@ -32,6 +32,8 @@ class History:
         self._step, self._is_closed = 0, False
         self._floor: int | None = None if past.may_exist else 0
         """The step after those that the run had when this process came to it. None until that is needed."""
+        self._is_steady = False
+        """Whether this process has the counter, and that is known to be past the floor."""
         self._numbers: dict[str, float] = {}
         self._others: dict[str, Any] = {}
         self._written: dict[str, Any] = {}
@@ -62,11 +64,28 @@ class History:
         return self._floor
 
     def log(self, data: Mapping[str, Any], step: int | None, commit: bool | None) -> None:
-        others: dict[str, Any] = {}
-        if type(data) is dict and _are_numbers(map(type, data.values())) and self._checked.issuperset(data):
-            numbers = data.copy()
-        else:
-            numbers = self._sort_all(data, others)
+        if type(data) is not dict or not (_are_numbers(map(type, data.values())) and self._checked.issuperset(data)):
+            others: dict[str, Any] = {}
+            self._log(self._sort_all(data, others), others, step, commit)
+            return
+        # The usual calls, of known names and numbers alone, commit one row each and skip all that cannot apply to it.
+        with self.lock:
+            at, row, results = self._step, data.copy(), self.results
+            if commit is not None or not self._is_steady or self._others or self._written or results.has_axes:
+                self._log(row, {}, step, commit)
+                return
+            if step is None and self._joined is None:
+                self._step = at + 1
+            elif type(step) is int and step > at and self._joined is not None:
+                row, self._numbers, self._step, self._joined = self._numbers, row, step, time.monotonic()
+            else:
+                self._log(row, {}, step, commit)
+                return
+            self._committed = at, time.time()
+            results.note(row, self._others)
+            self._run.log(row, at)
+
+    def _log(self, numbers: dict[str, float], others: dict[str, Any], step: int | None, commit: bool | None) -> None:
         if step is not None and type(step) is not int:
             step = _whole(step)
         with self.lock:
@@ -76,6 +95,7 @@ class History:
             # This also has the floor read before the first explicit step, for the summary's sake.
             if (self._floor is None or self._floor > self._step) and self.step > self._step and step is None:
                 self._move_to(self.step)
+            self._is_steady = self._step >= self.floor()
             was_open = self._joined is not None
             if step is not None and step != self._step:
                 if step < self._step:
@@ -195,12 +215,12 @@ class History:
                 self._commit()
             self._texts.write()
             self.results.send(self._run)
-            self._floor, self._is_closed = self._floor or 0, True
+            self._floor, self._is_closed, self._is_steady = self._floor or 0, True, False
 
     def disown(self) -> None:
         """Another process has the counter. After a fork, the lock may be held by a thread that this one lacks."""
         self.is_copy, self.lock, self._floor = True, threading.RLock(), self._floor or 0
-        self._texts = Texts(self._run)
+        self._texts, self._is_steady = Texts(self._run), False
 
     def summary_keys(self) -> list[str]:
         with self.lock:

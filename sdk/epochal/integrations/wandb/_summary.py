@@ -110,8 +110,9 @@ class Results:
     def note(self, numbers: dict[str, float], others: Mapping[str, Any]) -> None:
         """Rows wait, since many at once cost less."""
         self._waiting.append(numbers)
-        if others or len(self._waiting) >= _MOST_WAITING:
-            self._fold()
+        if not others and len(self._waiting) < _MOST_WAITING:
+            return
+        self._fold()
         for name, other in others.items():
             entry = self._entries.get(name) or self._add(name, None)
             entry.value = Media.named(other.kind) if isinstance(other, Media) else other
