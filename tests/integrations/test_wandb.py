@@ -15,7 +15,7 @@ import pytest
 
 import epochal
 from epochal.integrations import _common, wandb
-from epochal.integrations.wandb import _ranks, _run, _texts
+from epochal.integrations.wandb import _ranks, _run, _summary, _texts
 from tests.support.ports import free_port
 from tests.support.processes import Process
 from tests.support.waiting import wait_for
@@ -426,3 +426,15 @@ def test_each_job_of_a_hydra_multirun_has_its_run_and_the_files_of_its_folder(se
         run = client.run(f"{project}-lr-{lr}")
         assert (run.status, run.config, run.summary["loss"]["last"]) == ("finished", {"lr": lr, "name": f"lr-{lr}"}, lr)
         assert [item.read().decode() for item in run.media("model.txt")] == [f"lr-{lr}"]
+
+
+def test_the_summary_of_many_rows_is_that_of_their_values(monkeypatch):
+    monkeypatch.setattr(_summary, "_MOST_WAITING", 8)
+    with wandb.init(mode="disabled") as run:
+        run.define_metric("a", summary="min,max,first,last")
+        run.define_metric("b", summary="mean")
+        row = {}
+        for step, value in enumerate([3, float("nan"), -1, 7, *[2] * 20, 4]):
+            row.update(a=value, b=step)
+            run.log(row, step=step, commit=step == 24 or None)
+        assert (dict(run.summary["a"]), run.summary["b"]["mean"]) == ({"min": -1, "max": 7, "first": 3, "last": 4}, 12)

@@ -12,8 +12,9 @@ def _answers(folder):
     return {seed: [flat(one) if isinstance(one, dict) else one for one in each] for seed, each in played.items()}
 
 
-@pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 33), marks=pytest.mark.exhaustive)])
-def test_random_calls_record_and_answer_what_they_do_in_the_real_client(server, client, project, tmp_path, seeds):
+@pytest.mark.exhaustive
+def test_random_calls_record_and_answer_what_they_do_in_the_real_client(server, client, project, tmp_path):
+    seeds = range(33)
     real, ours = tmp_path / "real", tmp_path / "ours"
     run_script("wandb_sequences.py", real, project, seeds.start, seeds.stop)
     run_script("wandb_sequences.py", ours, project, seeds.start, seeds.stop, server=server)

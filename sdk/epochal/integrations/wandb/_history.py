@@ -70,19 +70,19 @@ class History:
             return
         # The usual calls, of known names and numbers alone, commit one row each and skip all that cannot apply to it.
         with self.lock:
-            at, row, results = self._step, data.copy(), self.results
+            at, row, results = self._step, data, self.results
             if commit is not None or not self._is_steady or self._others or self._written or results.has_axes:
-                self._log(row, {}, step, commit)
+                self._log(data.copy(), {}, step, commit)
                 return
             if step is None and self._joined is None:
                 self._step = at + 1
             elif type(step) is int and step > at and self._joined is not None:
-                row, self._numbers, self._step, self._joined = self._numbers, row, step, time.monotonic()
+                row, self._numbers, self._step, self._joined = self._numbers, data.copy(), step, time.monotonic()
             else:
-                self._log(row, {}, step, commit)
+                self._log(data.copy(), {}, step, commit)
                 return
             self._committed = at, time.time()
-            results.note(row, self._others)
+            results.note_numbers(row)
             self._run.log(row, at)
 
     def _log(self, numbers: dict[str, float], others: dict[str, Any], step: int | None, commit: bool | None) -> None:

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from epochal.integrations.wandb._values import NUMBERS
 Path = tuple[str, ...]
 STATISTICS = ("min", "max", "mean", "first", "last")
 _ABSENT: Any = object()
-_MOST_WAITING = 256
+_MOST_WAITING = 2**15
 _LONGEST_SHOWN = 1024
 """A logged text or list with more characters stays out of the stored summary, which tables of runs load."""
 
@@ -68,7 +67,9 @@ class Results:
         self.paths: dict[str, Path] = {}
         """Of the names that stand for a key in a nested dict."""
         self._entries: dict[str, Entry] = {}
-        self._waiting: list[dict[str, float]] = []
+        self._names: tuple[str, ...] = ()
+        self._waiting: list[float] = []
+        """The values of the latest rows, which all have those names."""
         self.has_axes = False
         self._metrics: dict[str, Metric] = {}
         self._patterns: dict[str, Metric] = {}
@@ -103,16 +104,23 @@ class Results:
         for name in (*numbers, *others):
             metric = self._metrics.get(name) or self.metric(name)
             if metric and metric.step_sync and (axis := metric.step_metric) and axis not in numbers:
-                folded = entry.last if (entry := self._entries.get(axis)) else 0
-                missing[axis] = next((row[axis] for row in reversed(self._waiting) if axis in row), folded)
+                if self._waiting and axis in self._names:
+                    missing[axis] = self._waiting[self._names.index(axis) - len(self._names)]
+                else:
+                    missing[axis] = entry.last if (entry := self._entries.get(axis)) else 0
         return {axis: value for axis, value in missing.items() if axis not in others}
 
-    def note(self, numbers: dict[str, float], others: Mapping[str, Any]) -> None:
+    def note_numbers(self, numbers: dict[str, float]) -> None:
         """Rows wait, since many at once cost less."""
-        self._waiting.append(numbers)
-        if not others and len(self._waiting) < _MOST_WAITING:
-            return
-        self._fold()
+        if (names := tuple(numbers)) != self._names or len(self._waiting) > _MOST_WAITING:
+            self._fold()
+            self._names = names
+        self._waiting += numbers.values()
+
+    def note(self, numbers: dict[str, float], others: Mapping[str, Any]) -> None:
+        self.note_numbers(numbers)
+        if others:
+            self._fold()
         for name, other in others.items():
             entry = self._entries.get(name) or self._add(name, None)
             entry.value = Media.named(other.kind) if isinstance(other, Media) else other
@@ -120,15 +128,16 @@ class Results:
                 self._with_text.add(entry.path[0])
 
     def _fold(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        for names, group in groupby(waiting, tuple):
-            rows = list(group)
-            for name, low, high, total in zip(names, *_statistics(rows), strict=True):
-                entry = self._entries.get(name) or self._add(name, rows[0][name])
-                entry.value = entry.last = rows[-1][name]
-                entry.min, entry.max = min(entry.min, low), max(entry.max, high)
-                with suppress(OverflowError):  # No float holds this integer, so the SDK drops it by name.
-                    entry.total, entry.count = entry.total + total, entry.count + len(rows)
+        cells, self._waiting, width = self._waiting, [], len(self._names)
+        if not cells:
+            return
+        columns = zip(self._names, cells[:width], cells[-width:], *_statistics(cells, width), strict=True)
+        for name, first, last, low, high, total in columns:
+            entry = self._entries.get(name) or self._add(name, first)
+            entry.value = entry.last = last
+            entry.min, entry.max = min(entry.min, low), max(entry.max, high)
+            with suppress(OverflowError):  # No float holds this integer, so the SDK drops it by name.
+                entry.total, entry.count = entry.total + total, entry.count + len(cells) // width
 
     def _add(self, name: str, first: float | None) -> Entry:
         entry = self._entries[name] = Entry(self.paths.get(name, (name,)))
@@ -211,20 +220,17 @@ class Results:
             run.set_summary(changed)
 
 
-def _statistics(rows: list[dict[str, float]]) -> tuple[Iterable[float], ...]:
-    """The least, the greatest and the sum of each name's values."""
-    if len(rows) == 1:
-        return (rows[0].values(),) * 3
-    cells: list[float] = []
-    for row in rows:
-        cells += row.values()
+def _statistics(cells: list[float], width: int) -> tuple[Iterable[float], ...]:
+    """The least, the greatest and the sum of each column."""
+    if len(cells) == width:
+        return (cells,) * 3
     try:
         packed = struct.pack(f"{len(cells)}d", *cells)
     except (OverflowError, struct.error):
         packed = struct.pack(
             f"{len(cells)}d", *(cell if abs(cell) <= sys.float_info.max else math.nan for cell in cells)
         )
-    table = np.frombuffer(packed).reshape(len(rows), len(rows[0])).T.copy()
+    table = np.frombuffer(packed).reshape(-1, width).T.copy()
     with np.errstate(all="ignore"):
         return tuple(fold.reduce(table, axis=1).tolist() for fold in (np.fmin, np.fmax, np.add))
 
