@@ -48,6 +48,10 @@ class Invalid(ApiError):
         self.position = position
 
 
+class UnreadableTable(ApiError):
+    status, code = 422, "unreadable_table"
+
+
 class Unavailable(ApiError):
     status, code = 503, "unavailable"
 

@@ -26,9 +26,8 @@ def test_every_page_allows_only_its_own_server(server, path):
     policy = {name: set(rest) for name, *rest in map(str.split, headers["content-security-policy"].split(";"))}
     assert policy.pop("default-src") == policy.pop("frame-ancestors") == {"'none'"}
     assert policy.pop("img-src") == {"'self'", "data:", "blob:"}
-    assert policy == {
-        name: {"'self'"} for name in ("script-src", "style-src", "connect-src", "base-uri", "form-action")
-    }
+    own = ("script-src", "style-src", "connect-src", "media-src", "base-uri", "form-action")
+    assert policy == {name: {"'self'"} for name in own}
     assert headers["x-content-type-options"] == "nosniff"
 
 

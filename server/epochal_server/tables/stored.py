@@ -14,15 +14,11 @@ from epochal.protocol import limits
 from epochal.protocol.base import describe_errors
 from epochal.protocol.logged_tables import MEMBER_BYTES, VERSION, Header, read_cell
 from epochal_server.blobs.reading import Downloads
-from epochal_server.errors import ApiError, Conflict
+from epochal_server.errors import Conflict, UnreadableTable
 from epochal_server.models import Media
 
 _PIECE_BYTES = 16 * limits.KIB
 _NESTED = (list, dict)
-
-
-class Unreadable(ApiError):
-    status, code = 422, "unreadable_table"
 
 
 @dataclass(frozen=True)
@@ -109,7 +105,7 @@ class StoredTable:
         try:
             fields = orjson.loads(text)
             if isinstance(fields, dict) and (version := fields.get("version")) != VERSION and type(version) is int:
-                raise Unreadable(
+                raise UnreadableTable(
                     f"Table {self.name!r} has the format's version {version}, and this server reads version {VERSION}."
                     " Upgrade the server."
                 )
@@ -147,8 +143,8 @@ class StoredTable:
             raise self._unreadable("it is cut short")
         return piece
 
-    def _unreadable(self, why: str) -> Unreadable:
-        return Unreadable(f"Table {self.name!r} at step {self.step} cannot be read: {why}. Log it again.")
+    def _unreadable(self, why: str) -> UnreadableTable:
+        return UnreadableTable(f"Table {self.name!r} at step {self.step} cannot be read: {why}. Log it again.")
 
 
 def open_all(downloads: Downloads, items: Sequence[Media]) -> list[StoredTable]:

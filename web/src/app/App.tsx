@@ -1,27 +1,26 @@
-import { lazy, Suspense } from "react";
 import { Link, Route, Switch } from "wouter";
-import { AlertsPage } from "@/pages/alerts/AlertsPage";
-import { ModelsPage } from "@/pages/models/ModelsPage";
 import { ProjectPage } from "@/pages/project/ProjectPage";
 import { HomePage } from "@/pages/projects/HomePage";
 import { ProjectsPage } from "@/pages/projects/ProjectsPage";
-import { QueuePage } from "@/pages/queue/QueuePage";
 import { RunPage } from "@/pages/run/RunPage";
-import { SweepPage } from "@/pages/sweeps/SweepPage";
-import { SweepsPage } from "@/pages/sweeps/SweepsPage";
-import { TokensPage } from "@/pages/tokens/TokensPage";
-import { TrashPage } from "@/pages/trash/TrashPage";
-import { UsagePage } from "@/pages/usage/UsagePage";
 import { subjectOfPage } from "@/shared/addresses";
 import { Signed } from "@/shared/rights";
-import { Boundary } from "@/shared/ui/Boundary";
+import { onDemand } from "@/shared/ui/onDemand";
 import { Empty, Loading, Notice, Waiting } from "@/shared/ui/states";
 import { SignInPage } from "./SignInPage";
 import { Staleness } from "./Staleness";
 import { useGeneration, useIdentity, useSignIn, useSignInLink } from "./session";
 import { TopBar } from "./TopBar";
 
-const ComparePage = lazy(() => import("@/pages/compare/ComparePage"));
+const AlertsPage = onDemand(async () => (await import("@/pages/alerts/AlertsPage")).AlertsPage);
+const ComparePage = onDemand(async () => (await import("@/pages/compare/ComparePage")).ComparePage);
+const ModelsPage = onDemand(async () => (await import("@/pages/models/ModelsPage")).ModelsPage);
+const QueuePage = onDemand(async () => (await import("@/pages/queue/QueuePage")).QueuePage);
+const SweepPage = onDemand(async () => (await import("@/pages/sweeps/SweepPage")).SweepPage);
+const SweepsPage = onDemand(async () => (await import("@/pages/sweeps/SweepsPage")).SweepsPage);
+const TokensPage = onDemand(async () => (await import("@/pages/tokens/TokensPage")).TokensPage);
+const TrashPage = onDemand(async () => (await import("@/pages/trash/TrashPage")).TrashPage);
+const UsagePage = onDemand(async () => (await import("@/pages/usage/UsagePage")).UsagePage);
 
 export function App() {
   const signIn = useSignIn();
@@ -53,13 +52,7 @@ export function App() {
           <Route path="/projects" component={ProjectsPage} />
           <Route path="/projects/:name">{({ name }) => <ProjectPage key={name} name={subjectOfPage()} />}</Route>
           <Route path="/projects/:name/compare">
-            {({ name }) => (
-              <Boundary key={name}>
-                <Suspense fallback={<Loading />}>
-                  <ComparePage project={subjectOfPage()} />
-                </Suspense>
-              </Boundary>
-            )}
+            {({ name }) => <ComparePage key={name} project={subjectOfPage()} />}
           </Route>
           <Route path="/projects/:name/models">
             {({ name }) => <ModelsPage key={name} project={subjectOfPage()} />}

@@ -1,8 +1,8 @@
-import { lazy, Suspense, useState } from "react";
+import { useState } from "react";
 import { useRights } from "@/shared/rights";
-import { Boundary } from "@/shared/ui/Boundary";
+import { onDemand } from "@/shared/ui/onDemand";
 
-const SubmitDialog = lazy(() => import("./SubmitDialog"));
+const SubmitDialog = onDemand(async () => (await import("./SubmitDialog")).SubmitDialog, null);
 
 export function SubmitButton({ project, sweep = false }: { project?: string; sweep?: boolean }) {
   const [open, setOpen] = useState(false);
@@ -12,13 +12,7 @@ export function SubmitButton({ project, sweep = false }: { project?: string; swe
       <button type="button" className="button" aria-haspopup="dialog" onClick={() => setOpen(true)}>
         {sweep ? "Start a sweep" : "Submit a job"}
       </button>
-      {open && (
-        <Boundary>
-          <Suspense>
-            <SubmitDialog project={project} sweep={sweep} onClose={() => setOpen(false)} />
-          </Suspense>
-        </Boundary>
-      )}
+      {open && <SubmitDialog project={project} sweep={sweep} onClose={() => setOpen(false)} />}
     </>
   );
 }

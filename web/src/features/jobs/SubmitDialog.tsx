@@ -23,7 +23,7 @@ interface Props {
   onClose: () => void;
 }
 
-export default function SubmitDialog({ project = "", sweep, onClose }: Props) {
+export function SubmitDialog({ project = "", sweep, onClose }: Props) {
   const [, navigate] = useLocation();
   const query = useRecipes();
   const recipes = query.data?.items ?? [];

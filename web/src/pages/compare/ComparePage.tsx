@@ -23,7 +23,7 @@ import { ScatterPanel } from "./ScatterPanel";
 /** The server's bounds on the runs whose fields it reads. */
 const [MOST_RUNS, MOST_VALUES] = [500, 100_000];
 
-export default function ComparePage({ project }: { project: string }) {
+export function ComparePage({ project }: { project: string }) {
   const [filter] = useParam("filter");
   const [ids, setIds] = useParamList("run");
   const asked = useMemo(() => ({ filter: filter || undefined, runs: ids.length ? ids : undefined }), [filter, ids]);

@@ -5,7 +5,6 @@ import { ProjectBest } from "@/features/checkpoints/ProjectBest";
 import { ProjectPolicyButton } from "@/features/checkpoints/ProjectPolicyButton";
 import { FilterBox } from "@/features/filter/FilterBox";
 import { SubmitButton } from "@/features/jobs/SubmitButton";
-import { MediaPanel } from "@/features/media/MediaPanel";
 import { comparePath, modelsPath, sweepsPath } from "@/shared/addresses";
 import { formatCount, plural } from "@/shared/format/numbers";
 import { shellLine } from "@/shared/format/shell";
@@ -13,6 +12,7 @@ import { useParam, useParamList } from "@/shared/params";
 import { useFields } from "@/shared/projects/fields";
 import { useTable } from "@/shared/projects/queries";
 import { useRights } from "@/shared/rights";
+import { onDemand } from "@/shared/ui/onDemand";
 import { Panel } from "@/shared/ui/Panel";
 import { Empty, Notice, Waiting } from "@/shared/ui/states";
 import { useTitle } from "@/shared/ui/useTitle";
@@ -25,6 +25,8 @@ import { ProjectCharts } from "./ProjectCharts";
 import { RunTable, widthOf } from "./RunTable";
 import { SavedViews } from "./SavedViews";
 import { MOST_SELECTED, useSelection } from "./selection";
+
+const MediaPanel = onDemand(async () => (await import("@/features/media/MediaPanel")).MediaPanel);
 
 const NOTABLE_LAG_SECONDS = 5;
 

@@ -1,17 +1,15 @@
 import type { ReactNode } from "react";
 import type { Run } from "@/api/types";
-import { HistogramsPanel } from "@/features/charts/HistogramsPanel";
 import { CheckpointsPanel } from "@/features/checkpoints/CheckpointsPanel";
 import { ModelPanel } from "@/features/checkpoints/ModelPanel";
 import { ConsolePanel } from "@/features/console/ConsolePanel";
 import { FilesPanel } from "@/features/files/FilesPanel";
-import { RunLineage } from "@/features/lineage/RunLineage";
-import { MediaPanel } from "@/features/media/MediaPanel";
 import { useTimeline } from "@/features/time/queries";
 import { TimelinePanel } from "@/features/time/TimelinePanel";
 import { setParams, useParam } from "@/shared/params";
 import { isTrashed, useRun } from "@/shared/runs/queries";
 import { Tabs } from "@/shared/runs/Tabs";
+import { onDemand } from "@/shared/ui/onDemand";
 import { Waiting } from "@/shared/ui/states";
 import { useTitle } from "@/shared/ui/useTitle";
 import { AttemptsPanel } from "./AttemptsPanel";
@@ -24,6 +22,10 @@ import { NotesPanel } from "./NotesPanel";
 import { RunHeader } from "./RunHeader";
 import { RunNotices } from "./RunNotices";
 import { ValuesPanel } from "./ValuesPanel";
+
+const HistogramsPanel = onDemand(async () => (await import("@/features/charts/HistogramsPanel")).HistogramsPanel);
+const MediaPanel = onDemand(async () => (await import("@/features/media/MediaPanel")).MediaPanel);
+const RunLineage = onDemand(async () => (await import("@/features/lineage/RunLineage")).RunLineage);
 
 const TABS: Record<string, (run: Run) => ReactNode> = {
   overview: (run) => <Overview run={run} />,
