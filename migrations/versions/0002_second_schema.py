@@ -48,6 +48,7 @@ def upgrade() -> None:
     _add_results()
     _version_views()
     _add_lineage()
+    _add_audit_log()
     _add("uptime", since=_Float)
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
 
@@ -494,6 +495,20 @@ def _add_artifacts() -> None:
     }.items():
         for column in columns:
             op.create_index(f"ix_{table}_{column}", table, [column])
+
+
+def _add_audit_log() -> None:
+    op.create_table(
+        "audit_entries",
+        *_required(id=_Int, time=_Float, action=_Text),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    _add("audit_entries", user=_Text, token_id=_Text, job=_Text, address=_Text, project=_Text, project_pk=_Int)
+    _add("audit_entries", target_kind=_Text, target_id=_Text, target_name=_Text, changes=_Json, details=_Json)
+    op.create_index("ix_audit_entries_time", "audit_entries", ["time"])
+    for column in ("user", "project", "project_pk", "action", "target_id", "target_name"):
+        op.create_index(f"ix_audit_entries_{column}", "audit_entries", [column, "time"])
 
 
 def _add_lineage() -> None:

@@ -18,7 +18,7 @@ from epochal.protocol.checkpoints import DeclareCheckpoint
 from epochal.protocol.files import DeclareMedia
 from epochal_server.alerts import messages
 from epochal_server.api import observer
-from epochal_server.auth.access import Principal
+from epochal_server.models import AuditEntry
 from tests.docs import manual
 
 CHECKED_ELSEWHERE = {
@@ -58,9 +58,10 @@ def test_the_alert():
 
 def test_the_log_line(caplog):
     shown = json.loads(manual.block("reference/alerts.md", '"logger"'))
-    who = Principal(user=shown["user"], token_id=shown["token_id"], scopes=frozenset(), projects=None)
+    entry = AuditEntry(id=shown["entry"], address=shown["client"], target_id=shown["made"])
+    entry.user, entry.token_id, entry.action = shown["user"], shown["token_id"], shown["action"]
     with caplog.at_level(logging.INFO, observer.log.name):
-        observer.record(who, *(shown[key] for key in ("action", "request", "status", "client", "made")))
+        observer.write_line(entry, shown["request"], shown["status"])
     assert json.loads(Formatter("json", []).format(caplog.records[0])) | {"time": shown["time"]} == shown
 
 

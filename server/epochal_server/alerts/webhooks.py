@@ -8,6 +8,7 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol import alerts as wire
+from epochal_server import audit
 from epochal_server.alerts import addresses, audience, mailing, messages, outbox, posting
 from epochal_server.auth.access import Principal, require
 from epochal_server.db import now
@@ -23,6 +24,10 @@ _SHOWN_DELIVERIES = 100
 
 def _host(webhook: Webhook) -> str:
     return webhook.email.partition("@")[2] if webhook.email else urlsplit(webhook.url).hostname or ""
+
+
+def _target(webhook: Webhook) -> audit.Target:
+    return audit.Target("webhook", webhook.id, webhook.name)
 
 
 def _is_admin(who: Principal) -> bool:
@@ -66,6 +71,7 @@ def create(session: Session, settings: Settings, who: Principal, request: wire.C
     if not events.has_listeners(session):  # Events that were left unread when the last was deleted are old by now.
         session.execute(update(Event).where(Event.is_news).values(is_news=False))
     session.add(webhook)
+    audit.note(session, _target(webhook), webhook.project, events=webhook.events, runs_of=owner or "everyone")
     return webhook.as_reply(wire.NewWebhook, host=_host(webhook))
 
 
@@ -87,7 +93,9 @@ def _get(session: Session, who: Principal, webhook_id: str) -> Webhook:
 
 def remove(session: Session, who: Principal, webhook_id: str) -> None:
     outbox.lock_alerts(session)
-    session.delete(_get(session, who, webhook_id))
+    webhook = _get(session, who, webhook_id)
+    audit.note(session, _target(webhook), webhook.project, owner=webhook.owner)
+    session.delete(webhook)
 
 
 def deliveries(session: Session, who: Principal, webhook_id: str) -> list[wire.Delivery]:
@@ -103,5 +111,6 @@ def sample(session: Session, who: Principal, webhook_id: str) -> tuple[Webhook, 
     if wait := mailing.count(session, webhook):
         minutes = math.ceil(wait / 60)
         raise Conflict(f"A user gets at most {mailing.MAILS_AN_HOUR} emails an hour. Try again in {minutes} min.")
+    audit.record(session, "test_webhook", _target(webhook), webhook.project)
     alert = messages.about_server("test", now(session), f"This is a test of Epochal's alerts, sent by {who.user}.")
     return webhook, Delivery(id=outbox.new_id(), alert=alert.model_dump(mode="json"))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
+from epochal_server import audit
 from epochal_server.auth.access import Principal, require_run
 from epochal_server.db import lock
 from epochal_server.errors import Conflict
@@ -18,6 +19,7 @@ def once(
     """The run that `act` makes or changes, and its attempt number at that time."""
     if not key:
         run = act()
+        audit.note(session, run)
         return run, run.attempt
     lock(session, f"request {who.user} {key}")
     # Without defaults, so that a field which a later release adds does not change the digest.
@@ -30,5 +32,6 @@ def once(
         require_run(who, run, "read")
         return run, first.attempt
     run = act()
+    audit.note(session, run)
     session.add(RequestKey(user=who.user, key=key, digest=digest, run_pk=run.pk, attempt=run.attempt))
     return run, run.attempt

@@ -14,6 +14,7 @@ from epochal_server.models.attempts import (
     duration_of,
     run_duration,
 )
+from epochal_server.models.audit import AuditEntry
 from epochal_server.models.base import Base
 from epochal_server.models.chains import Input, Predecessor
 from epochal_server.models.checkpoints import SAVE_ORDER, WITH_FILES, Checkpoint

@@ -1,0 +1,108 @@
+"""Every action of the log with its words, and the routes that add nothing to it. A route's action is its name."""
+
+OF_ROUTES = {
+    "start_run": "started run",
+    "submit_job": "submitted job",
+    "rerun_job": "reran a job as",
+    "fork_run": "forked a run as",
+    "fork_attempt": "forked a run as",
+    "resume_run": "resumed run",
+    "edit_run": "edited run",
+    "cancel_run": "cancelled run",
+    "request_save": "asked for a checkpoint of run",
+    "ask_for_stacks": "asked for the stacks of run",
+    "delete_run": "deleted run",
+    "undelete_run": "brought back run",
+    "delete_outputs": "deleted the outputs of run",
+    "set_run_policy": "set the policy of run",
+    "score_checkpoint": "scored a checkpoint of run",
+    "pin_checkpoint": "pinned a checkpoint of run",
+    "unpin_checkpoint": "unpinned a checkpoint of run",
+    "start_sweep": "started sweep",
+    "cancel_sweep": "cancelled sweep",
+    "set_project_policy": "set the policy of project",
+    "delete_project": "deleted project",
+    "undelete_project": "brought back project",
+    "save_view": "saved view",
+    "delete_view": "deleted view",
+    "choose_default_view": "chose the default view of project",
+    "set_alias": "moved alias",
+    "set_version_alias": "moved alias",
+    "remove_alias": "removed alias",
+    "protect_alias": "protected alias",
+    "unprotect_alias": "lifted the protection of alias",
+    "delete_version": "deleted version",
+    "undelete_version": "brought back version",
+    "register_worker": "registered worker",
+    "drain_worker": "set the draining of worker",
+    "clear_worker": "cleared worker",
+    "forget_worker": "forgot worker",
+    "create_webhook": "made webhook",
+    "delete_webhook": "deleted webhook",
+    "create_token": "made token",
+    "revoke_token": "revoked token",
+    "create_sign_in_link": "made a sign-in link",
+    "sign_in": "signed in",
+    "sign_out": "signed out",
+    "mlflow_create_run": "started run",
+    "mlflow_update_run": "edited run",
+    "mlflow_set_tag": "set a tag of run",
+    "mlflow_delete_tag": "deleted a tag of run",
+    "mlflow_delete_run": "deleted run",
+    "mlflow_restore_run": "brought back run",
+    "mlflow_delete_artifact": "deleted files of run",
+    "mlflow_create_experiment": "made project",
+    "mlflow_rename_experiment": "renamed project",
+    "mlflow_set_experiment_tag": "set a tag of project",
+    "mlflow_delete_experiment_tag": "deleted a tag of project",
+    "mlflow_delete_experiment": "deleted project",
+    "mlflow_restore_experiment": "brought back project",
+    "mlflow_tag_model": "tagged a model of run",
+}
+"""The words stand between the user and the target."""
+
+BY_CALL = {
+    "refuse_sign_in": "was refused a sign-in",
+    "claim_job": "was handed the secrets of job",
+    "commit_artifact": "logged version",
+    "test_webhook": "tested webhook",
+    "recover_token": "recovered access with token",
+}
+"""Written by `record` alone. A route of such a name gets no entry by itself."""
+
+STREAMS = frozenset(
+    {
+        *("renew_lease", "report_worker", "begin_attempt", "report_attempt", "report_node", "report_event"),
+        *("report_stacks", "record_packages", "describe_run", "raise_alert", "rewind_run", "finish_attempt"),
+        *("write_scalars", "write_scalar_batch", "flush_scalars", "write_console", "write_histograms"),
+        *("declare_checkpoint", "declare_blobs", "commit_checkpoint", "declare_media", "commit_media"),
+        *("declare_outputs", "commit_outputs", "leave_outputs", "record_use", "use_artifact"),
+        *("declare_artifact", "declare_artifact_files", "abandon_artifact"),
+        *("declare_code", "upload_blob", "upload_blobs", "link_uploads", "confirm_uploads"),
+        *("mlflow_log_metric", "mlflow_log_param", "mlflow_log_batch", "mlflow_upload_artifact"),
+        *("mlflow_log_inputs", "mlflow_log_outputs", "mlflow_log_model"),
+        *("mlflow_create_model", "mlflow_finalize_model", "mlflow_log_model_params"),
+    }
+)
+"""What live runs and workers keep sending. A run's own events tell of these."""
+
+QUERIES = frozenset(
+    {
+        *("query_chart", "query_scalars", "query_table", "query_groups", "query_fields", "query_leaderboard"),
+        *("query_rows", "read_blobs", "link_downloads", "read_version_blobs", "link_version_downloads"),
+        *("mlflow_search_runs", "mlflow_search_experiments", "mlflow_search_models"),
+    }
+)
+"""They change nothing, though their method is not GET."""
+
+WORDS = OF_ROUTES | BY_CALL
+_UNRECORDED = STREAMS | QUERIES | BY_CALL.keys() | {"none"}
+
+
+def is_automatic(method: str, route: str) -> bool:
+    """A route that nobody has listed is recorded all the same."""
+    return method not in ("GET", "HEAD") and route not in _UNRECORDED
+
+
+def words(action: str) -> str:
+    return WORDS.get(action) or action.replace("_", " ")
