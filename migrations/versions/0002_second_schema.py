@@ -46,6 +46,7 @@ def upgrade() -> None:
     _add("media", sa.false(), replaces=_Bool)
     _add_artifacts()
     _add_results()
+    _add_sign_in()
     _version_views()
     _add_lineage()
     _add_audit_log()
@@ -424,6 +425,11 @@ def _add_sharing() -> None:
     _add("workers", set_aside=_Text)
     _add("workers", "[]", strikes=_Json)
     _add("workers", "0", cleared=_Float)
+
+
+def _add_sign_in() -> None:
+    op.create_table("rate_counts", *_required(key=_Text, used=_Int, until=_Float), sa.PrimaryKeyConstraint("key"))
+    op.create_index("ix_rate_counts_until", "rate_counts", ["until"])
 
 
 def _add_results() -> None:

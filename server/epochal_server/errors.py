@@ -52,6 +52,14 @@ class UnreadableTable(ApiError):
     status, code = 422, "unreadable_table"
 
 
+class TooMany(ApiError):
+    status, code = 429, "too_many_requests"
+
+    def __init__(self, detail: str, seconds: int) -> None:
+        super().__init__(detail)
+        self.seconds = seconds
+
+
 class Unavailable(ApiError):
     status, code = 503, "unavailable"
 

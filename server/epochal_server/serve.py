@@ -59,6 +59,7 @@ def serve(settings: Settings, remember: Callable[[str, str], None], *, banner: b
             log_config=None,
             access_log=False,
             server_header=False,
+            proxy_headers=False,
             ws="none",
             lifespan="on",
             timeout_keep_alive=30,

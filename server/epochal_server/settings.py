@@ -23,6 +23,8 @@ class Settings(BaseSettings):
     port: Annotated[int, Field(ge=0, le=65535)] = 8642
     root_path: str = ""
     public_url: str | None = None
+    trusted_proxies: str | None = None
+    """The addresses or networks of proxies that set `X-Forwarded-For`, which then says whose failed sign-in it is."""
     admin_token: SecretStr | None = None
     """The admin's token. By default the server makes one and writes it to `admin-token` in the data folder."""
     worker_token_file: Path | None = None
@@ -72,7 +74,7 @@ class Settings(BaseSettings):
             raise ValueError("must start with http:// or https://")
         return url and url.rstrip("/")
 
-    @field_validator("alert_networks")
+    @field_validator("alert_networks", "trusted_proxies")
     @classmethod
     def _are_networks(cls, listed: str | None) -> str | None:
         return listed and ",".join(str(ip_network(one)) for one in listed.replace(",", " ").split())

@@ -11,7 +11,8 @@ from fastapi.openapi.utils import get_openapi
 from epochal.protocol import API_PREFIX, RELEASE
 from epochal.protocol.base import Problem
 from epochal_server.api import dashboard, problems
-from epochal_server.api.guard import Guard
+from epochal_server.api.callers import Proxies
+from epochal_server.api.guard import OPEN, Guard
 from epochal_server.api.mlflow.gateway import Gateway
 from epochal_server.api.observer import Observer
 from epochal_server.api.routes import ROUTERS, ingest
@@ -36,6 +37,7 @@ def create_app(context: Context) -> FastAPI:
     app.add_middleware(Guard, context=context)
     app.add_middleware(Gateway)
     app.add_middleware(Observer, root_path=context.settings.root_path)
+    app.add_middleware(Proxies, trusted=context.settings.trusted_proxies)
     for kind in (*problems.EXPECTED, Exception):
         app.add_exception_handler(kind, problems.reply)
     dashboard.install(app, context.settings.root_path)
@@ -73,7 +75,8 @@ def _describe(app: FastAPI) -> dict[str, Any]:
     document["components"]["schemas"].update(ingest.body_schemas())
     document["security"] = [{"token": []}]
     document["paths"]["/healthz"]["get"]["security"] = []
-    document["paths"][f"{API_PREFIX}/auth/session"]["post"]["security"] = []
+    for method, path in OPEN:
+        document["paths"][API_PREFIX + path][method.lower()]["security"] = []
     for operations in document["paths"].values():
         for operation in operations.values():
             if error := operation["responses"].get("default"):

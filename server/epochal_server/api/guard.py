@@ -21,7 +21,10 @@ from epochal_server.errors import ApiError, Forbidden, Unauthorized
 from epochal_server.operations.context import Context
 from epochal_server.settings import Settings
 
-_SIGN_IN = ("POST", f"{API_PREFIX}/auth/session")
+OPEN = {
+    ("POST", "/auth/session"),
+}
+"""The routes that need no token. Their bodies are small, and `callers.counting_failures` limits wrong codes."""
 _FROM_LIVE_RUNS = ("/scalars/batch", "/heartbeat", "/console", "/scalars")
 _QUERIES = ("/charts/query", "/scalars/query", "/table")
 
@@ -99,7 +102,7 @@ class Guard:
         request = Request(scope)
         try:
             _check_protocol(request)
-            if (request.method, path) == _SIGN_IN:
+            if (request.method, path.removeprefix(API_PREFIX)) in OPEN:
                 receive = bounded(scope, receive, 4 * limits.KIB)
             else:
                 if request.method == "POST" and path.endswith(_FROM_LIVE_RUNS):

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from epochal.protocol.base import Problem, describe_error, describe_errors
 from epochal_server.db import damage
-from epochal_server.errors import ApiError, Invalid, Unavailable
+from epochal_server.errors import ApiError, Invalid, TooMany, Unavailable
 
 MEDIA_TYPE = "application/problem+json"
 EXPECTED = (ApiError, RequestValidationError, HTTPException, ClientDisconnect, OperationalError, TimeoutError)
@@ -55,6 +55,8 @@ def describe(request: Request, error: Exception) -> tuple[Problem, dict[str, str
     else:
         status, code, detail = 500, "internal", "The server failed unexpectedly. Its log has the traceback."
 
+    if isinstance(error, TooMany):
+        headers["Retry-After"] = str(error.seconds)
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code, field=field)

@@ -3,7 +3,7 @@ from fastapi import Request, Response
 from epochal.protocol import RELEASE
 from epochal.protocol.auth import CreateToken, Identity, NewToken, SignIn, SignInLink, Token
 from epochal.protocol.base import Page
-from epochal_server.api import permits
+from epochal_server.api import callers, permits
 from epochal_server.api.guard import check_origin, cookie_name
 from epochal_server.api.params import IdempotencyKey, Segment
 from epochal_server.api.routing import Ctx, Reading, Who, Writing, api_router
@@ -18,7 +18,8 @@ def sign_in(ctx: Ctx, body: SignIn, request: Request, response: Response) -> Ide
     """Trade a token, or a sign-in link's code, for a browser's cookie."""
     if "origin" in request.headers:
         check_origin(request, ctx.settings)
-    who = tokens.authenticate(ctx.db, body.token.strip(), ("api", "link"))
+    with callers.counting_failures(ctx, request):
+        who = tokens.authenticate(ctx.db, body.token.strip(), ("api", "link"))
     request.state.who = who  # The audit log names whoever has signed in.
     with ctx.db.write() as session:
         secret = tokens.derive(session, who, "session", tokens.SESSION_SECONDS)

@@ -1,0 +1,54 @@
+"""Where a request comes from, and the limit on the wrong codes that one address may send."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ipaddress import IPv6Address, ip_address, ip_network
+
+from fastapi import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
+
+from epochal_server.auth import rates
+from epochal_server.errors import ApiError
+from epochal_server.operations.context import Context
+
+FAILURES = rates.Rate("failed sign-ins from this address", 20, 60)
+
+
+class Proxies:
+    """Reads `X-Forwarded-*` as uvicorn would, and keeps the address that really connected."""
+
+    def __init__(self, app: ASGIApp, trusted: str | None) -> None:
+        hosts = trusted or os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1")
+        self._app: ASGIApp = ProxyHeadersMiddleware(app, hosts)  # type: ignore[arg-type, assignment]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["peer"] = scope.get("client")
+        await self._app(scope, receive, send)
+
+
+def address(request: Request) -> str:
+    """A proxy may pass on a forged header, so one counts only if an admin vouches for the proxy."""
+    client = request.scope["client" if request.app.state.context.settings.trusted_proxies else "peer"]
+    try:
+        found = ip_address(client[0] if client else "")
+    except ValueError:
+        return "unknown"
+    if isinstance(found, IPv6Address):  # One host can use all of its network's addresses.
+        return str(found.ipv4_mapped or ip_network((int(found), 64), strict=False))
+    return str(found)
+
+
+@contextmanager
+def counting_failures(ctx: Context, request: Request) -> Iterator[None]:
+    """Around the check of a code that is too long to guess, and outside any transaction.
+
+    A right code always works, since many people may share the address of someone who keeps failing.
+    """
+    try:
+        yield
+    except ApiError as error:
+        if error.status < 500:
+            rates.spend(ctx.db, FAILURES, address(request))
+        raise
