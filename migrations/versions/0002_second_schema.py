@@ -50,6 +50,7 @@ def upgrade() -> None:
     _version_views()
     _add_lineage()
     _add_audit_log()
+    _add_sealing()
     _add("uptime", since=_Float)
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
 
@@ -558,6 +559,15 @@ def _add_lineage() -> None:
         " LEFT JOIN checkpoints c ON c.id = r.forked_checkpoint WHERE r.forked_checkpoint IS NOT NULL"
         " AND r.project_pk IN (SELECT pk FROM projects WHERE name NOT LIKE '/purged/%') ORDER BY r.pk"
     )
+
+
+def _add_sealing() -> None:
+    """The server then seals what is there, since that takes its key."""
+    key = sa.Column("pk", _Int, primary_key=True, autoincrement=False)
+    op.create_table("sealing", key, *_required(lost=_Json))
+    _add("sealing", key_id=_Text, proposed=_Text, lacked_by=_Text, exported=_Text, upgrade=_Text)
+    if _rows("SELECT 1 FROM tokens LIMIT 1"):
+        op.execute("INSERT INTO sealing (pk, lost, upgrade) VALUES (1, '[]', 'seal')")
 
 
 def _add(table: str, default: Any = None, **columns: TypeEngine[Any]) -> None:

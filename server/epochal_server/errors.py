@@ -66,3 +66,13 @@ class Unavailable(ApiError):
 
 class StoreFailed(ApiError):
     status, code = 507, "store_failed"
+
+
+class KeyMissing(Conflict):
+    code = "key_missing"
+
+    def __init__(self, what: str, key_id: str | None) -> None:
+        super().__init__(
+            f"{what}: this server lacks the key {key_id} that seals secrets. Its admin can put the key back, or give"
+            " it up: see `epochal key status`."
+        )

@@ -29,6 +29,10 @@ class Settings(BaseSettings):
     """The admin's token. By default the server makes one and writes it to `admin-token` in the data folder."""
     worker_token_file: Path | None = None
     """If there is no such file, the server makes a token with the scope `work` and writes it there."""
+    secret_key: SecretStr | None = None
+    """The key that seals secrets, the same for all servers. During a rotation: the new key, a comma, and the old."""
+    secret_key_file: Path | None = None
+    """A file of such keys, one a line. By default it is `secret-key` in the data folder, which the server makes."""
     lease_seconds: _Seconds = 60
     """How long an attempt or a worker may be silent before it counts as gone."""
     declaration_seconds: _Seconds = 24 * 3600

@@ -88,6 +88,7 @@ class Server(Process):
     """`api` is an admin's HTTP client, whose paths are relative to /api/v1. A restart keeps the port."""
 
     token = "test-admin-token"
+    key = "a-key-for-the-secrets-of-test-servers"
 
     def __init__(self, folder: Path, *flags, **env):
         self.data = folder / "data"
@@ -97,6 +98,8 @@ class Server(Process):
             "EPOCHAL_DOWNLOAD_HOLD_SECONDS": 2,
             "EPOCHAL_LOW_SPACE_BYTES": 0,
         }
+        if "--db" in flags:  # Other servers may share it.
+            defaults["EPOCHAL_SECRET_KEY"] = self.key
         python = os.environ.get("EPOCHAL_TEST_SERVER_PYTHON", sys.executable)
         command = [python, *EPOCHAL[1:], "serve", "--data", self.data, *flags, "--port", "0"]
         super().__init__(command, clean_environment(**defaults | env), folder / "server.log")

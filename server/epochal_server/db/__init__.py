@@ -17,7 +17,9 @@ from sqlalchemy.orm import Session
 
 from epochal_server.db import sqlite
 from epochal_server.db.functions import Clock
+from epochal_server.db.keyring import Keyring
 from epochal_server.db.raw import RawStatement
+from epochal_server.db.sealed import keyrings
 from epochal_server.errors import StartupError
 
 T = TypeVar("T")
@@ -50,6 +52,7 @@ class Database:
             json_deserializer=from_json,
             json_serializer=partial(json.dumps, allow_nan=False, separators=(",", ":")),
         )
+        self.keyring = Keyring()
         self.has_one_writer = self.file is not None
         self.listener: Callable[[], None] = lambda: None
         self._writes = 0
@@ -73,6 +76,14 @@ class Database:
             event.listen(self._reader, "begin", postgres.begin_reading)
             self._writer = self.engine
             self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+
+    @property
+    def keyring(self) -> Keyring:
+        return keyrings[self.engine.dialect]
+
+    @keyring.setter
+    def keyring(self, keyring: Keyring) -> None:
+        keyrings[self.engine.dialect] = keyring
 
     @contextmanager
     def read(self) -> Iterator[Session]:

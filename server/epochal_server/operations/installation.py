@@ -12,6 +12,7 @@ from epochal_server.blobs.store import Store, is_blob_key
 from epochal_server.db import Database, is_disk_full, open_database
 from epochal_server.errors import StartupError, Unavailable
 from epochal_server.models import Blob
+from epochal_server.operations import keys
 from epochal_server.operations.context import Context
 from epochal_server.operations.migrate import is_current, migrate, revision_of
 from epochal_server.settings import Settings
@@ -31,7 +32,9 @@ def open_installation(settings: Settings) -> Context:
     def prepare(db: Database) -> None:
         _check_not_lost(settings, store, db)
         db.prepare_to_serve()
+        db.keyring = keys.keyring_of(settings)
         migrate(db)
+        keys.establish(db)
 
     db = open_database(settings.database_url, prepare)
     _check_they_belong_together(db, store)
@@ -44,6 +47,7 @@ def open_existing(settings: Settings) -> Context:
 
     def check(db: Database) -> None:
         _check_not_lost(settings, store, db)
+        db.keyring = keys.keyring_of(settings)
         lacks_folder = isinstance(store, FolderStore) and not store.root.is_dir()
         if db.is_missing or lacks_folder:
             raise StartupError(f"Found no server's data in {settings.data}. Pass the flags that `epochal serve` has.")
