@@ -12,7 +12,7 @@ from benchmarks.harness import MB, Server, installation, median_ms, report
 from benchmarks.peer_client import searched_runs
 from epochal.protocol.runs import FinishAttempt, StartRun
 from epochal.protocol.scalars import WriteScalars
-from epochal_server.auth.access import Principal
+from epochal_server.auth.access import Principal, Rights
 from epochal_server.lifecycle import ingest, nodes, runs
 from epochal_server.operations.installation import open_existing
 from epochal_server.settings import Settings
@@ -23,7 +23,7 @@ RUNS, MANY_RUNS = 2_000, 30_000
 def fill(server: Server, count: int) -> None:
     """Through the server's own services, without HTTP, which is quicker."""
     db = open_existing(Settings(data=server.data)).db
-    who = Principal("", "admin", frozenset({"admin"}))
+    who = Principal("", "admin", frozenset({"admin"}), Rights(is_admin=True))
     made = list(searched_runs(count))
     for start in range(0, count, 200):
         with db.write() as session:

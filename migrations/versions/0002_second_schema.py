@@ -1,6 +1,7 @@
 """Retention on settled scores, outputs, a row for each file, and attempts with states, allocations and events."""
 
 import hashlib
+import secrets
 import time
 import zlib
 from collections.abc import Iterator
@@ -52,6 +53,7 @@ def upgrade() -> None:
     _add_audit_log()
     _add_sealing()
     _add("uptime", since=_Float)
+    _add_accounts()
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
 
     for table in ("status_changes", "watches", "last_look"):
@@ -568,6 +570,62 @@ def _add_sealing() -> None:
     _add("sealing", key_id=_Text, proposed=_Text, lacked_by=_Text, exported=_Text, upgrade=_Text)
     if _rows("SELECT 1 FROM tokens LIMIT 1"):
         op.execute("INSERT INTO sealing (pk, lost, upgrade) VALUES (1, '[]', 'seal')")
+
+
+def _add_accounts() -> None:
+    """Each name gets the rights that its tokens, its unended jobs and its sweeps need."""
+    accounts = op.create_table(
+        "accounts",
+        *_required(name=_Text, is_person=_Bool, is_admin=_Bool, runs_workers=_Bool, revision=_Text, created=_Float),
+        *(sa.Column(name, _Text) for name in ("issuer", "subject", "email", "display_name", "everywhere")),
+        sa.Column("disabled", _Float),
+        sa.PrimaryKeyConstraint("name"),
+        sa.UniqueConstraint("issuer", "subject"),
+    )
+    members = op.create_table(
+        "members",
+        *_required(user=_Text, project_pk=_Int, role=_Text, created=_Float),
+        sa.PrimaryKeyConstraint("user", "project_pk"),
+        sa.ForeignKeyConstraint(["user"], ["accounts.name"]),
+        sa.ForeignKeyConstraint(["project_pk"], ["projects.pk"], ondelete="CASCADE"),
+    )
+    op.create_index("ix_members_project_pk", "members", ["project_pk"])
+    pending = op.create_table(
+        "pending_members",
+        *_required(user=_Text, project=_Text, role=_Text),
+        sa.PrimaryKeyConstraint("user", "project"),
+        sa.ForeignKeyConstraint(["user"], ["accounts.name"]),
+    )
+    now, roles = time.time(), ("viewer", "member", "admin")
+    tokens = sa.text(
+        f"SELECT t.user, scopes, projects FROM tokens t WHERE kind = 'api' AND coalesce(expires, 1e99) > {now}"
+    )
+    grants = [tuple(row) for row in op.get_bind().execute(tokens.columns(scopes=_Json, projects=_Json))]
+    for user, project in _rows(
+        "SELECT owner, p.name FROM runs r JOIN projects p ON p.pk = r.project_pk WHERE is_job"
+        " AND status IN ('queued', 'running') UNION SELECT owner, p.name FROM sweeps s"
+        " JOIN projects p ON p.pk = s.project_pk WHERE status = 'running' AND p.deleted IS NULL"
+    ):
+        grants.append((user, ["submit"], [project]))
+    ranks: dict[tuple[str, str | None], int] = {}
+    for user, scopes, projects in grants:
+        rank = 2 if "admin" in scopes else int("log" in scopes or "submit" in scopes)
+        for project in projects or [None]:
+            ranks[user, project] = max(rank, ranks.get((user, project), 0))
+    workers = {user for user, scopes, _ in grants if "work" in scopes or "admin" in scopes}
+    named = [f"SELECT t.user FROM {table} t" for table in ("tokens", "workers")]
+    named += [f"SELECT owner FROM {table}" for table in ("runs", "sweeps", "views")]
+    for (name,) in _rows(" UNION ".join(named)):
+        wide = ranks.get((name, None))
+        rights = {"is_admin": wide == 2, "everywhere": None if wide is None or wide == 2 else roles[wide]}
+        others = {"is_person": False, "runs_workers": name in workers, "revision": secrets.token_hex(8), "created": now}
+        op.execute(accounts.insert().values(name=name, **rights, **others))
+    keys = dict(_rows("SELECT name, pk FROM projects"))
+    for (user, project), rank in ranks.items():
+        if project in keys:
+            op.execute(members.insert().values(user=user, project_pk=keys[project], role=roles[rank], created=now))
+        elif project is not None:
+            op.execute(pending.insert().values(user=user, project=project, role=roles[rank]))
 
 
 def _add(table: str, default: Any = None, **columns: TypeEngine[Any]) -> None:

@@ -18,7 +18,7 @@ import uvicorn
 from epochal.protocol import limits
 from epochal_server.api.app import create_app
 from epochal_server.api.streams import CutShort
-from epochal_server.auth import tokens
+from epochal_server.auth import identities, tokens
 from epochal_server.errors import StartupError
 from epochal_server.operations.context import Context
 from epochal_server.operations.installation import open_installation
@@ -47,7 +47,7 @@ def serve(settings: Settings, remember: Callable[[str, str], None], *, banner: b
         if token and banner and not sys.stdout.isatty():
             lines.append(f"Sign in at {settings.public_url or url} with a token, or get a link with: epochal login")
         elif token and banner:
-            who = tokens.authenticate(context.db, token, ["api"])
+            who = identities.authenticate(context.db, token, ["api"])
             with context.db.write() as session:
                 code = tokens.derive(session, who, "link", tokens.LINK_SECONDS)
             lines.append(f"Sign in: {settings.public_url or url}/#token={code}")

@@ -16,10 +16,10 @@ SCOPES: tuple[Scope, ...] = ("read", "log", "submit")
 
 
 def readers(session: Session, users: Iterable[str | None]) -> dict[str, list[Principal]]:
-    """The valid tokens with which each of the users can read their runs. One who has none is left out."""
+    """The ways in which each of the users can read their runs now. One who has none is left out."""
     found: dict[str, list[Principal]] = {}
     for who in tokens.held_by(session, {user for user in users if user is not None}):
-        if who.has(*SCOPES):
+        if not who.ceiling.isdisjoint(SCOPES):
             found.setdefault(who.user, []).append(who)
     return found
 
@@ -28,7 +28,7 @@ def may_hear(webhook: Webhook, project: str, valid: dict[str, list[Principal]]) 
     """A user's reaches a project only if the token that made it did, and one of their tokens still does."""
     if webhook.project not in (None, project) or (webhook.projects is not None and project not in webhook.projects):
         return False
-    return webhook.owner is None or any(who.sees(project) for who in valid.get(webhook.owner, ()))
+    return webhook.owner is None or any(who.has(*SCOPES, project=project) for who in valid.get(webhook.owner, ()))
 
 
 class Audience:

@@ -14,7 +14,7 @@ from epochal.protocol import API_PREFIX, PROTOCOL, PROTOCOL_HEADER, RELEASE, lim
 from epochal_server.api import problems
 from epochal_server.api.bodies import bounded
 from epochal_server.api.thread_pool import Batcher
-from epochal_server.auth import tokens
+from epochal_server.auth import identities
 from epochal_server.auth.access import Principal
 from epochal_server.db import priority
 from epochal_server.errors import ApiError, Forbidden, Unauthorized
@@ -68,7 +68,7 @@ def path_below_root(scope: Scope) -> str:
 
 
 def authenticate(request: Request, context: Context) -> Principal:
-    return tokens.authenticate(context.db, *_credentials(request, context))
+    return identities.authenticate(context.db, *_credentials(request, context))
 
 
 def _credentials(request: Request, context: Context) -> tuple[str, list[str]]:
@@ -88,7 +88,7 @@ class Guard:
     def __init__(self, app: ASGIApp, context: Context) -> None:
         self._app = app
         self._context = context
-        self._crowd = Batcher(partial(tokens.identify, context.db), context.send_interval.gathering_seconds)
+        self._crowd = Batcher(partial(identities.identify, context.db), context.send_interval.gathering_seconds)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = path_below_root(scope)

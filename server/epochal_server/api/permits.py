@@ -9,7 +9,14 @@ from starlette.concurrency import run_in_threadpool
 
 from epochal.protocol import limits
 from epochal.protocol.auth import Scope
-from epochal_server.auth.access import Action, Guarded, Principal, require, require_access, require_for_artifacts
+from epochal_server.auth.access import (
+    Action,
+    Principal,
+    require,
+    require_for_artifacts,
+    require_for_some_run,
+    require_scope,
+)
 from epochal_server.projects import lookup
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,14 +49,17 @@ def is_brief(request: Request) -> bool:
 async def check(request: Request, endpoint: object) -> None:
     permit: Any = getattr(endpoint, "permit", None)
     if permit and isinstance(permit, tuple):
-        require(request.state.who, *permit, project=request.path_params.get("project"))
+        if project := request.path_params.get("project"):
+            require(request.state.who, *permit, project=project)
+        else:
+            require_scope(request.state.who, *permit)
     elif callable(permit):
         permit(request.state.who, request.path_params["project"])
     elif permit:
         who: Principal = request.state.who
         run_id: str = request.path_params["run_id"]
         if is_brief(request) or not run_id.isprintable():  # Looking the run up would cost more than parsing.
-            require_access(who, Guarded(run_id, min(who.projects or [""]), who.user, is_job=True), permit)
+            require_for_some_run(who, run_id, permit)
             return
 
         def look_up() -> None:

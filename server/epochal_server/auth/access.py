@@ -1,10 +1,11 @@
 """Who may do what. Pure decisions: each function returns, or raises a 403 that says what is missing."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from epochal.protocol.auth import Scope
+from epochal.protocol.auth import Role, Scope
 from epochal_server.errors import Forbidden
 from epochal_server.models import Run
 
@@ -13,58 +14,215 @@ Action = Literal["read", "write", "annotate", "add", "score", "manage"]
 `add` is either of the two. `score` is `annotate`, except that a job may ask it for its inputs."""
 
 
+ROLES: tuple[Role, ...] = ("viewer", "member", "admin")
+"""From the narrowest to the widest."""
+ALL_SCOPES = frozenset({"read", "log", "submit", "work", "admin"})
+_OF_ROLE = {
+    None: frozenset[str](),
+    "viewer": frozenset({"read"}),
+    "member": frozenset({"read", "log", "submit"}),
+    "admin": frozenset({"read", "log", "submit", "admin"}),
+}
+
+
+def role_for(scopes: Iterable[str]) -> Role:
+    """The narrowest role in which a token with these scopes loses nothing."""
+    return next(role for role in ROLES if _OF_ROLE[role].issuperset(set(scopes) - {"work"}))
+
+
+def wider(one: str | None, other: str) -> str:
+    return one if one and _OF_ROLE[one] > _OF_ROLE[other] else other
+
+
+@dataclass(frozen=True)
+class Rights:
+    """What an account may do now. A disabled one has the defaults."""
+
+    is_admin: bool = False
+    everywhere: str | None = None
+    runs_workers: bool = False
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """By the project's name."""
+
+    @property
+    def is_everywhere(self) -> bool:
+        return self.is_admin or self.everywhere is not None
+
+    def within(self, project: str | None) -> frozenset[str]:
+        """None stands for any project that it sees. Every role reads, so only `log`, `submit` and `admin` vary."""
+        if self.is_admin:
+            return ALL_SCOPES
+        held = _OF_ROLE[self.everywhere] | _OF_ROLE["viewer" if project is None else self.roles.get(project)]
+        return held | {"work"} if held and self.runs_workers else held
+
+    @cached_property
+    def somewhere(self) -> frozenset[str]:
+        return self.within(None).union(*(_OF_ROLE[role] for role in set(self.roles.values())))
+
+    @cached_property
+    def projects(self) -> frozenset[str]:
+        return frozenset(self.roles)
+
+
 @dataclass(frozen=True)
 class Principal:
+    """A token, and its owner's rights at this request. It may do what both allow."""
+
     token_id: str
     user: str
     scopes: frozenset[str]
-    projects: frozenset[str] | None = None
+    """As the token has them, so they are only an upper bound. Ask `has`."""
+    rights: Rights
+    limit: frozenset[str] | None = None
+    """The projects to which the token is limited."""
     run_id: str | None = None
     attempt: int | None = None
     """A job's token is limited to one attempt of one run."""
 
-    def has(self, *any_of: Scope) -> bool:
-        return self.run_id is None and not self.scopes.isdisjoint(("admin", *any_of))
+    @property
+    def ceiling(self) -> frozenset[str]:
+        return ALL_SCOPES if "admin" in self.scopes else self.scopes
+
+    @property
+    def projects(self) -> frozenset[str] | None:
+        """Those that it sees, or None for all."""
+        if self.rights.is_everywhere:
+            return self.limit
+        return self.rights.projects if self.limit is None else self.limit & self.rights.projects
+
+    @property
+    def is_admin(self) -> bool:
+        """Of the whole server."""
+        return self.rights.is_admin and "admin" in self.scopes and self.limit is None
+
+    def scopes_in(self, project: str | None) -> frozenset[str]:
+        if self.run_id is not None or not (project is None or self.may_name(project)):
+            return frozenset()
+        return self.ceiling & self.rights.within(project)
+
+    def has(self, *any_of: Scope, project: str | None = None) -> bool:
+        """Without a project, memberships count only for `read` and `work`, which are the same wherever it sees."""
+        return not self.scopes_in(project).isdisjoint(any_of)
+
+    def has_somewhere(self, *any_of: Scope) -> bool:
+        if self.limit is not None:
+            return any(self.has(*any_of, project=project) for project in self.limit)
+        return self.run_id is None and not (self.ceiling & self.rights.somewhere).isdisjoint(any_of)
+
+    def may_name(self, project: str) -> bool:
+        return self.limit is None or project in self.limit
 
     def sees(self, project: str) -> bool:
-        return self.projects is None or project in self.projects
+        return self.may_name(project) and (self.rights.is_everywhere or project in self.rights.roles)
 
     def sees_all(self, projects: Iterable[str] | None) -> bool:
         """None stands for every project."""
-        return self.projects is None or (projects is not None and self.projects.issuperset(projects))
+        return self.projects is None or (projects is not None and all(map(self.sees, projects)))
+
+    def covers(self, limit: Iterable[str] | None) -> bool:
+        """Whether the token is limited to no fewer projects than these."""
+        return self.limit is None or (limit is not None and self.limit.issuperset(limit))
 
 
 def as_fetcher(who: Principal) -> Principal:
     """For a project's checkpoints and files, and what finds them, a job's token reads as its submitter's did."""
-    return who if who.run_id is None else Principal(who.token_id, who.user, who.scopes, who.projects)
+    return who if who.run_id is None else replace(who, run_id=None, attempt=None)
 
 
-def require(who: Principal, *any_of: Scope, project: str | None = None) -> None:
+def with_role(who: Principal, project: str, role: str) -> Principal:
+    """For a role that it has gained since its token was checked."""
+    return replace(who, rights=replace(who.rights, roles={**who.rights.roles, project: role}))
+
+
+def require_scope(who: Principal, *any_of: Scope) -> None:
+    """Of the token alone. It suits what is the caller's own, or comes before a check in a project."""
     if who.run_id is not None:
         raise Forbidden(
             f"A job's token reaches only its own run, {who.run_id}, and its project's checkpoints and files."
             " It can score its inputs, by `run.inputs`. For more, pass another token as a secret."
         )
-    if not who.has(*any_of):
+    if who.ceiling.isdisjoint(any_of):
         raise Forbidden(f"This needs a token with the scope {' or '.join(any_of)}. Ask an admin for one.")
+
+
+def require(who: Principal, *any_of: Scope, project: str | None = None) -> None:
+    require_scope(who, *any_of)
     if project is not None:
         require_project(who, project)
+    if who.has(*any_of, project=project):
+        return
+    usable = who.ceiling.intersection(any_of) - {"work"}
+    if not usable:
+        raise Forbidden(f"{who.user} may not run workers. Ask one of the server's admins.", code="role")
+    role = min((role_for([scope]) for scope in usable), key=ROLES.index)
+    where = "every project" if project is None else "the project"
+    raise Forbidden(f"This needs the role {role} in {where}, which {who.user} lacks. Ask an admin.", code="role")
 
 
 def require_project(who: Principal, project: str) -> None:
+    """The error does not name the project, which the caller may have reached by a run's id."""
+    if not who.may_name(project):
+        raise Forbidden(f"This token is limited to the projects {', '.join(sorted(who.limit or ()))}.")
     if not who.sees(project):
-        raise Forbidden(f"This token is limited to the projects {', '.join(sorted(who.projects or ()))}.")
+        raise Forbidden(
+            f"{who.user} is not a member of that project, or there is no such project. `epochal projects` lists"
+            " yours, and a project's admin can add you with `epochal member add`.",
+            code="not_member",
+        )
+
+
+def may_make_projects(who: Principal) -> bool:
+    """Its maker can submit to it, which is running code on the workers. So a viewer makes none."""
+    return who.run_id is None and not (who.ceiling & who.rights.somewhere).isdisjoint(("log", "submit"))
+
+
+def require_to_make(who: Principal, project: str) -> None:
+    if not (who.has("log", "submit", project=project) or may_make_projects(who)):
+        raise Forbidden(
+            f"There is no project {project!r}, and only a member of some project may make one. Ask a project's admin"
+            f" to run: epochal member add {who.user} --project NAME",
+            field="project",
+            code="not_member",
+        )
+
+
+def require_to_enter(who: Principal, project: str, *any_of: Scope) -> None:
+    """For a project that the caller has named, or got by default, to store something in."""
+    if not who.has(*any_of, project=project):
+        own = sorted(name for name in who.projects or () if who.has(*any_of, project=name))
+        choices = [f"one of yours ({', '.join(own[:5])}{', ...' * (len(own) > 5)})"] if own else []
+        choices += ["a new name"] if may_make_projects(who) and who.limit is None else []
+        choose = (
+            f"Give {' or '.join(choices)} with `project=`, --project or EPOCHAL_PROJECT, or ask" if choices else "Ask"
+        )
+        role = min((role_for([scope]) for scope in any_of if scope != "work"), key=ROLES.index)
+        raise Forbidden(
+            f"{who.user} is not {'an' if role == 'admin' else 'a'} {role} of the project {project!r}. {choose} one of"
+            f" its admins to run: epochal member add {who.user} --project {project} --role {role}",
+            field="project",
+            code="role" if who.sees(project) else "not_member",
+        )
+
+
+def require_admin(who: Principal) -> None:
+    """Of the whole server."""
+    require_unlimited(who, "admin")
+    if not who.is_admin:
+        raise Forbidden(f"Only the server's admins may do this, and {who.user} is not one.", code="role")
 
 
 def require_unlimited(who: Principal, scope: Scope) -> None:
     """For what concerns the whole server."""
-    require(who, scope)
-    if who.projects is not None:
+    require_scope(who, scope)
+    if who.limit is not None:
         raise Forbidden("This concerns all projects, and the token is limited to some. Use one that is not.")
+    if who.projects is not None:
+        raise Forbidden(f"This concerns all projects, and {who.user} is a member of only some.", code="role")
+    require(who, scope)
 
 
-def require_for_alias(who: Principal, name: str, is_protected: bool) -> None:
-    if is_protected and not who.has("admin"):
+def require_for_alias(who: Principal, project: str, name: str, is_protected: bool) -> None:
+    if is_protected and not who.has("admin", project=project):
         raise Forbidden(f"The alias {name} is protected. Only an admin may move or remove it.", code="protected")
 
 
@@ -86,7 +244,7 @@ def may_go_on(who: Principal, user: str, of_job: bool) -> bool:
 def require_author(who: Principal, project: str, user: str, what: str) -> None:
     """To delete what `user` has made, or to bring it back."""
     require(who, "log", "submit", project=project)
-    if who.user != user and not who.has("admin"):
+    if who.user != user and not who.has("admin", project=project):
         raise Forbidden(f"{what} belongs to {user}. Only they or an admin may do this.")
 
 
@@ -108,7 +266,8 @@ def may_manage(who: Principal, run: Run | Guarded) -> bool:
     """Whether what they do may cost the run something: its owner, an admin, its job or a worker. Not a colleague."""
     if who.run_id is not None:
         return who.run_id == run.id
-    return who.user == run.owner or who.has("admin") or (run.is_job and who.has("work"))
+    project = run.project if isinstance(run, Guarded) else run.project.name
+    return who.user == run.owner or who.has("admin", project=project) or (run.is_job and who.has("work"))
 
 
 def require_run(who: Principal, run: Run, action: Action) -> None:
@@ -116,17 +275,32 @@ def require_run(who: Principal, run: Run, action: Action) -> None:
 
 
 def require_access(who: Principal, run: Guarded, action: Action) -> None:
-    require_project(who, run.project)
-    if (who.run_id == run.id and action != "manage") or (who.run_id and action == "score"):
+    # A job keeps its own run whatever becomes of its owner, so that its points and checkpoints are not lost.
+    if who.run_id == run.id and action != "manage":
         return
-    owns = who.user == run.owner or who.has("admin")
-    works_on = run.is_job and who.has("work")
+    project = run.project
+    require_project(who, project)
+    if who.run_id and action == "score":
+        require(as_fetcher(who), "log", project=project)
+        return
+    held = who.scopes_in(project)
+    owns = who.user == run.owner or "admin" in held
+    works_on = run.is_job and "work" in held
     if action == "read":
-        if not works_on and not (owns and who.has("log", "submit")):
-            require(who, "read")
+        if not works_on and not (owns and held & {"log", "submit"}):
+            require(who, "read", project=project)
     elif action in ("annotate", "score") or (action == "add" and not works_on):
-        require(who, "log", "submit")
+        require(who, "log", "submit", project=project)
     elif action == "manage" or not works_on:
-        require(who, "log") if action == "write" else require(who, "log", "submit")
+        require(who, "log", project=project) if action == "write" else require(who, "log", "submit", project=project)
         if not owns:
             raise Forbidden(f"Run {run.id} belongs to {run.owner}. Only they or an admin may do this.")
+
+
+def require_for_some_run(who: Principal, run_id: str, action: Action) -> None:
+    """Refuses, without looking the run up, a token that could do this to no run."""
+    if who.run_id is None:
+        best = Principal(who.token_id, who.user, who.scopes, Rights(is_admin=True))
+        require_access(best, Guarded(run_id, "", who.user, is_job=True), action)
+    else:
+        require_access(who, Guarded(run_id, min(who.limit or [""]), who.user, is_job=True), action)

@@ -1,38 +1,23 @@
-"""Making, checking and revoking tokens."""
+"""Making, listing and revoking tokens."""
 
-import hashlib
 import secrets
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
 
-from pydantic_core import from_json
-from sqlalchemy import Text, case, cast, delete, func, select, update
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol import auth as wire
-from epochal_server.auth.access import Principal, require, require_project
-from epochal_server.db import Clock, Database, RawStatement, lock, now
+from epochal_server.auth import accounts
+from epochal_server.auth.access import Principal, require, require_admin, require_project, require_scope
+from epochal_server.auth.identities import UNEXPIRED, digest_of
+from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, Forbidden, NotFound, Unauthorized
-from epochal_server.models import Job, Run, Token
+from epochal_server.models import Account, Job, Run, Token
 
 LINK_SECONDS = 24 * 3600
 SESSION_SECONDS = 30 * 24 * 3600
 
 _WORKING = frozenset({"work", "admin"})
-
-_UNEXPIRED = Token.expires.is_(None) | (Token.expires >= Clock())
-_IDENTITIES = RawStatement(
-    lambda given: select(
-        *(Token.digest, Token.kind),
-        case((Token.kind == "job", Token.id), else_=func.coalesce(Token.parent_id, Token.id)),
-        *(Token.user, cast(Token.scopes, Text), cast(Token.projects, Text), Token.run_id, Token.attempt),
-    ).where(Token.digest == given.digest, _UNEXPIRED),
-    digest=str,
-)
-
-
-def _digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def new_secret() -> str:
@@ -41,48 +26,29 @@ def new_secret() -> str:
 
 def _issue(session: Session, token: Token, secret: str | None = None) -> str:
     secret = secret or new_secret()
-    token.id, token.digest, token.created = token.id or secrets.token_hex(8), _digest(secret), now(session)
+    token.id, token.digest, token.created = token.id or secrets.token_hex(8), digest_of(secret), now(session)
     session.add(token)
     session.flush()
     return secret
 
 
 def find(session: Session, secret: str, kinds: Sequence[str]) -> Token | None:
-    token = session.scalar(select(Token).where(Token.digest == _digest(secret), _UNEXPIRED))
+    token = session.scalar(select(Token).where(Token.digest == digest_of(secret), UNEXPIRED))
     return token if token and token.kind in kinds else None
 
 
-def identify(db: Database, credentials: Sequence[tuple[str, Sequence[str]]]) -> list[Principal | Unauthorized]:
-    """For each secret and the kinds of token that it may be, who holds it."""
-    digests = [_digest(secret) for secret, _ in credentials]
-    found = {row[0]: row[1:] for row in db.fetch(_IDENTITIES, [(digest,) for digest in set(digests)])}
-    return [_principal(found.get(digest), kinds) for digest, (_, kinds) in zip(digests, credentials, strict=True)]
-
-
-def authenticate(db: Database, secret: str, kinds: Sequence[str]) -> Principal:
-    if isinstance(who := identify(db, [(secret, kinds)])[0], Unauthorized):
-        raise who
-    return who
-
-
-def _principal(identity: Sequence[Any] | None, kinds: Sequence[str]) -> Principal | Unauthorized:
-    if identity is None or identity[0] not in kinds:
-        return Unauthorized(
-            "The token is wrong, expired or revoked. Set EPOCHAL_TOKEN to a valid one, or sign in again.",
-            field="Authorization",
-        )
-    _, token_id, user, scopes, projects, run_id, attempt = identity
-    seen = None if projects is None else frozenset(from_json(projects))
-    return Principal(token_id, user, frozenset(from_json(scopes)), seen, run_id, attempt)
-
-
 def held_by(session: Session, users: Collection[str]) -> list[Principal]:
-    """The users' own tokens that are valid now."""
-    query = select(Token).where(Token.kind == "api", Token.user.in_(users), _UNEXPIRED)
-    return [
-        Principal(t.id, t.user, frozenset(t.scopes), None if t.projects is None else frozenset(t.projects))
-        for t in (session.scalars(query) if users else ())
-    ]
+    """The ways in which the users can act now: by their valid tokens, or as a person by signing in."""
+    found = []
+    for account in session.scalars(select(Account).where(Account.name.in_(users), Account.disabled.is_(None))).all():
+        owner = accounts.acting_for(session, account.name)
+        if account.is_person:
+            found.append(owner)
+            continue
+        for token in session.scalars(select(Token).where(Token.kind == "api", Token.user == account.name, UNEXPIRED)):
+            limit = None if token.projects is None else frozenset(token.projects)
+            found.append(Principal(token.id, token.user, frozenset(token.scopes), owner.rights, limit))
+    return found
 
 
 def has_tokens(session: Session) -> bool:
@@ -91,7 +57,46 @@ def has_tokens(session: Session) -> bool:
 
 
 def issue_given(session: Session, secret: str, user: str, scope: wire.Scope, name: str) -> None:
+    """For whoever can open the database, so it also brings back an account that was disabled or demoted."""
+    account = accounts.find_locked(session, user) or accounts.create(session, user, is_person=False)
+    accounts.enable(session, account)
+    accounts.widen(session, account, [scope], None)
     _issue(session, Token(kind="api", user=user, name=name, scopes=[scope]), secret)
+
+
+def _enabled(session: Session, name: str) -> Account:
+    account = accounts.find_locked(session, name)
+    if account is None or account.disabled is not None:
+        raise Forbidden(f"The account {name} is disabled. Ask an admin to enable it.", field="user", code="disabled")
+    return account
+
+
+def open_session(session: Session, account: Account, seconds: float = SESSION_SECONDS) -> str:
+    """For a person who has just signed in. It may do whatever they may."""
+    user = _enabled(session, account.name).name
+    session.execute(delete(Token).where(Token.user == user, Token.kind == "session", Token.expires < now(session)))
+    return _issue(session, Token(kind="session", user=user, scopes=["admin"], expires=now(session) + seconds))
+
+
+def issue_for(
+    session: Session,
+    account: Account,
+    name: str | None,
+    scopes: Collection[str] = ("admin",),
+    projects: Collection[str] | None = None,
+    expires: float | None = None,
+) -> wire.NewToken:
+    """A token that never widens its account. By default it may do whatever the account may."""
+    user, limit = _enabled(session, account.name).name, None if projects is None else sorted(projects)
+    token = Token(kind="api", user=user, name=name, scopes=sorted(scopes), projects=limit, expires=expires)
+    return token.as_reply(wire.NewToken, token=_issue(session, token))
+
+
+def latest_expiry(session: Session, who: Principal) -> float | None:
+    """When the tokens that `who` makes must end. A person who has signed in is not bound by their session's end."""
+    if (own := session.get(Token, who.token_id)) is None:
+        raise Unauthorized("The token has just been revoked. Sign in again.", field="Authorization")
+    return own.expires if own.kind == "api" else None
 
 
 def issue_for_job(session: Session, worker: Principal, run: Run) -> str:
@@ -117,8 +122,9 @@ def revoke_for_job(session: Session, run: Run) -> None:
 
 def derive(session: Session, who: Principal, kind: str, seconds: float) -> str:
     """A sign-in link's code or a browser's session, which has the rights of `who` and ends no later."""
+    _enabled(session, who.user)
     parent = session.get_one(Token, who.token_id)
-    if parent.kind != "api":
+    if parent.kind == "job":
         raise Forbidden("A job's token cannot sign in. Use your own token.")
     session.execute(delete(Token).where(Token.parent_id == parent.id, Token.expires < now(session)))
     expires = min(now(session) + seconds, parent.expires or float("inf"))
@@ -127,40 +133,85 @@ def derive(session: Session, who: Principal, kind: str, seconds: float) -> str:
 
 
 def sign_out(session: Session, secret: str) -> None:
-    session.execute(delete(Token).where(Token.digest == _digest(secret), Token.kind == "session"))
+    session.execute(delete(Token).where(Token.digest == digest_of(secret), Token.kind == "session"))
 
 
 def create(session: Session, who: Principal, request: wire.CreateToken, key: str | None = None) -> wire.NewToken:
     """Only its hash is kept, so a repeat with the same `key` gives the same token a new secret."""
-    require(who, "admin")
-    if who.projects is not None and request.projects is None:
+    user = request.user or who.user
+    for scope in request.scopes:
+        require_scope(who, scope)
+    if who.limit is not None and request.projects is None:
         raise Forbidden("A token that is limited to projects can only make tokens limited to them.", field="projects")
     for project in request.projects or ():
-        require_project(who, project)
-    if who.projects is not None and not _WORKING.isdisjoint(request.scopes):
-        # A worker belongs to its user's name, so that name would give a hold on jobs of other projects.
-        for held in session.scalars(select(Token).where(Token.kind == "api", Token.user == request.user)):
-            if not _WORKING.isdisjoint(held.scopes) and not who.sees_all(held.projects):
-                raise Forbidden(f"{request.user} may run workers for other projects. Use another name.", field="user")
-    token = Token(
-        kind="api",
-        user=request.user,
-        name=request.name,
-        scopes=sorted(set(request.scopes)),
-        projects=request.projects,
-        expires=None if request.expires_in is None else now(session) + request.expires_in,
-    )
+        if not who.may_name(project):
+            require_project(who, project)
+    expires = _expiry(session, who, request.expires_in)
+    if user != who.user:
+        _grant(session, who, user, request)
+    _enabled(session, user)
+    scopes = sorted(set(request.scopes))
+    token = Token(kind="api", user=user, name=request.name, scopes=scopes, projects=request.projects, expires=expires)
     if key:
-        token.id = _digest(f"{who.token_id} {key} {request.model_dump_json()}")[:16]
+        token.id = digest_of(f"{who.token_id} {key} {request.model_dump_json()}")[:16]
         session.execute(delete(Token).where(Token.id == token.id))
-    return token.as_reply(wire.NewToken, token=_issue(session, token))
+    return token.as_reply(wire.NewToken, token=_issue(session, token), warning=_shortfall(session, user, request))
+
+
+def _expiry(session: Session, who: Principal, seconds: float | None) -> float | None:
+    latest, asked = latest_expiry(session, who), None if seconds is None else now(session) + seconds
+    if latest is not None and (asked is None or asked > latest):
+        left = int(latest - now(session))
+        message = f"This token ends in {left} seconds, and cannot make one that lasts longer. Give an earlier expiry."
+        raise Forbidden(message, field="expires_in")
+    return asked
+
+
+def _grant(session: Session, who: Principal, user: str, request: wire.CreateToken) -> None:
+    """A token in another's name acts as them. Their account is made or widened to fit it, unless it is a person's."""
+    require_scope(who, "admin")
+    account = accounts.find_locked(session, user)
+    if not who.is_admin:
+        # Apart from the server's admins, only a name that one of them gave `admin` in some projects may.
+        if request.projects is None or accounts.get(session, who.user).is_person or (account and account.is_person):
+            require_admin(who)
+        for project in request.projects or ():
+            require(who, "admin", project=project)
+        if not _WORKING.isdisjoint(request.scopes):
+            require(who, "work")
+            # A worker belongs to its user's name, so that name would give a hold on jobs of other projects.
+            for held in session.scalars(select(Token).where(Token.kind == "api", Token.user == user)):
+                if not _WORKING.isdisjoint(held.scopes) and not who.sees_all(held.projects):
+                    raise Forbidden(f"{user} may run workers for other projects. Use another name.", field="user")
+    account = account or accounts.create(session, user, is_person=False)
+    if not account.is_person:
+        accounts.widen(session, account, request.scopes, request.projects)
+
+
+def _shortfall(session: Session, user: str, request: wire.CreateToken) -> str | None:
+    rights = accounts.rights_of(session, user)
+    held = frozenset.intersection(*map(rights.within, request.projects)) if request.projects else rights.somewhere
+    if lacking := sorted(set(request.scopes) - held):
+        where = "in some of those projects" if request.projects else "in any project"
+        return f"A token does no more than its owner, and {user} has no right to {' or '.join(lacking)} {where}."
+    return None
+
+
+def _manages(session: Session, who: Principal, token: Token) -> bool:
+    """Whether they could have made it for another."""
+    if who.is_admin or token.projects is None:
+        return who.is_admin
+    if not all(who.has("admin", project=project) for project in token.projects):
+        return False
+    return not any(accounts.get(session, name).is_person for name in (who.user, token.user))
 
 
 def visible(session: Session, who: Principal) -> list[Token]:
     """An admin sees all tokens, and anyone else their own. Nobody sees one that has more projects than theirs."""
-    require(who, "read", "log", "submit", "work")
-    tokens = session.scalars(select(Token).where(Token.kind == "api").order_by(Token.created))
-    return [t for t in tokens if (who.has("admin") or t.user == who.user) and who.sees_all(t.projects)]
+    require_scope(who, "read", "log", "submit", "work")
+    query = select(Token).where(Token.kind == "api").order_by(Token.created)
+    tokens = session.scalars(query if who.has_somewhere("admin") else query.where(Token.user == who.user)).all()
+    return [t for t in tokens if who.covers(t.projects) and (t.user == who.user or _manages(session, who, t))]
 
 
 def _is_lasting_admin(token: Token) -> bool:
@@ -168,13 +219,16 @@ def _is_lasting_admin(token: Token) -> bool:
 
 
 def revoke(session: Session, who: Principal, token_id: str) -> None:
-    if token_id != who.token_id:
-        require(who, "admin")
+    """A token revokes none that is wider than itself."""
     lock(session, "revoke")  # Or two admins could revoke each other.
     token = next((t for t in visible(session, who) if t.id == token_id), None)
     if token is None:
         raise NotFound(f"There is no token {token_id!r}. `epochal token list` lists them.")
-    others = session.scalars(select(Token).where(Token.kind == "api", Token.id != token_id))
-    if _is_lasting_admin(token) and not any(map(_is_lasting_admin, others)):
-        raise Conflict("This is the last admin token with no expiry. Make another before revoking it.")
+    for scope in token.scopes:
+        require_scope(who, scope)
+    of_admins = select(Token).join(Account, Account.name == Token.user).where(Token.kind == "api", Account.is_admin)
+    if [t.id for t in session.scalars(of_admins) if _is_lasting_admin(t)] == [token_id]:
+        signs_in = select(Account.name).where(Account.is_admin, Account.is_person, Account.disabled.is_(None))
+        if not session.scalar(signs_in.limit(1)):
+            raise Conflict("This is the last admin token with no expiry. Make another before revoking it.")
     session.delete(token)

@@ -148,6 +148,7 @@ def _condemn(session: Session, project: Project) -> None:
     """Free the name now. Its runs go in the background, and its row once the collector has had its blobs."""
     if not project.name.startswith(PURGED_PREFIX):
         lock(session, f"project {project.name}")
+        projects.release_members(session, project)
         project.name = PURGED_PREFIX + secrets.token_hex(8)
         session.execute(update(Run).where(Run.project_pk == project.pk).values(deleted=0))
         uses.forget_project(session, project)

@@ -27,7 +27,7 @@ def lock_to_move(session: Session, who: Principal, project_name: str, name: str)
     require(who, "log", "submit", project=project_name)
     project = projects.get(session, who, project_name)
     lock(session, project.pk, name)
-    require_for_alias(who, name, is_protected(session, project.pk, name))
+    require_for_alias(who, project_name, name, is_protected(session, project.pk, name))
     return project
 
 

@@ -1,5 +1,6 @@
 """The tables, and nothing that acts. Importing this package declares the whole schema."""
 
+from epochal_server.models.accounts import Account, Member, PendingMember
 from epochal_server.models.alerts import Delivery, MailCount, Webhook
 from epochal_server.models.artifacts import Artifact, ArtifactChoice, ArtifactLog, ArtifactVersion
 from epochal_server.models.attempts import (

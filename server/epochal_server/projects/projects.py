@@ -1,14 +1,24 @@
 """Finding, making and listing projects."""
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import runs as wire
+from epochal.protocol.auth import Scope
 from epochal.protocol.base import suggest
-from epochal_server.auth.access import Principal, require
+from epochal_server.auth import accounts
+from epochal_server.auth.access import (
+    Principal,
+    require,
+    require_project,
+    require_scope,
+    require_to_enter,
+    require_to_make,
+    with_role,
+)
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, NotFound
-from epochal_server.models import Project, Run
+from epochal_server.models import Account, Member, PendingMember, Project, Run, Token
 
 
 def find(session: Session, name: str) -> Project | None:
@@ -28,15 +38,57 @@ def get(session: Session, who: Principal, name: str) -> Project:
     raise NotFound(f"There is no project {name!r}. {suggest(name, known)}", field="project")
 
 
-def get_or_create(session: Session, name: str) -> Project:
+def enter(session: Session, who: Principal, name: str, *any_of: Scope) -> tuple[Principal, Project]:
+    """The project in which `who` is about to store something, made if it is new, and `who` with their role there."""
+    require_scope(who, *any_of)
+    if not who.may_name(name):
+        require_project(who, name)
     project = session.scalar(select(Project).where(Project.name == name).with_for_update(read=True, key_share=True))
-    if project and project.deleted is not None:
-        raise Conflict(_in_trash(project), field="project", code="trashed")
     if project is None:
         lock(session, f"project {name}")
-        project = find(session, name) or Project(name=name, created=now(session))
-        session.add(project)
-        session.flush()
+        project = find(session, name) or _make(session, who, name)
+    if not who.has(*any_of, project=name):
+        # They may have made it in this request, or in another since this one began.
+        if member := session.get(Member, (who.user, project.pk)):
+            who = with_role(who, name, member.role)
+        require_to_enter(who, name, *any_of)
+    if project.deleted is not None:
+        raise Conflict(_in_trash(project), field="project", code="trashed")
+    return who, project
+
+
+def _make(session: Session, who: Principal, name: str) -> Project:
+    require_to_make(who, name)
+    project = Project(name=name, created=now(session))
+    session.add(project)
+    session.flush()
+    pending = session.execute(
+        delete(PendingMember).filter_by(project=name).returning(PendingMember.user, PendingMember.role)
+    )
+    promised = dict(pending.tuples().all())
+    # A name that an admin gave out means nothing once a stranger to it has taken it.
+    roles = (promised if who.sees(name) else {}) | {who.user: "admin"}
+    session.add_all(
+        Member(user=user, project_pk=project.pk, role=role, created=project.created) for user, role in roles.items()
+    )
+    accounts.note_roles_changed(session, [*promised, who.user])
+    return project
+
+
+def release_members(session: Session, project: Project) -> None:
+    """As it is purged. A name whose token is limited to it may make it again, which is all that such a token is for."""
+    gone = session.execute(delete(Member).filter_by(project_pk=project.pk).returning(Member.user, Member.role))
+    roles = dict(gone.tuples().all())
+    tokens = select(Token).join(Account, Account.name == Token.user).where(Token.kind == "api", ~Account.is_person)
+    named = {t.user for t in session.scalars(tokens.where(Token.user.in_(roles))) if project.name in (t.projects or ())}
+    session.add_all(PendingMember(user=user, project=project.name, role=roles[user]) for user in named)
+    accounts.note_roles_changed(session, roles)
+
+
+def get_or_create(session: Session, name: str) -> Project:
+    project = find(session, name) or Project(name=name, created=now(session))
+    session.add(project)
+    session.flush()
     return project
 
 

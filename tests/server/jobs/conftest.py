@@ -2,7 +2,7 @@
 
 import pytest
 
-from epochal_server.auth import tokens
+from epochal_server.auth import identities
 from epochal_server.db import Database
 
 
@@ -15,4 +15,4 @@ def db(server):
 
 @pytest.fixture
 def who(db, server):
-    return tokens.authenticate(db, server.token, ["api"])
+    return identities.authenticate(db, server.token, ["api"])

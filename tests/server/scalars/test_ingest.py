@@ -13,7 +13,7 @@ from epochal.protocol.batch import NO_STEP, Group
 from epochal.protocol.checkpoints import DeclareCheckpoint, Rewind
 from epochal.protocol.runs import FinishAttempt, StartRun
 from epochal.protocol.scalars import Written
-from epochal_server.auth.access import Principal
+from epochal_server.auth.access import Principal, Rights
 from epochal_server.checkpoints import saving
 from epochal_server.db import Database, now
 from epochal_server.db.functions import try_lock
@@ -27,7 +27,8 @@ from epochal_server.scalars import compactor, reads, summaries
 from tests.support.rest import file_spec, unique
 from tests.support.waiting import wait_for
 
-OWNER = Principal("t", "owner", frozenset({"log"}))
+MEMBER = Rights(everywhere="member")
+OWNER = Principal("t", "owner", frozenset({"log"}), MEMBER)
 LEASE = 60
 EVENTS = ["fold", "save", "save", "crowd", "lose", "save", "reopen", "save", "finish", "reopen", "trash", "reopen"]
 TURNS = 12
@@ -62,11 +63,11 @@ def some_write(db, run_id, dice, turn):
     with db.read() as session:
         newest = session.scalar(select(Run.attempt).where(Run.id == run_id))
     others = [
-        Principal("t", "colleague", frozenset({"log"})),
-        Principal("t", "owner", frozenset({"read"})),
-        Principal("t", "owner", frozenset({"log"}), frozenset({"home"})),
-        Principal("t", "owner", frozenset({"log"}), frozenset({"elsewhere"})),
-        *(Principal("t", "owner", frozenset(), None, run_id, number) for number in (newest, newest - 1)),
+        Principal("t", "colleague", frozenset({"log"}), MEMBER),
+        Principal("t", "owner", frozenset({"read"}), MEMBER),
+        Principal("t", "owner", frozenset({"log"}), MEMBER, frozenset({"home"})),
+        Principal("t", "owner", frozenset({"log"}), MEMBER, frozenset({"elsewhere"})),
+        *(Principal("t", "owner", frozenset(), MEMBER, None, run_id, number) for number in (newest, newest - 1)),
     ]
     who = dice.choice([OWNER] * 10 + others)
     attempt = dice.choice([newest] * 5 + [None, None, max(newest - 1, 1), newest + 1])

@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 from epochal.protocol.sweeps import Halving, StartSweep
-from epochal_server.auth.access import Principal
+from epochal_server.auth.access import Principal, Rights
 from epochal_server.errors import Invalid
 from epochal_server.scheduling.sweeps import halving, sampling, sweeps
 
@@ -51,7 +51,7 @@ def test_tpe_closes_in_on_the_best_and_avoids_failures(mode, sign):
 def test_only_tpe_needs_optuna(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(Invalid, match=r"method: tpe needs Optuna.*epochal\[sweeps\]"):
-        sweeps.start(None, Principal("", "ada", frozenset({"submit"})), spec("tpe"), None)
+        sweeps.start(None, Principal("", "ada", frozenset({"submit"}), Rights(everywhere="member")), spec("tpe"), None)
     assert sampling.can_sample(spec("random"))
 
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from sqlalchemy import text
 
 from epochal.protocol.runs import ForkRun
-from epochal_server.auth import tokens
+from epochal_server.auth import identities
 from epochal_server.db import Database
 from epochal_server.lifecycle import forks
 from epochal_server.projects import lookup
@@ -19,7 +19,7 @@ def test_deleting_a_project_waits_for_a_fork_and_holds_nothing_that_it_needs(ser
     db = Database(server.flag("--db") or f"sqlite:///{server.data}/epochal.db")
     request.addfinalizer(db.engine.dispose)
     with ThreadPoolExecutor() as pool, db.write() as session:
-        who = tokens.authenticate(db, server.token, ["api"])
+        who = identities.authenticate(db, server.token, ["api"])
         lookup.lock(session, who, run.id, "read")  # A fork's first step.
         deleting = pool.submit(api.delete, f"/projects/{project}")
         wait_for(lambda: db.file or session.scalar(_BLOCKED), "the delete to meet the fork")

@@ -7,7 +7,8 @@ from epochal_server.api import callers, permits
 from epochal_server.api.guard import check_origin, cookie_name
 from epochal_server.api.params import IdempotencyKey, Segment
 from epochal_server.api.routing import Ctx, Reading, Who, Writing, api_router
-from epochal_server.auth import tokens
+from epochal_server.auth import identities, tokens
+from epochal_server.auth.access import may_make_projects
 
 router = api_router("access")
 
@@ -19,7 +20,7 @@ def sign_in(ctx: Ctx, body: SignIn, request: Request, response: Response) -> Ide
     if "origin" in request.headers:
         check_origin(request, ctx.settings)
     with callers.counting_failures(ctx, request):
-        who = tokens.authenticate(ctx.db, body.token.strip(), ("api", "link"))
+        who = identities.authenticate(ctx.db, body.token.strip(), ("api", "link"))
     request.state.who = who  # The audit log names whoever has signed in.
     with ctx.db.write() as session:
         secret = tokens.derive(session, who, "session", tokens.SESSION_SECONDS)
@@ -47,7 +48,13 @@ def get_identity(ctx: Ctx, who: Who) -> Identity:
         user=who.user,
         token_id=who.token_id,
         scopes=sorted(who.scopes),
-        projects=None if who.projects is None else sorted(who.projects),
+        projects=None if who.limit is None else sorted(who.limit),
+        is_admin=who.is_admin,
+        everywhere=sorted(who.scopes_in(None)) if who.projects is None else [],
+        rights={
+            name: sorted(who.scopes_in(name)) for name in sorted(who.projects or who.rights.roles) if who.sees(name)
+        },
+        may_make_projects=may_make_projects(who) and who.limit is None,
         release=RELEASE,
         warnings=ctx.store.warnings(),
     )
@@ -61,7 +68,7 @@ def create_sign_in_link(ctx: Ctx, session: Writing, who: Who, request: Request) 
 
 
 @router.post("/tokens", status_code=201)
-@permits.needs("admin")
+@permits.needs("read", "log", "submit", "work")
 def create_token(session: Writing, who: Who, body: CreateToken, idempotency_key: IdempotencyKey = None) -> NewToken:
     return tokens.create(session, who, body, idempotency_key)
 

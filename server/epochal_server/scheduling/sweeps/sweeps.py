@@ -12,6 +12,7 @@ from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.runs import ENDED
 from epochal.protocol.settings import is_under
 from epochal.protocol.sweeps import StartSweep, SweepStatus, configure
+from epochal_server.auth import accounts
 from epochal_server.auth.access import Principal, require, require_project
 from epochal_server.blobs import filesets
 from epochal_server.db import lock, now
@@ -106,9 +107,7 @@ def submit_trial(
         "policy": policy | {"best": [first, *(rule for rule in rules if rule is not first)]},
         "code": sweep.code_id and snapshots.copy(session, sweep.project, sweep.code_id),
     }
-    owner = Principal(
-        token_id="", user=sweep.owner, scopes=frozenset({"submit", "read"} if sweep.reads_project else {"submit"})
-    )
+    owner = accounts.acting_for(session, sweep.owner, ["submit", "read"] if sweep.reads_project else ["submit"])
     return jobs.submit(session, owner, SubmitJob.model_validate(fields))
 
 
