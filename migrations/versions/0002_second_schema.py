@@ -50,6 +50,7 @@ def upgrade() -> None:
     _add_sign_in()
     _version_views()
     _add_lineage()
+    _add_logins()
     _add_audit_log()
     _add_sealing()
     _add("uptime", since=_Float)
@@ -518,6 +519,18 @@ def _add_audit_log() -> None:
     op.create_index("ix_audit_entries_time", "audit_entries", ["time"])
     for column in ("user", "project", "project_pk", "action", "target_id", "target_name"):
         op.create_index(f"ix_audit_entries_{column}", "audit_entries", [column, "time"])
+
+
+def _add_logins() -> None:
+    op.create_table(
+        "logins",
+        *_required(code_digest=_Text, token_digest=_Text, host=_Text, address=_Text, asked=_Json, state=_Text),
+        *_required(created=_Float, expires=_Float),
+        sa.PrimaryKeyConstraint("code_digest"),
+        sa.UniqueConstraint("token_digest"),
+    )
+    _add("logins", user=_Text)
+    op.create_index("ix_logins_expires", "logins", ["expires"])
 
 
 def _add_lineage() -> None:

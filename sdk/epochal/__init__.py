@@ -24,6 +24,7 @@ if _typing.TYPE_CHECKING:
         CheckpointFile,
         Comparison,
         ItemLineage,
+        MemberDetails,
         MetricSummary,
         ModelDetails,
         RunDetails,
@@ -34,6 +35,7 @@ if _typing.TYPE_CHECKING:
         TimelineDetails,
         TrialDetails,
         UsageDetails,
+        UserDetails,
     )
     from epochal._client.run_handle import RunHandle
     from epochal._client.series import Scalars
@@ -96,6 +98,7 @@ __all__ = [
     "ItemLineage",
     "LoggedArtifact",
     "Media",
+    "MemberDetails",
     "MetricSummary",
     "MissingLibraryError",
     "MissingPartError",
@@ -124,6 +127,7 @@ __all__ = [
     "UnreachableError",
     "UsageDetails",
     "UsageError",
+    "UserDetails",
     "Video",
     "WaitTimeoutError",
     "Watch",
@@ -149,6 +153,7 @@ _HOMES = {
     "_client.replies": (
         "AttemptDetails CheckpointFile Comparison MetricSummary RunDetails RunFile SweepDetails TrialDetails"
         " RunStacks TimelineDetails UsageDetails AliasMove ItemLineage ModelDetails RunLineage"
+        " MemberDetails UserDetails"
     ),
     "_client.run_handle": "RunHandle",
     "_client.series": "Scalars",

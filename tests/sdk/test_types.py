@@ -6,7 +6,7 @@ import pytest
 
 import epochal
 from epochal._retrying import retrying
-from epochal.protocol import checkpoints, files, lineage, runs, stacks, sweeps, usage
+from epochal.protocol import checkpoints, files, lineage, people, runs, stacks, sweeps, usage
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,8 @@ from epochal.protocol import checkpoints, files, lineage, runs, stacks, sweeps, 
         (epochal.CheckpointFile, files.FileInfo),
         (epochal.RunFile, files.RunFile),
         (epochal.AliasMove, checkpoints.AliasMove),
+        (epochal.MemberDetails, people.Member),
+        (epochal.UserDetails, people.User),
         (epochal.ModelDetails, lineage.Model),
         (epochal.RunStacks, stacks.RequestedStacks),
         (epochal.SweepDetails, sweeps.Sweep),

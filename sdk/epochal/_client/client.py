@@ -15,16 +15,18 @@ from epochal._artifacts.inputs import InputArtifact, given_to_this_job
 from epochal._client import comparing, job_requests
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.inputs import Input, of_this_job
-from epochal._client.replies import AliasMove, Comparison, ModelDetails, UsageDetails
+from epochal._client.replies import AliasMove, Comparison, MemberDetails, ModelDetails, UsageDetails, UserDetails
 from epochal._client.run_handle import RunHandle
 from epochal._client.series import frame_of_runs
 from epochal._client.sweep_handle import SweepHandle
-from epochal._errors import UsageError
+from epochal._errors import UsageError, checking_arguments
 from epochal._job import JobFolder
 from epochal._policy import PolicyLike
 from epochal._transport import Transport, route
 from epochal.protocol import checkpoints, limits
+from epochal.protocol.auth import Role
 from epochal.protocol.jobs import SubmitJob
+from epochal.protocol.people import DisableUser, SetMember
 from epochal.protocol.policy import Mode
 from epochal.protocol.runs import OnNan
 from epochal.protocol.sweeps import Method, StartSweep
@@ -392,6 +394,37 @@ class Client:
     def undelete_project(self, project: str) -> None:
         """Bring a `project` and its runs back from the trash."""
         self._transport.call("POST", route("projects", project, "undelete"))
+
+    def members(self, project: str) -> list[MemberDetails]:
+        """Return the members of `project`, and after them whoever has a role in every project."""
+        return list(self._transport.items(route("projects", project, "members")))
+
+    def add_member(self, project: str, user: str, role: Role = "member") -> MemberDetails:
+        """Add a `user` to a `project`, or change their `role` in it. This is for the project's admins."""
+        with checking_arguments():
+            request = SetMember(role=role)
+        return cast(MemberDetails, self._transport.call("PUT", route("projects", project, "members", user), request))
+
+    def remove_member(self, project: str, user: str) -> None:
+        """Take a `user` out of a `project`. Their runs stay in it."""
+        self._transport.call("DELETE", route("projects", project, "members", user))
+
+    def users(self) -> list[UserDetails]:
+        """Return every account. This is for the server's admins."""
+        return list(self._transport.items("/users"))
+
+    def disable_user(self, user: str, *, stop_jobs: bool = False) -> None:
+        """End a user's sessions, tokens, invitations and own webhooks at once.
+
+        Args:
+            user: Their name.
+            stop_jobs: Also cancel their jobs and sweeps, which otherwise go on.
+        """
+        self._transport.call("POST", route("users", user, "disable"), DisableUser(stop_jobs=stop_jobs))
+
+    def enable_user(self, user: str) -> None:
+        """Give a disabled `user` back their rights and roles. Their old tokens stay revoked."""
+        self._transport.call("POST", route("users", user, "enable"))
 
     def models(self, project: str) -> list[ModelDetails]:
         """Return every alias that `project` has had, of checkpoints and of artifacts, with what it names now."""

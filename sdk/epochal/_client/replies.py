@@ -218,6 +218,33 @@ class ModelDetails(TypedDict):
     moved: str
 
 
+class MemberDetails(TypedDict):
+    """Someone's role in a project. With `everywhere`, they have it in every project."""
+
+    user: str
+    display_name: str | None
+    role: str
+    everywhere: bool
+    disabled: bool
+
+
+class UserDetails(TypedDict):
+    """An account. `projects` has its role in each, and `disabled` is a time or None."""
+
+    name: str
+    is_person: bool
+    display_name: str | None
+    email: str | None
+    issuer: str | None
+    is_admin: bool
+    everywhere: str | None
+    runs_workers: bool
+    projects: dict[str, str]
+    created: str
+    last_active: str | None
+    disabled: str | None
+
+
 class AliasMove(TypedDict):
     """Who pointed an alias where, and when. `item` is None for a removal."""
 

@@ -51,7 +51,13 @@ _PANELS = {
         "checkpoints": ["checkpoints", "save", "download", "pin", "unprune"],
         "models": ["alias", "models", "lineage"],
     },
-    "Administration": {"access": ["login", "token"], "webhooks": ["webhook"], "admin": ["backup", "fsck", "move"]},
+    "Administration": {
+        "logins": ["login"],
+        "access": ["token"],
+        "people": ["user", "member"],
+        "webhooks": ["webhook"],
+        "admin": ["backup", "fsck", "move"],
+    },
 }
 
 

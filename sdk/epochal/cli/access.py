@@ -1,4 +1,4 @@
-"""Signing in, and managing tokens."""
+"""Managing tokens."""
 
 from datetime import datetime, timezone
 from typing import Annotated
@@ -6,7 +6,6 @@ from typing import Annotated
 from rich.table import Table
 from typer import Typer
 
-from epochal import Settings, _home
 from epochal._errors import UsageError, checking_arguments
 from epochal._transport import Transport, route
 from epochal.cli import arguments, listed, output
@@ -16,21 +15,6 @@ from epochal.cli.services import DataOption, DbOption, StoreOption
 from epochal.protocol.auth import CreateToken, Token
 
 token = Typer(help="Make, list and revoke tokens.")
-
-
-def login(url: Annotated[str | None, argument("[URL]", "The server's address.", "the current one")] = None) -> None:
-    """Store a token for a server, make that server the default, and print a sign-in link for the browser.
-
-    The token is `EPOCHAL_TOKEN`, or is asked for, or is read from a pipe. With no address, the stored one is used.
-    """
-    address = _home.resolve_url(url)
-    secret = _home.resolve_token(address) if url is None or Settings().token else None
-    transport = Transport(address, secret or arguments.read_secret("Token"), patience=3)
-    user = transport.call("GET", "/auth/me")["user"]
-    if transport.token:
-        _home.remember(address, transport.token, role="login" if url else None)
-    print(f"Logged in to {address} as {user}.")
-    print(f"Sign in: {transport.call('POST', '/auth/links')['url']}")
 
 
 @token.command()

@@ -22,6 +22,8 @@ from epochal_server.operations.context import Context
 from epochal_server.settings import Settings
 
 OPEN = {
+    ("POST", "/auth/logins"),
+    ("POST", "/auth/logins/poll"),
     ("POST", "/auth/session"),
 }
 """The routes that need no token. Their bodies are small, and `callers.counting_failures` limits wrong codes."""

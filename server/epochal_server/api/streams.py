@@ -2,21 +2,27 @@
 
 import base64
 import re
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import HTTPException, Request
 from fastapi.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
+from sqlalchemy.exc import SQLAlchemyError
+from starlette.concurrency import run_in_threadpool
+from starlette.types import Message, Receive, Scope, Send
 
 from epochal_server.api.thread_pool import in_sending_threads
 from epochal_server.blobs.reading import Stream
 from epochal_server.errors import ApiError
+from epochal_server.models import Token
 from epochal_server.operations.context import Context
 
 BYTES_REPLY: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
+_CHECK_SECONDS = 1
 
 
 class CutShort(Exception):
@@ -38,12 +44,28 @@ class Download(StreamingResponse):
         super().__init__(in_sending_threads(chain([first], stream)), status, {**attachment, **headers}, media_type)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        checked = time.monotonic()
+
+        async def send_while_allowed(message: Message) -> None:
+            nonlocal checked
+            if time.monotonic() > checked + _CHECK_SECONDS:
+                await run_in_threadpool(_check_token, Request(scope))
+                checked = time.monotonic()
+            await send(message)
+
         try:
-            await super().__call__(scope, receive, send)
+            await super().__call__(scope, receive, send_while_allowed)
         except ApiError:
             raise CutShort from None
         finally:
             self._stream.close()
+
+
+def _check_token(request: Request) -> None:
+    """A download ends with its token. A database that is away for a moment ends none."""
+    with suppress(SQLAlchemyError), request.app.state.context.db.read() as session:
+        if session.get(Token, request.state.who.token_id) is None:
+            raise CutShort
 
 
 def file_reply(

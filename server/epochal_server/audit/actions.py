@@ -20,6 +20,13 @@ OF_ROUTES = {
     "unpin_checkpoint": "unpinned a checkpoint of run",
     "start_sweep": "started sweep",
     "cancel_sweep": "cancelled sweep",
+    "approve_login": "approved a login with token",
+    "deny_login": "denied a login of host",
+    "edit_user": "changed the rights of user",
+    "disable_user": "disabled user",
+    "enable_user": "enabled user",
+    "set_member": "set the role of user",
+    "remove_member": "removed member",
     "set_project_policy": "set the policy of project",
     "delete_project": "deleted project",
     "undelete_project": "brought back project",
@@ -90,6 +97,7 @@ QUERIES = frozenset(
     {
         *("query_chart", "query_scalars", "query_table", "query_groups", "query_fields", "query_leaderboard"),
         *("query_rows", "read_blobs", "link_downloads", "read_version_blobs", "link_version_downloads"),
+        *("begin_login", "poll_login", "query_login"),
         *("mlflow_search_runs", "mlflow_search_experiments", "mlflow_search_models"),
     }
 )

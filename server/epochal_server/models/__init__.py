@@ -34,6 +34,7 @@ from epochal_server.models.histograms import Histogram, HistogramCopy, Histogram
 from epochal_server.models.installation import BackupMark, CollectorPause, Token, Uptime
 from epochal_server.models.jobs import Job, Worker
 from epochal_server.models.lineage import Alias, AliasMove, AliasProtection, PurgedRun, Use
+from epochal_server.models.logins import Login
 from epochal_server.models.mlflow import ExperimentExtras, LoggedModel, RunExtras
 from epochal_server.models.projects import PURGED_PREFIX, Project, SavedView
 from epochal_server.models.runs import ConsoleText, Event, Fact, RequestKey, Run, Writer

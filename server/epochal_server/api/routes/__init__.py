@@ -17,6 +17,7 @@ _MODULES = (
         "downloads",
     ),
     *("blobs", "projects", "trash", "usage", "workers", "auth", "alerts", "tables"),
+    *("logins", "people"),
     *("artifacts", "aliases", "lineage"),
 )
 ROUTERS = [import_module(f"{__name__}.{name}").router for name in _MODULES]
