@@ -64,7 +64,12 @@ def world(server):
             "worker_id": worker.id,
             "sweep_id": ok(ann.post("/sweeps", json=sweep))["id"],
             "view_id": ok(ann.post(f"/projects/{project}/views", json={"name": "v", "query": ""}))["id"],
+            "user": ok(api.post("/tokens", json={"user": "leaver", "scopes": ["read"]}))["user"],
             "token_id": ok(api.post("/tokens", json={"user": "ann", "scopes": ["read"]}))["id"],
             "webhook_id": ok(ann.post("/webhooks", json={"url": receiver.url, "mine": True}))["id"],
         }
-        yield SimpleNamespace(project=project, run=run, sweep=sweep, note=note, receiver=receiver, path=path)
+        login = {"user_code": ok(api.post("/auth/logins", json={"host": "h"}))["user_code"]}
+        ok(ann.post("/auth/logins/deny", json=login))
+        yield SimpleNamespace(
+            login=login, project=project, run=run, sweep=sweep, note=note, receiver=receiver, path=path
+        )

@@ -11,7 +11,7 @@ ANYONE = READ_JOB = "read log submit work"
 WRITE_JOB = "log work"
 OWN = "log submit"
 ADMIN = ""
-OPEN = {"check_health", "sign_in"}
+OPEN = {"begin_login", "poll_login", "check_health", "sign_in"}
 FOR_ANY_JOB = {
     "get_identity",
     "sign_out",
@@ -152,6 +152,11 @@ def rules(world):
         **dict.fromkeys(["get_identity", "create_sign_in_link", "list_tokens"], Rule(ANYONE, stranger=200)),
         "sign_out": Rule(ANYONE, stranger=204),
         "create_token": Rule(ADMIN, body(user="bob", scopes=["read"], projects=[project])),
+        **dict.fromkeys(["query_login", "approve_login", "deny_login"], Rule(ANYONE, {"json": world.login}, 404)),
+        **dict.fromkeys(["list_users", "get_user_work", "disable_user", "enable_user"], Rule(ADMIN)),
+        **dict.fromkeys(["edit_user", "set_member"], Rule(ADMIN, body())),
+        "list_members": Rule("read"),
+        "remove_member": Rule(ADMIN),
         "revoke_token": Rule(ADMIN, stranger=404),
         "create_webhook": Rule("read log submit", body(url=world.receiver.url, project=project)),
         "list_webhooks": Rule("read log submit", stranger=200),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from epochal_server import audit
 from epochal_server.db import Database, lock, now
 from epochal_server.errors import TooMany
 from epochal_server.models import RateCount
@@ -25,6 +26,7 @@ def spend(db: Database, rate: Rate, key: str) -> None:
     with db.read() as session:  # A flood that is refused never waits for the writer.
         _check(session, rate, session.get(RateCount, name))
     with db.write() as session:
+        audit.skip(session)
         lock(session, f"rate {name}")
         count = session.get(RateCount, name, with_for_update=True)
         _check(session, rate, count)
@@ -39,6 +41,7 @@ def spend(db: Database, rate: Rate, key: str) -> None:
 def refund(db: Database, rate: Rate, key: str) -> None:
     """Take back an attempt that turned out right."""
     with db.write() as session:
+        audit.skip(session)
         if count := session.get(RateCount, _name(rate, key), with_for_update=True):
             count.used = max(0, count.used - 1)
 

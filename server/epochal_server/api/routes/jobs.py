@@ -10,9 +10,11 @@ from epochal.protocol.jobs import BeginAttempt, Claim, Claimed, CodeVersion, Job
 from epochal.protocol.runs import Lease, Run
 from epochal_server.api import permits
 from epochal_server.api.arrays import json_reply
+from epochal_server.api.guard import authenticate
 from epochal_server.api.params import AttemptSegment, IdempotencyKey, NumberCursor, Segment
 from epochal_server.api.routing import Ctx, Reading, ReadRun, Who, Writing, api_router
 from epochal_server.api.streams import BYTES_REPLY, file_reply
+from epochal_server.auth.access import require
 from epochal_server.errors import NotFound
 from epochal_server.lifecycle import attempts, idempotency, run_replies
 from epochal_server.projects import lookup
@@ -79,14 +81,15 @@ def download_code(ctx: Ctx, who: Who, run_id: Segment, request: Request, attempt
 async def claim_job(ctx: Ctx, who: Who, worker_id: Segment, body: Claim, request: Request) -> Claimed:
     """Start an attempt of the next job that fits, waiting up to `wait` seconds for one."""
     deadline = time.monotonic() + body.wait
-    poll = claims.poll(who, worker_id, body)
-    claim = partial(claims.claim, ctx.db, who, worker_id, body, ctx.settings.lease_seconds)
-    while (found := await run_in_threadpool(claim)) == "nothing":
-        if not await ctx.wakeups.wait(ctx.db, poll, deadline - time.monotonic()):
+    lease = ctx.settings.lease_seconds
+    while (found := await run_in_threadpool(claims.claim, ctx.db, who, worker_id, body, lease)) == "nothing":
+        if not await ctx.wakeups.wait(ctx.db, claims.poll(who, worker_id, body), deadline - time.monotonic()):
             break
         if await request.is_disconnected():
             ctx.wakeups.notify()  # The job that it was woken for goes to another.
             break
+        who = await run_in_threadpool(authenticate, request, ctx)  # It may have lost its token or a right meanwhile.
+        require(who, "work")
     return Claimed(assignment=None if isinstance(found, str) else found)
 
 

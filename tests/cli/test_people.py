@@ -1,0 +1,93 @@
+"""Logging in through a browser, and managing users and members."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.people import colleague
+from tests.support.processes import EPOCHAL, clean_environment
+from tests.support.rest import Run, new_token, ok, unique
+
+
+@contextmanager
+def asking(server, home, *flags, stdin=subprocess.PIPE):
+    """`epochal login` and the code that it prints. Its input stays open and silent, as under `ssh`."""
+    command = [*EPOCHAL, "login", server.url, *flags]
+    pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=clean_environment(EPOCHAL_HOME=home), text=True, **pipes) as login:
+        try:
+            yield login, {"user_code": re.search(r"\w{4}-\w{4}", login.stderr.readline()).group()}
+        finally:
+            login.kill()
+
+
+def stored(home):
+    [token] = json.loads((home / "credentials.json").read_text())["tokens"].values()
+    return token
+
+
+def test_login_with_no_token_waits_for_an_approval(server, tmp_path):
+    with asking(server, tmp_path, "--scope", "read") as (login, code):
+        ok(server.api.post("/auth/logins/approve", json=code))
+        assert login.wait(60) == 0
+        assert stored(tmp_path) not in login.stdout.read() + login.stderr.read()
+    with server.http(stored(tmp_path)) as api:
+        assert ok(api.get("/auth/me"))["scopes"] == ["read"]
+
+
+@pytest.mark.exhaustive
+def test_a_login_is_denied_outlasts_a_restart_and_still_takes_a_late_token(server, tmp_path):
+    with asking(server, tmp_path, stdin=subprocess.DEVNULL) as (login, code):
+        server.stop()
+        server.start()
+        ok(server.api.post("/auth/logins/deny", json=code))
+        assert (login.wait(60), "denied" in login.stderr.read()) == (1, True)
+    assert not (tmp_path / "credentials.json").exists()
+
+    token = new_token(server.api, unique(), "read")
+    with asking(server, tmp_path) as (login, _):
+        print(token, file=login.stdin, flush=True)
+        assert (login.wait(60), stored(tmp_path)) == (0, token)
+
+    keyboard, terminal = pty.openpty()
+    with asking(server, tmp_path, stdin=terminal) as (login, _):
+        os.write(keyboard, f"{server.token}\n".encode())
+        assert (login.wait(60), stored(tmp_path)) == (0, server.token)
+    os.write(terminal, b"end")
+    assert os.read(keyboard, 1000) == b"end"
+    os.close(keyboard)
+    os.close(terminal)
+
+
+def test_members_and_users_are_managed(cli, server, project):
+    name, token = colleague(server.api)
+    assert "role" in cli("member", "add", name, "-p", project, "--role", "boss").error
+    assert "user invite" in cli("member", "add", "nobody", "-p", project).error
+    assert cli("member", "add", name, "-p", project).status == 0
+    assert [name, "member"] in cli("member", "list", "-p", project).rows
+    assert "no admin" in cli("member", "list", "-p", project).err
+
+    def account():
+        return next(user for user in cli("user", "list", "--json").json if user["name"] == name)
+
+    assert cli("user", "set", name, "--everywhere", "viewer", "--workers").status == 0
+    assert cli("user", "set", name, "--no-workers").status == 0
+    assert [account()[key] for key in ("everywhere", "runs_workers")] == ["viewer", False]
+    assert f"{project} (member)" in cli("user", "list").text
+
+    with server.http(token) as own:
+        job = Run(server.api, ok(own.post("/jobs", json={"project": project, "command": ["x"], "queue": unique()})))
+    assert all(word in cli("user", "disable", name).text for word in (job.id, "--stop-jobs"))
+    assert (job.view()["status"], bool(account()["disabled"])) == ("queued", True)
+    assert cli("user", "disable", name, "--stop-jobs").status == 0
+    assert job.view()["status"] == "cancelled"
+    assert cli("user", "enable", name).status == cli("member", "remove", name, "-p", project).status == 0
+    assert (account()["disabled"], account()["projects"]) == (None, {})
+
+    new_token(server.api, odd := f"{unique()}/work", "read")
+    assert cli("user", "disable", odd).status == cli("user", "enable", odd).status == 0
