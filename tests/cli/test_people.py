@@ -70,6 +70,7 @@ def test_members_and_users_are_managed(cli, server, project):
     assert "user invite" in cli("member", "add", "nobody", "-p", project).error
     assert cli("member", "add", name, "-p", project).status == 0
     assert [name, "member"] in cli("member", "list", "-p", project).rows
+    assert cli("member", "remove", "admin", "-p", project).status == 0
     assert "no admin" in cli("member", "list", "-p", project).err
 
     def account():

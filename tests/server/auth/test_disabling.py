@@ -14,6 +14,7 @@ from tests.support.waiting import wait_for
 
 def test_access_ends_at_once_and_a_job_that_is_kept_loses_nothing(server, api, worker, project):
     name, token = colleague(api, **{project: "admin"})
+    ok(api.delete(f"/projects/{project}/members/admin"))
     job = {"project": project, "command": ["x"], "queue": worker.queue}
     grid = {"metric": "x", "mode": "max", "method": "grid", "parameters": {"lr": [1, 2]}, "queue": unique()}
     with server.http(token) as ann, server.http(None) as browser:

@@ -6,7 +6,7 @@ from epochal_server.api import permits
 from epochal_server.api.params import ProjectSegment, Segment
 from epochal_server.api.routing import Ctx, Reading, Who, Writing, api_router
 from epochal_server.auth import accounts
-from epochal_server.auth.access import require_admin
+from epochal_server.auth.access import require_admin, wider
 from epochal_server.models import Account
 from epochal_server.operations import people
 from epochal_server.projects import members
@@ -69,13 +69,15 @@ def _member(account: Account, role: str, everywhere: bool = False) -> Member:
 
 @router.get("/projects/{project}/members")
 def list_members(session: Reading, who: Who, project: ProjectSegment) -> Members:
-    """Its members, and after them whoever has a role in every project."""
+    """Its members, and after them whoever has a further role by having it in every project."""
     own = [_member(account, member.role) for member, account in members.of_project(session, who, project)]
     wide = select(Account).where(Account.is_admin | Account.everywhere.is_not(None), Account.disabled.is_(None))
     others = [
         _member(account, "admin" if account.is_admin else account.everywhere or "", everywhere=True)
         for account in session.scalars(wide.order_by(Account.name))
     ]
+    roles = {member.user: member.role for member in own}
+    others = [other for other in others if wider(roles.get(other.user), other.role) != roles.get(other.user)]
     return Members(items=own + others, has_admin=any(member.role == "admin" and not member.disabled for member in own))
 
 
