@@ -42,7 +42,7 @@ def edit(session: Session, name: str, request: wire.EditUser) -> None:
     before = {right: getattr(account, right) for right in wire.EditUser.model_fields}
     after = before | request.model_dump(exclude_unset=True)
     accounts.set_rights(session, account, **after)
-    audit.note(session, **{right: audit.Change(before[right], after[right]) for right in before})
+    audit.note(session, None, None, **{right: audit.Change(before[right], after[right]) for right in before})
 
 
 def _jobs_of(name: str) -> ColumnElement[bool]:
