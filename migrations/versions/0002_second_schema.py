@@ -586,11 +586,11 @@ def _add_sealing() -> None:
 
 
 def _add_accounts() -> None:
-    """Each name gets the rights that its tokens, its unended jobs and its sweeps need."""
+    """Each name gets the rights that its tokens need, and that its jobs and sweeps need to go on."""
     accounts = op.create_table(
         "accounts",
         *_required(name=_Text, is_person=_Bool, is_admin=_Bool, runs_workers=_Bool, revision=_Text, created=_Float),
-        *(sa.Column(name, _Text) for name in ("issuer", "subject", "email", "display_name", "everywhere")),
+        *(sa.Column(name, _Text) for name in ("issuer", "subject", "email", "display_name", "everywhere", "reviewed")),
         sa.Column("disabled", _Float),
         sa.PrimaryKeyConstraint("name"),
         sa.UniqueConstraint("issuer", "subject"),
@@ -615,9 +615,8 @@ def _add_accounts() -> None:
     )
     grants = [tuple(row) for row in op.get_bind().execute(tokens.columns(scopes=_Json, projects=_Json))]
     for user, project in _rows(
-        "SELECT owner, p.name FROM runs r JOIN projects p ON p.pk = r.project_pk WHERE is_job"
-        " AND status IN ('queued', 'running') UNION SELECT owner, p.name FROM sweeps s"
-        " JOIN projects p ON p.pk = s.project_pk WHERE status = 'running' AND p.deleted IS NULL"
+        "SELECT DISTINCT owner, p.name FROM (SELECT owner, project_pk FROM runs WHERE is_job UNION SELECT owner,"
+        " project_pk FROM sweeps) o JOIN projects p ON p.pk = o.project_pk WHERE p.name NOT LIKE '/purged/%'"
     ):
         grants.append((user, ["submit"], [project]))
     ranks: dict[tuple[str, str | None], int] = {}

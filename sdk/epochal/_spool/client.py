@@ -283,6 +283,6 @@ class SpoolClient:
 
 def _is_final(kind: Kind, error: ApiError, is_side_writer: bool) -> bool:
     """Whether the server will never take this record, though it may take those after it."""
-    if is_side_writer and kind in (Kind.DESCRIPTION, Kind.ALERT) and error.status == 403:
+    if is_side_writer and kind in (Kind.DESCRIPTION, Kind.ALERT) and error.code == "forbidden":
         return True  # A colleague may add points to a run, but not speak for it.
     return error.code in ("invalid", "too_large") or (kind, error.field) == (Kind.REWIND, "checkpoint")

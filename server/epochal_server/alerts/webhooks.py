@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import alerts as wire
 from epochal_server import audit
 from epochal_server.alerts import addresses, audience, mailing, messages, outbox, posting
-from epochal_server.auth.access import Principal, require
+from epochal_server.auth.access import Principal, require, require_scope
 from epochal_server.db import now
 from epochal_server.errors import Conflict, Forbidden, NotFound
 from epochal_server.models import Delivery, Event, Webhook
@@ -30,26 +30,24 @@ def _target(webhook: Webhook) -> audit.Target:
     return audit.Target("webhook", webhook.id, webhook.name)
 
 
-def _is_admin(who: Principal) -> bool:
-    return who.has("admin") and who.projects is None
-
-
 def _manages(who: Principal, webhook: Webhook) -> bool:
     reach = [webhook.project] if webhook.project else webhook.projects
-    return _is_admin(who) or (webhook.owner == who.user and who.sees_all(reach))
+    return who.is_admin or (webhook.owner == who.user and who.covers(reach))
 
 
 def describe(session: Session, who: Principal) -> list[wire.Webhook]:
-    require(who, *audience.SCOPES)
-    query = select(Webhook) if _is_admin(who) else select(Webhook).where(Webhook.owner == who.user)
+    require_scope(who, *audience.SCOPES)
+    query = select(Webhook) if who.is_admin else select(Webhook).where(Webhook.owner == who.user)
     found = [webhook for webhook in session.scalars(query.order_by(Webhook.created)) if _manages(who, webhook)]
     active = {None, *audience.readers(session, (webhook.owner for webhook in found))}
     return [w.as_reply(wire.Webhook, host=_host(w), active=w.owner in active) for w in found]
 
 
 def create(session: Session, settings: Settings, who: Principal, request: wire.CreateWebhook) -> wire.NewWebhook:
-    require(who, *audience.SCOPES, project=request.project)
-    owner = who.user if request.mine or not _is_admin(who) else None
+    require_scope(who, *audience.SCOPES)
+    if request.project is not None:
+        require(who, *audience.SCOPES, project=request.project)
+    owner = who.user if request.mine or not who.is_admin else None
     wanted = request.events or (wire.OWN_DEFAULTS if owner else wire.SERVER_DEFAULTS)
     webhook = Webhook(
         id=secrets.token_hex(6),
@@ -57,8 +55,8 @@ def create(session: Session, settings: Settings, who: Principal, request: wire.C
         secret=posting.new_secret(),
         creator=who.user,
         owner=owner,
-        projects=None if who.projects is None else sorted(who.projects),
-        guarded=not _is_admin(who),
+        projects=None if who.limit is None else sorted(who.limit),
+        guarded=not who.is_admin,
         events=[event for event in wire.EVENTS if event in wanted],
         created=now(session),
         **request.model_dump(include={"name", "project", "stall_seconds"}),
@@ -85,7 +83,7 @@ def _check(webhook: Webhook, settings: Settings) -> None:
 
 
 def _get(session: Session, who: Principal, webhook_id: str) -> Webhook:
-    require(who, *audience.SCOPES)
+    require_scope(who, *audience.SCOPES)
     if (webhook := session.get(Webhook, webhook_id)) and _manages(who, webhook):
         return webhook
     raise NotFound(f"There is no webhook {webhook_id!r}. `epochal webhook list` lists them.", field="id")

@@ -12,10 +12,13 @@ from epochal.protocol.auth import Scope
 from epochal_server.auth.access import (
     Action,
     Principal,
+    may_make_projects,
     require,
-    require_for_artifacts,
     require_for_some_run,
+    require_in_limit,
     require_scope,
+    require_to_enter,
+    require_to_store,
 )
 from epochal_server.projects import lookup
 
@@ -33,7 +36,26 @@ def on_run(action: Action) -> Callable[[F], F]:
 
 
 def logs_artifacts(endpoint: F) -> F:
-    return _note(require_for_artifacts, endpoint)
+    return _note(require_to_store, endpoint)
+
+
+def enters(*any_of: Scope) -> Callable[[F], F]:
+    """For a route that makes its project if that is new, which only the database can tell."""
+    return partial(_note, partial(_may_enter, any_of))
+
+
+def enters_for_artifacts(endpoint: F) -> F:
+    def permit(who: Principal, project: str) -> None:
+        require_to_store(who, project) if who.run_id else _may_enter(("log", "submit", "work"), who, project)
+
+    return _note(permit, endpoint)
+
+
+def _may_enter(any_of: tuple[Scope, ...], who: Principal, project: str) -> None:
+    require_scope(who, *any_of)
+    require_in_limit(who, project)
+    if not may_make_projects(who):
+        require_to_enter(who, project, *any_of)
 
 
 def _note(permit: object, endpoint: F) -> F:

@@ -15,7 +15,7 @@ from epochal.protocol import artifacts as wire
 from epochal.protocol import limits
 from epochal.protocol.files import Declared
 from epochal_server.artifacts import versions
-from epochal_server.auth.access import Principal, as_fetcher, may_go_on, require_for_artifacts
+from epochal_server.auth.access import Principal, as_fetcher, may_go_on, require_to_store
 from epochal_server.blobs import filesets
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, Forbidden, Invalid
@@ -76,7 +76,7 @@ def _may_skip_files(session: Session, who: Principal, log: ArtifactLog, same: Ar
 
 
 def get(session: Session, who: Principal, project_name: str, key: str) -> ArtifactLog:
-    require_for_artifacts(who, project_name)
+    require_to_store(who, project_name)
     if (log := session.get(ArtifactLog, (projects.get(session, who, project_name).pk, key))) is None:
         raise filesets.expired()
     if not _is_theirs(session, who, log):
@@ -85,7 +85,8 @@ def get(session: Session, who: Principal, project_name: str, key: str) -> Artifa
 
 
 def _is_theirs(session: Session, who: Principal, log: ArtifactLog) -> bool:
-    return may_go_on(who, log.user, of_job=log.run_pk is not None and session.get(Job, log.run_pk) is not None)
+    of_job = log.run_pk is not None and session.get(Job, log.run_pk) is not None
+    return may_go_on(who, session.get_one(Project, log.project_pk).name, log.user, of_job)
 
 
 def _locked(session: Session, log: ArtifactLog) -> ArtifactLog:

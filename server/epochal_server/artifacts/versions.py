@@ -90,7 +90,8 @@ def may_read(session: Session, who: Principal, version: ArtifactVersion) -> bool
         return True
     logged = exists().where(ArtifactLog.version_id == version.id, ArtifactLog.user == who.user)
     given = exists().where(Input.version_id == version.id, Input.held == true(), Run.pk == Input.run_pk)
-    if who.has("log", "submit") and session.scalar(select(logged | given.where(Run.owner == who.user))):
+    may_own = who.has("log", "submit", project=version.artifact.project.name)
+    if may_own and session.scalar(select(logged | given.where(Run.owner == who.user))):
         return True
     return who.has("work") and bool(session.scalar(select(given)))
 

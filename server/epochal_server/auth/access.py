@@ -78,6 +78,8 @@ class Principal:
     run_id: str | None = None
     attempt: int | None = None
     """A job's token is limited to one attempt of one run."""
+    own_run: str | None = None
+    """That run, for a job's token that reads as its submitter."""
 
     @property
     def ceiling(self) -> frozenset[str]:
@@ -126,7 +128,11 @@ class Principal:
 
 def as_fetcher(who: Principal) -> Principal:
     """For a project's checkpoints and files, and what finds them, a job's token reads as its submitter's did."""
-    return who if who.run_id is None else replace(who, run_id=None, attempt=None)
+    if who.run_id is None:
+        return who
+    return replace(
+        who, scopes=who.scopes if who.projects else frozenset(), run_id=None, attempt=None, own_run=who.run_id
+    )
 
 
 def with_role(who: Principal, project: str, role: str) -> Principal:
@@ -146,6 +152,9 @@ def require_scope(who: Principal, *any_of: Scope) -> None:
 
 
 def require(who: Principal, *any_of: Scope, project: str | None = None) -> None:
+    """`log`, `submit` and `admin` need their project, or only a role in every project counts."""
+    if project is not None and who.own_run:  # Its scopes are empty once its owner has left the project.
+        require_project(who, project)
     require_scope(who, *any_of)
     if project is not None:
         require_project(who, project)
@@ -159,10 +168,14 @@ def require(who: Principal, *any_of: Scope, project: str | None = None) -> None:
     raise Forbidden(f"This needs the role {role} in {where}, which {who.user} lacks. Ask an admin.", code="role")
 
 
-def require_project(who: Principal, project: str) -> None:
-    """The error does not name the project, which the caller may have reached by a run's id."""
+def require_in_limit(who: Principal, project: str) -> None:
     if not who.may_name(project):
         raise Forbidden(f"This token is limited to the projects {', '.join(sorted(who.limit or ()))}.")
+
+
+def require_project(who: Principal, project: str) -> None:
+    """The error does not name the project, which the caller may have reached by a run's id."""
+    require_in_limit(who, project)
     if not who.sees(project):
         raise Forbidden(
             f"{who.user} is not a member of that project, or there is no such project. `epochal projects` lists"
@@ -231,14 +244,21 @@ def may_read(who: Principal, project: str | None) -> bool:
     return who.has("read") and who.sees_all(None if project is None else [project])
 
 
-def require_for_artifacts(who: Principal, project: str) -> None:
-    """To log one. A job's token may do so in its own project."""
-    require(as_fetcher(who), "log", "submit", "work", project=project)
+def require_to_store(who: Principal, project: str) -> None:
+    """To upload a blob or log an artifact. A job may do so in its own project for as long as it runs."""
+    if who.run_id is None:
+        require(who, "log", "submit", "work", project=project)
+    require_in_limit(who, project)
 
 
-def may_go_on(who: Principal, user: str, of_job: bool) -> bool:
+def may_go_on(who: Principal, project: str, user: str, of_job: bool) -> bool:
     """With what `user` has declared. A worker finishes what its job began."""
-    return who.user == user or who.has("admin") or (of_job and who.has("work"))
+    return who.user == user or who.has("admin", project=project) or (of_job and who.has("work"))
+
+
+def may_run_jobs(rights: Rights, project: str) -> bool:
+    """Whether a queued job of theirs may start."""
+    return "submit" in rights.within(project)
 
 
 def require_author(who: Principal, project: str, user: str, what: str) -> None:
@@ -248,8 +268,8 @@ def require_author(who: Principal, project: str, user: str, what: str) -> None:
         raise Forbidden(f"{what} belongs to {user}. Only they or an admin may do this.")
 
 
-def require_view(who: Principal, name: str, owner: str) -> None:
-    if owner != who.user and not who.has("admin"):
+def require_view(who: Principal, project: str, name: str, owner: str) -> None:
+    if owner != who.user and not who.has("admin", project=project):
         raise Forbidden(f"The view {name!r} belongs to {owner}. Only they or an admin may change it.")
 
 
@@ -276,7 +296,7 @@ def require_run(who: Principal, run: Run, action: Action) -> None:
 
 def require_access(who: Principal, run: Guarded, action: Action) -> None:
     # A job keeps its own run whatever becomes of its owner, so that its points and checkpoints are not lost.
-    if who.run_id == run.id and action != "manage":
+    if (who.run_id == run.id and action != "manage") or (who.own_run == run.id and action == "read"):
         return
     project = run.project
     require_project(who, project)

@@ -48,6 +48,7 @@ def set_rights(
     if not is_admin:
         _keep_an_admin(session, account)
     account.is_admin, account.everywhere, account.runs_workers = is_admin, everywhere, runs_workers
+    note_roles_changed(session, [account.name])
 
 
 def disable(session: Session, account: Account) -> None:
@@ -56,6 +57,7 @@ def disable(session: Session, account: Account) -> None:
     find_locked(session, account.name)
     account.disabled = account.disabled or now(session)
     session.execute(delete(Token).where(Token.user == account.name, Token.kind != "job"))
+    note_roles_changed(session, [account.name])
 
 
 def enable(session: Session, account: Account) -> None:
@@ -77,7 +79,7 @@ def _keep_an_admin(session: Session, account: Account) -> None:
 
 
 def note_roles_changed(session: Session, names: Iterable[str]) -> None:
-    """Call it with any change to `Member` or `PendingMember`."""
+    """Call it with any change to `Member` or `PendingMember`, and whenever an account loses a right."""
     for name in sorted(set(names)):
         session.execute(update(Account).where(Account.name == name).values(revision=secrets.token_hex(8)))
 
@@ -115,6 +117,15 @@ def rights_of(session: Session, name: str) -> Rights:
         return Rights()
     roles = dict(session.execute(roles_of(name)).tuples().all())
     return Rights(account.is_admin, account.everywhere, account.runs_workers, roles)
+
+
+def rights_in(session: Session, name: str, project: Project) -> Rights:
+    """As `rights_of`, but without their other projects."""
+    role = select(Member.role).where(Member.user == name, Member.project_pk == project.pk).scalar_subquery()
+    query = select(Account.is_admin, Account.everywhere, Account.runs_workers, role)
+    if found := session.execute(query.where(Account.name == name, Account.disabled.is_(None))).first():
+        return Rights(found[0], found[1], found[2], {project.name: found[3]} if found[3] else {})
+    return Rights()
 
 
 def acting_for(session: Session, name: str, scopes: Iterable[str] = ("admin",)) -> Principal:

@@ -179,10 +179,10 @@ def _grant(session: Session, who: Principal, user: str, request: wire.CreateToke
             require(who, "admin", project=project)
         if not _WORKING.isdisjoint(request.scopes):
             require(who, "work")
-            # A worker belongs to its user's name, so that name would give a hold on jobs of other projects.
-            for held in session.scalars(select(Token).where(Token.kind == "api", Token.user == user)):
-                if not _WORKING.isdisjoint(held.scopes) and not who.sees_all(held.projects):
-                    raise Forbidden(f"{user} may run workers for other projects. Use another name.", field="user")
+        # A name owns workers and secrets, which would give a hold on what it has in other projects.
+        held = accounts.rights_of(session, user)
+        if held.is_everywhere or not all(who.has("admin", project=project) for project in held.roles):
+            raise Forbidden(f"{user} has rights in other projects too. Use another name.", field="user")
     account = account or accounts.create(session, user, is_person=False)
     if not account.is_person:
         accounts.widen(session, account, request.scopes, request.projects)

@@ -11,7 +11,7 @@ from sqlalchemy import insert, select, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol.files import Link
-from epochal_server.auth.access import Principal
+from epochal_server.auth.access import Principal, require_to_store
 from epochal_server.blobs import collector, filesets, receiving
 from epochal_server.blobs.store import Signer, new_key
 from epochal_server.db import Database, now
@@ -22,7 +22,7 @@ _LINK_LIFETIMES = 6
 
 
 def link(db: Database, signer: Signer | None, who: Principal, project: str, hashes: Sequence[str]) -> list[Link]:
-    receiving.require_uploader(who, project)
+    require_to_store(who, project)
     if signer is None or not signer.enforces_checksums():
         return []
     with db.write() as session:
@@ -36,7 +36,7 @@ def link(db: Database, signer: Signer | None, who: Principal, project: str, hash
 
 def confirm(db: Database, signer: Signer | None, who: Principal, project: str, keys: Sequence[str]) -> list[str]:
     """The blobs that are stored now. Only the store's own word counts."""
-    receiving.require_uploader(who, project)
+    require_to_store(who, project)
     if signer is None:
         return []
     with db.read() as session:

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import limits
 from epochal.protocol.files import ArtifactFileSpec, BlobRef, Declared, FileSpec
-from epochal_server.auth.access import Principal, require
+from epochal_server.auth.access import Principal
 from epochal_server.blobs.store import new_key
 from epochal_server.db import batches, lock, now
 from epochal_server.errors import Conflict, Invalid, TooLarge
@@ -169,10 +169,10 @@ def expired() -> Conflict:
 
 
 def declare_code(session: Session, who: Principal, project: str, archive: FileSpec, seconds: float) -> Declared:
-    require(who, "submit", project=project)
+    who, home = projects.enter(session, who, project, "submit")
     if archive.size > limits.CODE_BYTES:
         raise TooLarge("A code snapshot is at most 256 MiB. Leave data and checkpoints out of it.", field="size")
-    fileset_id = declare(session, who, projects.get_or_create(session, project).pk, [archive], seconds)
+    fileset_id = declare(session, who, home.pk, [archive], seconds)
     return Declared(id=fileset_id, missing=missing(session, fileset_id))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from epochal_server.auth.access import Principal, require, require_project
+from epochal_server.auth.access import Principal, require_to_store
 from epochal_server.blobs import filesets
 from epochal_server.blobs.store import READ_BYTES, Incoming, Store, scratch_file, writing
 from epochal_server.db import Database
@@ -27,12 +27,6 @@ class Expected(NamedTuple):
     stored: bool
 
 
-def require_uploader(who: Principal, project: str) -> None:
-    if who.run_id is None:
-        require(who, "log", "submit", "work")
-    require_project(who, project)
-
-
 def undeclared(sha256: str) -> Conflict:
     return Conflict(
         f"No checkpoint or snapshot in this project lists blob {sha256}. Declare it first, then upload.",
@@ -42,7 +36,7 @@ def undeclared(sha256: str) -> Conflict:
 
 
 def expected(session: Session, who: Principal, project: str, hashes: Sequence[str]) -> list[Expected]:
-    require_uploader(who, project)
+    require_to_store(who, project)
     query = select(Blob.pk, Blob.project_pk, Blob.sha256, Blob.size, Blob.key, Blob.stored).join(Project)
     rows = session.execute(query.where(Project.name == project, Blob.sha256.in_(hashes)))
     found = {row.sha256: Expected(*row) for row in rows}

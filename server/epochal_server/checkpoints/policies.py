@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.policy import Policy, merge_policies
-from epochal_server.auth.access import Principal, require
+from epochal_server.auth.access import Principal
 from epochal_server.checkpoints import checkpoint_replies, enforcement
 from epochal_server.models import Checkpoint, Run
 from epochal_server.projects import lookup, projects
@@ -26,8 +26,7 @@ def set_for_run(session: Session, run: Run, policy: Policy, dry_run: bool) -> wi
 
 
 def set_for_project(session: Session, who: Principal, name: str, policy: Policy, dry_run: bool) -> wire.PolicyResult:
-    require(who, "admin", project=name)
-    project = projects.get_or_create(session, name)
+    _, project = projects.enter(session, who, name, "admin")
     project.policy = policy.layer()
     result = wire.PolicyResult(dry_run=dry_run, policy=merge_policies(project.policy), kept=[], pruned=[], warnings=[])
     has_checkpoints = exists().where(Checkpoint.run_pk == Run.pk, Checkpoint.state != "pruned")

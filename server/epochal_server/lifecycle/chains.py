@@ -10,7 +10,7 @@ from epochal.protocol.chains import Reference
 from epochal.protocol.runs import Status
 from epochal_server.auth.access import Principal
 from epochal_server.db import now
-from epochal_server.lifecycle import artifact_inputs, inputs, predecessors
+from epochal_server.lifecycle import artifact_inputs, inputs, owners, predecessors
 from epochal_server.models import Input, Job, Run
 
 
@@ -68,7 +68,9 @@ def _as_resolved(row: Input) -> str:
 def assess(session: Session, run: Run, job: Job) -> Refusal | None:
     """Note what a queued job waits for, unless it can never start."""
     waits_for = None
-    if awaited := pending(session, job):
+    if not owners.may_start(session, run):
+        waits_for = owners.WAIT
+    elif awaited := pending(session, job):
         if error := predecessors.why_hopeless(awaited, now(session)):
             return Refusal("cancelled", "predecessor", error)
         waits_for = "predecessor"
@@ -90,6 +92,8 @@ def why_waiting(session: Session, jobs: Collection[Job]) -> dict[int, str]:
     for job in (job for job in jobs if job.waits_for == "input"):
         missing = inputs.why_missing(session, session.get_one(Run, job.run_pk))
         reasons[job.run_pk] = f"Waiting for an input. {missing.reason}" if missing else "Its inputs have just come."
+    for job in (job for job in jobs if job.waits_for == owners.WAIT):
+        reasons[job.run_pk] = owners.why_waiting(session.get_one(Run, job.run_pk))
     return reasons
 
 

@@ -19,7 +19,7 @@ from epochal_server.search import results
 
 def from_checkpoint(session: Session, who: Principal, run_id: str, request: ForkRun) -> Run:
     source = lookup.lock(session, who, run_id, "read")
-    require(who, "submit" if source.is_job else "log")
+    require(who, "submit" if source.is_job else "log", project=source.project.name)
     checkpoint = selectors.select_kept(session, source, request.checkpoint)
     if request.checkpoint == "latest":
         checkpoint = next((c for c in selectors.restorable(session, source) if c.run_pk == source.pk), checkpoint)
@@ -50,7 +50,7 @@ def from_checkpoint(session: Session, who: Principal, run_id: str, request: Fork
 def from_attempt(session: Session, who: Principal, run_id: str, number: int, unsent: wire.Rewind | None) -> Run:
     """A new home for the unsent records of an attempt that was fenced, of which its rewind may be one."""
     source = lookup.lock(session, who, run_id, "read")
-    require(who, "log")
+    require(who, "log", project=source.project.name)
     attempt = attempts.get(session, source, number)
     fork = _create(session, who, source, f"{source.name[:230]}-attempt-{number}", source.config)
     applied = rewinds.recorded(session, source, Place(number + 1, 0))

@@ -94,7 +94,8 @@ def replace(
     rows = [name(session, who, run.project, path, ref, bool(pending)) for path, ref in given.items()]
     sources = _lock_sources(session, [*old.values(), *rows])
     for number, row in enumerate(rows):
-        row.run_pk, row.number, row.privileged = run.pk, number, who.user == run.owner and who.has("admin")
+        row.run_pk, row.number = run.pk, number
+        row.privileged = who.user == run.owner and who.has("admin", project=run.project.name)
         same = old.get((row.path, row.ref))
         if same and same.attempt and not (row.path in anew and _may_have_moved(session, run, row, same, pending)):
             row.attempt, row.source_pk, row.source_id = same.attempt, same.source_pk, same.source_id

@@ -12,7 +12,7 @@ from epochal.protocol.base import check_config, merge_config
 from epochal.protocol.runs import COLORS, ENDED, EditRun, FinishAttempt, ReportAttempt, Settings, StartRun
 from epochal.protocol.secrets import mask_command, mask_config
 from epochal.protocol.settings import as_config
-from epochal_server.auth.access import Principal, require, require_run
+from epochal_server.auth.access import Principal, require_run
 from epochal_server.checkpoints import enforcement
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, Invalid, NotFound
@@ -24,7 +24,7 @@ from epochal_server.search import facts
 
 def create(session: Session, who: Principal, project: str, settings: Settings, run_id: str | None = None) -> Run:
     run_id = run_id or secrets.token_hex(6)
-    home = projects.get_or_create(session, project)
+    _, home = projects.enter(session, who, project, "log", "submit")
     before = select(Run.color).where(Run.project_pk == home.pk, Run.deleted.is_(None)).order_by(Run.pk.desc()).limit(1)
     color = session.scalar(before)
     run = Run(
@@ -46,7 +46,7 @@ def create(session: Session, who: Principal, project: str, settings: Settings, r
 
 
 def start(session: Session, who: Principal, request: StartRun, lease: float) -> Run:
-    require(who, "log", project=request.project)
+    who = projects.admit(session, who, request.project, "log")
     run = started = None
     if request.id:
         lock(session, f"run {request.id}")

@@ -27,6 +27,8 @@ class Account(Base):
     """For the projects in which it has a role."""
     revision: Mapped[str]
     """A random word that changes with its memberships, so that a server reads those only then."""
+    reviewed: Mapped[str | None]
+    """The revision at which its queued jobs were last checked."""
     created: Mapped[float]
     disabled: Mapped[float | None]
 

@@ -62,7 +62,7 @@ class Job(Base):
     reads_project: Mapped[bool] = mapped_column(default=False)
     """Whether its submitter could read colleagues' runs, as its token then can."""
     waits_for: Mapped[str | None] = mapped_column(index=True)
-    """`predecessor` or `input`, while it is queued and not yet free to start."""
+    """`access`, `predecessor` or `input`, while it is queued and not yet free to start."""
     freed: Mapped[float | None]
     """When that wait ended, until it starts."""
     refusal: Mapped[dict[str, Any] | None]

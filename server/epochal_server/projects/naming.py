@@ -11,6 +11,7 @@ from epochal_server.auth.access import Principal, require_run
 from epochal_server.db.functions import in_byte_range
 from epochal_server.errors import Conflict, NotFound
 from epochal_server.models import PURGED_PREFIX, Project, Run
+from epochal_server.projects.projects import visible
 
 Trash = Literal["exclude", "include", "only"]
 
@@ -60,14 +61,14 @@ def _abbreviates(word: str, run_id: str) -> bool:
 
 def _visible(who: Principal, project: str | None, trash: Trash) -> list[ColumnElement[bool]]:
     projects = select(Project.pk).where(~Project.name.startswith(PURGED_PREFIX))
-    projects = projects if who.projects is None else projects.where(Project.name.in_(who.projects))
+    projects = projects if (seen := visible(who)) is None else projects.where(Project.pk.in_(seen.correlate(None)))
     projects = projects if project is None else projects.where(Project.name == project)
     # The sum keeps the database from reading all of a project's runs by their index.
     conditions: list[ColumnElement[bool]] = [(Run.project_pk + 0).in_(projects)]
     if trash != "include":
         conditions.append(Run.deleted.is_(None) if trash == "exclude" else Run.deleted.is_not(None))
     if not who.has("read"):
-        own = Run.owner == who.user if who.has("log", "submit") else false()
+        own = Run.owner == who.user if who.has_somewhere("log", "submit") else false()
         conditions.append(or_(own, Run.is_job if who.has("work") else false(), Run.id == (who.run_id or "")))
     return conditions
 

@@ -1,6 +1,6 @@
 """Finding, making and listing projects."""
 
-from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy import ColumnElement, Select, delete, func, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import runs as wire
@@ -10,7 +10,7 @@ from epochal_server.auth import accounts
 from epochal_server.auth.access import (
     Principal,
     require,
-    require_project,
+    require_in_limit,
     require_scope,
     require_to_enter,
     require_to_make,
@@ -41,20 +41,24 @@ def get(session: Session, who: Principal, name: str) -> Project:
 def enter(session: Session, who: Principal, name: str, *any_of: Scope) -> tuple[Principal, Project]:
     """The project in which `who` is about to store something, made if it is new, and `who` with their role there."""
     require_scope(who, *any_of)
-    if not who.may_name(name):
-        require_project(who, name)
+    require_in_limit(who, name)
     project = session.scalar(select(Project).where(Project.name == name).with_for_update(read=True, key_share=True))
     if project is None:
         lock(session, f"project {name}")
         project = find(session, name) or _make(session, who, name)
     if not who.has(*any_of, project=name):
         # They may have made it in this request, or in another since this one began.
-        if member := session.get(Member, (who.user, project.pk)):
-            who = with_role(who, name, member.role)
+        if role := accounts.rights_in(session, who.user, project).roles.get(name):
+            who = with_role(who, name, role)
         require_to_enter(who, name, *any_of)
     if project.deleted is not None:
         raise Conflict(_in_trash(project), field="project", code="trashed")
     return who, project
+
+
+def admit(session: Session, who: Principal, name: str, *any_of: Scope) -> Principal:
+    """As `enter`, for a check that comes before it. It costs nothing to someone who has the right already."""
+    return who if who.has(*any_of, project=name) else enter(session, who, name, *any_of)[0]
 
 
 def _make(session: Session, who: Principal, name: str) -> Project:
@@ -85,11 +89,13 @@ def release_members(session: Session, project: Project) -> None:
     accounts.note_roles_changed(session, roles)
 
 
-def get_or_create(session: Session, name: str) -> Project:
-    project = find(session, name) or Project(name=name, created=now(session))
-    session.add(project)
-    session.flush()
-    return project
+def visible(who: Principal) -> Select[tuple[int]] | None:
+    """The keys of the projects that they see, or None for all. It takes no longer to build for more of them."""
+    if who.projects is None:
+        return None
+    if who.limit is None:
+        return select(Member.project_pk).where(Member.user == who.user)
+    return select(Project.pk).where(Project.name.in_(who.projects))
 
 
 def lock_with_runs(session: Session, which: ColumnElement[bool]) -> Project | None:

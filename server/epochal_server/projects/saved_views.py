@@ -27,7 +27,7 @@ def save(session: Session, who: Principal, project: str, request: SaveView) -> S
     lock(session, f"views {project}")
     views = of_project(session, who, project)
     if view := next((view for view in views if view.name == request.name), None):
-        require_view(who, view.name, view.owner)
+        require_view(who, project, view.name, view.owner)
         if view.version > VERSION:
             raise Conflict(f"{too_new(view.name, view.version)}, or delete the view.", field="name")
     elif len(views) >= MOST_VIEWS:
@@ -62,7 +62,7 @@ def choose_default(session: Session, who: Principal, project: str, view_id: int 
 
 def delete(session: Session, who: Principal, project: str, view_id: int) -> None:
     view = _find(of_project(session, who, project), project, view_id)
-    require_view(who, view.name, view.owner)
+    require_view(who, project, view.name, view.owner)
     session.delete(view)
 
 

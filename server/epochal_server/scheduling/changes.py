@@ -25,7 +25,7 @@ _ORDERING = {"priority", "queue"}
 
 def rerun(session: Session, who: Principal, run_id: str, request: RerunJob) -> Run:
     source = lookup.lock(session, who, run_id, "read")
-    require(who, "submit")
+    require(who, "submit", project=source.project.name)
     base = _job_of(session, source).submitted  # It starts over, so with the settings from before any rollback.
     changes = copies.config_changes(source, request.config, request.spellings)
     # The rest of the source's config is its script's, which the new code may set otherwise.
@@ -70,7 +70,7 @@ def update(session: Session, who: Principal, run: Run, request: UpdateRun) -> No
     runs.edit(session, run, request)
     if not request.asks_for_any:
         return
-    require(who, "submit")
+    require(who, "submit", project=run.project.name)
     job = _job_of(session, run)
     changes, links = _differences(job, request), _relinked(session, who, run, job, request)
     if not changes and not links:

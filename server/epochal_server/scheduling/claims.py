@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol.jobs import Assignment, Claim
 from epochal.protocol.packages import Packages
 from epochal_server.auth import tokens
-from epochal_server.auth.access import Principal
+from epochal_server.auth.access import Principal, require_run
 from epochal_server.db import Database, lock
 from epochal_server.lifecycle import attempts, nodes, run_replies
 from epochal_server.models import UNCLAIMED, Allocation, Attempt, Job, Run, Worker
@@ -51,6 +51,7 @@ def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: f
         if allocation is None:
             return "nothing"
         run = session.get_one(Run, allocation.run_pk)
+        require_run(who, run, "write")  # A node may have been given to it before it left the project.
         job = session.get_one(Job, run.pk)
         return Assignment(
             run=run_replies.started(session, run, run.attempt, lease),

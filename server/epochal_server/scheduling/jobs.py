@@ -6,16 +6,17 @@ from sqlalchemy.orm import Session
 from epochal.protocol import settings
 from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.runs import Status
-from epochal_server.auth.access import Principal, require
+from epochal_server.auth.access import Principal
 from epochal_server.lifecycle import attempts, chains, rollbacks, runs
 from epochal_server.models import Job, Run
 from epochal_server.placement import recipes
+from epochal_server.projects import projects
 from epochal_server.scheduling import snapshots
 from epochal_server.search import search
 
 
 def submit(session: Session, who: Principal, request: SubmitJob) -> Run:
-    require(who, "submit", project=request.project)
+    who = projects.admit(session, who, request.project, "submit")
     if request.recipe:
         recipes.check(session, request.recipe, request.config, request.nodes)
     described = request.model_copy(update={"config": settings.as_config(request.config)})

@@ -22,7 +22,7 @@ def get(session: Session, who: Principal, worker_id: str) -> Worker:
     worker = session.get(Worker, worker_id)
     if worker is None or worker.forgotten:
         raise NotFound(f"There is no worker {worker_id!r}. `epochal workers` lists them.", code="unknown_worker")
-    if worker.user != who.user and not (who.has("admin") and who.projects is None):
+    if worker.user != who.user and not who.is_admin:
         raise Forbidden(
             f"Worker {worker.name} belongs to {worker.user}. Only they or the server's admin may do this, or hand it"
             f" over with `epochal forget {worker.name}`."
@@ -59,7 +59,7 @@ def register(session: Session, who: Principal, worker_id: str, request: wire.Reg
     worker = get(session, who, worker_id) if known else Worker(id=worker_id, user=who.user)
     worker.name, worker.host, worker.slots = request.name, request.host, request.slots
     worker.release = request.release
-    worker.scheduler, worker.projects = request.scheduler, None if who.projects is None else sorted(who.projects)
+    worker.scheduler, worker.projects = request.scheduler, projects_of(who)
     worker.queues = list(dict.fromkeys([*request.queues, request.name]))
     worker.gpus = [gpu.model_dump() for gpu in request.gpus]
     worker.recipes = {name: recipe.model_dump() for name, recipe in request.recipes.items()}
@@ -72,6 +72,10 @@ def register(session: Session, who: Principal, worker_id: str, request: wire.Reg
     notify(session)
     tokens.adopt_jobs(session, who, _open(session, worker))
     return worker
+
+
+def projects_of(who: Principal) -> list[str] | None:
+    return None if who.projects is None else sorted(who.projects)
 
 
 def _reported(request: wire.WorkerBeat) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from epochal_server.db import now
 from epochal_server.db.functions import by_code_point
 from epochal_server.errors import Invalid
 from epochal_server.models import Fact, Project, Run, Series, run_duration
+from epochal_server.projects import projects
 from epochal_server.search import facts
 from epochal_server.search.conditions import compile_filter
 from epochal_server.search.language import KEYED, SUMMARIES, Operand, Sort, parse_filter, parse_sort
@@ -45,8 +46,8 @@ def matching(who: Principal, search: Search) -> list[ColumnElement[bool]]:
     conditions: list[ColumnElement[bool]] = [Run.deleted.is_(None)]
     if search.project is not None:
         conditions.append(Run.project_pk == select(Project.pk).where(Project.name == search.project).scalar_subquery())
-    elif who.projects is not None:
-        conditions.append(Run.project_pk.in_(select(Project.pk).where(Project.name.in_(who.projects))))
+    elif (seen := projects.visible(who)) is not None:
+        conditions.append(Run.project_pk.in_(seen))
     if search.statuses:
         conditions.append(Run.status.in_(search.statuses))
     if search.ids is not None:

@@ -9,13 +9,14 @@ from sqlalchemy import ColumnElement, case, func, literal, select, true, union
 from sqlalchemy.orm import Session
 
 from epochal.protocol import limits
+from epochal.protocol.auth import Scope
 from epochal.protocol.mlflow import DEFAULT_EXPERIMENT, project_name
 from epochal_server.api.mlflow import filters, messages
 from epochal_server.api.mlflow.messages import Reply, Unsupported, as_dict, as_pairs, bounded, milliseconds
-from epochal_server.auth.access import Principal, require, require_project
+from epochal_server.auth.access import Principal, require, require_in_limit, require_project, require_scope
 from epochal_server.db import lock
 from epochal_server.db.functions import json_text
-from epochal_server.errors import Conflict, NotFound
+from epochal_server.errors import Conflict, Forbidden, NotFound
 from epochal_server.lifecycle import runs, trash
 from epochal_server.models import PURGED_PREFIX, Attempt, ExperimentExtras, Project, Run
 from epochal_server.projects import projects
@@ -91,7 +92,7 @@ def _named(session: Session, name: str) -> Experiment | None:
 def require_reader(who: Principal) -> None:
     """Whoever may log has to find the experiment to log to."""
     if who.run_id is None:
-        require(who, "read", "log")
+        require_scope(who, "read", "log")
 
 
 def find(session: Session, who: Principal, experiment_id: str) -> Experiment:
@@ -103,8 +104,21 @@ def find(session: Session, who: Principal, experiment_id: str) -> Experiment:
         found = _load(session, Project.pk == int(experiment_id))
     if not found:
         raise NotFound(f"There is no experiment with the id {experiment_id!r}. `search_experiments` lists them.")
-    require_project(who, found[0].project.name)
+    project = found[0].project
+    require_in_limit(who, project.name)
+    if experiment_id == _DEFAULT_ID and project.pk is not None and not who.sees(project.name):
+        raise _taken(who, DEFAULT_EXPERIMENT)
+    if project.pk is not None and who.run_id is None:  # A job needs its experiment for as long as it runs.
+        require_project(who, project.name)
     return found[0]
+
+
+def _taken(who: Principal, name: str) -> Forbidden:
+    return Forbidden(
+        f"The experiment {name!r} is a project of which {who.user} is not a member. Give another name to"
+        " `mlflow.set_experiment`, or ask one of its admins to add you with `epochal member add`.",
+        code="not_member",
+    )
 
 
 def searchable(session: Session, who: Principal, experiment_ids: Sequence[str]) -> list[int]:
@@ -139,9 +153,11 @@ def search(session: Session, who: Principal, request: messages.SearchExperiments
     return {"experiments": found, **more}
 
 
-def _claim_name(session: Session, name: str, own: Project | None = None) -> None:
+def _claim_name(session: Session, who: Principal, name: str, own: Project | None = None) -> None:
     lock(session, "mlflow experiment names")
     if (holder := _named(session, name)) and holder.project is not own:
+        if holder.project.pk is not None and not who.sees(holder.project.name):
+            raise _taken(who, name)
         remedy = "Use it" if holder.project.deleted is None else "It is in the trash. Restore it"
         message = f"An experiment named {name!r} already exists. {remedy}, or choose another name."
         raise Conflict(message, code="name_taken")
@@ -149,24 +165,26 @@ def _claim_name(session: Session, name: str, own: Project | None = None) -> None
 
 def create(session: Session, who: Principal, request: messages.CreateExperiment) -> Reply:
     name = project_name(request.name)
-    require(who, "log", project=name)
+    require_scope(who, "log")
+    require_in_limit(who, name)
     if request.artifact_location:
         raise Unsupported("Epochal does not support artifact_location. Leave it out: files go to the server's store.")
-    _claim_name(session, request.name)
+    _claim_name(session, who, request.name)
     numbered = (f"{name[: limits.PROJECT_NAME_CHARS - 12]} ({number})" for number in count(2))
     while projects.find(session, name):
         name = next(numbered)
-    require_project(who, name)
-    project = projects.get_or_create(session, name)
+    _, project = projects.enter(session, who, name, "log")
     session.add(ExperimentExtras(project_pk=project.pk, name=request.name, tags=bounded(as_dict(request.tags), "tags")))
     return {"experiment_id": id_of(project)}
 
 
-def _to_edit(session: Session, who: Principal, experiment_id: str) -> tuple[Project, ExperimentExtras]:
-    require(who, "log")
+def _to_edit(
+    session: Session, who: Principal, experiment_id: str, scope: Scope = "log"
+) -> tuple[Project, ExperimentExtras]:
+    require_scope(who, scope)
     lock(session, "mlflow experiment names")
     found = find(session, who, experiment_id)
-    project = projects.get_or_create(session, found.project.name)
+    _, project = projects.enter(session, who, found.project.name, scope)
     extras = found.extras or ExperimentExtras(project_pk=project.pk, name=found.name, tags={})
     session.add(extras)
     return project, extras
@@ -174,9 +192,8 @@ def _to_edit(session: Session, who: Principal, experiment_id: str) -> tuple[Proj
 
 def rename(session: Session, who: Principal, request: messages.RenameExperiment) -> None:
     """The project keeps its name, which tokens, webhooks and scripts refer to."""
-    require(who, "admin")
-    project, extras = _to_edit(session, who, request.experiment_id)
-    _claim_name(session, request.new_name, project)
+    project, extras = _to_edit(session, who, request.experiment_id, "admin")
+    _claim_name(session, who, request.new_name, project)
     extras.name = request.new_name
 
 
@@ -193,8 +210,9 @@ def delete_tag(session: Session, who: Principal, request: messages.ExperimentTag
 
 
 def delete(session: Session, who: Principal, request: messages.OfExperiment) -> None:
-    require(who, "admin")
+    require_scope(who, "admin")
     project = find(session, who, request.experiment_id).project
+    require(who, "admin", project=project.name)
     unleased = (Attempt.state == "running", ~Attempt.leased)
     query = select(Run).join(Attempt).where(Run.project_pk == project.pk, *unleased).with_for_update(of=Run)
     for run in session.scalars(query).all():

@@ -18,7 +18,7 @@ from epochal_server.api.mlflow import artifacts, experiments, labels, models, pa
 from epochal_server.api.mlflow.messages import Message, Reply
 from epochal_server.api.streams import file_reply
 from epochal_server.api.thread_pool import in_storing_thread, in_write_pool
-from epochal_server.auth.access import Principal, require
+from epochal_server.auth.access import Principal, require_scope
 from epochal_server.db import Database
 from epochal_server.errors import Invalid
 from epochal_server.operations.context import Context
@@ -74,7 +74,7 @@ def checks_own_token(request: Request) -> bool:
 def _require_writer(who: Principal) -> None:
     """This comes before the body is read, so it cannot check the run, which only the body names."""
     if who.run_id is None and not who.has("work"):
-        require(who, "log", "submit")
+        require_scope(who, "log", "submit")
 
 
 def _route(

@@ -14,7 +14,7 @@ from epochal.protocol.mlflow import NAME_TAG, NOTES_TAG
 from epochal.protocol.runs import Environment, FinishAttempt, Outcome, ReportAttempt, Settings, Source, Status
 from epochal_server.api.mlflow import experiments, filters, labels, messages, paths
 from epochal_server.api.mlflow.messages import Reply, Unsupported, as_dict, as_pairs, milliseconds
-from epochal_server.auth.access import Principal, require, require_run
+from epochal_server.auth.access import Principal, require, require_run, require_scope
 from epochal_server.db import Database, batches, unless_disk_is_full
 from epochal_server.db.functions import json_text, json_texts, position
 from epochal_server.errors import NotFound
@@ -50,7 +50,7 @@ def get(session: Session, who: Principal, request: messages.OfRun) -> Reply:
 
 
 def create(session: Session, who: Principal, request: messages.CreateRun) -> Reply:
-    require(who, "log")
+    require_scope(who, "log")
     project = experiments.find(session, who, request.experiment_id).project
     run_id = uuid.uuid4().hex
     run = runs.create(session, who, project.name, Settings(name=run_id[:12]), run_id)

@@ -16,7 +16,7 @@ from epochal_server.api.params import IfTrashed, NumberCursor, ProjectSegment, S
 from epochal_server.api.routing import Ctx, Fetcher, Reading, Who, Writing, api_router
 from epochal_server.api.streams import BYTES_REPLY, Download, file_reply
 from epochal_server.artifacts import saving, using, versions
-from epochal_server.auth.access import require, require_for_artifacts
+from epochal_server.auth.access import require, require_to_store
 from epochal_server.errors import Invalid, TooLarge
 from epochal_server.lifecycle import attempts, version_trash
 from epochal_server.models import ArtifactVersion
@@ -49,29 +49,28 @@ def _fileset(ctx: Context, select: _Select) -> str | None:
 
 
 @router.post("/projects/{project}/artifact-logs", status_code=201)
-@permits.logs_artifacts
+@permits.enters_for_artifacts
 def declare_artifact(
     ctx: Ctx, session: Writing, who: Who, project: ProjectSegment, body: wire.DeclareArtifact, sent: clocks.Sent = None
 ) -> wire.DeclaredArtifact:
     """Begin to log an artifact. Then list its files, upload the missing blobs, and commit."""
-    require_for_artifacts(who, project)
     taken = clocks.corrected(session, body.saved, sent)
     if who.run_id and body.run is None:
         body.run, body.attempt = who.run_id, who.attempt
     run = None
     if body.run:
+        require_to_store(who, project)
         run, _ = attempts.admit(session, who, body.run, body.attempt, ctx.settings.lease_seconds)
         if run.project.name != project:
             raise Invalid("run", f"run {run.id} is in the project {run.project.name!r}. Log its artifacts there.")
+        home = run.project
     elif body.attempt:
         raise Invalid("attempt", "give its run too.")
     else:
-        require(who, "log", "submit")
+        who, home = projects.enter(session, who, project, "log", "submit")
     # The client keeps no copy of the blobs that are here already, so they are held for as long as the trash would.
     seconds = max(ctx.settings.declaration_seconds, ctx.settings.trash_seconds)
-    return saving.declare(
-        session, who, run.project if run else projects.get_or_create(session, project), run, body, taken, seconds
-    )
+    return saving.declare(session, who, home, run, body, taken, seconds)
 
 
 @router.post(f"{_LOG}/files")

@@ -20,7 +20,7 @@ from epochal_server.api import bodies, permits
 from epochal_server.api.params import ProjectSegment
 from epochal_server.api.routing import Ctx, Who, Writing, api_router
 from epochal_server.api.thread_pool import in_receiving_thread, in_storing_thread
-from epochal_server.auth.access import Principal
+from epochal_server.auth.access import Principal, require_to_store
 from epochal_server.blobs import direct, filesets, receiving
 from epochal_server.operations.context import Context
 
@@ -35,7 +35,7 @@ _RAW_BODY = {
 @permits.needs()
 async def upload_blobs(ctx: Ctx, who: Who, project: ProjectSegment, request: Request) -> None:
     """Upload up to 256 blobs, of 16 MiB together. The body is a line `{"blobs": [SHA256, ...]}`, then their bytes."""
-    receiving.require_uploader(who, project)
+    require_to_store(who, project)
     refusal = "Blobs that are sent together are at most 16 MiB. Send fewer at a time."
     pieces = bodies.pieces(request, limits.BLOB_BYTES + permits.BRIEF_BYTES, refusal)
     head = b""
@@ -104,7 +104,7 @@ async def confirm_uploads(ctx: Ctx, who: Who, project: ProjectSegment, body: Con
 
 
 @router.post("/projects/{project}/code", status_code=201)
-@permits.needs("submit")
+@permits.enters("submit")
 def declare_code(ctx: Ctx, session: Writing, who: Who, project: ProjectSegment, archive: HashedFileSpec) -> Declared:
     """Declare a code snapshot, a gzipped tar file. Upload its missing blobs, then pass its id as a job's `code`."""
     return filesets.declare_code(session, who, project, archive, ctx.settings.declaration_seconds)

@@ -164,7 +164,7 @@ def get_project_checkpoint(session: Reading, select: InProject) -> wire.Checkpoi
 
 
 @router.put("/projects/{project}/policy")
-@permits.needs("admin")
+@permits.enters("admin")
 def set_project_policy(
     session: Writing, who: Who, project: ProjectSegment, body: Policy, dry_run: DryRun = False
 ) -> wire.PolicyResult:

@@ -102,7 +102,7 @@ def resume_run(
 ) -> Run:
     """Queue an ended job again, with any changes. For a run that is no job, start an attempt for the caller."""
     run = lookup.lock(session, who, run_id, "manage")
-    require(who, "submit" if run.is_job else "log")
+    require(who, "submit" if run.is_job else "log", project=run.project.name)
     act = partial(changes.resume, session, who, run, body or JobChanges(), ctx.settings.lease_seconds)
     idempotency.once(session, who, idempotency_key, f"resume {run_id}", body, act)
     return run_replies.one(session, run)

@@ -7,7 +7,7 @@ from epochal.protocol.jobs import DrainWorker, Recipe, RegisterWorker, Worker, W
 from epochal_server.api import permits
 from epochal_server.api.params import Segment
 from epochal_server.api.routing import Ctx, Reading, Who, Writing, api_router
-from epochal_server.auth.access import require
+from epochal_server.auth.access import require_scope
 from epochal_server.db import notify
 from epochal_server.lifecycle import blame
 from epochal_server.placement import recipes
@@ -37,10 +37,11 @@ def report_worker(ctx: Ctx, who: Who, worker_id: Segment, body: WorkerBeat) -> W
     lease = ctx.settings.lease_seconds
     with ctx.db.read() as session:
         worker = workers.get(session, who, worker_id)
-        if not workers.is_news(session, worker, body, lease):
+        if not workers.is_news(session, worker, body, lease) and worker.projects == workers.projects_of(who):
             return workers.orders(session, who, worker, lease)
     with ctx.db.write() as session:
         worker = workers.get(session, who, worker_id)
+        worker.projects = workers.projects_of(who)  # Its account may have joined or left some.
         workers.beat(session, worker, body, lease)
         return workers.orders(session, who, worker, lease)
 
@@ -73,6 +74,6 @@ def forget_worker(session: Writing, who: Who, worker_id: Segment) -> None:
 @router.get("/recipes")
 def list_recipes(session: Reading, who: Who) -> Page[Recipe]:
     """The recipes that workers offer, each with the JSON schema of its config."""
-    require(who, "read", "submit")
+    require_scope(who, "read", "submit")
     newest = {recipe.name: recipe for recipe in reversed(recipes.offered(session))}
     return Page(items=[newest[name] for name in sorted(newest)])

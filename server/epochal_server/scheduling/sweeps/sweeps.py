@@ -13,7 +13,7 @@ from epochal.protocol.runs import ENDED
 from epochal.protocol.settings import is_under
 from epochal.protocol.sweeps import StartSweep, SweepStatus, configure
 from epochal_server.auth import accounts
-from epochal_server.auth.access import Principal, require, require_project
+from epochal_server.auth.access import Principal, require, require_scope
 from epochal_server.blobs import filesets
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, Forbidden, Invalid, NotFound
@@ -28,7 +28,7 @@ _MOST_TAGS = _MOST_RULES = 99
 
 
 def start(session: Session, who: Principal, request: StartSweep, key: str | None) -> Sweep:
-    require(who, "submit", project=request.project)
+    who = projects.admit(session, who, request.project, "submit")
     digest = hashlib.sha256(request.model_dump_json().encode()).hexdigest()
     if key:
         lock(session, f"sweep request {who.user} {key}")
@@ -37,7 +37,7 @@ def start(session: Session, who: Principal, request: StartSweep, key: str | None
                 return first
             raise Conflict("This key was used for another request. Make a new key for each.", field="Idempotency-Key")
     _check(session, request)
-    project = projects.get_or_create(session, request.project)
+    _, project = projects.enter(session, who, request.project, "submit")
     after = [predecessors.find(session, who, project.name, word, "after") for word in request.after]
     pending = {run.pk for run in after if run.status != "finished"}
     rows = [inputs.name(session, who, project, path, ref, bool(pending)) for path, ref in request.inputs.items()]
@@ -113,10 +113,10 @@ def submit_trial(
 
 def get(session: Session, who: Principal, sweep_id: str) -> Sweep:
     sweep = session.scalar(select(Sweep).where(Sweep.id == sweep_id))
-    require(who, "read", "submit")
+    require_scope(who, "read", "submit")
     if sweep is None:
         raise NotFound(f"There is no sweep {sweep_id!r}. `epochal sweep list` lists them.", field="id")
-    require_project(who, sweep.project.name)
+    require(who, "read", "submit", project=sweep.project.name)
     if who.user != sweep.owner:
         require(who, "read")
     if sweep.project.deleted is not None:
@@ -129,8 +129,8 @@ def page(session: Session, who: Principal, project: str | None, before: int | No
     visible: list[ColumnElement[bool]] = [Project.deleted.is_(None)]
     if project is not None:
         visible.append(Project.pk == projects.get(session, who, project).pk)
-    if who.projects is not None:
-        visible.append(Project.name.in_(who.projects))
+    if (seen := projects.visible(who)) is not None:
+        visible.append(Sweep.project_pk.in_(seen))
     if before is not None:
         visible.append(Sweep.pk < before)
     return list(session.scalars(select(Sweep).join(Project).where(*visible).order_by(Sweep.pk.desc()).limit(limit)))
@@ -144,9 +144,10 @@ def find_locked(session: Session, sweep_pk: int, project_pk: int) -> Sweep | Non
 
 
 def cancel(session: Session, who: Principal, sweep_id: str) -> Sweep:
-    require(who, "submit")
+    require_scope(who, "submit")
     sweep = get(session, who, sweep_id)
-    if who.user != sweep.owner and not who.has("admin"):
+    require(who, "submit", project=sweep.project.name)
+    if who.user != sweep.owner and not who.has("admin", project=sweep.project.name):
         raise Forbidden(f"Sweep {sweep.id} belongs to {sweep.owner}. Only they or an admin may cancel it.")
     if find_locked(session, sweep.pk, sweep.project_pk) and sweep.status == "running":
         sweep.cancel_requested, sweep.note = True, None
