@@ -157,7 +157,7 @@ def rules(world):
         **dict.fromkeys(["edit_user", "set_member"], Rule(ADMIN, body())),
         "list_members": Rule("read"),
         "remove_member": Rule(ADMIN),
-        "revoke_token": Rule(ADMIN, stranger=404),
+        "revoke_token": Rule(ANYONE, stranger=404),
         "create_webhook": Rule("read log submit", body(url=world.receiver.url, project=project)),
         "list_webhooks": Rule("read log submit", stranger=200),
         **dict.fromkeys(["test_webhook", "list_deliveries", "delete_webhook"], Rule("read log submit", stranger=404)),
@@ -288,8 +288,9 @@ def test_an_admin_of_one_project_gains_nothing_by_borrowing_a_name(server, proje
     with server.http(new_token(server.api, "admin", "admin", projects=[project])) as namesake:
         assert root not in namesake.get("/tokens").text
         refused(namesake.delete(f"/tokens/{root}"), 404)
-        for scope in ("work", "admin"):
-            request = {"user": "admin", "scopes": [scope], "projects": [project]}
+        new_token(server.api, other := unique(), "work")
+        for scope in ("work", "admin", "submit"):
+            request = {"user": other, "scopes": [scope], "projects": [project]}
             refused(namesake.post("/tokens", json=request), 403, field="user")
         made = ok(namesake.post("/tokens", json={"user": unique(), "scopes": ["work"], "projects": [project]}))
         ok(namesake.delete(f"/tokens/{made['id']}"))

@@ -251,6 +251,11 @@ def require_to_store(who: Principal, project: str) -> None:
     require_in_limit(who, project)
 
 
+def may_give_aliases(who: Principal, project: str) -> bool:
+    """To a version as it is logged. Others rely on aliases, so a job moves none once its owner may not."""
+    return as_fetcher(who).has("log", "submit", "work", project=project)
+
+
 def may_go_on(who: Principal, project: str, user: str, of_job: bool) -> bool:
     """With what `user` has declared. A worker finishes what its job began."""
     return who.user == user or who.has("admin", project=project) or (of_job and who.has("work"))

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.base import suggest
 from epochal_server import db
-from epochal_server.auth.access import Principal, require, require_for_alias
+from epochal_server.auth.access import Principal, may_give_aliases, require, require_for_alias
 from epochal_server.errors import Conflict, NotFound
 from epochal_server.models import Alias, AliasMove, AliasProtection, Artifact, ArtifactVersion, Checkpoint, Project, Run
 from epochal_server.projects import projects
@@ -114,6 +114,8 @@ def give(session: Session, who: Principal, version: ArtifactVersion, names: Iter
     That holds for an admin's token too, since scripts often run with one.
     """
     project, warnings = version.artifact.project, []
+    if names and not may_give_aliases(who, project.name):
+        return [f"{who.user} is no longer a member of the project, so v{version.number} was stored without aliases."]
     qualified = sorted({f"{version.artifact.name}:{alias}" for alias in names})
     for name in qualified:
         lock(session, project.pk, name)

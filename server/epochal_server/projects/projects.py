@@ -89,7 +89,7 @@ def release_members(session: Session, project: Project) -> None:
     accounts.note_roles_changed(session, roles)
 
 
-def visible(who: Principal) -> Select[tuple[int]] | None:
+def visible(who: Principal) -> Select[int] | None:
     """The keys of the projects that they see, or None for all. It takes no longer to build for more of them."""
     if who.projects is None:
         return None
