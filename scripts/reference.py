@@ -27,6 +27,7 @@ from epochal_server import errors
 from epochal_server.alerts.mailing import MAILS_AN_HOUR
 from epochal_server.alerts.webhooks import MOST_OWN_WEBHOOKS, MOST_WEBHOOKS
 from epochal_server.api.app import openapi_document
+from epochal_server.audit import actions
 from epochal_server.projects.saved_views import MOST_VIEWS
 from epochal_server.scalars.charts import MAX_BUCKETS
 from epochal_server.settings import Settings
@@ -231,6 +232,11 @@ def routes() -> Iterator[str]:
         yield "\n".join(f"- {route}{does and ':'} {_one_line(does)}".strip() for route, does in rows)
 
 
+def audit_actions() -> Iterator[str]:
+    rows = {text: ", ".join(f"`{one}`" for one in actions.alike(name)) for name, text in actions.WORDS.items()}
+    yield _table(["Action", "In words"], sorted((names, text) for text, names in rows.items()))
+
+
 def error_codes() -> Iterator[str]:
     kinds = {name: kind for name, kind in vars(errors).items() if hasattr(kind, "code")}
     found = {(kind.status, kind.code) for kind in kinds.values()} - {(410, "gone")}  # Each use gives its own code.
@@ -321,6 +327,7 @@ PARTS: dict[str, Callable[[], Iterator[str]]] = {
     "routes": routes,
     "error codes": error_codes,
     "limits": sizes,
+    "audit actions": audit_actions,
 }
 
 

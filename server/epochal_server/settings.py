@@ -45,6 +45,8 @@ class Settings(BaseSettings):
     """How long a run of MLflow's client may log nothing before it is `lost`."""
     trash_seconds: _Seconds = 14 * 24 * 3600
     """How long a deleted run or project can be brought back."""
+    audit_days: Annotated[float, Field(ge=0, le=1e6)] = 400
+    """How many days the audit log keeps an entry. With 0 it keeps them for ever."""
     store_timeout_seconds: _Seconds = 30
     """How long S3 may take over one request, which carries at most one blob."""
     direct_transfers: bool = True

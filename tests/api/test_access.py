@@ -57,6 +57,8 @@ def rules(world):
     return {
         **dict.fromkeys(["get_run", "list_attempts", "list_events", "download_code", "read_console"], Rule(READ_JOB)),
         **dict.fromkeys(["get_timeline", "get_event"], Rule(READ_JOB)),
+        **dict.fromkeys(["list_audit_entries", "download_audit_entries"], Rule(ADMIN, stranger=200)),
+        "list_audit_actions": Rule(ADMIN, stranger=200),
         "get_usage": Rule("read", stranger=200),
         "get_source": Rule(READ_JOB),
         "list_media_steps": Rule(READ_JOB, {"params": {"name": "note"}}),

@@ -58,10 +58,10 @@ def test_the_alert():
 
 def test_the_log_line(caplog):
     shown = json.loads(manual.block("reference/alerts.md", '"logger"'))
-    entry = AuditEntry(id=shown["entry"], address=shown["client"], target_id=shown["made"])
+    entry = AuditEntry(id=shown["entry"], target_id=shown["made"])
     entry.user, entry.token_id, entry.action = shown["user"], shown["token_id"], shown["action"]
     with caplog.at_level(logging.INFO, observer.log.name):
-        observer.write_line(entry, shown["request"], shown["status"])
+        observer.write_line(entry, shown["request"], shown["status"], shown["client"])
     assert json.loads(Formatter("json", []).format(caplog.records[0])) | {"time": shown["time"]} == shown
 
 

@@ -56,6 +56,7 @@ _PANELS = {
         "access": ["token"],
         "people": ["user", "member"],
         "webhooks": ["webhook"],
+        "audit": ["audit"],
         "admin": ["backup", "fsck", "move"],
     },
 }

@@ -5,6 +5,8 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +15,8 @@ from epochal import UsageError, _durations
 from epochal._config import Typed
 
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
+_UNCLEAR = re.compile(r"(19|20)\d\d(\d\d){0,2}|\d{10,}(\.\d*)?|.*M")
+"""A year, a date without dashes, Unix time and months, each of which would be read as seconds or minutes."""
 
 
 def option(usage: str, help: str, default: str | bool = True, **settings: Any) -> Any:
@@ -92,6 +96,21 @@ def _value(text: str) -> Any:
 
 def seconds(text: str | None, flag: str) -> float | None:
     return None if text is None else _durations.parse(text, flag)
+
+
+def moment(text: str | None, flag: str) -> datetime | None:
+    if text is None:
+        return None
+    refusal = UsageError(f"{flag} takes a time such as 90m, 12h or 7d, or a date such as 2026-01-31, not {text!r}.")
+    if _UNCLEAR.fullmatch(text.strip()):
+        raise refusal
+    with suppress(UsageError, OverflowError):
+        ago = datetime.now(timezone.utc) - timedelta(seconds=seconds(text, flag) or 0)
+        return max(ago, datetime.fromtimestamp(0, timezone.utc))
+    try:
+        return datetime.fromisoformat(text.replace("Z", "+00:00")).astimezone()
+    except (ValueError, OverflowError):
+        raise refusal from None
 
 
 def variables(pairs: Sequence[str]) -> dict[str, str]:

@@ -1,9 +1,6 @@
 """Commands that say where the time went."""
 
-import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from datetime import datetime, timedelta, timezone
 from typing import Annotated, cast, get_args
 
 from rich.table import Table
@@ -15,8 +12,6 @@ from epochal.protocol.usage import HELD, Grouping, Timeline, TimelineEntry, Usag
 
 _ALWAYS_SHOWN = ("kept", "redone", "stalled", "setup")
 _NAMELESS = {"owner": "", "project": "(purged)", "worker": "(no worker)"}
-_UNCLEAR = re.compile(r"(19|20)\d\d(\d\d){0,2}|\d{10,}(\.\d*)?|.*M")
-"""A year, a date without dashes, Unix time and months, each of which would be read as seconds or minutes."""
 
 
 def timeline(run: RunArgument, as_json: JsonFlag = False) -> None:
@@ -51,7 +46,9 @@ def usage(
     """Show the GPU-hours of a period, and how many were kept, redone, stalled or spent on set-up."""
     if by not in get_args(Grouping):
         raise UsageError(f"--by takes owner, project or worker, not {by!r}.")
-    found = connect().usage(_moment(since, "--since"), _moment(until, "--until"), by=cast(Grouping, by))
+    found = connect().usage(
+        arguments.moment(since, "--since"), arguments.moment(until, "--until"), by=cast(Grouping, by)
+    )
     if as_json:
         output.print_json(found)
         return
@@ -79,21 +76,6 @@ def usage(
     for column in table.columns[1:]:
         column.justify = "right"
     output.console().print(table)
-
-
-def _moment(text: str | None, flag: str) -> datetime | None:
-    if text is None:
-        return None
-    refusal = UsageError(f"{flag} takes a time such as 90m, 12h or 7d, or a date such as 2026-01-31, not {text!r}.")
-    if _UNCLEAR.fullmatch(text.strip()):
-        raise refusal
-    with suppress(UsageError, OverflowError):
-        ago = datetime.now(timezone.utc) - timedelta(seconds=arguments.seconds(text, flag) or 0)
-        return max(ago, datetime.fromtimestamp(0, timezone.utc))
-    try:
-        return datetime.fromisoformat(text.replace("Z", "+00:00")).astimezone()
-    except (ValueError, OverflowError):
-        raise refusal from None
 
 
 def _label(part: str) -> str:

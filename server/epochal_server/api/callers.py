@@ -9,6 +9,7 @@ from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
+from epochal_server import audit
 from epochal_server.auth import rates
 from epochal_server.errors import ApiError
 from epochal_server.operations.context import Context
@@ -50,5 +51,6 @@ def counting_failures(ctx: Context, request: Request) -> Iterator[None]:
         yield
     except ApiError as error:
         if error.status < 500:
+            audit.refused(ctx.db, error.code.replace("_", " "), route=request.scope["route"].name)
             rates.spend(ctx.db, FAILURES, address(request))
         raise

@@ -15,8 +15,8 @@ log = logging.getLogger("epochal_server.monitoring.audit")  # Operators filter t
 
 
 class Observer:
-    def __init__(self, app: ASGIApp, root_path: str) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, root_path: str, trusts_proxies: bool) -> None:
+        self._app, self._trusts_proxies = app, trusts_proxies
         self._metrics_paths = ("/metrics", f"{root_path}/metrics")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -34,7 +34,7 @@ class Observer:
                 status, answered = message["status"], perf_counter()
             await send(message)
 
-        request = Origin(scope)
+        request = Origin(scope, self._trusts_proxies)
         previous = origin.set(request)
         try:
             await self._app(scope, receive, watch)
@@ -45,10 +45,10 @@ class Observer:
             if request.committed or status in (403, 500):
                 line = f"{scope['method']} {scope['raw_path'].decode('latin-1')[:_LOGGED_CHARS]}"
                 for entry in request.committed or [AuditEntry(action=request.action, **request.actor)]:
-                    write_line(entry, line, status)
+                    write_line(entry, line, status, scope["client"][0] if scope.get("client") else None)
 
 
-def write_line(entry: AuditEntry, request: str, status: int) -> None:
+def write_line(entry: AuditEntry, request: str, status: int, client: str | None) -> None:
     """For a request that failed, the entry is not a stored one and has no id."""
     made = entry.target_id if status == 201 else None
     fields = {
@@ -57,10 +57,10 @@ def write_line(entry: AuditEntry, request: str, status: int) -> None:
         "action": entry.action,
         "request": request,
         "status": status,
-        "client": entry.address,
+        "client": client,
         "made": made,
         "entry": entry.id,
     }
     level = logging.ERROR if status >= 500 else logging.WARNING if status >= 400 else logging.INFO
-    actor = f"{entry.user} (token {entry.token_id})" if entry.token_id else entry.user or entry.address
+    actor = f"{entry.user} (token {entry.token_id})" if entry.token_id else entry.user or client
     log.log(level, "%s: %s, %s%s", actor, request, status, f", made {made}" if made else "", extra={"fields": fields})

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import artifacts as wire
 from epochal.protocol import limits
 from epochal.protocol.files import Declared
+from epochal_server import audit
 from epochal_server.artifacts import versions
 from epochal_server.auth.access import Principal, as_fetcher, may_go_on, require_to_store
 from epochal_server.blobs import filesets
@@ -185,6 +186,8 @@ def _conclude(
         filesets.set_expiry(session, log.fileset_id, now(session))
     log.version_id, log.is_new = version.id, log.fileset_id == version.fileset_id
     log.request = log.fileset_id = None
+    if log.is_new and not log.run_id:  # What a run logs is part of its stream.
+        audit.record(session, "commit_artifact", audit.Target("version", versions.label(version)), log.project_pk)
     artifact, warnings = version.artifact, aliases.give(session, who, version, request.aliases)
     artifact.type = artifact.type or request.type
     if request.type not in (None, artifact.type):

@@ -3,9 +3,9 @@
 OF_ROUTES = {
     "start_run": "started run",
     "submit_job": "submitted job",
-    "rerun_job": "reran a job as",
-    "fork_run": "forked a run as",
-    "fork_attempt": "forked a run as",
+    "rerun_job": "made the rerun",
+    "fork_run": "made the fork",
+    "fork_attempt": "made the fork",
     "resume_run": "resumed run",
     "edit_run": "edited run",
     "cancel_run": "cancelled run",
@@ -33,15 +33,12 @@ OF_ROUTES = {
     "save_view": "saved view",
     "delete_view": "deleted view",
     "choose_default_view": "chose the default view of project",
-    "set_alias": "moved alias",
-    "set_version_alias": "moved alias",
-    "remove_alias": "removed alias",
     "protect_alias": "protected alias",
     "unprotect_alias": "lifted the protection of alias",
     "delete_version": "deleted version",
     "undelete_version": "brought back version",
     "register_worker": "registered worker",
-    "drain_worker": "set the draining of worker",
+    "drain_worker": "drained or reopened worker",
     "clear_worker": "cleared worker",
     "forget_worker": "forgot worker",
     "create_webhook": "made webhook",
@@ -49,7 +46,6 @@ OF_ROUTES = {
     "create_token": "made token",
     "revoke_token": "revoked token",
     "create_sign_in_link": "made a sign-in link",
-    "sign_in": "signed in",
     "sign_out": "signed out",
     "mlflow_create_run": "started run",
     "mlflow_update_run": "edited run",
@@ -58,8 +54,7 @@ OF_ROUTES = {
     "mlflow_delete_run": "deleted run",
     "mlflow_restore_run": "brought back run",
     "mlflow_delete_artifact": "deleted files of run",
-    "mlflow_create_experiment": "made project",
-    "mlflow_rename_experiment": "renamed project",
+    "mlflow_rename_experiment": "renamed the experiment of project",
     "mlflow_set_experiment_tag": "set a tag of project",
     "mlflow_delete_experiment_tag": "deleted a tag of project",
     "mlflow_delete_experiment": "deleted project",
@@ -69,11 +64,17 @@ OF_ROUTES = {
 """The words stand between the user and the target."""
 
 BY_CALL = {
+    "sign_in": "signed in",
     "refuse_sign_in": "was refused a sign-in",
+    "make_project": "made project",
+    "mlflow_create_experiment": "made project",
     "claim_job": "was handed the secrets of job",
     "commit_artifact": "logged version",
+    "set_alias": "moved alias",
+    "set_version_alias": "moved alias",
+    "remove_alias": "removed alias",
     "test_webhook": "tested webhook",
-    "recover_token": "recovered access with token",
+    "issue_token": "issued token",
 }
 """Written by `record` alone. A route of such a name gets no entry by itself."""
 
@@ -114,3 +115,8 @@ def is_automatic(method: str, route: str) -> bool:
 
 def words(action: str) -> str:
     return WORDS.get(action) or action.replace("_", " ")
+
+
+def alike(action: str) -> list[str]:
+    """Those with the same words, such as MLflow's way to do the same. Epochal's own is the first."""
+    return sorted((name for name, text in WORDS.items() if text == WORDS[action]), key=len)

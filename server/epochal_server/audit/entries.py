@@ -1,6 +1,7 @@
 """What goes into an entry, and its bounds."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -26,6 +27,11 @@ class Target(NamedTuple):
 class Change(NamedTuple):
     before: object
     after: object
+
+
+def differences(before: Mapping[str, object], after: Mapping[str, object]) -> dict[str, Any]:
+    """For `note`, where the request may also change what is not compared."""
+    return {name: Change(before[name], value) for name, value in after.items() if value != before[name]}
 
 
 @dataclass

@@ -4,7 +4,9 @@ A route need do nothing for this. `note` says more than its path does, and `reco
 what its route is named for. Neither may be given a secret, a config value or a webhook's address.
 """
 
+import getpass
 from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +25,7 @@ class Origin:
     """The request being served. Its scope gains the route and the caller as they become known."""
 
     scope: MutableMapping[str, Any]
+    trusts_proxies: bool
     committed: list[AuditEntry] = field(default_factory=list)
 
     @property
@@ -31,7 +34,9 @@ class Origin:
 
     @property
     def actor(self) -> dict[str, str | None]:
-        who, client = self.scope.get("state", {}).get("who"), self.scope.get("client")
+        who = self.scope.get("state", {}).get("who")
+        # A forwarded address may be forged, unless an admin vouches for the proxy.
+        client = self.scope.get("client" if self.trusts_proxies or "peer" not in self.scope else "peer")
         caller = {"user": who.user, "token_id": who.token_id, "job": who.run_id} if who else {}
         return {"user": None, "token_id": None, "job": None, "address": client[0] if client else None} | caller
 
@@ -81,13 +86,28 @@ def record(
 ) -> None:
     """Write an entry now, in place of the automatic one. `by` names a user who has no token yet."""
     skip(session)
+    also(session, action, target, project, by=by, **facts)
+
+
+def also(
+    session: Session,
+    action: str,
+    target: Target | Run | Project | None = None,
+    project: Project | str | int | None = None,
+    *,
+    by: str | None = None,
+    **facts: object,
+) -> None:
+    """Like `record`, beside the automatic entry."""
     draft = Draft()
     draft.add(session, target, project, facts)
     _write(session, draft, action, {"user": by} if by else {})
 
 
 def _write(session: Session, draft: Draft, action: str, actor: Mapping[str, str | None]) -> None:
-    request = origin.get()
+    if (request := origin.get()) is None:
+        with suppress(KeyError, OSError):  # A container's user may have no name.
+            draft.details["unix_user"] = getpass.getuser()
     entry = draft.as_entry(session, action, **{**(request.actor if request else {}), **actor})
     session.add(entry)
     session.info.setdefault("audit entries", []).append(entry)
@@ -104,7 +124,8 @@ def _begin(session: Session, _transaction: SessionTransaction, connection: Conne
     request = origin.get()
     if request is None or request.committed or "audit" in session.info or not is_writing(session):
         return
-    if is_automatic(request.scope["method"], request.action):
+    # What a stranger can cause must be bounded, so a route that takes no token gets only what it records itself.
+    if is_automatic(request.scope["method"], request.action) and request.actor["user"]:
         watch = session.info["audit"] = _Watch(request, _from_path(connection, request.scope.get("path_params", {})))
         event.listen(connection, "after_cursor_execute", watch.see)
 
@@ -133,7 +154,7 @@ def _finish(session: Session) -> None:
     session.flush()
     draft = watch.draft
     if watch.has_written and (draft.changes or not draft.has_compared):
-        if draft.project and draft.project_pk is None:  # The request has made it.
+        if draft.project and draft.project_pk is None:  # The request may have made it.
             draft.add(session, None, draft.project, {})
         _write(session, draft, watch.origin.action, {})
 
@@ -142,3 +163,11 @@ def _finish(session: Session) -> None:
 def _tell(session: Session) -> None:
     if "audit entries" in session.info and not session.in_nested_transaction() and (request := origin.get()):
         request.committed += session.info.pop("audit entries")
+
+
+@event.listens_for(Session, "after_transaction_end")
+def _forget(session: Session, transaction: SessionTransaction) -> None:
+    """A dry run rolls back, and its session then commits nothing."""
+    if transaction.parent is None:
+        session.info.pop("audit", None)
+        session.info.pop("audit entries", None)

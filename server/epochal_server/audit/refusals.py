@@ -17,6 +17,8 @@ PER_HOUR = 100
 
 def refused(db: Database, reason: str, user: str | None = None, **facts: object) -> None:
     """Call it outside any transaction. `user` is who they were shown to be, never who they claimed to be."""
+    if (request := recording.origin.get()) and request.committed:
+        return
     with db.read() as session:
         if _room(session) <= 0:  # A flood takes no write lock.
             return

@@ -234,6 +234,15 @@ def require_unlimited(who: Principal, scope: Scope) -> None:
     require(who, scope)
 
 
+def require_auditor(who: Principal, project: str | None = None) -> None:
+    """The server's admins read the whole audit log, and a project's admins its part."""
+    require_scope(who, "admin")
+    if project is not None:
+        require(who, "admin", project=project)
+    elif not who.has_somewhere("admin"):
+        raise Forbidden("The audit log is for the admins of the server or of a project. Ask one of them.")
+
+
 def require_for_alias(who: Principal, project: str, name: str, is_protected: bool) -> None:
     if is_protected and not who.has("admin", project=project):
         raise Forbidden(f"The alias {name} is protected. Only an admin may move or remove it.", code="protected")

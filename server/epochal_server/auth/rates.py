@@ -28,6 +28,7 @@ def spend(db: Database, rate: Rate, key: str) -> None:
     with db.write() as session:
         audit.skip(session)
         lock(session, f"rate {name}")
+        audit.skip(session)
         count = session.get(RateCount, name, with_for_update=True)
         _check(session, rate, count)
         if count and count.until > now(session):

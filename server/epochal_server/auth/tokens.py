@@ -2,11 +2,13 @@
 
 import secrets
 from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime, timezone
 
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol import auth as wire
+from epochal_server import audit
 from epochal_server.auth import accounts
 from epochal_server.auth.access import Principal, require, require_admin, require_project, require_scope
 from epochal_server.auth.identities import UNEXPIRED, digest_of
@@ -61,7 +63,16 @@ def issue_given(session: Session, secret: str, user: str, scope: wire.Scope, nam
     account = accounts.find_locked(session, user) or accounts.create(session, user, is_person=False)
     accounts.enable(session, account)
     accounts.widen(session, account, [scope], None)
-    _issue(session, Token(kind="api", user=user, name=name, scopes=[scope]), secret)
+    token = Token(kind="api", user=user, name=name, scopes=[scope])
+    _issue(session, token, secret)
+    audit.record(session, "issue_token", audit.Target("token", token.id, name), owner=user, scopes=token.scopes)
+
+
+def _note(session: Session, token: Token) -> None:
+    ends = token.expires and datetime.fromtimestamp(int(token.expires), timezone.utc)
+    facts = {"owner": token.user, "scopes": token.scopes, "projects": token.projects, "expires": ends}
+    only = token.projects[0] if token.projects and len(token.projects) == 1 else None
+    audit.note(session, audit.Target("token", token.id, token.name), only, **facts)
 
 
 def _enabled(session: Session, name: str) -> Account:
@@ -154,8 +165,11 @@ def create(session: Session, who: Principal, request: wire.CreateToken, key: str
     token = Token(kind="api", user=user, name=request.name, scopes=scopes, projects=request.projects, expires=expires)
     if key:
         token.id = digest_of(f"{who.token_id} {key} {request.model_dump_json()}")[:16]
-        session.execute(delete(Token).where(Token.id == token.id))
-    return token.as_reply(wire.NewToken, token=_issue(session, token), warning=_shortfall(session, user, request))
+        if session.scalar(delete(Token).where(Token.id == token.id).returning(Token.id)):
+            audit.skip(session)
+    secret = _issue(session, token)
+    _note(session, token)
+    return token.as_reply(wire.NewToken, token=secret, warning=_shortfall(session, user, request))
 
 
 def _expiry(session: Session, who: Principal, seconds: float | None) -> float | None:
@@ -185,7 +199,9 @@ def _grant(session: Session, who: Principal, user: str, request: wire.CreateToke
             raise Forbidden(f"{user} has rights in other projects too. Use another name.", field="user")
     account = account or accounts.create(session, user, is_person=False)
     if not account.is_person:
+        before = accounts.rights_of(session, user)
         accounts.widen(session, account, request.scopes, request.projects)
+        audit.note(session, widened_their_rights=accounts.rights_of(session, user) != before or None)
 
 
 def _shortfall(session: Session, user: str, request: wire.CreateToken) -> str | None:
@@ -231,4 +247,5 @@ def revoke(session: Session, who: Principal, token_id: str) -> None:
         signs_in = select(Account.name).where(Account.is_admin, Account.is_person, Account.disabled.is_(None))
         if not session.scalar(signs_in.limit(1)):
             raise Conflict("This is the last admin token with no expiry. Make another before revoking it.")
+    _note(session, token)
     session.delete(token)

@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.policy import Policy, merge_policies
 from epochal_server.auth.access import Principal
+from epochal_server import audit
 from epochal_server.checkpoints import checkpoint_replies, enforcement
 from epochal_server.models import Checkpoint, Run
 from epochal_server.projects import lookup, projects
@@ -17,6 +18,7 @@ def layers(run: Run) -> wire.PolicyLayers:
 
 
 def set_for_run(session: Session, run: Run, policy: Policy, dry_run: bool) -> wire.PolicyResult:
+    audit.note(session, policy=audit.Change(run.edited_policy or {}, policy.layer()))
     run.edited_policy = policy.layer()
     result = wire.PolicyResult(dry_run=dry_run, policy=run.policy, kept=[], pruned=[], warnings=[])
     _enforce(session, run, result, "")
@@ -27,6 +29,7 @@ def set_for_run(session: Session, run: Run, policy: Policy, dry_run: bool) -> wi
 
 def set_for_project(session: Session, who: Principal, name: str, policy: Policy, dry_run: bool) -> wire.PolicyResult:
     _, project = projects.enter(session, who, name, "admin")
+    audit.note(session, policy=audit.Change(project.policy or {}, policy.layer()))
     project.policy = policy.layer()
     result = wire.PolicyResult(dry_run=dry_run, policy=merge_policies(project.policy), kept=[], pruned=[], warnings=[])
     has_checkpoints = exists().where(Checkpoint.run_pk == Run.pk, Checkpoint.state != "pruned")
@@ -45,3 +48,4 @@ def _enforce(session: Session, run: Run, result: wire.PolicyResult, warning_pref
     result.kept += checkpoint_replies.many(run, kept)
     result.pruned += checkpoint_replies.many(run, pruned)
     result.warnings += [warning_prefix + warning for warning in run.warnings.get("checkpoints", [])]
+    audit.note(session, checkpoints_pruned=len(result.pruned) or None)

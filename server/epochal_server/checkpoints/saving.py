@@ -13,6 +13,7 @@ from epochal.protocol.base import spell
 from epochal.protocol.batch import Group
 from epochal.protocol.checkpoints import DeclareCheckpoint, DeclaredCheckpoint
 from epochal.protocol.files import Span
+from epochal_server import audit
 from epochal_server.auth.access import Principal, may_manage
 from epochal_server.blobs import filesets, spans
 from epochal_server.checkpoints import (
@@ -220,6 +221,7 @@ def note_holder(who: Principal, run: Run, checkpoint: Checkpoint) -> None:
 
 def pin(session: Session, run: Run, checkpoint: Checkpoint, pinned: bool) -> None:
     _check_own(run, checkpoint)
+    audit.note(session, checkpoint=checkpoint.id, step=checkpoint.step)
     checkpoint.pinned = pinned
     _enforce_for(session, run, checkpoint, may_prune=not pinned)
 
@@ -229,6 +231,7 @@ def set_scores(
 ) -> None:
     _check_own(run, checkpoint)
     given = {name: spell(value) for name, value in metrics.items()}
+    audit.note(session, checkpoint=checkpoint.id, step=checkpoint.step, scores=given)
     is_correction = not checkpoint.verified.isdisjoint(given)
     if as_owner:
         checkpoint.given_scores = checkpoint.given_scores | given

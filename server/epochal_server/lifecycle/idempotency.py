@@ -30,6 +30,7 @@ def once(
             raise Conflict("This key was used for another request. Make a new key for each.", field="Idempotency-Key")
         run = session.get_one(Run, first.run_pk)
         require_run(who, run, "read")
+        audit.skip(session)
         return run, first.attempt
     run = act()
     audit.note(session, run)

@@ -13,6 +13,7 @@ from epochal.protocol.runs import COLORS, ENDED, EditRun, FinishAttempt, ReportA
 from epochal.protocol.secrets import mask_command, mask_config
 from epochal.protocol.settings import as_config
 from epochal_server.auth.access import Principal, require_run
+from epochal_server import audit
 from epochal_server.checkpoints import enforcement
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, Invalid, NotFound
@@ -132,6 +133,7 @@ def report(session: Session, run: Run, attempt: Attempt, request: ReportAttempt)
 
 
 def edit(session: Session, run: Run, request: EditRun) -> None:
+    labels = _labels(run)
     if request.name is not None:
         run.name = request.name
     if request.color is not None:
@@ -147,7 +149,13 @@ def edit(session: Session, run: Run, request: EditRun) -> None:
     if request.notes is not None:
         if request.notes_were is not None and run.notes not in (request.notes_were, request.notes):
             raise Conflict("Someone has changed the notes meanwhile. Read theirs first.", field="notes")
+        audit.note(session, notes_edited=run.notes != request.notes or None)
         run.notes = request.notes
+    audit.note(session, **audit.differences(labels, _labels(run)))
+
+
+def _labels(run: Run) -> dict[str, object]:
+    return {"name": run.name, "group": run.group, "tags": list(run.tags), "color": run.color}
 
 
 def cancel(session: Session, run: Run) -> None:

@@ -7,6 +7,7 @@ from sqlalchemy import delete, exists, select, update
 from sqlalchemy.orm import Session, aliased
 
 from epochal.protocol import runs as wire
+from epochal_server import audit
 from epochal_server.accounting import ledger
 from epochal_server.auth import tokens
 from epochal_server.auth.access import Principal, require, require_run
@@ -37,6 +38,7 @@ def _find_run(session: Session, who: Principal, run_id: str) -> Run:
     if run is None or run.project.name.startswith(PURGED_PREFIX):
         raise NotFound(f"There is no run {run_id!r}, in the trash or outside it.", field="id")
     require_run(who, run, "manage")
+    audit.note(session, run, owner=run.owner)
     return run
 
 
@@ -55,6 +57,7 @@ def delete_run(session: Session, who: Principal, run_id: str, purge: bool, if_tr
     if purge:
         if fork := _needed_by(session, run):
             raise Conflict(f"The fork {fork} still starts from a checkpoint of run {run.id}. Purge the fork first.")
+        audit.note(session, for_good=True)
         _purge_run(session, run)
 
 
@@ -83,6 +86,7 @@ def delete_project(session: Session, who: Principal, name: str, purge: bool, if_
     _check_all_ended(session, name)  # Only now can none be made or resumed behind the check.
     if if_trashed and project.deleted is None:
         raise Conflict(f"The project {name!r} has been brought back from the trash. Nothing was deleted.")
+    audit.note(session, project, for_good=purge or None)
     own = Run.project_pk == project.pk
     project.deleted = project.deleted or now(session)
     session.execute(update(Run).where(own, Run.deleted.is_(None)).values(deleted=project.deleted))
@@ -97,6 +101,7 @@ def undelete_project(session: Session, who: Principal, name: str) -> None:
         return
     project = _find_project(session, who, name)
     if project.deleted is not None:
+        audit.note(session, project)
         went_with_it = (Run.project_pk == project.pk, Run.deleted == project.deleted)
         session.execute(update(Run).where(*went_with_it).values(deleted=None))
         project.deleted = None

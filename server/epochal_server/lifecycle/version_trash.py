@@ -6,6 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.runs import ENDED
+from epochal_server import audit
 from epochal_server.artifacts import saving, versions
 from epochal_server.auth.access import Principal, require, require_author
 from epochal_server.db import Database, now
@@ -24,6 +25,7 @@ def _lock(session: Session, who: Principal, project_name: str, name: str, number
     require_author(who, project_name, version.user, versions.label(version))
     # This waits for whoever is taking it as an input, so that the next statement sees that.
     session.execute(select(ArtifactVersion.id).where(ArtifactVersion.id == version.id).with_for_update())
+    audit.note(session, audit.Target("version", versions.label(version)))
     return version
 
 
@@ -39,6 +41,7 @@ def delete(
             raise Conflict(f"Run {run_id} needs {versions.label(version)}. Wait for it to end, or cancel it.")
         version.deleted = now(session)
     if purge:
+        audit.note(session, for_good=True)
         saving.forget(session, version)
 
 

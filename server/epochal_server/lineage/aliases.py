@@ -13,6 +13,7 @@ from epochal.protocol import checkpoints as wire
 from epochal.protocol.base import suggest
 from epochal_server import db
 from epochal_server.auth.access import Principal, may_give_aliases, require, require_for_alias
+from epochal_server import audit, db
 from epochal_server.errors import Conflict, NotFound
 from epochal_server.models import Alias, AliasMove, AliasProtection, Artifact, ArtifactVersion, Checkpoint, Project, Run
 from epochal_server.projects import projects
@@ -43,6 +44,8 @@ def point(
 ) -> None:
     """Move an alias that is locked, or with None remove it."""
     record = AliasMove(project_pk=project.pk, name=name, user=who.user, time=db.now(session))
+    own = select(AliasMove).where(AliasMove.project_pk == project.pk, AliasMove.name == name)
+    before = _named_by(session.scalar(own.order_by(AliasMove.pk.desc()).limit(1)))
     if target is None:
         session.delete(get(session, project, name))
     elif isinstance(target, Checkpoint):
@@ -52,6 +55,14 @@ def point(
         session.merge(Alias(project_pk=project.pk, name=name, version_id=target.id))
         record.version_id, record.run, record.version = target.id, target.run_id, target.number
     session.add(record)
+    action = "remove_alias" if target is None else "set_alias" if record.checkpoint else "set_version_alias"
+    audit.record(session, action, audit.Target("alias", name), project, names=audit.Change(before, _named_by(record)))
+
+
+def _named_by(move: AliasMove | None) -> str | None:
+    if move and move.checkpoint:
+        return f"step {move.step} of run {move.run} ({move.checkpoint})"
+    return f"v{move.version}" if move and move.version_id else None
 
 
 def moves(session: Session, project: Project, name: str) -> Sequence[AliasMove]:
@@ -89,6 +100,7 @@ def protect(session: Session, who: Principal, project_name: str, name: str, is_w
     if not moves(session, project, name):
         get(session, project, name)  # A misspelt name would protect nothing, and say that it had.
     protection = session.get(AliasProtection, (project.pk, name))
+    audit.note(session, audit.Target("alias", name), protected=audit.Change(protection is not None, is_wanted))
     if is_wanted and not protection:
         session.add(AliasProtection(project_pk=project.pk, name=name))
     elif protection and not is_wanted:

@@ -9,6 +9,7 @@ from functools import partial
 from epochal_server.accounting import ledger
 from epochal_server.alerts import watcher
 from epochal_server.alerts.outbox import Sender
+from epochal_server.audit import retention
 from epochal_server.blobs import collector
 from epochal_server.checkpoints import enforcement, undo
 from epochal_server.histograms import copies, digests
@@ -46,6 +47,7 @@ def running(ctx: Context) -> Iterator[None]:
         ("count of live runs", 2.0, partial(ctx.send_interval.count, db)),
         ("booking of usage", 2.0, partial(ledger.book_ended, db)),
         ("purge", 1.0, partial(trash.purge_expired, db, settings.trash_seconds)),
+        ("expiry of audit entries", 5.0, partial(retention.delete_old, db, settings.audit_days)),
         ("alert watcher", settings.alert_seconds, partial(watcher.look, db, store, settings)),
         ("alert sender", min(settings.alert_seconds, 2.0), Sender(db, settings).run_once),
         ("vacuum", 2.0, db.release_free_pages),

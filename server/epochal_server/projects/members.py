@@ -4,6 +4,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.auth import Role
+from epochal_server import audit
 from epochal_server.auth import accounts
 from epochal_server.auth.access import Principal, require
 from epochal_server.db import lock, now
@@ -22,6 +23,9 @@ def of_project(session: Session, who: Principal, name: str) -> list[tuple[Member
 def put(session: Session, who: Principal, name: str, user: str, role: Role) -> Member:
     """Add a member, or change their role. A project that does not exist is made."""
     who, project = projects.enter(session, who, name, "admin")
+    lock(session, f"members {project.pk}")
+    before = session.scalar(select(Member.role).where(Member.user == user, Member.project_pk == project.pk))
+    audit.note(session, audit.Target("user", user), project, role=audit.Change(before, role))
     return grant(session, project, accounts.get(session, user), role, keep_admin=not who.has("admin"))
 
 
@@ -49,6 +53,7 @@ def remove(session: Session, who: Principal, name: str, user: str) -> None:
         raise NotFound(f"{user} is not a member of the project {name!r}.{wide}", field="user")
     if not who.has("admin"):
         _keep_an_admin(session, project, member)
+    audit.note(session, audit.Target("user", user), project, role=audit.Change(member.role, None))
     session.execute(delete(Member).where(Member.user == user, Member.project_pk == project.pk))
     accounts.note_roles_changed(session, [user])
 

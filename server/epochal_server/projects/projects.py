@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import runs as wire
 from epochal.protocol.auth import Scope
 from epochal.protocol.base import suggest
+from epochal_server import audit
 from epochal_server.auth import accounts
 from epochal_server.auth.access import (
     Principal,
@@ -66,6 +67,7 @@ def _make(session: Session, who: Principal, name: str) -> Project:
     project = Project(name=name, created=now(session))
     session.add(project)
     session.flush()
+    audit.also(session, "make_project", project, admin=who.user)
     pending = session.execute(
         delete(PendingMember).filter_by(project=name).returning(PendingMember.user, PendingMember.role)
     )

@@ -4,6 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.views import VERSION, SaveView, View, too_new
+from epochal_server import audit
 from epochal_server.auth.access import Principal, require, require_view
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, NotFound
@@ -34,12 +35,16 @@ def save(session: Session, who: Principal, project: str, request: SaveView) -> S
         raise Conflict(f"A project has at most {MOST_VIEWS} saved views. Delete one first.")
     else:
         view = SavedView(project_pk=projects.get(session, who, project).pk, name=request.name, owner=who.user)
+    was = (view.query, view.layout, view.is_default)
     view.query, view.saved = request.query, now(session)
     view.version, view.layout = VERSION, request.layout.model_dump() if request.layout else None
     session.add(view)
     session.flush()
     if request.is_default is not None and request.is_default != view.is_default:
         choose_default(session, who, project, view.id if request.is_default else None)
+    audit.note(session, audit.Target("view", view.id, view.name))
+    if was == (view.query, view.layout, view.is_default):
+        audit.skip(session)
     return view
 
 
@@ -56,6 +61,8 @@ def choose_default(session: Session, who: Principal, project: str, view_id: int 
     lock(session, f"views {project}")
     views = _all(session, who, project)
     chosen = None if view_id is None else _find(views, project, view_id)
+    default = next((view.name for view in views if view.is_default), None)
+    audit.note(session, **audit.differences({"default": default}, {"default": chosen and chosen.name}))
     for view in views:
         view.is_default = view is chosen
 
@@ -63,6 +70,7 @@ def choose_default(session: Session, who: Principal, project: str, view_id: int 
 def delete(session: Session, who: Principal, project: str, view_id: int) -> None:
     view = _find(of_project(session, who, project), project, view_id)
     require_view(who, project, view.name, view.owner)
+    audit.note(session, audit.Target("view", view.id, view.name), owner=view.owner)
     session.delete(view)
 
 

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import settings
 from epochal.protocol.jobs import JobChanges, RerunJob, UpdateRun, check_shares
 from epochal.protocol.secrets import mask_config
+from epochal_server import audit
 from epochal_server.auth.access import Principal, require
 from epochal_server.blobs import filesets
 from epochal_server.errors import Conflict, Invalid
@@ -21,11 +22,14 @@ from epochal_server.scheduling import snapshots
 
 _ORDERING = {"priority", "queue"}
 """What a job can change without being another job to a host that has started it."""
+_AUDITED = {"priority", "queue", "gpus", "nodes"}
+"""Of the other changes, which may hold config values or secrets, the audit log has only the names."""
 
 
 def rerun(session: Session, who: Principal, run_id: str, request: RerunJob) -> Run:
     source = lookup.lock(session, who, run_id, "read")
     require(who, "submit", project=source.project.name)
+    audit.note(session, source=source.id)
     base = _job_of(session, source).submitted  # It starts over, so with the settings from before any rollback.
     changes = copies.config_changes(source, request.config, request.spellings)
     # The rest of the source's config is its script's, which the new code may set otherwise.
@@ -138,6 +142,10 @@ def _without(values: Mapping[str, str], keys: Container[str]) -> dict[str, str]:
 
 
 def _apply(session: Session, run: Run, job: Job, changes: dict[str, Any], request: JobChanges) -> None:
+    shown = {name: value for name, value in changes.items() if name in _AUDITED}
+    others = sorted(name.removesuffix("_id") for name in changes.keys() - _AUDITED)
+    audit.note(session, **audit.differences({name: getattr(job, name) for name in shown}, shown))
+    audit.note(session, also_changed=others or None)
     replaced = job.code_id
     if "code_id" in changes:
         if job.recipe and not job.code_id:

@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol.jobs import Assignment, Claim
 from epochal.protocol.packages import Packages
+from epochal_server import audit
 from epochal_server.auth import tokens
 from epochal_server.auth.access import Principal, require_run
 from epochal_server.db import Database, lock
@@ -43,7 +44,8 @@ def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: f
     with db.write() as session:
         locked = _lock_workers(session, worker_id, cluster.nodes_for(asking.offer(cluster), first) if first else [])
         worker = workers.get(session, who, worker_id)
-        allocation = _claimed(session, worker, request.key) or _pick_up(session, worker, request.key, lease)
+        repeated = _claimed(session, worker, request.key)
+        allocation = repeated or _pick_up(session, worker, request.key, lease)
         if allocation is None and not worker.draining:
             if len(locked) > 1:  # The others may have taken jobs before they were locked.
                 cluster = queues.load_heads(session)
@@ -53,7 +55,7 @@ def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: f
         run = session.get_one(Run, allocation.run_pk)
         require_run(who, run, "write")  # A node may have been given to it before it left the project.
         job = session.get_one(Job, run.pk)
-        return Assignment(
+        assignment = Assignment(
             run=run_replies.started(session, run, run.attempt, lease),
             job=run_replies.job_spec(job),
             node=allocation.node,
@@ -62,6 +64,10 @@ def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: f
             secrets=job.secrets,
             token=tokens.issue_for_job(session, who, run),
         )
+        if assignment.secrets and not repeated:
+            names = sorted(assignment.secrets)
+            audit.record(session, "claim_job", run, secrets=names, worker=worker.name, attempt=run.attempt)
+        return assignment
 
 
 def _lock_workers(session: Session, own: str, team: list[Offer]) -> set[str]:

@@ -7,6 +7,7 @@ from epochal.protocol import settings
 from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.runs import Status
 from epochal_server.auth.access import Principal
+from epochal_server import audit
 from epochal_server.lifecycle import attempts, chains, rollbacks, runs
 from epochal_server.models import Job, Run
 from epochal_server.placement import recipes
@@ -25,6 +26,7 @@ def submit(session: Session, who: Principal, request: SubmitJob) -> Run:
     run.job_policy = request.policy.layer() if request.policy else None
     if request.code:
         snapshots.keep(session, run.project, request.code)
+    audit.note(session, recipe=request.recipe, queue=request.queue, priority=request.priority or None)
     spec = {name: getattr(request, name) for name in Job.SPEC}
     session.add(Job(run_pk=run.pk, code_id=request.code, git=request.git and request.git.model_dump(), **spec))
     rollbacks.check(session, run, session.get_one(Job, run.pk))

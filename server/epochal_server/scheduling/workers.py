@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import jobs as wire
 from epochal.protocol.runs import FinishAttempt
+from epochal_server import audit
 from epochal_server.auth import tokens
 from epochal_server.auth.access import Principal, require
 from epochal_server.db import lock, notify, now
@@ -46,6 +47,7 @@ def forget(session: Session, who: Principal, worker_id: str) -> None:
     worker = get(session, who, worker_id)
     if worker.online_until > now(session) or _open(session, worker, Allocation.lease_expires.is_not(None)):
         raise Conflict(f"Worker {worker.name} is online, or its jobs still are. Stop it first.", field="worker_id")
+    audit.note(session, audit.Target("worker", worker.id, worker.name))
     _release(session, worker, [])
     notify(session)
     worker.forgotten, worker.recipes, worker.recipe_names, worker.holding = now(session), {}, [], []
@@ -54,7 +56,9 @@ def forget(session: Session, who: Principal, worker_id: str) -> None:
 def register(session: Session, who: Principal, worker_id: str, request: wire.RegisterWorker, lease: float) -> Worker:
     require(who, "work")
     recipes.check_schemas(request.recipes)
-    if known := session.get(Worker, worker_id):
+    known = session.get(Worker, worker_id)
+    was = _audited(known if known and not known.forgotten else None)
+    if known:
         _adopt(session, who, known)
     worker = get(session, who, worker_id) if known else Worker(id=worker_id, user=who.user)
     worker.name, worker.host, worker.slots = request.name, request.host, request.slots
@@ -68,6 +72,8 @@ def register(session: Session, who: Principal, worker_id: str, request: wire.Reg
     beat(session, worker, wire.WorkerBeat(holding=request.holding), lease)
     session.add(worker)
     session.flush()
+    changes: dict[str, Any] = {name: audit.Change(was[name], value) for name, value in _audited(worker).items()}
+    audit.note(session, audit.Target("worker", worker.id, worker.name), **changes)
     _release(session, worker, request.holding)
     notify(session)
     tokens.adopt_jobs(session, who, _open(session, worker))
@@ -76,6 +82,11 @@ def register(session: Session, who: Principal, worker_id: str, request: wire.Reg
 
 def projects_of(who: Principal) -> list[str] | None:
     return None if who.projects is None else sorted(who.projects)
+
+
+def _audited(worker: Worker | None) -> dict[str, object]:
+    """A worker that only starts again adds no entry."""
+    return {name: getattr(worker, name, None) for name in ("user", "host", "queues", "slots")}
 
 
 def _reported(request: wire.WorkerBeat) -> dict[str, Any]:

@@ -5,6 +5,7 @@ type Schemas = components["schemas"];
 export type Artifact = Schemas["Artifact"];
 export type ArtifactVersion = Schemas["ArtifactVersion"];
 export type Attempt = Schemas["Attempt"];
+export type AuditEntry = Schemas["AuditEntry"];
 export type ChartSeries = Schemas["ChartSeries"];
 export type Checkpoint = Schemas["Checkpoint"];
 export type CreateToken = Schemas["CreateToken"];

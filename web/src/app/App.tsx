@@ -13,6 +13,7 @@ import { useGeneration, useIdentity, useSignIn, useSignInLink } from "./session"
 import { TopBar } from "./TopBar";
 
 const AlertsPage = onDemand(async () => (await import("@/pages/alerts/AlertsPage")).AlertsPage);
+const AuditPage = onDemand(async () => (await import("@/pages/audit/AuditPage")).AuditPage);
 const ComparePage = onDemand(async () => (await import("@/pages/compare/ComparePage")).ComparePage);
 const ModelsPage = onDemand(async () => (await import("@/pages/models/ModelsPage")).ModelsPage);
 const QueuePage = onDemand(async () => (await import("@/pages/queue/QueuePage")).QueuePage);
@@ -64,6 +65,7 @@ export function App() {
           <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={subjectOfPage()} />}</Route>
           <Route path="/queue" component={QueuePage} />
           <Route path="/usage" component={UsagePage} />
+          <Route path="/audit" component={AuditPage} />
           <Route path="/trash" component={TrashPage} />
           <Route path="/alerts">
             <AlertsPage identity={identity.data} />

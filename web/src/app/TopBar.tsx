@@ -4,7 +4,14 @@ import type { Identity } from "@/api/types";
 import { Logo } from "@/shared/ui/Logo";
 import { useSignOut } from "./session";
 
-const SECTIONS = { "/queue": "Queue", "/usage": "Usage", "/trash": "Trash", "/alerts": "Alerts", "/tokens": "Tokens" };
+const SECTIONS = {
+  "/queue": "Queue",
+  "/usage": "Usage",
+  "/trash": "Trash",
+  "/alerts": "Alerts",
+  "/tokens": "Tokens",
+  "/audit": "Audit log",
+};
 
 export function TopBar({ identity }: { identity: Identity }) {
   const signOut = useSignOut();

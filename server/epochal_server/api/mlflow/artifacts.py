@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import limits
 from epochal.protocol.files import BlobRef, DeclareMedia, HashedFileSpec, check_path
+from epochal_server import audit
 from epochal_server.api.mlflow import experiments, messages, paths, runs
 from epochal_server.api.mlflow.messages import Reply
 from epochal_server.auth.access import Principal, require_run
@@ -93,6 +94,7 @@ def find(session: Session, who: Principal, run_id: str, path: str) -> tuple[str 
 
 def delete(session: Session, who: Principal, run_id: str, path: str) -> None:
     run = lookup.lock(session, who, run_id, "manage")
+    audit.note(session, run, path=path)
     media.remove(session, run, [*_at(session, run, path), *_under(session, run, path)])
 
 

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import limits
 from epochal.protocol.auth import Scope
 from epochal.protocol.mlflow import DEFAULT_EXPERIMENT, project_name
+from epochal_server import audit
 from epochal_server.api.mlflow import filters, messages
 from epochal_server.api.mlflow.messages import Reply, Unsupported, as_dict, as_pairs, bounded, milliseconds
 from epochal_server.auth.access import Principal, require, require_in_limit, require_project, require_scope
@@ -186,6 +187,7 @@ def _to_edit(
     found = find(session, who, experiment_id)
     _, project = projects.enter(session, who, found.project.name, scope)
     extras = found.extras or ExperimentExtras(project_pk=project.pk, name=found.name, tags={})
+    audit.note(session, project)
     session.add(extras)
     return project, extras
 
@@ -194,11 +196,13 @@ def rename(session: Session, who: Principal, request: messages.RenameExperiment)
     """The project keeps its name, which tokens, webhooks and scripts refer to."""
     project, extras = _to_edit(session, who, request.experiment_id, "admin")
     _claim_name(session, who, request.new_name, project)
+    audit.note(session, name=audit.Change(extras.name, request.new_name))
     extras.name = request.new_name
 
 
 def set_tag(session: Session, who: Principal, request: messages.ExperimentTag) -> None:
     _, extras = _to_edit(session, who, request.experiment_id)
+    audit.note(session, tag=request.key)
     extras.tags = bounded(extras.tags | {request.key: request.value}, "tags")
 
 
@@ -206,6 +210,7 @@ def delete_tag(session: Session, who: Principal, request: messages.ExperimentTag
     _, extras = _to_edit(session, who, request.experiment_id)
     if request.key not in extras.tags:
         raise NotFound(f"The experiment {extras.name!r} has no tag {request.key!r}.")
+    audit.note(session, tag=request.key)
     extras.tags = {key: value for key, value in extras.tags.items() if key != request.key}
 
 

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import limits
 from epochal.protocol.mlflow import NAME_TAG, NOTES_TAG, PARENT_TAG, config_value, run_name, shown_tag
 from epochal.protocol.settings import leaves
+from epochal_server import audit
 from epochal_server.api.mlflow import messages
 from epochal_server.api.mlflow.messages import Pair, as_dict, bounded
 from epochal_server.auth.access import Principal
@@ -79,11 +80,14 @@ def log_param(session: Session, who: Principal, request: messages.RunPair) -> No
 
 
 def set_tag(session: Session, who: Principal, request: messages.RunPair) -> None:
-    set_tags(session, lookup.lock(session, who, request.run_id, "write"), as_dict([request]))
+    run = lookup.lock(session, who, request.run_id, "write")
+    audit.note(session, run, tag=request.key)
+    set_tags(session, run, as_dict([request]))
 
 
 def delete_tag(session: Session, who: Principal, request: messages.RunPair) -> None:
     run = lookup.lock(session, who, request.run_id, "write")
     if request.key not in tags_of(run, extras_of(session, run)):
         raise NotFound(f"Run {run.id} has no tag {request.key!r}.")
+    audit.note(session, run, tag=request.key)
     set_tags(session, run, {request.key: None})

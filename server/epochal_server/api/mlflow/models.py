@@ -7,6 +7,7 @@ from functools import partial
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from epochal_server import audit
 from epochal_server.api.mlflow import experiments, filters, messages, paths
 from epochal_server.api.mlflow.messages import Reply, Unsupported, as_dict, as_pairs, bounded, milliseconds
 from epochal_server.auth.access import Principal, require_run
@@ -75,6 +76,9 @@ def edit(session: Session, who: Principal, request: messages.EditModel) -> Reply
     model, run = _find(session, request.model_id)
     lookup.lock(session, who, run.id, "write")
     session.refresh(model)
+    audit.note(session, run, model=model.name, tags=sorted(as_dict(request.tags)))
+    if as_dict(request.tags).items() <= model.tags.items():
+        audit.skip(session)
     model.status, model.updated = request.status or model.status, now(session)
     model.params = bounded(model.params | as_dict(request.params), "params")
     model.tags = bounded(model.tags | as_dict(request.tags), "tags")

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol.base import spell
 from epochal.protocol.mlflow import NAME_TAG, NOTES_TAG
 from epochal.protocol.runs import Environment, FinishAttempt, Outcome, ReportAttempt, Settings, Source, Status
+from epochal_server import audit
 from epochal_server.api.mlflow import experiments, filters, labels, messages, paths
 from epochal_server.api.mlflow.messages import Reply, Unsupported, as_dict, as_pairs, milliseconds
 from epochal_server.auth.access import Principal, require, require_run, require_scope
@@ -59,6 +60,7 @@ def create(session: Session, who: Principal, request: messages.CreateRun) -> Rep
     tags = as_dict(request.tags) | ({NAME_TAG: request.run_name} if request.run_name else {})
     labels.extras_of(session, run).user = request.user_id or None
     labels.set_tags(session, run, tags)
+    audit.note(session, run)
     runs.report(session, run, attempt, ReportAttempt(environment=_environment(tags)))
     return {"run": _views(session, [run.pk])[0]}
 
@@ -75,6 +77,8 @@ def _environment(tags: Mapping[str, str]) -> Environment | None:
 
 def update(session: Session, who: Principal, request: messages.UpdateRun) -> Reply:
     run = lookup.lock(session, who, request.run_id, "annotate")
+    audit.note(session, run)
+    name, status, cancelled = run.name, run.status, run.cancel_requested
     if request.run_name and request.run_name != run.name:
         require_run(who, run, "write")
         labels.set_tags(session, run, {NAME_TAG: request.run_name})
@@ -84,6 +88,8 @@ def update(session: Session, who: Principal, request: messages.UpdateRun) -> Rep
     elif request.status == "KILLED":
         require_run(who, run, "manage")
         runs.cancel(session, run)
+    audit.note(session, name=audit.Change(name, run.name), status=audit.Change(status, run.status))
+    audit.note(session, told_to_stop=audit.Change(cancelled, run.cancel_requested))
     return {"run_info": _info(run, session.get(RunExtras, run.pk))}
 
 

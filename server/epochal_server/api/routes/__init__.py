@@ -18,6 +18,6 @@ _MODULES = (
     ),
     *("blobs", "projects", "trash", "usage", "workers", "auth", "alerts", "tables"),
     *("logins", "people"),
-    *("artifacts", "aliases", "lineage"),
+    *("artifacts", "aliases", "lineage", "audit"),
 )
 ROUTERS = [import_module(f"{__name__}.{name}").router for name in _MODULES]

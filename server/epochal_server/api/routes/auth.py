@@ -3,6 +3,7 @@ from fastapi import Request, Response
 from epochal.protocol import RELEASE
 from epochal.protocol.auth import CreateToken, Identity, NewToken, SignIn, SignInLink, Token
 from epochal.protocol.base import Page
+from epochal_server import audit
 from epochal_server.api import callers, permits
 from epochal_server.api.guard import check_origin, cookie_name
 from epochal_server.api.params import IdempotencyKey, Segment
@@ -24,6 +25,7 @@ def sign_in(ctx: Ctx, body: SignIn, request: Request, response: Response) -> Ide
     request.state.who = who  # The audit log names whoever has signed in.
     with ctx.db.write() as session:
         secret = tokens.derive(session, who, "session", tokens.SESSION_SECONDS)
+        audit.record(session, "sign_in", method="token or link")
     response.set_cookie(
         cookie_name(request),
         secret,

@@ -4,6 +4,7 @@ from fastapi import Query
 
 from epochal.protocol.base import Page, ProjectName
 from epochal.protocol.sweeps import StartSweep, Sweep, SweepSummary
+from epochal_server import audit
 from epochal_server.api import permits
 from epochal_server.api.params import IdempotencyKey, NumberCursor, Segment
 from epochal_server.api.routing import Reading, Who, Writing, api_router
@@ -42,4 +43,6 @@ def get_sweep(session: Reading, who: Who, sweep_id: Segment) -> Sweep:
 @router.post("/sweeps/{sweep_id}/cancel")
 def cancel_sweep(session: Writing, who: Who, sweep_id: Segment) -> Sweep:
     """Make no more trials, and cancel the live ones. It becomes `cancelled` once they have ended."""
-    return sweep_replies.one(session, sweeps.cancel(session, who, sweep_id))
+    sweep = sweeps.cancel(session, who, sweep_id)
+    audit.note(session, audit.Target("sweep", sweep.id, sweep.name), sweep.project)
+    return sweep_replies.one(session, sweep)

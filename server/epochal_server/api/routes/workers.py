@@ -4,6 +4,7 @@ from fastapi import Path
 
 from epochal.protocol.base import Identifier, Page
 from epochal.protocol.jobs import DrainWorker, Recipe, RegisterWorker, Worker, WorkerBeat, WorkerOrders
+from epochal_server import audit
 from epochal_server.api import permits
 from epochal_server.api.params import Segment
 from epochal_server.api.routing import Ctx, Reading, Who, Writing, api_router
@@ -51,7 +52,8 @@ def report_worker(ctx: Ctx, who: Who, worker_id: Segment, body: WorkerBeat) -> W
 def drain_worker(ctx: Ctx, session: Writing, who: Who, worker_id: Segment, body: DrainWorker | None = None) -> Worker:
     """Let the worker finish what it has and take nothing new, until it restarts or `drain` is set to false."""
     worker = workers.get(session, who, worker_id)
-    worker.draining = body is None or body.drain
+    was, worker.draining = worker.draining, body is None or body.drain
+    audit.note(session, audit.Target("worker", worker.id, worker.name), draining=audit.Change(was, worker.draining))
     notify(session)
     return workers.describe(session, who, [worker], ctx.settings.lease_seconds)[0]
 
@@ -61,6 +63,9 @@ def drain_worker(ctx: Ctx, session: Writing, who: Who, worker_id: Segment, body:
 def clear_worker(ctx: Ctx, session: Writing, who: Who, worker_id: Segment) -> Worker:
     """Let a worker that was set aside for failing jobs take jobs again."""
     worker = workers.get(session, who, worker_id)
+    audit.note(session, audit.Target("worker", worker.id, worker.name))
+    if not worker.set_aside and not worker.strikes:
+        audit.skip(session)
     blame.clear(session, worker)
     return workers.describe(session, who, [worker], ctx.settings.lease_seconds)[0]
 

@@ -12,6 +12,7 @@ from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.runs import ENDED
 from epochal.protocol.settings import is_under
 from epochal.protocol.sweeps import StartSweep, SweepStatus, configure
+from epochal_server import audit
 from epochal_server.auth import accounts
 from epochal_server.auth.access import Principal, require, require_scope
 from epochal_server.blobs import filesets
@@ -59,6 +60,7 @@ def start(session: Session, who: Principal, request: StartSweep, key: str | None
         spec=request.model_dump(mode="json", exclude_unset=True) | {key: ids for key, ids in by_id.items() if ids},
     )
     session.add(sweep)
+    audit.note(session, audit.Target("sweep", sweep.id, sweep.name), project, trials=sweep.total)
     session.flush()
     return sweep
 
@@ -150,6 +152,8 @@ def cancel(session: Session, who: Principal, sweep_id: str) -> Sweep:
     if who.user != sweep.owner and not who.has("admin", project=sweep.project.name):
         raise Forbidden(f"Sweep {sweep.id} belongs to {sweep.owner}. Only they or an admin may cancel it.")
     if find_locked(session, sweep.pk, sweep.project_pk) and sweep.status == "running":
+        if sweep.cancel_requested:
+            audit.skip(session)
         sweep.cancel_requested, sweep.note = True, None
         sweep.revision += 1
         live = select(Run.pk).join(Trial).where(Trial.sweep_pk == sweep.pk, Run.status.not_in(ENDED))
