@@ -5,8 +5,8 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.policy import Policy, merge_policies
-from epochal_server.auth.access import Principal
 from epochal_server import audit
+from epochal_server.auth.access import Principal
 from epochal_server.checkpoints import checkpoint_replies, enforcement
 from epochal_server.models import Checkpoint, Run
 from epochal_server.projects import lookup, projects

@@ -12,8 +12,8 @@ from epochal.protocol.base import check_config, merge_config
 from epochal.protocol.runs import COLORS, ENDED, EditRun, FinishAttempt, ReportAttempt, Settings, StartRun
 from epochal.protocol.secrets import mask_command, mask_config
 from epochal.protocol.settings import as_config
-from epochal_server.auth.access import Principal, require_run
 from epochal_server import audit
+from epochal_server.auth.access import Principal, require_run
 from epochal_server.checkpoints import enforcement
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, Invalid, NotFound

@@ -11,9 +11,8 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.base import suggest
-from epochal_server import db
-from epochal_server.auth.access import Principal, may_give_aliases, require, require_for_alias
 from epochal_server import audit, db
+from epochal_server.auth.access import Principal, may_give_aliases, require, require_for_alias
 from epochal_server.errors import Conflict, NotFound
 from epochal_server.models import Alias, AliasMove, AliasProtection, Artifact, ArtifactVersion, Checkpoint, Project, Run
 from epochal_server.projects import projects

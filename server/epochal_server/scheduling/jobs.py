@@ -6,8 +6,8 @@ from sqlalchemy.orm import Session
 from epochal.protocol import settings
 from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.runs import Status
-from epochal_server.auth.access import Principal
 from epochal_server import audit
+from epochal_server.auth.access import Principal
 from epochal_server.lifecycle import attempts, chains, rollbacks, runs
 from epochal_server.models import Job, Run
 from epochal_server.placement import recipes
