@@ -579,10 +579,11 @@ def _add_lineage() -> None:
 def _add_sealing() -> None:
     """The server then seals what is there, since that takes its key."""
     key = sa.Column("pk", _Int, primary_key=True, autoincrement=False)
-    op.create_table("sealing", key, *_required(lost=_Json))
+    op.create_table("sealing", key)
+    _add("sealing", "[]", former=_Json, retiring=_Json, lost=_Json)
     _add("sealing", key_id=_Text, proposed=_Text, lacked_by=_Text, exported=_Text, upgrade=_Text)
     if _rows("SELECT 1 FROM tokens LIMIT 1"):
-        op.execute("INSERT INTO sealing (pk, lost, upgrade) VALUES (1, '[]', 'seal')")
+        op.execute("INSERT INTO sealing (pk, upgrade) VALUES (1, 'seal')")
 
 
 def _add_accounts() -> None:

@@ -125,12 +125,13 @@ def _admin_token(context: Context) -> str | None:
                 return token
             if given:
                 log.warning("EPOCHAL_ADMIN_TOKEN is ignored: this database has other tokens.")
-            return None
+            if token or not context.is_restored:  # A backup has no admin-token, so its first server makes one.
+                return None
         if not token:
             token = tokens.new_secret()
             file.touch(mode=0o600)
             file.write_text(f"{token}\n")
-        tokens.issue_given(session, token, "admin", "admin", "first admin")
+        tokens.issue_given(session, token, "admin", "admin", "restored" if context.is_restored else "first admin")
         return token
 
 

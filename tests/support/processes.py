@@ -89,6 +89,7 @@ class Server(Process):
 
     token = "test-admin-token"
     key = "a-key-for-the-secrets-of-test-servers"
+    """Servers on PostgreSQL get it, since they may share their database."""
 
     def __init__(self, folder: Path, *flags, **env):
         self.data = folder / "data"
@@ -98,14 +99,15 @@ class Server(Process):
             "EPOCHAL_DOWNLOAD_HOLD_SECONDS": 2,
             "EPOCHAL_LOW_SPACE_BYTES": 0,
         }
-        if "--db" in flags:  # Other servers may share it.
-            defaults["EPOCHAL_SECRET_KEY"] = self.key
         python = os.environ.get("EPOCHAL_TEST_SERVER_PYTHON", sys.executable)
         command = [python, *EPOCHAL[1:], "serve", "--data", self.data, *flags, "--port", "0"]
         super().__init__(command, clean_environment(**defaults | env), folder / "server.log")
         self.api = self._bucket = None
 
     def start(self):
+        if self.key and (self.flag("--db") or "").startswith("postgres") and not (self.data / "secret-key").exists():
+            self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.data / "secret-key").write_text(self.key)
         super().start()
         self.url, self.port = self.wait_for_output(r'serving on (http://[\d.]+:(\d+)[^\s"]*)["\n]').groups()
         self.command[-1] = self.port

@@ -58,6 +58,7 @@ _PANELS = {
         "webhooks": ["webhook"],
         "audit": ["audit"],
         "admin": ["backup", "fsck", "move"],
+        "keys": ["key"],
     },
 }
 

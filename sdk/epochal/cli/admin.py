@@ -33,6 +33,10 @@ def backup(
         result = back_up(context, folder.expanduser().absolute(), progress)
     blobs = f"{result.blobs} blobs ({format_size(result.size)}, {result.copied} new)"
     print(f"Backed up the database and {blobs} to {folder}.")
+    if result.key_note:
+        print(result.key_note)
+    if result.is_key_at_risk:
+        output.tell("No copy of that key has been taken. Run `epochal key export`, and keep it apart from the backups.")
     if result.rescued:
         print(f"Blobs that only the backup has: {result.rescued}. Put them back with: epochal fsck --from {folder}")
     if result.damaged:
@@ -46,7 +50,7 @@ def fsck(
     repair: Annotated[bool, option("--repair", "Delete files in the store that nothing uses.")] = False,
     source: Annotated[Path | None, option("--from DIR", "Take lost blobs from a backup.")] = None,
 ) -> None:
-    """Check the database, every point and every blob.
+    """Check the database, every secret, every point and every blob.
 
     Run it on the server's host, which may be serving. It exits with 1 if anything is wrong.
     """
@@ -76,6 +80,7 @@ def move(
     blobs = f"{result.blobs} blobs ({format_size(result.size)}, {result.copied} new)"
     print(f"Moved and verified {result.rows} rows and {blobs}.")
     print("The source is unchanged. From now on, give `epochal serve` the new addresses as --db and --store.")
+    print(f"Secrets stay sealed by the key in {context.db.keyring.place}. Every new server needs it too.")
 
 
 @contextmanager

@@ -69,3 +69,19 @@ def mask_command(command: Sequence[str]) -> list[str]:
     found = sorted(set(in_command(command)), key=len, reverse=True)
     whole = re.compile(rf"(?<![^\s='\":])({'|'.join(map(re.escape, found))})(?![^\s'\"@])")
     return [whole.sub(MASK, argument) if found else argument for argument in command]
+
+
+def mask_request(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The body of a request that starts or changes a run, a job or a sweep."""
+    masked: dict[str, Any] = mask_config(dict(fields))
+    if command := fields.get("command"):
+        masked["command"] = mask_command(command)
+    if isinstance(given := fields.get("secrets"), dict):
+        masked["secrets"] = {name: value and MASK for name, value in given.items()}
+    if parameters := fields.get("parameters"):
+        masked["parameters"] = {name: mask_parameter(name, parameter) for name, parameter in parameters.items()}
+    return masked
+
+
+def mask_parameter(name: str, parameter: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: mask_config(value, name) for key, value in parameter.items()}

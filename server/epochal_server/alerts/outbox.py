@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol.alerts import Alert
 from epochal_server.alerts import audience, mailing, messages, posting
 from epochal_server.db import Database, lock, now
+from epochal_server.db.sealed import unreadable
 from epochal_server.models import Delivery, Run, Webhook
 from epochal_server.settings import Settings
 
@@ -53,8 +54,18 @@ def put(session: Session, webhook: Webhook, alert: Alert, quiet: float) -> None:
         session.add(Delivery(webhook_id=webhook.id, subject=subject, id=new_id(), alert=body, state="pending", due=due))
 
 
+def why_sealed(webhook: Webhook) -> str | None:
+    if webhook.email or not (secret := unreadable(webhook.url, webhook.secret)):
+        return None
+    return (
+        f"The server lacks the key {secret.key_id}, which seals this webhook. If that key is lost, make a new webhook."
+    )
+
+
 def send(settings: Settings, webhook: Webhook, deliveries: list[Delivery]) -> posting.Outcome:
     """It blocks. In the server's own event loop, a slow name or mail server would take the threads that runs need."""
+    if error := why_sealed(webhook):
+        return posting.Outcome(error)
     if webhook.email:
         return mailing.send(settings, webhook, deliveries)
     return asyncio.run(posting.post(webhook, deliveries[0], settings.alert_networks))
@@ -107,6 +118,9 @@ def _take(session: Session, webhook_id: str) -> tuple[Webhook, list[Delivery]] |
     moment = now(session)
     webhook = session.get(Webhook, webhook_id)
     if webhook is None or webhook.busy_until > moment:
+        return None
+    if error := why_sealed(webhook):  # Its alerts wait, and use up none of their tries.
+        webhook.error = error
         return None
     due = (Delivery.webhook_id == webhook_id, Delivery.state == "pending", Delivery.due <= moment)
     query = select(Delivery).where(*due).order_by(Delivery.due, Delivery.pk)

@@ -40,7 +40,10 @@ def describe(session: Session, who: Principal) -> list[wire.Webhook]:
     query = select(Webhook) if who.is_admin else select(Webhook).where(Webhook.owner == who.user)
     found = [webhook for webhook in session.scalars(query.order_by(Webhook.created)) if _manages(who, webhook)]
     active = {None, *audience.readers(session, (webhook.owner for webhook in found))}
-    return [w.as_reply(wire.Webhook, host=_host(w), active=w.owner in active) for w in found]
+    return [
+        w.as_reply(wire.Webhook, host=_host(w), error=outbox.why_sealed(w) or w.error, active=w.owner in active)
+        for w in found
+    ]
 
 
 def create(session: Session, settings: Settings, who: Principal, request: wire.CreateWebhook) -> wire.NewWebhook:

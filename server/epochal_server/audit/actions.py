@@ -75,6 +75,9 @@ BY_CALL = {
     "remove_alias": "removed alias",
     "test_webhook": "tested webhook",
     "issue_token": "issued token",
+    "rotate_key": "turned to key",
+    "export_key": "took a copy of key",
+    "forget_key": "gave up key",
 }
 """Written by `record` alone. A route of such a name gets no entry by itself."""
 

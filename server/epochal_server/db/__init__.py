@@ -128,6 +128,11 @@ class Database:
         if self.file and writes <= _QUIET_WRITES:
             sqlite.release_free_pages(self.engine, self._write_lock)
 
+    def erase_old_rows(self) -> bool:
+        """Leave no trace in SQLite's files of what was overwritten or deleted. False if a reader was in the way."""
+        with self._write_lock:
+            return not self.file or sqlite.rewrite(self.engine)
+
     @property
     def is_missing(self) -> bool:
         """Asked before connecting, since SQLite would make a file, and discard the write-ahead log of an empty one."""

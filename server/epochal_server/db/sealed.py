@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import JSON, Dialect, Text, TypeDecorator
+from sqlalchemy.orm import Session
 
 from epochal.protocol.secrets import MASK
 from epochal_server.db.keyring import PREFIX, Keyring, key_id_in
@@ -50,6 +51,10 @@ def secrets_in(value: object) -> Iterator[Secret]:
 def unreadable(*values: object) -> Secret | None:
     """The first secret in these values, as they came from sealed columns, that this process cannot unseal."""
     return next((secret for secret in secrets_in(values) if not secret.is_readable), None)
+
+
+def keyring_of(session: Session) -> Keyring:
+    return keyrings[session.get_bind().dialect]
 
 
 def mask_all(value: Any) -> Any:

@@ -55,7 +55,7 @@ def prepare_to_serve(engine: Engine, file: Path) -> None:
     _check_local(file)
     _lock_folder(file, fcntl.LOCK_SH, "`epochal move` is reading {}. Wait for it to end.")  # Until the process ends.
     if not file.exists():
-        os.close(os.open(file, os.O_CREAT, 0o600))  # It will hold jobs' secrets.
+        os.close(os.open(file, os.O_CREAT, 0o600))
     # When two servers turn a new file to WAL mode at once, SQLite refuses one instead of making it wait.
     is_locked = retry_if_exception(lambda error: isinstance(error, OperationalError) and "is locked" in str(error.orig))
     Retrying(retry=is_locked, stop=stop_after_delay(5), wait=wait_fixed(0.05), reraise=True)(engine.connect).close()
@@ -86,6 +86,13 @@ def _check_local(file: Path) -> None:
             f"{file} is on a network file system ({kind}), where SQLite can lose data. Choose a local disk with --data,"
             " and move the folder there if it has been used. The blobs may stay: name their folder with --store."
         )
+
+
+def rewrite(engine: Engine) -> bool:
+    with engine.connect().execution_options(begin="SELECT 1") as connection:  # VACUUM cannot be in a transaction.
+        connection.exec_driver_sql("VACUUM")
+        is_busy, *_ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
+    return not is_busy
 
 
 def release_free_pages(engine: Engine, write_lock: AbstractContextManager[object]) -> None:

@@ -10,7 +10,7 @@ from epochal.protocol.chains import Reference
 from epochal.protocol.runs import Status
 from epochal_server.auth.access import Principal
 from epochal_server.db import now
-from epochal_server.lifecycle import artifact_inputs, inputs, owners, predecessors
+from epochal_server.lifecycle import artifact_inputs, inputs, owners, predecessors, unsealing
 from epochal_server.models import Input, Job, Run
 
 
@@ -78,6 +78,10 @@ def assess(session: Session, run: Run, job: Job) -> Refusal | None:
         if not missing.may_come:
             return Refusal("failed", "setup", missing.reason)
         waits_for = "input"
+    if not waits_for and (lack := unsealing.explain(session, unsealing.lacking(session, run, job))):
+        if lack.is_final:
+            return Refusal("failed", "setup", lack.reason)
+        waits_for = unsealing.WAITS + lack.key_id
     if job.waits_for and not waits_for:
         job.freed = now(session)
     job.waits_for = waits_for
@@ -94,6 +98,9 @@ def why_waiting(session: Session, jobs: Collection[Job]) -> dict[int, str]:
         reasons[job.run_pk] = f"Waiting for an input. {missing.reason}" if missing else "Its inputs have just come."
     for job in (job for job in jobs if job.waits_for == owners.WAIT):
         reasons[job.run_pk] = owners.why_waiting(session.get_one(Run, job.run_pk))
+    for job in jobs:
+        if job.waits_for and job.waits_for.startswith(unsealing.WAITS):
+            reasons[job.run_pk] = unsealing.why_waiting(job.waits_for.removeprefix(unsealing.WAITS))
     return reasons
 
 
@@ -103,4 +110,4 @@ def to_review(session: Session) -> list[int]:
     for alike in inputs.waiting_alike(session):
         missing = inputs.why_missing(session, session.get_one(Run, alike[0]))
         due += alike * (not missing or not missing.may_come)
-    return due
+    return due + unsealing.to_review(session)

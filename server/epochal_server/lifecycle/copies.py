@@ -11,7 +11,8 @@ from epochal.protocol.base import check_config, merge_config
 from epochal.protocol.runs import Settings
 from epochal.protocol.secrets import MASK
 from epochal_server.auth.access import Principal, may_manage
-from epochal_server.errors import Forbidden, Invalid
+from epochal_server.db.sealed import unreadable
+from epochal_server.errors import Forbidden, Invalid, KeyMissing
 from epochal_server.lifecycle import runs
 from epochal_server.models import Job, Run
 from epochal_server.placement import recipes
@@ -63,6 +64,9 @@ def inherit(
     inherited = _without(base["overrides"], lambda key, value: not is_trusted and any(secrets.in_config(value, key)))
     copy.overrides = check_config(merge_config(inherited, changes))
     job = session.get(Job, source.pk)
+    # What cannot be read is not recognised as a secret either, and would reach the copy once the key is back.
+    if who.user != source.owner and (secret := unreadable(base, job and (job.command, job.env, job.rollback_set))):
+        raise KeyMissing(f"Only {source.owner} can fork or rerun {source.id} for now", secret.key_id)
     command = (job and job.command) or []
     copy.spellings = settings.respell(inherited, base["spellings"], changes, command) | spellings
     if job:

@@ -17,6 +17,8 @@ from epochal.protocol.policy import merge_policies
 from epochal.protocol.secrets import mask_command, mask_config
 from epochal_server.checkpoints import checkpoint_replies
 from epochal_server.db import raw_rows
+from epochal_server.db.sealed import unreadable
+from epochal_server.errors import KeyMissing
 from epochal_server.lifecycle import chains
 from epochal_server.models import (
     DURATION_COLUMNS,
@@ -73,6 +75,8 @@ def one(session: Session, run: Run) -> wire.Run:
 
 
 def started(session: Session, run: Run, attempt: int, lease: float) -> wire.StartedRun:
+    if secret := unreadable(run.overrides, run.spellings):
+        raise KeyMissing(f"Run {run.id} has a secret among its settings, and cannot start", secret.key_id)
     extra = {"attempt": attempt, "lease_seconds": lease, "overrides": run.overrides, "spellings": run.spellings}
     view = many(session, [run.pk])[0]
     if run.divergence and run.divergence.get("is_undone"):

@@ -3,6 +3,8 @@ from typing import Any
 from sqlalchemy import ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
+from epochal.protocol.secrets import MASK
+from epochal_server.db.sealed import SealedText
 from epochal_server.models.base import Base
 
 
@@ -11,8 +13,8 @@ class Webhook(Base):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str | None]
-    url: Mapped[str]
-    """`mailto:ADDRESS` for email."""
+    url: Mapped[str] = mapped_column(SealedText(lambda url: url if url.startswith("mailto:") else MASK))
+    """`mailto:ADDRESS` for email. Any other is a secret, since whoever knows a Slack address can post to it."""
     creator: Mapped[str | None]
     owner: Mapped[str | None] = mapped_column(index=True)
     """Whose runs it tells of, or None for everyone's."""
@@ -20,7 +22,7 @@ class Webhook(Base):
     """The limit of the token that made it."""
     guarded: Mapped[bool] = mapped_column(server_default="0")
     """No admin made it, so it may not reach an internal address."""
-    secret: Mapped[str]
+    secret: Mapped[str] = mapped_column(SealedText())
     project: Mapped[str | None]
     events: Mapped[list[Any]]
     stall_seconds: Mapped[float]

@@ -3,6 +3,8 @@ from typing import Any
 from sqlalchemy import JSON, ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
+from epochal.protocol.secrets import mask_command, mask_config
+from epochal_server.db.sealed import Sealed
 from epochal_server.models.base import Base, run_key
 
 
@@ -35,10 +37,10 @@ class Job(Base):
 
     run_pk: Mapped[int] = mapped_column(run_key(), primary_key=True)
     recipe: Mapped[str | None]
-    command: Mapped[list[Any] | None]
+    command: Mapped[list[Any] | None] = mapped_column(Sealed(mask_command))
     code_id: Mapped[str | None] = mapped_column(ForeignKey("filesets.id"), index=True)
-    env: Mapped[dict[str, Any]]
-    secrets: Mapped[dict[str, Any]]
+    env: Mapped[dict[str, Any]] = mapped_column(Sealed(mask_config))
+    secrets: Mapped[dict[str, Any]] = mapped_column(Sealed())
     environment: Mapped[str] = mapped_column(default="auto")
     gpus: Mapped[float]
     """On each node. Below 1, it is a share of one GPU."""
@@ -51,7 +53,7 @@ class Job(Base):
     preemptible: Mapped[bool] = mapped_column(default=False)
     stall: Mapped[float | None]
     on_nan: Mapped[str] = mapped_column(default="continue")
-    rollback_set: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    rollback_set: Mapped[dict[str, Any]] = mapped_column(Sealed(mask_config), default=dict)
     rollbacks: Mapped[int] = mapped_column(default=3)
     """The most that it may have."""
     outputs: Mapped[list[Any] | None]
@@ -69,7 +71,7 @@ class Job(Base):
     """The `cause` and the `error`, if it has ended because it could not be started."""
     tries: Mapped[list[Any]] = mapped_column(default=list)
     """The details of each `rolled_back` event since it last healed or was resumed."""
-    submitted: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    submitted: Mapped[dict[str, Any] | None] = mapped_column(Sealed(mask_config), deferred=True)
     """Its run's `overrides` and `spellings` before a rollback first changed them."""
     failures: Mapped[int] = mapped_column(default=0)
     interruptions: Mapped[int] = mapped_column(default=0)

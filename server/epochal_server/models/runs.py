@@ -6,6 +6,8 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from epochal.protocol.policy import EffectivePolicy, merge_policies
 from epochal.protocol.runs import EventKind, Status
+from epochal.protocol.secrets import mask_config
+from epochal_server.db.sealed import Sealed
 from epochal_server.models.base import Base, run_key
 from epochal_server.models.projects import Project
 
@@ -73,9 +75,9 @@ class Run(Base):
     tags: Mapped[list[Any]] = mapped_column(default=list)
     notes: Mapped[str] = mapped_column(default="")
     config: Mapped[dict[str, Any]]
-    overrides: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    overrides: Mapped[dict[str, Any]] = mapped_column(Sealed(mask_config), default=dict)
     """The part of the config that a job or a fork set, which wins over the script's."""
-    spellings: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    spellings: Mapped[dict[str, Any]] = mapped_column(Sealed(mask_config), default=dict)
     applied: Mapped[dict[str, Any]] = mapped_column(default=dict)
     """The overrides that the script has taken, as it has them."""
     results: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
@@ -177,5 +179,6 @@ class RequestKey(Base):
     user: Mapped[str] = mapped_column(primary_key=True)
     key: Mapped[str] = mapped_column(primary_key=True)
     digest: Mapped[str]
+    """Empty if it would have told of a secret. Any request then matches it."""
     run_pk: Mapped[int] = mapped_column(run_key(), index=True)
     attempt: Mapped[int]

@@ -26,10 +26,14 @@ class Sealing(Base):
     """The host of a server that does not have the proposed key."""
     exported: Mapped[str | None]
     """The last key that an admin has taken a copy of."""
+    former: Mapped[list[Any]] = mapped_column(default=list)
+    """The keys that have been replaced. None becomes the key again."""
+    retiring: Mapped[list[Any]] = mapped_column(default=list)
+    """Those of them that may still seal something."""
     lost: Mapped[list[Any]] = mapped_column(default=list)
     """The keys that have been given up."""
     upgrade: Mapped[str | None]
-    """What is left to do for secrets that were stored as plain text: `seal`, then `scrub`."""
+    """What is left to do for secrets that were stored as plain text: `seal`, `scrub`, then `export` the key."""
 
 
 def sealer(connection: Connection) -> Callable[[str], Secret]:

@@ -3,7 +3,9 @@ from typing import Any
 from sqlalchemy import ForeignKey, Text, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from epochal.protocol.secrets import mask_config, mask_request
 from epochal.protocol.sweeps import SweepStatus
+from epochal_server.db.sealed import Sealed
 from epochal_server.models.base import Base
 from epochal_server.models.projects import Project
 
@@ -35,7 +37,7 @@ class Sweep(Base):
     reads_project: Mapped[bool] = mapped_column(default=False)
     """Whether the token that started it could read colleagues' runs."""
     spec_version: Mapped[int] = mapped_column(default=SPEC_VERSION)
-    spec: Mapped[dict[str, Any]]
+    spec: Mapped[dict[str, Any]] = mapped_column(Sealed(mask_request))
     """As `epochal.protocol.sweeps.StartSweep`. The secrets' values are emptied when it ends."""
 
     project: Mapped[Project] = relationship(lazy="joined", innerjoin=True)
@@ -56,7 +58,7 @@ class Trial(Base):
     sweep_pk: Mapped[int] = mapped_column(ForeignKey("sweeps.pk", ondelete="CASCADE"), primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)
     run_pk: Mapped[int | None] = mapped_column(ForeignKey("runs.pk", ondelete="SET NULL"), index=True)
-    parameters: Mapped[dict[str, Any]]
+    parameters: Mapped[dict[str, Any]] = mapped_column(Sealed(mask_config))
     live: Mapped[bool] = mapped_column(index=True)
     """Whether its run was queued or running when the controller last looked."""
     attempt: Mapped[int] = mapped_column(default=0)

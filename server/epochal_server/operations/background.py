@@ -14,6 +14,7 @@ from epochal_server.blobs import collector
 from epochal_server.checkpoints import enforcement, undo
 from epochal_server.histograms import copies, digests
 from epochal_server.lifecycle import expiry, inputs, trash
+from epochal_server.operations import keys
 from epochal_server.operations.context import Context
 from epochal_server.scalars.compactor import Compactor
 from epochal_server.scalars.summaries import Summariser
@@ -50,11 +51,13 @@ def running(ctx: Context) -> Iterator[None]:
         ("expiry of audit entries", 5.0, partial(retention.delete_old, db, settings.audit_days)),
         ("alert watcher", settings.alert_seconds, partial(watcher.look, db, store, settings)),
         ("alert sender", min(settings.alert_seconds, 2.0), Sender(db, settings).run_once),
+        ("watch on the key", keys.WATCH_SECONDS, ctx.key_watcher.run_once),
         ("vacuum", 2.0, db.release_free_pages),
         ("space check", 10.0, store.log_warnings),
     ]
     with db.write() as session:
         expiry.extend_leases(session, lease)
+    ctx.key_watcher.run_once()
     stop = threading.Event()
     threads = [threading.Thread(target=_repeat, args=(stop, *task), name=task[0], daemon=True) for task in tasks]
     for thread in threads:

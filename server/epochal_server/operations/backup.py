@@ -2,7 +2,7 @@
 
 import json
 import secrets
-import shutil
+import socket
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
@@ -16,11 +16,13 @@ from epochal_server.blobs.folder import FolderStore, sync_folder
 from epochal_server.blobs.store import copy, is_intact
 from epochal_server.db import Database, batches, copying, now, unless_disk_is_full
 from epochal_server.errors import StartupError
-from epochal_server.models import DATA_TABLES, BackupMark, Blob, Project
+from epochal_server.models import DATA_TABLES, BackupMark, Blob, Project, Sealing
+from epochal_server.operations import keys, resealing
 from epochal_server.operations.context import Context
 from epochal_server.operations.installation import BACKUP_MARKER
 from epochal_server.operations.migrate import migrate
 
+KEY_NOTE = "where-the-key-is.txt"
 Progress = Callable[[int, int], None]
 """It is told how many bytes are done, and of how many."""
 
@@ -34,6 +36,10 @@ class Backup:
     damaged: list[str] = field(default_factory=list)
     rescued: int = 0
     """Blobs that the store has lost, and of which the backup keeps its earlier copy."""
+    key_note: str | None = None
+    """Where the key of its secrets is, if it has any."""
+    is_key_at_risk: bool = False
+    """Whether this machine made that key, and nobody has taken a copy of it."""
 
 
 def back_up(ctx: Context, folder: Path, progress: Progress) -> Backup:
@@ -64,13 +70,32 @@ def back_up(ctx: Context, folder: Path, progress: Progress) -> Backup:
             done += blob.size
             progress(done, result.size)
 
-    if (token := ctx.settings.data / "admin-token").exists():
-        shutil.copy(token, folder)
     draft.replace(folder / "epochal.db")
+    (folder / "admin-token").unlink(missing_ok=True)  # An earlier release put it there. It opens the live server.
+    _note_keys(ctx, folder, result)
     sync_folder(folder)
     for key in set(store.keys()) - {blob.key for blob in blobs}:
         store.delete(key)
     return result
+
+
+def _note_keys(ctx: Context, folder: Path, result: Backup) -> None:
+    """The note is also left in the backup, for whoever restores it."""
+    with ctx.db.read() as session:
+        state, sealed = session.get_one(Sealing, 1), resealing.census(session).sealed
+    if not (needed := sorted(sealed.keys() - state.lost)):
+        (folder / KEY_NOTE).unlink(missing_ok=True)
+        return
+    place = f"{ctx.db.keyring.place} on {socket.gethostname()}"
+    is_here = ctx.db.keyring.keys.keys() >= set(needed)
+    where = f"in {place}" if is_here else f"not in {place}: see `epochal key status`"
+    result.key_note = (
+        f"The backup does not hold the key {' or '.join(needed)}, which seals its secrets. It is {where}. To restore,"
+        " put it into the data folder as `secret-key`, or into EPOCHAL_SECRET_KEY. Without it, everything but the"
+        " secrets comes back."
+    )
+    result.is_key_at_risk = is_here and keys.is_own(ctx.settings) and state.exported != state.key_id
+    (folder / KEY_NOTE).write_text(f"{result.key_note}\n")
 
 
 def _claim(folder: Path) -> None:

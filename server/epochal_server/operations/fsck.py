@@ -1,4 +1,4 @@
-"""Checks a live installation: the database, every point and every blob."""
+"""Checks a live installation: the database, every secret, every point and every blob."""
 
 import hashlib
 from collections.abc import Iterator
@@ -38,8 +38,10 @@ from epochal_server.models import (
     Run,
     Series,
 )
+from epochal_server.operations import resealing
 from epochal_server.operations.backup import Progress
 from epochal_server.operations.context import Context
+from epochal_server.operations.keys import status
 from epochal_server.projects import lookup
 from epochal_server.scalars import chunks
 from epochal_server.scalars.points import Summary
@@ -66,6 +68,7 @@ def check(ctx: Context, repair: bool, backup: Path | None, progress: Progress) -
     with ctx.db.read() as session:
         _check_scalars(session, findings)
         _check_histograms(session, findings)
+    findings.problems += status(ctx.db).problems if _has_secrets(ctx) else []
     with collector.paused(ctx.db):
         _check_blobs(ctx, findings, FolderStore(backup / "blobs", 0) if backup else None, progress)
         _check_strays(ctx, findings, repair)
@@ -76,6 +79,13 @@ def check(ctx: Context, repair: bool, backup: Path | None, progress: Progress) -
     with ctx.db.read() as session:
         findings.problems += _incomplete(session)
     return findings
+
+
+def _has_secrets(ctx: Context) -> bool:
+    """A backup that has none needs no key."""
+    with ctx.db.read() as session:
+        census = resealing.census(session, thorough=True)
+    return bool(census.sealed or census.plain)
 
 
 def _check_scalars(session: Session, findings: Findings) -> None:

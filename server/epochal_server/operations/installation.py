@@ -12,7 +12,7 @@ from epochal_server.blobs.store import Store, is_blob_key
 from epochal_server.db import Database, is_disk_full, open_database
 from epochal_server.errors import StartupError, Unavailable
 from epochal_server.models import Blob
-from epochal_server.operations import keys
+from epochal_server.operations import keys, plain_secrets
 from epochal_server.operations.context import Context
 from epochal_server.operations.migrate import is_current, migrate, revision_of
 from epochal_server.settings import Settings
@@ -23,7 +23,7 @@ BACKUP_MARKER = "backup.json"
 def open_installation(settings: Settings) -> Context:
     """For a server: makes what is missing, and migrates."""
     _prepare_folder(settings.data, "data folder", "--data")
-    if (marker := settings.data / BACKUP_MARKER).exists():
+    if is_backup := (marker := settings.data / BACKUP_MARKER).exists():
         if not (settings.data / "epochal.db").exists():
             raise StartupError(f"{settings.data} is a backup that was never finished. Use another.")
         marker.unlink(missing_ok=True)  # From now on it is live data, which no later backup may overwrite.
@@ -33,12 +33,14 @@ def open_installation(settings: Settings) -> Context:
         _check_not_lost(settings, store, db)
         db.prepare_to_serve()
         db.keyring = keys.keyring_of(settings)
+        plain_secrets.check_key_will_last(db, settings)
         migrate(db)
-        keys.establish(db)
+        keys.establish(db, settings)
+        plain_secrets.remove(db, keys.is_own(settings))
 
     db = open_database(settings.database_url, prepare)
     _check_they_belong_together(db, store)
-    return Context(settings, db, store)
+    return Context(settings, db, store, is_restored=is_backup)
 
 
 def open_existing(settings: Settings) -> Context:

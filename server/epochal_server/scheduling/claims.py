@@ -11,7 +11,8 @@ from epochal_server import audit
 from epochal_server.auth import tokens
 from epochal_server.auth.access import Principal, require_run
 from epochal_server.db import Database, lock
-from epochal_server.lifecycle import attempts, nodes, run_replies
+from epochal_server.errors import Unavailable
+from epochal_server.lifecycle import attempts, nodes, run_replies, unsealing
 from epochal_server.models import UNCLAIMED, Allocation, Attempt, Job, Run, Worker
 from epochal_server.placement import queues
 from epochal_server.placement.offers import Offer
@@ -55,6 +56,8 @@ def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: f
         run = session.get_one(Run, allocation.run_pk)
         require_run(who, run, "write")  # A node may have been given to it before it left the project.
         job = session.get_one(Job, run.pk)
+        if secret := unsealing.lacking(session, run, job):  # A server that had the key began this attempt.
+            raise Unavailable(f"This server lacks the key {secret.key_id}, which seals the secrets of run {run.id}.")
         assignment = Assignment(
             run=run_replies.started(session, run, run.attempt, lease),
             job=run_replies.job_spec(job),

@@ -3,7 +3,7 @@
 from sqlalchemy.orm import Session
 
 from epochal_server.db import Database
-from epochal_server.lifecycle import attempts, chains, inputs, owners, predecessors
+from epochal_server.lifecycle import attempts, chains, inputs, owners, predecessors, unsealing
 from epochal_server.lineage import uses
 from epochal_server.models import Job, Run
 from epochal_server.projects import lookup
@@ -25,6 +25,9 @@ def review_waiting(db: Database) -> None:
 
 def prepare(session: Session, run: Run, job: Job) -> bool:
     """Fix the inputs of a job that a claim has locked. Otherwise it has ended, or waits again, and this says False."""
+    if unsealing.lacking(session, run, job):
+        attempts.review(session, run)
+        return False
     if not job.after and not job.inputs and owners.may_start(session, run):
         return True
     sources = inputs.lock(session, run)

@@ -7,6 +7,7 @@ from functools import partial
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from epochal.protocol.secrets import mask_config
 from epochal_server import audit
 from epochal_server.api.mlflow import experiments, filters, messages, paths
 from epochal_server.api.mlflow.messages import Reply, Unsupported, as_dict, as_pairs, bounded, milliseconds
@@ -59,7 +60,7 @@ def create(session: Session, who: Principal, request: messages.CreateModel) -> R
         status="LOGGED_MODEL_PENDING",
         created=now(session),
         updated=now(session),
-        params=bounded(as_dict(request.params), "params"),
+        params=bounded(mask_config(as_dict(request.params)), "params"),
         tags=bounded(as_dict(request.tags), "tags"),
     )
     session.add(model)
@@ -80,7 +81,7 @@ def edit(session: Session, who: Principal, request: messages.EditModel) -> Reply
     if as_dict(request.tags).items() <= model.tags.items():
         audit.skip(session)
     model.status, model.updated = request.status or model.status, now(session)
-    model.params = bounded(model.params | as_dict(request.params), "params")
+    model.params = bounded(model.params | mask_config(as_dict(request.params)), "params")
     model.tags = bounded(model.tags | as_dict(request.tags), "tags")
     return {"model": _view(model, run)}
 

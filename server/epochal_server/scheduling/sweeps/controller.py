@@ -19,7 +19,9 @@ from epochal.protocol.policy import Mode
 from epochal.protocol.runs import ENDED
 from epochal.protocol.sweeps import Halving, StartSweep, SweepStatus
 from epochal_server.db import Database
+from epochal_server.db.sealed import unreadable
 from epochal_server.errors import ApiError
+from epochal_server.lifecycle import unsealing
 from epochal_server.models import Job, Run, Sweep, Trial
 from epochal_server.scalars import reads, tail
 from epochal_server.scheduling.sweeps import halving, sampling, sweeps
@@ -43,6 +45,7 @@ class _Plan:
     end: SweepStatus | None = None
     refusal: dict[str, Any] | None = None
     """Why a trial could not be started."""
+    lack: unsealing.Lack | None = None
 
     @property
     def has_begun(self) -> bool:
@@ -73,6 +76,7 @@ def _advance(db: Database, sweep_pk: int) -> None:
         if (sweep := session.get(Sweep, sweep_pk)) is None:
             return
         plan = _Plan(sweep, sweeps.spec_of(sweep), note=sweep.note)
+        plan.lack = unsealing.explain(session, unreadable(sweep.spec))
         _observe(session, plan)
         session.expunge_all()
     if sweep.status == "running":
@@ -155,6 +159,9 @@ def _decide(plan: _Plan) -> None:
         plan.end = None if live else "cancelled"
     elif sweep.project.deleted is not None:
         plan.end, plan.note = "cancelled", "It was cancelled because its project went to the trash."
+    elif plan.lack:
+        plan.note = f"No trial can be made. {plan.lack.reason}"
+        plan.end = "failed" if plan.lack.is_final and not live else None
     elif not sampling.can_sample(spec):
         plan.note = f"No trial can be made: {sampling.NO_OPTUNA}"
     else:

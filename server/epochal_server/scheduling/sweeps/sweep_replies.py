@@ -12,7 +12,7 @@ from epochal.protocol import sweeps as wire
 from epochal.protocol.base import suggest
 from epochal.protocol.checkpoints import Checkpoint
 from epochal.protocol.runs import ENDED
-from epochal.protocol.secrets import mask_command, mask_config
+from epochal.protocol.secrets import mask_command, mask_config, mask_parameter
 from epochal_server.checkpoints import checkpoint_replies, selectors
 from epochal_server.errors import NotFound
 from epochal_server.lifecycle import run_replies
@@ -51,7 +51,10 @@ def one(session: Session, sweep: Sweep) -> wire.Sweep:
         command=spec.command and mask_command(spec.command),
         config=mask_config(spec.config),
         secrets=sorted(spec.secrets),
-        parameters={name: parameter.model_dump(exclude_none=True) for name, parameter in spec.parameters.items()},
+        parameters={
+            name: mask_parameter(name, parameter.model_dump(exclude_none=True))
+            for name, parameter in spec.parameters.items()
+        },
         halving=spec.halving.model_dump(exclude_none=True) if spec.halving else None,
         filter=f'"{sweep.tag}" in tags',
         best=best,
@@ -63,7 +66,7 @@ def one(session: Session, sweep: Sweep) -> wire.Sweep:
                 name=row.name or sweep.trial_name(row.number),
                 color=row.color,
                 status=_status(row),
-                parameters=row.parameters,
+                parameters=mask_config(row.parameters),
                 score=row.score,
                 reason=waiting.get(row.id) or _reason(row, spec.metric),
             )

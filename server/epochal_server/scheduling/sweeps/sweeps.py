@@ -1,6 +1,5 @@
 """Starting, finding, cancelling and ending sweeps, and submitting their trials."""
 
-import hashlib
 import secrets
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.runs import ENDED
+from epochal.protocol.secrets import MASK
 from epochal.protocol.settings import is_under
 from epochal.protocol.sweeps import StartSweep, SweepStatus, configure
 from epochal_server import audit
@@ -17,8 +17,9 @@ from epochal_server.auth import accounts
 from epochal_server.auth.access import Principal, require, require_scope
 from epochal_server.blobs import filesets
 from epochal_server.db import lock, now
+from epochal_server.db.sealed import unreadable
 from epochal_server.errors import Conflict, Forbidden, Invalid, NotFound
-from epochal_server.lifecycle import artifact_inputs, inputs, predecessors, runs
+from epochal_server.lifecycle import artifact_inputs, idempotency, inputs, predecessors, runs
 from epochal_server.models import SPEC_VERSION, Project, Run, Sweep, Trial
 from epochal_server.placement import recipes
 from epochal_server.projects import lookup, projects
@@ -30,11 +31,11 @@ _MOST_TAGS = _MOST_RULES = 99
 
 def start(session: Session, who: Principal, request: StartSweep, key: str | None) -> Sweep:
     who = projects.admit(session, who, request.project, "submit")
-    digest = hashlib.sha256(request.model_dump_json().encode()).hexdigest()
+    digest = idempotency.digest_of(request.model_dump_json())
     if key:
         lock(session, f"sweep request {who.user} {key}")
         if first := session.scalar(select(Sweep).where(Sweep.owner == who.user, Sweep.request_key == key)):
-            if first.request_digest == digest:
+            if first.request_digest in (digest, ""):
                 return first
             raise Conflict("This key was used for another request. Make a new key for each.", field="Idempotency-Key")
     _check(session, request)
@@ -88,7 +89,15 @@ def _check(session: Session, request: StartSweep) -> None:
 def spec_of(sweep: Sweep) -> StartSweep:
     if sweep.spec_version > SPEC_VERSION:
         raise Conflict(f"Sweep {sweep.id} was started by a newer Epochal. Upgrade this server.")
-    return StartSweep.model_validate(sweep.spec)
+    parameters = {name: _distinct(parameter) for name, parameter in sweep.spec["parameters"].items()}
+    return StartSweep.model_validate(sweep.spec | {"parameters": parameters})
+
+
+def _distinct(parameter: dict[str, Any]) -> dict[str, Any]:
+    """Values that cannot be unsealed would look alike, which no two may."""
+    if not unreadable(parameter):
+        return parameter
+    return {"values": [f"{MASK} {n}" if unreadable(value) else value for n, value in enumerate(parameter["values"], 1)]}
 
 
 def submit_trial(
