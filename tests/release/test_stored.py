@@ -17,13 +17,17 @@ import epochal
 from epochal import _home
 from epochal_server.alerts import watcher
 from epochal_server.db import Database
+from epochal_server.errors import StartupError
 from epochal_server.lifecycle import expiry
 from epochal_server.models import Fact, Run, Webhook
+from epochal_server.operations.installation import open_installation
 from epochal_server.operations.migrate import alembic_config, migrate
 from epochal_server.search import facts
+from epochal_server.settings import Settings
 from tests.release.records import RECORDS, STORED, releases
 from tests.release.stored import archive, checks, training
 from tests.support import rest
+from tests.support.dumps import dump
 from tests.support.processes import EPOCHAL, Server, Worker, clean_environment
 from tests.support.receiver import Receiver
 from tests.support.rest import ok, refused
@@ -33,6 +37,7 @@ pytestmark = pytest.mark.parametrize("release", releases())
 
 # However old the data is, the trash keeps it, no lease ends, and the alerts' history stays.
 TIMELESS = {"EPOCHAL_TRASH_SECONDS": 1e10, "EPOCHAL_LEASE_SECONDS": 3600, "EPOCHAL_ALERT_SECONDS": 3600}
+_SECRET = "not-a-real-key"
 
 
 class Stored:
@@ -59,6 +64,26 @@ class Stored:
         done = subprocess.run([*EPOCHAL, *map(str, arguments)], env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
+
+    def scatter_secrets(self):
+        """Into the other places where that release kept them, and into pages that it has freed."""
+        with closing(sqlite3.connect(self.folder / "data/epochal.db")) as database, database:
+            database.execute("PRAGMA secure_delete = OFF")
+            ((pk, config),) = database.execute("SELECT pk, config FROM runs WHERE id = 'by-rest'")
+            told = json.dumps(json.loads(config) | {"password": _SECRET})
+            database.execute("UPDATE runs SET config = ?1, overrides = ?1 WHERE pk = ?2", [told, pk])
+            database.execute("INSERT INTO facts (key, run_pk, kind, text) VALUES (7, ?, 1, ?)", [pk, _SECRET])
+            line = json.dumps(["train", "--token", _SECRET])
+            database.execute("UPDATE attempts SET environment = json_set(environment, '$.command', json(?))", [line])
+            database.execute("CREATE TABLE purged AS SELECT ?", [_SECRET * 50_000])
+            database.execute("DROP TABLE purged")
+        self.expected["runs"]["by-rest"]["fields"]["config"]["password"] = "***"
+
+    def check_sealed(self):
+        held = dump(self.server)
+        assert not [s for s in (_SECRET, self.expected["webhook"]["secret"], self.receiver.url) if s.encode() in held]
+        assert "epochal key export" in str(ok(self.api.get("/auth/me"))["warnings"])
+        self.command("key", "export", "--data", self.server.data, EPOCHAL_DB=self.server.flag("--db") or "")
 
     def check_runs(self, entries):
         for entry in entries.values():
@@ -137,7 +162,9 @@ def check_restores(entry):
 
 
 def test_the_data_folder_opens_and_work_goes_on(stored, monkeypatch):
+    stored.scatter_secrets()
     with stored.served():
+        stored.check_sealed()
         stored.check_whole()
         stored.check_worker_reports()
         stored.check_work_goes_on()
@@ -169,9 +196,13 @@ def test_the_backup_opens_and_moves_to_postgres(stored, postgres):
 
 def test_the_same_rows_in_postgres_are_migrated_there(stored, postgres):
     url = postgres.new_database()
+    stored.scatter_secrets()
     load_unmigrated(stored.folder / "data/epochal.db", url)
     (stored.folder / "data/epochal.db").unlink()
+    with pytest.raises(StartupError, match="EPOCHAL_SECRET_KEY"):  # A key would not outlast a container's folder.
+        open_installation(Settings(data=stored.folder / "fresh", db=url))
     with stored.served("--db", url):
+        stored.check_sealed()
         stored.check_whole()
         stored.check_work_goes_on()
 

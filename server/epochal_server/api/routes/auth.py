@@ -58,7 +58,7 @@ def get_identity(ctx: Ctx, who: Who) -> Identity:
         },
         may_make_projects=may_make_projects(who) and who.limit is None,
         release=RELEASE,
-        warnings=ctx.store.warnings() + ctx.key_watcher.warnings * who.has("admin"),
+        warnings=ctx.store.warnings() + ctx.key_watcher.warnings * who.is_admin,
     )
 
 
