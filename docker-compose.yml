@@ -71,6 +71,7 @@ services:
       target: server
     environment:
       EPOCHAL_ADMIN_TOKEN: ${EPOCHAL_ADMIN_TOKEN:?set it to a long random secret, in .env}
+      EPOCHAL_SECRET_KEY: ${EPOCHAL_SECRET_KEY:-}
       EPOCHAL_WORKER_TOKEN_FILE: /token/worker
       EPOCHAL_PUBLIC_URL: ${EPOCHAL_PUBLIC_URL:-}
       EPOCHAL_SMTP_URL: ${EPOCHAL_SMTP_URL:-}

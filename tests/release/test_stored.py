@@ -77,11 +77,11 @@ class Stored:
             database.execute("UPDATE attempts SET environment = json_set(environment, '$.command', json(?))", [line])
             database.execute("CREATE TABLE purged AS SELECT ?", [_SECRET * 50_000])
             database.execute("DROP TABLE purged")
-        self.expected["runs"]["by-rest"]["fields"]["config"]["password"] = "***"
 
     def check_sealed(self):
         held = dump(self.server)
         assert not [s for s in (_SECRET, self.expected["webhook"]["secret"], self.receiver.url) if s.encode() in held]
+        assert ok(self.api.get("/runs/by-rest"))["config"]["password"] == "***"
         assert "epochal key export" in str(ok(self.api.get("/auth/me"))["warnings"])
         self.command("key", "export", "--data", self.server.data, EPOCHAL_DB=self.server.flag("--db") or "")
 

@@ -31,7 +31,11 @@ JOB = {
 }
 SWEEP = {name: JOB[name] for name in ("command", "env", "secrets", "config")} | {
     "parameters": {"api_key": [f"{HIDDEN}-one", f"{HIDDEN}-two"]},
-    "project": "p", "metric": "loss", "mode": "min", "method": "grid", "parallel": 1,
+    "project": "p",
+    "metric": "loss",
+    "mode": "min",
+    "method": "grid",
+    "parallel": 1,
 }
 
 
@@ -167,7 +171,7 @@ def test_a_backup_is_restored_without_its_key_which_is_then_given_up(tmp_path):
         assert "Waiting for the key" in job.view()["waiting"]
         command(restored, "key", "status", code=1)
         command(restored, "key", "rotate", code=1)
-        command(restored, "key", "forget", code=2)
+        command(restored, "key", "forget", code=1)
         command(restored, "key", "forget", "--yes")
         job.wait_until("failed")
         assert "which is lost" in job.view()["error"]
