@@ -278,6 +278,12 @@ def test_reference_access(reader, server):
         assert "admin" in ok(api.get("/auth/me"))["scopes"]
 
 
+def test_reference_keys(reader):
+    printed = reader.follow("reference/keys.md")
+    assert printed.startswith("epk_")
+    assert "is no longer used, and may go" in printed
+
+
 def test_reference_compatibility(reader):
     reader.follow("reference/compatibility.md", {".venv/bin/python": "python"})
 
