@@ -184,7 +184,7 @@ def test_a_chart_is_saved_as_csv_and_png(visit, server, project):
 def test_of_many_charts_only_the_visible_are_fetched_a_few_at_a_time(visit, run):
     log(run, {f"layer/{n}": {"values": [0, n]} for n in range(300)})
     page = visit("/queue")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    expect(page.get_by_role("button", name="Menu of")).to_be_visible()
     held, asked = [], []
     page.route(QUERY, lambda route: held.append(route))
     page.on("request", lambda r: r.url.endswith("/charts/query") and asked.extend(r.post_data_json["names"]))

@@ -61,7 +61,7 @@ def test_averages_agree_with_numpy_at_any_zoom(visit, server, project):
         return values[steps == x][0] if x in steps else np.interp(x, steps, values, left=np.nan, right=np.nan)
 
     page = visit("/queue")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    expect(page.get_by_role("button", name="Menu of")).to_be_visible()
     for low, high in ((0, 120), (10, 45), (31, 33)):
         page.goto(f"{server.url}/projects/{project}?group=group&zoom={low}_{high}")
         found = {line.split()[0]: points for line, points in means(page, "loss").items()}
@@ -91,7 +91,7 @@ def test_smoothed_values_and_bars_ignore_the_zoom(visit, server, project):
         run.log("final", [step], [value])
     run.log("loss", range(191), [0] * 100 + [10] * 91)
     page = visit(f"/projects/{project}?group=seed&smooth=80&zoom=0_190")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    expect(page.get_by_role("button", name="Menu of")).to_be_visible()
     for zoom in ("0_190", "85_105"):
         page.goto(f"{server.url}/projects/{project}?group=seed&smooth=80&zoom={zoom}")
         expect(chart(page, "final").locator(".track + span")).to_have_text("3")

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 def sign_in(page, token):
     page.get_by_label("Token", exact=True).fill(token)
     page.keyboard.press("Enter")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    expect(page.get_by_role("button", name="Menu of")).to_be_visible()
 
 
 def test_nothing_of_the_earlier_user_remains_in_any_tab(visit, server, run):

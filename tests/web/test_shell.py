@@ -17,6 +17,7 @@ def test_a_link_signs_in_and_leaves_the_address(visit, server, run):
     loaded = page.evaluate("performance.getEntriesByType('resource').filter(r => r.name.includes('/assets/'))")
     assert 0 < sum(resource["encodedBodySize"] for resource in loaded) < 200_000
 
+    page.get_by_role("button", name="Menu of").click()
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
     assert page.request.get(f"{server.url}/api/v1/auth/me").status == 401
@@ -72,7 +73,7 @@ def test_the_links_that_mlflows_client_prints_lead_to_the_run_and_the_project(vi
     experiment = call("experiments/create", name=f"/team/{project}")["experiment_id"]
     run_id = call("runs/create", experiment_id=experiment, run_name="from-mlflow")["run"]["info"]["run_id"]
     page = visit("/queue")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    expect(page.get_by_role("button", name="Menu of")).to_be_visible()
     page.goto(f"{server.url}/#/experiments/{experiment}/runs/{run_id}")
     expect(page.get_by_role("heading", name="from-mlflow")).to_be_visible()
     page.goto(f"{server.url}/#/experiments/{experiment}")

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.slow
 
 def test_a_token_is_made_shown_once_and_revoked(visit, server, project):
     page = visit("/")
+    page.get_by_role("button", name="Menu of").click()
     page.get_by_role("link", name="Tokens").click()
     page.get_by_role("button", name="New token").click()
     page.get_by_label("User").fill(f"<b>{project}")
@@ -31,11 +32,15 @@ def test_a_token_is_made_shown_once_and_revoked(visit, server, project):
         expect(row).to_have_count(0)
         refused(client.get("/auth/me"), 401)
 
+    page.get_by_role("button", name="Menu of").click()
     page.get_by_role("button", name="Sign out").click()
     page.get_by_label("Token", exact=True).fill(new_token(server.api, project, "read"))
     page.keyboard.press("Enter")
     expect(page.get_by_role("row")).to_have_count(2)
-    expect(page.get_by_role("button", name="New token")).to_have_count(0)
+    page.get_by_role("button", name="New token").click()
+    expect(page.get_by_role("checkbox")).to_have_count(1)
+    expect(page.get_by_label("User")).to_have_count(0)
+    page.get_by_role("button", name="Close").click()
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     page.get_by_role("button", name="Revoke").click()

@@ -5,7 +5,10 @@ import { Router } from "wouter";
 import { queryClient } from "@/api/polling";
 import { ROOT_PATH } from "@/api/root";
 import { App } from "@/app/App";
+import { keepLoginCode } from "@/shared/loginCode";
 import "@/styles/index.css";
+
+keepLoginCode();
 
 const root = document.getElementById("root");
 if (root) {

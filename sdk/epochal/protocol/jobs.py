@@ -249,6 +249,7 @@ class Worker(Reply):
     jobs: list[WorkerJob] = Field(description="What it is running, with the GPUs of each.")
     pending: int = Field(description="How many jobs it has handed to Slurm that are not running.")
     lease_seconds: float
+    manageable: bool = Field(default=False, description="Whether the caller may drain or clear it.")
 
     @computed_field  # type: ignore[prop-decorator]
     @property

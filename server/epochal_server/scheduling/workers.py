@@ -175,6 +175,7 @@ def describe(session: Session, who: Principal, workers: list[Worker], lease: flo
             pending=sum(held["waiting"] is not None for held in worker.holding),
             failed_runs=[one["run"] for one in worker.strikes if worker.set_aside and who.sees(one["project"])],
             lease_seconds=lease,
+            manageable=who.has("work") and (worker.user == who.user or who.is_admin),
         )
         for worker in workers
     ]

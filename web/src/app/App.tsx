@@ -1,10 +1,11 @@
+import type { ReactNode } from "react";
 import { Link, Route, Switch } from "wouter";
 import { ProjectPage } from "@/pages/project/ProjectPage";
 import { HomePage } from "@/pages/projects/HomePage";
 import { ProjectsPage } from "@/pages/projects/ProjectsPage";
 import { RunPage } from "@/pages/run/RunPage";
 import { subjectOfPage } from "@/shared/addresses";
-import { Signed } from "@/shared/rights";
+import { InProject, Signed } from "@/shared/rights";
 import { onDemand } from "@/shared/ui/onDemand";
 import { Empty, Loading, Notice, Waiting } from "@/shared/ui/states";
 import { SignInPage } from "./SignInPage";
@@ -15,6 +16,9 @@ import { TopBar } from "./TopBar";
 const AlertsPage = onDemand(async () => (await import("@/pages/alerts/AlertsPage")).AlertsPage);
 const AuditPage = onDemand(async () => (await import("@/pages/audit/AuditPage")).AuditPage);
 const ComparePage = onDemand(async () => (await import("@/pages/compare/ComparePage")).ComparePage);
+const LoginPage = onDemand(async () => (await import("@/pages/login/LoginPage")).LoginPage);
+const MembersPage = onDemand(async () => (await import("@/pages/people/MembersPage")).MembersPage);
+const PeoplePage = onDemand(async () => (await import("@/pages/people/PeoplePage")).PeoplePage);
 const ModelsPage = onDemand(async () => (await import("@/pages/models/ModelsPage")).ModelsPage);
 const QueuePage = onDemand(async () => (await import("@/pages/queue/QueuePage")).QueuePage);
 const SweepPage = onDemand(async () => (await import("@/pages/sweeps/SweepPage")).SweepPage);
@@ -22,6 +26,14 @@ const SweepsPage = onDemand(async () => (await import("@/pages/sweeps/SweepsPage
 const TokensPage = onDemand(async () => (await import("@/pages/tokens/TokensPage")).TokensPage);
 const TrashPage = onDemand(async () => (await import("@/pages/trash/TrashPage")).TrashPage);
 const UsagePage = onDemand(async () => (await import("@/pages/usage/UsagePage")).UsagePage);
+
+const OF_PROJECT: Record<string, (project: string) => ReactNode> = {
+  "": (project) => <ProjectPage name={project} />,
+  "/compare": (project) => <ComparePage project={project} />,
+  "/members": (project) => <MembersPage project={project} />,
+  "/models": (project) => <ModelsPage project={project} />,
+  "/sweeps": (project) => <SweepsPage project={project} />,
+};
 
 export function App() {
   const signIn = useSignIn();
@@ -51,16 +63,17 @@ export function App() {
         <Switch>
           <Route path="/" component={HomePage} />
           <Route path="/projects" component={ProjectsPage} />
-          <Route path="/projects/:name">{({ name }) => <ProjectPage key={name} name={subjectOfPage()} />}</Route>
-          <Route path="/projects/:name/compare">
-            {({ name }) => <ComparePage key={name} project={subjectOfPage()} />}
-          </Route>
-          <Route path="/projects/:name/models">
-            {({ name }) => <ModelsPage key={name} project={subjectOfPage()} />}
-          </Route>
-          <Route path="/projects/:name/sweeps">
-            {({ name }) => <SweepsPage key={name} project={subjectOfPage()} />}
-          </Route>
+          {Object.entries(OF_PROJECT).map(([path, page]) => (
+            <Route key={path} path={`/projects/:name${path}`}>
+              {() => (
+                <InProject key={path + subjectOfPage()} value={subjectOfPage()}>
+                  {page(subjectOfPage())}
+                </InProject>
+              )}
+            </Route>
+          ))}
+          <Route path="/login" component={LoginPage} />
+          <Route path="/people" component={PeoplePage} />
           <Route path="/sweeps/:id">{({ id }) => <SweepPage key={id} id={subjectOfPage()} />}</Route>
           <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={subjectOfPage()} />}</Route>
           <Route path="/queue" component={QueuePage} />

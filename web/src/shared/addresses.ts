@@ -2,6 +2,7 @@ import { ROOT_PATH } from "@/api/root";
 
 export const projectPath = (name: string) => `/projects/${encodeURIComponent(name)}`;
 export const comparePath = (name: string) => `${projectPath(name)}/compare`;
+export const membersPath = (name: string) => `${projectPath(name)}/members`;
 export const sweepsPath = (name: string) => `${projectPath(name)}/sweeps`;
 export const modelsPath = (name: string, shown?: { alias: string } | { item: string } | { version: string }) =>
   `${projectPath(name)}/models${shown ? `?${new URLSearchParams(shown)}` : ""}`;

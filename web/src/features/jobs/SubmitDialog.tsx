@@ -2,6 +2,7 @@ import { useEffect, useMemo, useRef, useState } from "react";
 import { useLocation } from "wouter";
 import { runPath, sweepPath } from "@/shared/addresses";
 import { useProjects } from "@/shared/projects/queries";
+import { useRights } from "@/shared/rights";
 import { RunLink } from "@/shared/runs/labels";
 import { Dialog } from "@/shared/ui/Dialog";
 import { type ByField, type Form, FormField } from "@/shared/ui/FormField";
@@ -123,7 +124,10 @@ export function SubmitDialog({ project = "", sweep, onClose }: Props) {
 }
 
 function JobFields({ form, recipes }: { form: Form; recipes: string[] }) {
-  const projects = useProjects().data?.items.map(({ name }) => name);
+  const rights = useRights();
+  const projects = useProjects()
+    .data?.items.map(({ name }) => name)
+    .filter((name) => rights.in(name).submit);
   const options = [...recipes.map((name) => [name, name] as const), ["", "None: run a command"] as const];
   return (
     <div className="form-row">

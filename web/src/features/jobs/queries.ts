@@ -79,7 +79,7 @@ export function useSubmit(onRefused: (field: string, detail: string) => void) {
     },
     onSuccess: () => {
       unanswered.current = undefined;
-      void refresh("jobs", "projects", "sweeps");
+      void refresh("jobs", "projects", "sweeps", "identity"); // Whoever makes a project is its admin.
     },
   });
 }

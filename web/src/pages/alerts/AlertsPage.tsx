@@ -18,7 +18,6 @@ export function AlertsPage({ identity }: { identity: Identity }) {
   const find = (wanted?: string) => query.data?.items.find(({ id }) => id === wanted);
   const [shown, tested] = [find(shownId), find(test.variables)];
   const failure = test.error?.message ?? test.data?.error;
-  const isAdmin = identity.scopes.includes("admin") && identity.projects === null;
   useTitle("Alerts");
   return (
     <>
@@ -49,7 +48,7 @@ export function AlertsPage({ identity }: { identity: Identity }) {
         )}
       </div>
       {shown && <HistoryPanel key={shown.id} webhook={shown} />}
-      {making && <NewWebhookDialog isAdmin={isAdmin} onMade={setMade} onClose={() => setMaking(false)} />}
+      {making && <NewWebhookDialog isAdmin={identity.is_admin} onMade={setMade} onClose={() => setMaking(false)} />}
     </>
   );
 }

@@ -5,7 +5,7 @@ import { ProjectBest } from "@/features/checkpoints/ProjectBest";
 import { ProjectPolicyButton } from "@/features/checkpoints/ProjectPolicyButton";
 import { FilterBox } from "@/features/filter/FilterBox";
 import { SubmitButton } from "@/features/jobs/SubmitButton";
-import { comparePath, modelsPath, sweepsPath } from "@/shared/addresses";
+import { comparePath, membersPath, modelsPath, sweepsPath } from "@/shared/addresses";
 import { formatCount, plural } from "@/shared/format/numbers";
 import { shellLine } from "@/shared/format/shell";
 import { useParam, useParamList } from "@/shared/params";
@@ -103,6 +103,11 @@ export function ProjectPage({ name }: { name: string }) {
               </Link>
               {rights.admin && <ProjectPolicyButton project={name} metrics={everything?.metrics} />}
             </>
+          )}
+          {top.data && (
+            <Link href={membersPath(name)} className="button">
+              Members
+            </Link>
           )}
           <SubmitButton project={name} />
         </div>

@@ -1,9 +1,12 @@
+import { useContext } from "react";
 import { Link } from "wouter";
 import type { Project } from "@/api/types";
 import { SubmitButton } from "@/features/jobs/SubmitButton";
 import { projectPath } from "@/shared/addresses";
 import { formatCount } from "@/shared/format/numbers";
+import { shellLine } from "@/shared/format/shell";
 import { countRuns, useProjects } from "@/shared/projects/queries";
+import { Signed, useRights } from "@/shared/rights";
 import { StatusLabel } from "@/shared/runs/labels";
 import { STATUSES } from "@/shared/runs/status";
 import { Empty, Waiting } from "@/shared/ui/states";
@@ -23,16 +26,29 @@ export function ProjectsPage() {
       </header>
       <div className="panel scrolls">
         {!projects && <Waiting query={query} />}
-        {projects?.length === 0 && (
-          <Empty command="epochal submit classify --project digits">
-            No projects yet. The first run makes one: submit a job here, or from a terminal.
-          </Empty>
-        )}
+        {projects?.length === 0 && <NoProjects />}
         {projects && projects.length > 0 && (
           <Table label="Projects" columns={COLUMNS} rows={projects} keyOf={({ name }) => name} />
         )}
       </div>
     </>
+  );
+}
+
+function NoProjects() {
+  const { annotate, user = "" } = useRights();
+  const identity = useContext(Signed);
+  if (annotate)
+    return (
+      <Empty command="epochal submit classify --project digits">
+        No projects yet. The first run makes one: submit a job here, or from a terminal.
+      </Empty>
+    );
+  if (identity?.everywhere.length) return <Empty>No projects yet. A member's first run makes one.</Empty>;
+  return (
+    <Empty command={shellLine(["epochal", "member", "add", user, "--project", "NAME"])}>
+      You are not in any project yet. Ask a project's admin to add you on its Members page, or to run:
+    </Empty>
   );
 }
 

@@ -60,9 +60,9 @@ export function JobsPanel({ status }: { status: keyof typeof VIEWS }) {
       heading: "Actions",
       kind: "action",
       cell: (run) =>
-        rights.manage(run) && (
+        rights.in(run.project).manage(run) && (
           <>
-            {rights.update(run) && (
+            {rights.in(run.project).update(run) && (
               <button
                 type="button"
                 className="button"

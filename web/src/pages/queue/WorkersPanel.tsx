@@ -2,7 +2,6 @@ import type { ReactNode } from "react";
 import type { Run, Worker } from "@/api/types";
 import { useClear, useDrain, useRunning, useWorkers } from "@/features/jobs/queries";
 import { formatBytes, plural } from "@/shared/format/numbers";
-import { useRights } from "@/shared/rights";
 import { RunLink, StatusLabel } from "@/shared/runs/labels";
 import { Panel } from "@/shared/ui/Panel";
 import { Empty, Notice, Waiting } from "@/shared/ui/states";
@@ -37,13 +36,12 @@ interface Props {
 
 function WorkerCard({ worker, running }: Props) {
   const drain = useDrain(worker.id);
-  const rights = useRights();
   return (
     <li aria-label={worker.name}>
       <header>
         <h3>{worker.name}</h3>
         <WorkerState worker={worker} />
-        {worker.online && rights.work && (
+        {worker.online && worker.manageable && (
           <button
             type="button"
             className="button"
@@ -75,7 +73,6 @@ function WorkerCard({ worker, running }: Props) {
 
 function SetAside({ worker }: { worker: Worker }) {
   const clear = useClear(worker.id);
-  const rights = useRights();
   return (
     <>
       <Notice kind="warning">
@@ -87,7 +84,7 @@ function SetAside({ worker }: { worker: Worker }) {
             </div>
           ))}
         </div>
-        {rights.work && (
+        {worker.manageable && (
           <button type="button" className="button" title="Take jobs again" onClick={() => clear.mutate()}>
             Clear
           </button>

@@ -15,7 +15,7 @@ export function InTrash({ id, entry }: { id: string; entry: Trashed }) {
     mutationFn: () => body(api.POST("/api/v1/runs/{run_id}/undelete", { params: ofRun(id) })),
     onSuccess: () => refreshRun(id),
   });
-  const rights = useRights();
+  const rights = useRights().in(entry.project);
   return (
     <>
       <header className="page-header">

@@ -7,6 +7,7 @@ import { FilesPanel } from "@/features/files/FilesPanel";
 import { useTimeline } from "@/features/time/queries";
 import { TimelinePanel } from "@/features/time/TimelinePanel";
 import { setParams, useParam } from "@/shared/params";
+import { InProject } from "@/shared/rights";
 import { isTrashed, useRun } from "@/shared/runs/queries";
 import { Tabs } from "@/shared/runs/Tabs";
 import { onDemand } from "@/shared/ui/onDemand";
@@ -78,12 +79,12 @@ export function RunPage({ id }: { id: string }) {
   if (isTrashed(run)) return <InTrash id={id} entry={run} />;
   const tab = Object.hasOwn(TABS, asked) ? asked : "overview";
   return (
-    <>
+    <InProject value={run.project}>
       <RunHeader run={run} />
       <Tabs names={Object.keys(TABS)} current={tab} />
       <RunNotices run={run} brief={tab !== "overview"} />
       {TABS[tab]?.(run)}
       {fork && <ForkDialog run={run} from={fork} onClose={() => setParams({ fork: null })} />}
-    </>
+    </InProject>
   );
 }

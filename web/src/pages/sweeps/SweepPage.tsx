@@ -40,7 +40,7 @@ export function SweepPage({ id }: { id: string }) {
 function Header({ sweep }: { sweep: Sweep }) {
   const [asking, setAsking] = useState(false);
   const { filter, metric, mode } = sweep;
-  const rights = useRights();
+  const rights = useRights().in(sweep.project);
   const sort = `${mode === "max" ? "-" : ""}${mode}(${JSON.stringify(metric)})`;
   return (
     <header className="page-header run-header">

@@ -4,6 +4,7 @@ import { useProjects } from "@/shared/projects/queries";
 import { Dialog } from "@/shared/ui/Dialog";
 import { type Form, FormField } from "@/shared/ui/FormField";
 import { useCreateToken } from "./queries";
+import { holds, mayGive } from "./scopes";
 
 type Scope = CreateToken["scopes"][number];
 
@@ -12,7 +13,7 @@ const SCOPES: [Scope, string][] = [
   ["log", "Start runs, and write to one's own"],
   ["submit", "Queue jobs, which runs code on the workers"],
   ["work", "Be a worker, and receive jobs' secrets"],
-  ["admin", "Everything, on anyone's runs, and tokens"],
+  ["admin", "Everything that its user may do"],
 ];
 const LIVES: [string, string][] = [
   ["", "Never"],
@@ -22,6 +23,7 @@ const LIVES: [string, string][] = [
   ["90", "In 90 days"],
   ["365", "In a year"],
 ];
+const USUAL: Scope[] = ["read", "log"];
 const DAY_SECONDS = 86_400;
 
 interface Props {
@@ -33,8 +35,9 @@ interface Props {
 export function NewTokenDialog({ identity, onMade, onClose }: Props) {
   const known = useProjects().data?.items.map(({ name }) => name) ?? []; // A name may hold a comma.
   const create = useCreateToken();
+  const isOffered = (scope: Scope) => mayGive(identity, scope) && (scope === "read" || holds(identity, scope));
   const [texts, setTexts] = useState(() => new Map([["projects", identity.projects?.join("\n") ?? ""]]));
-  const [scopes, setScopes] = useState<Scope[]>(["read", "log"]);
+  const [scopes, setScopes] = useState(() => USUAL.filter(isOffered));
   const form: Form = { texts, errors: new Map(), set: (field, text) => setTexts(new Map(texts).set(field, text)) };
   const text = (field: string) => texts.get(field)?.trim() ?? "";
 
@@ -44,7 +47,7 @@ export function NewTokenDialog({ identity, onMade, onClose }: Props) {
       .flatMap((line) => (known.includes(line) ? line : line.split(/\s*[,;]\s*/)))
       .filter(Boolean);
     const request = {
-      user: text("user"),
+      user: text("user") || null,
       name: text("name") || null,
       scopes,
       projects: text("projects") ? projects : null,
@@ -62,16 +65,24 @@ export function NewTokenDialog({ identity, onMade, onClose }: Props) {
     <Dialog
       title="New token"
       action="Make token"
-      disabled={!text("user") || scopes.length === 0}
+      disabled={scopes.length === 0}
       request={create}
       onSubmit={submit}
       onClose={onClose}
     >
-      <FormField form={form} field="user" label="User" help="A person or a host. They own the runs that it makes." />
+      {identity.scopes.includes("admin") && (identity.is_admin || identity.projects !== null) && (
+        <FormField
+          form={form}
+          field="user"
+          label="User"
+          placeholder={identity.user}
+          help="You, or a name for a host or a service. They own the runs that it makes."
+        />
+      )}
       <FormField form={form} field="name" label="Name" placeholder="What it is for (optional)" />
       <fieldset className="scopes">
         <legend>Scopes</legend>
-        {SCOPES.map(([scope, meaning]) => (
+        {SCOPES.filter(([scope]) => isOffered(scope)).map(([scope, meaning]) => (
           <label key={scope}>
             <input
               type="checkbox"
@@ -90,7 +101,7 @@ export function NewTokenDialog({ identity, onMade, onClose }: Props) {
         field="projects"
         label="Projects"
         rows={2}
-        help="One a line, or with commas between. With none, it reaches all."
+        help="One a line, or with commas between. With none, it reaches all of its user's."
       />
       <FormField form={form} field="days" label="Expires" options={LIVES} />
     </Dialog>

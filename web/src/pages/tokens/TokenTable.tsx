@@ -4,6 +4,7 @@ import { Dialog } from "@/shared/ui/Dialog";
 import { Table } from "@/shared/ui/Table";
 import { Time } from "@/shared/ui/Time";
 import { useRevokeToken } from "./queries";
+import { mayGive } from "./scopes";
 
 export function TokenTable({ tokens, identity }: { tokens: Token[]; identity: Identity }) {
   const [doomed, setDoomed] = useState<Token>();
@@ -37,7 +38,7 @@ export function TokenTable({ tokens, identity }: { tokens: Token[]; identity: Id
             heading: "Actions",
             kind: "action",
             cell: (token) =>
-              (token.id === identity.token_id || identity.scopes.includes("admin")) && (
+              token.scopes.every((scope) => mayGive(identity, scope)) && (
                 <button type="button" className="button" onClick={() => setDoomed(token)}>
                   Revoke<span className="visually-hidden"> {token.id}</span>
                 </button>

@@ -3,7 +3,7 @@ import { ROOT_URL } from "@/api/root";
 import type { Identity, NewToken } from "@/api/types";
 import { Panel } from "@/shared/ui/Panel";
 import { Snippet } from "@/shared/ui/Snippet";
-import { Waiting } from "@/shared/ui/states";
+import { Empty, Notice, Waiting } from "@/shared/ui/states";
 import { useTitle } from "@/shared/ui/useTitle";
 import { NewTokenDialog } from "./NewTokenDialog";
 import { useTokens } from "./queries";
@@ -22,17 +22,21 @@ export function TokensPage({ identity }: { identity: Identity }) {
     <>
       <header className="page-header spread">
         <h1>Tokens</h1>
-        {identity.scopes.includes("admin") ? (
-          <button type="button" className="button primary" onClick={() => setMaking(true)}>
-            New token
-          </button>
-        ) : (
-          <span className="muted">These are yours. An admin makes new ones.</span>
-        )}
+        <button type="button" className="button primary" onClick={() => setMaking(true)}>
+          New token
+        </button>
       </header>
       {made && !isRevoked && <ShownOnce key={made.id} made={made} onDone={() => setMade(undefined)} />}
       <div className="panel scrolls">
-        {query.data ? <TokenTable tokens={query.data.items} identity={identity} /> : <Waiting query={query} />}
+        {!query.data ? (
+          <Waiting query={query} />
+        ) : query.data.items.length === 0 ? (
+          <Empty command={`epochal login ${ROOT_URL}`}>
+            You have no tokens. To give a host one, run this there and approve it here.
+          </Empty>
+        ) : (
+          <TokenTable tokens={query.data.items} identity={identity} />
+        )}
       </div>
       {making && <NewTokenDialog identity={identity} onMade={setMade} onClose={() => setMaking(false)} />}
     </>
@@ -52,7 +56,8 @@ function ShownOnce({ made, onDone }: { made: NewToken; onDone: () => void }) {
       <div ref={content} className="panel-body stack shown-once">
         <p>Copy it now. The server keeps only its hash, so it cannot be shown again.</p>
         <Snippet label="the token">{made.token}</Snippet>
-        <p>Set it as EPOCHAL_TOKEN, or paste it when this command asks:</p>
+        {made.warning && <Notice kind="warning">{made.warning}</Notice>}
+        <p>Set it as EPOCHAL_TOKEN, or paste it while this command waits:</p>
         <Snippet label="the command">{`epochal login ${ROOT_URL}`}</Snippet>
       </div>
     </Panel>

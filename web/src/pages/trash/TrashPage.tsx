@@ -65,7 +65,7 @@ export function TrashPage() {
       heading: "Actions",
       kind: "action",
       cell: (entry) =>
-        rights.manage(entry) && (
+        rights.in(entry.project).manage(entry) && (
           <div className="actions">
             <button
               type="button"
