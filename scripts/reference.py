@@ -292,6 +292,7 @@ def sizes() -> Iterator[str]:
         "Blob": "{BLOB_BYTES}",
         "Blobs in one request": "{BLOBS_A_PART} in spans, and {BLOBS_A_BATCH} to move or sign",
         "Nodes of a job": "{NODES}",
+        "Stored secrets": "{STORED_SECRETS} for each user and each project, of {SECRET_BYTES} each",
         "Runs that a job comes after, and its inputs": "{AFTER} and {INPUTS}",
         "Checkpoints and versions recorded as read by a run": "{USES_A_RUN}",
         "Items and inputs in a model's lineage": "{LINEAGE_STEPS} in one reply",

@@ -55,6 +55,7 @@ def upgrade() -> None:
     _add_sealing()
     _add("uptime", since=_Float)
     _add_accounts()
+    _add_stored_secrets()
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
 
     for table in ("status_changes", "watches", "last_look"):
@@ -639,6 +640,20 @@ def _add_accounts() -> None:
             op.execute(members.insert().values(user=user, project_pk=keys[project], role=roles[rank], created=now))
         elif project is not None:
             op.execute(pending.insert().values(user=user, project=project, role=roles[rank]))
+
+
+def _add_stored_secrets() -> None:
+    op.create_table(
+        "stored_secrets",
+        sa.Column("pk", _Int, primary_key=True),
+        sa.Column("user", _Text, sa.ForeignKey("accounts.name")),
+        sa.Column("project_pk", _Int, sa.ForeignKey("projects.pk", ondelete="CASCADE")),
+        *_required(name=_Text, value=_Text, updated=_Float, updated_by=_Text),
+        sa.UniqueConstraint("user", "name"),
+        sa.UniqueConstraint("project_pk", "name"),
+    )
+    _add("jobs", "{}", stored_secrets=_Json)
+    _add("sweeps", "{}", stored_secrets=_Json)
 
 
 def _add(table: str, default: Any = None, **columns: TypeEngine[Any]) -> None:

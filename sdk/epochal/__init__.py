@@ -31,6 +31,7 @@ if _typing.TYPE_CHECKING:
         RunFile,
         RunLineage,
         RunStacks,
+        SecretDetails,
         SweepDetails,
         TimelineDetails,
         TrialDetails,
@@ -116,6 +117,7 @@ __all__ = [
     "RunLineage",
     "RunStacks",
     "Scalars",
+    "SecretDetails",
     "Settings",
     "SpoolError",
     "SweepDetails",
@@ -153,7 +155,7 @@ _HOMES = {
     "_client.replies": (
         "AttemptDetails CheckpointFile Comparison MetricSummary RunDetails RunFile SweepDetails TrialDetails"
         " RunStacks TimelineDetails UsageDetails AliasMove ItemLineage ModelDetails RunLineage"
-        " MemberDetails UserDetails"
+        " MemberDetails UserDetails SecretDetails"
     ),
     "_client.run_handle": "RunHandle",
     "_client.series": "Scalars",

@@ -9,15 +9,28 @@ from epochal.protocol import secrets
 
 _SHORTEST = 6
 """A secret that was only recognised, and is shorter than this, would garble too much else."""
+_SHORTEST_LINE = 16
 
 
 def recognised(values: Iterable[str]) -> set[str]:
     return {value for value in values if len(value) >= _SHORTEST}
 
 
+def _with_lines(values: Iterable[str]) -> set[str]:
+    """A key of several lines is also printed a line at a time, indented, or with its newlines escaped."""
+    whole = {value.strip() for value in values}
+    lines = (line.strip() for value in whole if "\n" in value for line in re.split(r"\n|\\n", value))
+    return whole | {line for line in lines if len(line) >= _SHORTEST_LINE}
+
+
 def distinct(values: Iterable[str]) -> list[str]:
     """Those that data holds only where it means them, unlike a password that is a word. The longest first."""
-    found = (v for v in values if len(v) >= 8 and not (v.isalpha() and len(v) < 20) and not v.isdecimal())
+    values = set(values)
+    found = (
+        v
+        for v in values | _with_lines(values)
+        if len(v) >= 8 and not (v.isalpha() and len(v) < 20) and not v.isdecimal()
+    )
     return sorted(found, key=len, reverse=True)
 
 
@@ -49,7 +62,7 @@ class Masker:
         self.add(values)
 
     def add(self, values: Iterable[str]) -> None:
-        if new := {value.strip() for value in list(values)}.difference(self.values, [""]):
+        if new := _with_lines(list(values)).difference(self.values, [""]):
             self.values = sorted([*self.values, *new], key=len, reverse=True)
             self._pattern = re.compile("|".join(map(re.escape, self.values)))
 

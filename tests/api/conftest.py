@@ -57,6 +57,7 @@ def world(server):
             "path": "model.bin",
             "sha256": sha256(b"code"),
             "name": "live",
+            "secret": "HUB",
             "artifact": "data",
             "version": "v0",
             "item_id": checkpoint["id"],

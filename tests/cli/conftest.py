@@ -57,7 +57,7 @@ def unconfigured(monkeypatch, capsys, tmp_path):
 
     def run(*arguments, stdin=""):
         monkeypatch.setattr(sys, "argv", ["epochal", *map(str, arguments)])
-        monkeypatch.setattr(sys, "stdin", io.StringIO(stdin))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
         with pytest.raises(SystemExit) as exit_:
             main()
         return Result(exit_.value.code or 0, *capsys.readouterr())

@@ -48,6 +48,7 @@ def test_submit_passes_on_every_flag_and_prints_only_the_id(cli, server, project
         "code": None,
         "env": {"A": "b=c"},
         "secrets": ["KEY"],
+        "stored_secrets": {},
         "gpus": 2,
         "queue": "nowhere",
         "priority": 3,

@@ -6,7 +6,7 @@ import pytest
 
 import epochal
 from epochal._retrying import retrying
-from epochal.protocol import checkpoints, files, lineage, people, runs, stacks, sweeps, usage
+from epochal.protocol import checkpoints, files, lineage, people, runs, stacks, stored_secrets, sweeps, usage
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,7 @@ from epochal.protocol import checkpoints, files, lineage, people, runs, stacks, 
         (epochal.TrialDetails, sweeps.Trial),
         (epochal.TimelineDetails, usage.Timeline),
         (epochal.UsageDetails, usage.Usage),
+        (epochal.SecretDetails, stored_secrets.Secret),
     ],
 )
 def test_a_replys_type_has_the_keys_of_its_wire_model(reply, model):

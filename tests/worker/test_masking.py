@@ -24,3 +24,11 @@ def test_only_what_may_begin_a_secret_is_held_back():
     assert masker.feed("ing, padded!") == "hunting, ***!"
     assert masker.feed("hu") == ""
     assert masker.finish() == "hu"
+
+
+def test_a_key_is_masked_line_by_line_too():
+    key = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0B\nAQEFAASCBKcwggSjAgEAAoIB\n-----END KEY-----\n"
+
+    assert masked([key], [key]) == "***\n"
+    for printed in (repr(key), key.replace("\n", "\r\n"), key.replace("\n", "\n[rank0] ")):
+        assert not any(line in masked([key], [printed]) for line in key.splitlines())

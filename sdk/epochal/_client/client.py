@@ -12,10 +12,18 @@ from epochal import _config
 from epochal._artifacts import catalog, gathering
 from epochal._artifacts.artifact import Artifact, find
 from epochal._artifacts.inputs import InputArtifact, given_to_this_job
-from epochal._client import comparing, job_requests
+from epochal._client import comparing, job_requests, stored_secrets
 from epochal._client.checkpoint import Checkpoint
 from epochal._client.inputs import Input, of_this_job
-from epochal._client.replies import AliasMove, Comparison, MemberDetails, ModelDetails, UsageDetails, UserDetails
+from epochal._client.replies import (
+    AliasMove,
+    Comparison,
+    MemberDetails,
+    ModelDetails,
+    SecretDetails,
+    UsageDetails,
+    UserDetails,
+)
 from epochal._client.run_handle import RunHandle
 from epochal._client.series import frame_of_runs
 from epochal._client.sweep_handle import SweepHandle
@@ -90,7 +98,7 @@ class Client:
         group: str | None = None,
         policy: PolicyLike | None = None,
         env: Mapping[str, str] | None = None,
-        secrets: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str | None] | Sequence[str] | None = None,
         gpus: float = 0,
         nodes: int = 1,
         environment: str | os.PathLike[str] = "auto",
@@ -122,7 +130,8 @@ class Client:
             group: A label that related runs share.
             policy: Which checkpoints to keep.
             env: Variables for the job, which are visible on the run.
-            secrets: Variables whose values only the worker is given.
+            secrets: Variables whose values only the worker is given. A name in a list, or with the value None, stands
+                for your stored secret, or else the project's.
             gpus: How many GPUs it needs on each node, or a share of one, such as 0.25.
             nodes: How many hosts it runs on at once.
             environment: Its packages: `auto` for those that its code declares, `worker`, or a file in `code`.
@@ -202,6 +211,24 @@ class Client:
     def _create(self, path: str, request: SubmitJob, code: str | os.PathLike[str] | None) -> Any:
         job_requests.complete(self._transport, request, request.project, code)
         return self._transport.call("POST", path, request, key=random_secrets.token_hex(16))
+
+    def set_secret(self, name: str, value: str, *, project: str | None = None) -> None:
+        """Store a secret, or replace its value. Jobs that ask for it get that value from their next attempt on.
+
+        Args:
+            name: The variable that a job finds it in.
+            value: Text of up to 64 KiB. It cannot be read back.
+            project: Store it for all who may submit there, and not as your own. This is for the project's admins.
+        """
+        stored_secrets.put(self._transport, name, value, project)
+
+    def secrets(self, project: str | None = None) -> list[SecretDetails]:
+        """Return your stored secrets, or those of `project`, without their values."""
+        return list(self._transport.items(stored_secrets.address(project)))
+
+    def delete_secret(self, name: str, *, project: str | None = None) -> None:
+        """Delete your stored secret `name`, or that of `project`. Jobs that need it wait until it is set again."""
+        self._transport.call("DELETE", stored_secrets.address(project, name))
 
     def usage(
         self, since: datetime | timedelta | None = None, until: datetime | None = None, *, by: Grouping = "owner"

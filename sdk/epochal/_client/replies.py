@@ -4,6 +4,7 @@ from typing import Any, Literal, TypedDict
 
 from epochal.protocol.policy import Mode
 from epochal.protocol.runs import Outcome, Status
+from epochal.protocol.stored_secrets import Holder
 from epochal.protocol.sweeps import Method, SweepStatus, TrialStatus
 from epochal.protocol.usage import Grouping
 
@@ -159,6 +160,7 @@ class SweepDetails(TypedDict):
     command: list[str] | None
     config: dict[str, Any]
     secrets: list[str]
+    stored_secrets: dict[str, Holder]
     parameters: dict[str, dict[str, list[Any]]]
     parallel: int
     seed: int
@@ -167,6 +169,15 @@ class SweepDetails(TypedDict):
     best: dict[str, Any] | None
     warnings: list[str]
     trials: list[TrialDetails]
+
+
+class SecretDetails(TypedDict):
+    """A stored secret, without its value. `project` is None for your own."""
+
+    name: str
+    project: str | None
+    updated: str
+    updated_by: str
 
 
 class TimelineDetails(TypedDict):

@@ -2,9 +2,9 @@
 
 import math
 import os
-import secrets
+import secrets as random_secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -198,7 +198,7 @@ class RunHandle:
         request = job_requests.build(JobChanges, job)
         self._check_unset(request)
         job_requests.complete(self._transport, request, self.project, code)
-        return self._request("POST", "resume", body=request, key=secrets.token_hex(16))
+        return self._request("POST", "resume", body=request, key=random_secrets.token_hex(16))
 
     def rerun(self, *, config: object = None, code: str | os.PathLike[str] | None = None, **job: Any) -> "RunHandle":
         """Queue a new job with this one's code, packages, secrets and settings. It starts from the beginning.
@@ -211,12 +211,12 @@ class RunHandle:
 
         Raises:
             ConflictError: The run is not a job.
-            AuthError: It is someone else's, and uses secrets.
+            AuthError: It is someone else's, and uses secrets of theirs that are neither replaced nor unset.
         """
         request = job_requests.build(RerunJob, {"config": config, **job})
         self._check_unset(request)
         job_requests.complete(self._transport, request, self.project, code if self._info.job else None)
-        reply = self._transport.call("POST", self._address("rerun"), request, key=secrets.token_hex(16))
+        reply = self._transport.call("POST", self._address("rerun"), request, key=random_secrets.token_hex(16))
         return RunHandle(self._transport, reply)
 
     def update(self, **changes: Any) -> Self:
@@ -266,6 +266,7 @@ class RunHandle:
         name: str | None = None,
         config: object = None,
         parts: Sequence[str] | None = None,
+        secrets: Mapping[str, str | None] | Sequence[str] | None = None,
     ) -> "RunHandle":
         """Make a new run that starts from a checkpoint, with the history up to there.
 
@@ -274,6 +275,7 @@ class RunHandle:
             name: The new run's label.
             config: What to change in the config, key by key.
             parts: The only parts that the new run loads. The global random generators are then left alone.
+            secrets: As in `Client.submit`. A fork of a colleague's job needs your own in place of theirs.
         """
         with checking_arguments():
             fields = {
@@ -283,8 +285,8 @@ class RunHandle:
                 "spellings": config.spellings if isinstance(config, _config.Typed) else {},
                 "parts": _config.unwrapped(parts),
             }
-            request = wire.ForkRun.model_validate(fields)
-        reply = self._transport.call("POST", self._address("fork"), request, key=secrets.token_hex(16))
+            request = wire.ForkRun.model_validate(fields | ({"secrets": _config.unwrapped(secrets)} if secrets else {}))
+        reply = self._transport.call("POST", self._address("fork"), request, key=random_secrets.token_hex(16))
         return RunHandle(self._transport, reply)
 
     def set_policy(self, policy: PolicyLike, *, dry_run: bool = False) -> list[Checkpoint]:

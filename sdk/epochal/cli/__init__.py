@@ -36,6 +36,7 @@ _PANELS = {
         ],
         "recipes": ["recipes"],
         "sweeps": ["sweep"],
+        "secrets": ["secret"],
     },
     "Runs": {
         "showing": ["show", "compare"],

@@ -120,13 +120,12 @@ def variables(pairs: Sequence[str]) -> dict[str, str]:
     return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
 
 
-def secrets(names: Sequence[str]) -> dict[str, str]:
-    """Values come from this shell's environment, so that they stay out of its history and the process list."""
-    for name in names:
-        if name not in os.environ:
-            name = name.partition("=")[0]
-            raise UsageError(f"--secret takes only the name of a variable that is set here. Export {name} first.")
-    return {name: os.environ[name] for name in names}
+def secrets(names: Sequence[str]) -> dict[str, str | None]:
+    """Values come from this shell, which keeps them out of its history and the process list. None is a stored one."""
+    for name, equals, _ in (name.partition("=") for name in names):
+        if equals:
+            raise UsageError(f"--secret takes only a name. Export {name} first, or use `epochal secret set {name}`.")
+    return {name: os.environ.get(name) for name in names}
 
 
 def policy(keep_last: int | None, keep_best: Sequence[str]) -> dict[str, Any] | None:

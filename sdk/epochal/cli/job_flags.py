@@ -52,7 +52,7 @@ def _read(
     rollbacks: Annotated[int | None, option("--rollbacks N", "How often to roll back without healing.")] = None,
     env: Annotated[_List, option("--env NAME=VALUE", "A variable that the run shows. Repeatable.")] = None,
     secret: Annotated[
-        _List, option("--secret NAME", "A variable of this shell to pass on, masked. Repeatable.")
+        _List, option("--secret NAME", "A variable of this shell, or else a stored secret. Masked. Repeatable.")
     ] = None,
     outputs: Annotated[
         _List, option("--outputs GLOB", "The written files to keep, in place of all, or `none`. Repeatable.")

@@ -13,6 +13,7 @@ from epochal.cli import arguments, connect, find_ids, find_run, listed, output
 from epochal.cli.arguments import JsonFlag, RunArgument, argument, option
 from epochal.cli.job_flags import JobFlags, takes_job_flags
 from epochal.cli.runs import follow_to_the_end
+from epochal.cli.secrets import tell_sources
 from epochal.protocol.base import suggest
 from epochal.protocol.jobs import DrainWorker, Worker
 from epochal.protocol.runs import Run
@@ -72,7 +73,7 @@ def submit(
         policy=arguments.policy(keep_last, keep_best or []),
         **job,
     )
-    _announce(handle, follow)
+    _announce(handle, follow, job)
 
 
 def _check_may_start(run: Run) -> None:
@@ -81,9 +82,15 @@ def _check_may_start(run: Run) -> None:
         raise EpochalError(f"Run {run.id} is {run.status}. {run.error or ''}".strip())
 
 
-def _announce(handle: RunHandle, follow: bool) -> None:
+def _tell_secrets(run: Run, job: JobFlags) -> None:
+    if run.job:
+        tell_sources(job.get("secrets") or (), run.job.stored_secrets, run.project)
+
+
+def _announce(handle: RunHandle, follow: bool, job: JobFlags) -> None:
     print(handle.id, flush=True)
     _check_may_start(handle._info)
+    _tell_secrets(handle._info, job)
     output.tell(f"Queued: {handle.url}")
     if (waiting := handle._info.waiting) and not waiting.startswith("Waiting for a worker with"):
         output.tell(waiting)
@@ -125,7 +132,7 @@ def rerun(
     )
     if origin := source._info.forked_from:
         output.tell(f"It starts from the beginning, whereas {source.id} was forked from {origin.run}.")
-    _announce(handle, follow)
+    _announce(handle, follow, job)
 
 
 @takes_job_flags()
@@ -136,7 +143,7 @@ def resume(
 
     epochal resume baseline --code . --gpus 2
     """
-    _announce(find_run(run).resume(code=code, unset=unset or None, **job), follow)
+    _announce(find_run(run).resume(code=code, unset=unset or None, **job), follow, job)
 
 
 @takes_job_flags()
@@ -162,6 +169,7 @@ def update(
     if job.keys() & {"after", "inputs"}:
         _check_may_start(info)
     print(f"Run {info.id} is updated.")
+    _tell_secrets(info, job)
     if info.job and info.waiting:
         output.tell(info.waiting)
 
@@ -210,12 +218,17 @@ def fork(
     ] = None,
     name: _Name = None,
     part: Annotated[list[str] | None, option("--part NAME", "Load only this part, such as model. Repeatable.")] = None,
+    secret: Annotated[
+        list[str] | None, option("--secret NAME", "Your own, in place of the job's of that name. Repeatable.")
+    ] = None,
     follow: _Follow = False,
 ) -> None:
     """Start a new run from a checkpoint, by default the latest, with its history and a changed config."""
     words = words or []
     selector = words.pop(0) if words and "=" not in words[0] else "latest"
-    _announce(find_run(run).fork(selector, name=name, config=arguments.config(words), parts=part or None), follow)
+    config, secrets = arguments.config(words), arguments.secrets(secret or [])
+    handle = find_run(run).fork(selector, name=name, config=config, parts=part or None, secrets=secrets or None)
+    _announce(handle, follow, {"secrets": secrets})
 
 
 def workers(as_json: JsonFlag = False) -> None:

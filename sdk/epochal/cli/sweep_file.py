@@ -124,9 +124,9 @@ def _command(given: Any) -> Any:
     return shlex.split(given.replace("\\\n", "")) if isinstance(given, str) else given
 
 
-def _secrets(given: Any) -> dict[str, str]:
+def _secrets(given: Any) -> dict[str, str | None]:
     if not isinstance(given, list) or not all(isinstance(name, str) for name in given):
-        raise ValueError("list the names of variables of this shell, as in [HF_TOKEN]. Keep values out of the file")
+        raise ValueError("list the names of variables or stored secrets, as in [HF_TOKEN]. Keep values out of the file")
     try:
         return arguments.secrets(given)
     except UsageError as error:

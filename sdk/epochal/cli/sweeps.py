@@ -12,6 +12,7 @@ from typer import BadParameter, Exit
 from epochal import ApiError, SweepHandle
 from epochal.cli import connect, listed, output
 from epochal.cli.arguments import JsonFlag, LimitOption, argument, option
+from epochal.cli.secrets import tell_sources
 from epochal.protocol.sweeps import Sweep, SweepSummary, Trial
 
 
@@ -73,6 +74,7 @@ def _start(path: Path, project: str | None) -> SweepHandle:
         if error.code != "invalid" or not error.field or (project and error.field == "project"):
             raise
         file.refuse(error.field, str(error).removeprefix(f"{error.field}: "))
+    tell_sources(request.secrets, handle._read().stored_secrets if request.secrets else {}, request.project)
     output.tell(f"Started {request.total} trials, at most {request.parallel} at a time: {handle.url}")
     return handle
 

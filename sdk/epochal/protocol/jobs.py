@@ -15,9 +15,8 @@ from epochal.protocol.nodes import Gpu
 from epochal.protocol.packages import Packages
 from epochal.protocol.runs import EditRun, Job, OnNan, Run, Settings, Source, Spellings, StartedRun
 from epochal.protocol.settings import fill_command
+from epochal.protocol.stored_secrets import Argument, JobSecrets, Variable
 
-_Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=256)]
-_Argument = Annotated[base.Text, Field(max_length=100_000)]
 _Small = Annotated[int, Field(strict=True, ge=0, le=10_000)]
 
 
@@ -66,7 +65,7 @@ def check_shares(gpus: float, nodes: int) -> None:
 class _Program(Settings):
     project: base.ProjectName
     recipe: Label | None = None
-    command: Annotated[list[_Argument], Field(min_length=1, max_length=10_000)] | None = None
+    command: Annotated[list[Argument], Field(min_length=1, max_length=10_000)] | None = None
     spellings: Spellings = Field(default_factory=dict)
 
 
@@ -75,8 +74,8 @@ class JobOptions(Request):
 
     code: Identifier | None = Field(default=None, description="The id of an uploaded code snapshot.")
     git: Source | None = Field(default=None, description="The version that the snapshot was taken from.")
-    env: dict[_Variable, _Argument] = Field(default_factory=dict)
-    secrets: dict[_Variable, _Argument] = Field(default_factory=dict, description="Like env, but write-only.")
+    env: dict[Variable, Argument] = Field(default_factory=dict)
+    secrets: JobSecrets = Field(default_factory=dict)
     environment: Label = Field(
         default="auto",
         description="Its packages: `auto` for those that its code declares, `worker`, or a file in the snapshot.",

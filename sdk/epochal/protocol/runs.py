@@ -12,6 +12,7 @@ from epochal.protocol.definitions import Definition
 from epochal.protocol.orders import Asked
 from epochal.protocol.packages import Packages
 from epochal.protocol.policy import EffectivePolicy, Policy
+from epochal.protocol.stored_secrets import Holder, JobSecrets
 
 Status = Literal["queued", "running", "finished", "failed", "cancelled", "lost"]
 ENDED: frozenset[Status] = frozenset({"finished", "failed", "cancelled", "lost"})
@@ -91,6 +92,7 @@ class ForkRun(Request):
     config: Config = Field(default_factory=dict)
     spellings: Spellings = Field(default_factory=dict)
     parts: Annotated[list[Label], Field(min_length=1)] | None = None
+    secrets: JobSecrets = Field(default_factory=dict)
 
 
 class Source(Request):
@@ -208,6 +210,7 @@ class Job(Reply):
     code: str | None
     env: dict[str, str]
     secrets: list[str] = Field(description="Their names. The values are never given back.")
+    stored_secrets: dict[str, Holder] = Field(default_factory=dict, description="Which of them are stored, and whose.")
     gpus: int | float = Field(description="On each node. Below 1, it is a share of one GPU.")
     nodes: int = 1
     environment: str = "auto"

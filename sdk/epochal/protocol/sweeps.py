@@ -14,6 +14,7 @@ from epochal.protocol.checkpoints import Checkpoint
 from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.policy import Mode
 from epochal.protocol.settings import fill_command
+from epochal.protocol.stored_secrets import Holder
 
 MAX_TRIALS = 10_000
 MAX_VALUES = 1000
@@ -206,6 +207,7 @@ class Sweep(SweepSummary):
     command: list[str] | None
     config: dict[str, Any]
     secrets: list[str] = Field(description="Their names. The values are never given back.")
+    stored_secrets: dict[str, Holder] = Field(default_factory=dict, description="Which of them are stored, and whose.")
     parameters: dict[str, dict[str, list[Any]]]
     parallel: int
     seed: int

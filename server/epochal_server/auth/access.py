@@ -243,6 +243,17 @@ def require_auditor(who: Principal, project: str | None = None) -> None:
         raise Forbidden("The audit log is for the admins of the server or of a project. Ask one of them.")
 
 
+def may_use_own_secrets(who: Principal) -> bool:
+    """They serve all of a user's projects, so a token that is meant for only some of those does not reach them."""
+    return who.covers(None if who.rights.is_everywhere else who.rights.projects)
+
+
+def require_own_secrets(who: Principal) -> None:
+    require_scope(who, "submit")
+    if not may_use_own_secrets(who):
+        raise Forbidden("Your secrets serve all your projects, and this token is limited to some. Use one that is not.")
+
+
 def require_for_alias(who: Principal, project: str, name: str, is_protected: bool) -> None:
     if is_protected and not who.has("admin", project=project):
         raise Forbidden(f"The alias {name} is protected. Only an admin may move or remove it.", code="protected")

@@ -10,7 +10,7 @@ from epochal.protocol.chains import Reference
 from epochal.protocol.runs import Status
 from epochal_server.auth.access import Principal
 from epochal_server.db import now
-from epochal_server.lifecycle import artifact_inputs, inputs, owners, predecessors, unsealing
+from epochal_server.lifecycle import artifact_inputs, inputs, job_secrets, owners, predecessors, unsealing
 from epochal_server.models import Input, Job, Run
 
 
@@ -78,6 +78,8 @@ def assess(session: Session, run: Run, job: Job) -> Refusal | None:
         if not missing.may_come:
             return Refusal("failed", "setup", missing.reason)
         waits_for = "input"
+    elif job_secrets.read(session, run, job).lack:
+        waits_for = "secret"
     if not waits_for and (lack := unsealing.explain(session, unsealing.lacking(session, run, job))):
         if lack.is_final:
             return Refusal("failed", "setup", lack.reason)
@@ -101,6 +103,9 @@ def why_waiting(session: Session, jobs: Collection[Job]) -> dict[int, str]:
     for job in jobs:
         if job.waits_for and job.waits_for.startswith(unsealing.WAITS):
             reasons[job.run_pk] = unsealing.why_waiting(job.waits_for.removeprefix(unsealing.WAITS))
+    for job in (job for job in jobs if job.waits_for == "secret"):
+        lack = job_secrets.read(session, session.get_one(Run, job.run_pk), job).lack
+        reasons[job.run_pk] = f"Held for a stored secret. {lack}" if lack else "Its secrets have just been set."
     return reasons
 
 
@@ -110,4 +115,7 @@ def to_review(session: Session) -> list[int]:
     for alike in inputs.waiting_alike(session):
         missing = inputs.why_missing(session, session.get_one(Run, alike[0]))
         due += alike * (not missing or not missing.may_come)
+    for alike in job_secrets.waiting_alike(session):
+        lack = job_secrets.read(session, session.get_one(Run, alike[0]), session.get_one(Job, alike[0])).lack
+        due += alike * (not lack)
     return due + unsealing.to_review(session)

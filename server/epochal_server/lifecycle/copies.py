@@ -1,19 +1,19 @@
 """What a fork and a rerun take over from the run that they are made from."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Container
 from typing import Any
 
 from sqlalchemy.orm import Session
 
-from epochal.protocol import secrets, settings
+from epochal.protocol import settings
 from epochal.protocol.base import check_config, merge_config
 from epochal.protocol.runs import Settings
 from epochal.protocol.secrets import MASK
-from epochal_server.auth.access import Principal, may_manage
+from epochal_server.auth.access import Principal
 from epochal_server.db.sealed import unreadable
-from epochal_server.errors import Forbidden, Invalid, KeyMissing
-from epochal_server.lifecycle import runs
+from epochal_server.errors import Invalid, KeyMissing
+from epochal_server.lifecycle import job_secrets, runs
 from epochal_server.models import Job, Run
 from epochal_server.placement import recipes
 
@@ -56,36 +56,47 @@ def inherit(
     copy: Run,
     changes: dict[str, Any],
     spellings: dict[str, str],
+    gone: Container[str],
     base: dict[str, Any] | None = None,
 ) -> None:
-    """Give the copy the source's overrides, or those in `base`, with `changes`, and its job if it is one."""
+    """Give the copy the source's overrides, or those in `base`, with `changes`, and its job if it is one.
+
+    The caller removes or replaces the job's variables and secrets that are `gone`.
+    """
     base = base or {"overrides": source.overrides, "spellings": source.spellings}
-    is_trusted = source.is_job or may_manage(who, source)  # A job with secrets is refused below.
-    inherited = _without(base["overrides"], lambda key, value: not is_trusted and any(secrets.in_config(value, key)))
-    copy.overrides = check_config(merge_config(inherited, changes))
+    inherited = base["overrides"]
     job = session.get(Job, source.pk)
     # What cannot be read is not recognised as a secret either, and would reach the copy once the key is back.
     if who.user != source.owner and (secret := unreadable(base, job and (job.command, job.env, job.rollback_set))):
         raise KeyMissing(f"Only {source.owner} can fork or rerun {source.id} for now", secret.key_id)
+    if job:
+        job_secrets.require_to_alter(who, source, job, _unchanged(inherited, changes), gone)
+    elif who.user != source.owner:
+        inherited = without_secrets(inherited)
+    copy.overrides = check_config(merge_config(inherited, changes))
     command = (job and job.command) or []
     copy.spellings = settings.respell(inherited, base["spellings"], changes, command) | spellings
     if job:
-        _copy_job(session, who, source, job, copy)
+        _copy_job(session, job, copy)
 
 
-def _without(config: dict[str, Any], unwanted: Callable[[str, Any], bool]) -> dict[str, Any]:
+def without_secrets(config: dict[str, Any]) -> dict[str, Any]:
     return {
-        key: _without(value, unwanted) if isinstance(value, dict) else value
+        key: without_secrets(value) if isinstance(value, dict) else value
         for key, value in config.items()
-        if isinstance(value, dict) or not unwanted(key, value)
+        if isinstance(value, dict) or not job_secrets.holds_secret(key, value)
     }
 
 
-def _copy_job(session: Session, who: Principal, source: Run, job: Job, copy: Run) -> None:
-    in_settings = any(secrets.in_config([source.overrides, job.env]))
-    has_secrets = job.secrets or in_settings or any(secrets.in_command(job.command or []))
-    if has_secrets and who.user != source.owner and not who.has("admin"):
-        raise Forbidden(f"Run {source.id} uses secrets, so only {source.owner} or an admin may fork or rerun it.")
+def _unchanged(config: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _unchanged(value, changes[key]) if key in changes else value
+        for key, value in config.items()
+        if key not in changes or (isinstance(value, dict) and isinstance(changes[key], dict))
+    }
+
+
+def _copy_job(session: Session, job: Job, copy: Run) -> None:
     if job.recipe:
         recipes.check(session, job.recipe, copy.overrides)
     copy.is_job = True

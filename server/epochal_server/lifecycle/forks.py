@@ -6,12 +6,12 @@ from epochal.protocol import checkpoints as wire
 from epochal.protocol.runs import ForkRun
 from epochal_server.auth.access import Principal, require
 from epochal_server.checkpoints import enforcement, saving, selectors
-from epochal_server.errors import Conflict
+from epochal_server.errors import Conflict, Invalid
 from epochal_server.histograms import copies as histograms
-from epochal_server.lifecycle import attempts, chains, copies, ingest, rewinds, runs
+from epochal_server.lifecycle import attempts, chains, copies, ingest, job_secrets, rewinds, runs
 from epochal_server.lineage import uses
 from epochal_server.media import media
-from epochal_server.models import Place, Rewind, Run
+from epochal_server.models import Job, Place, Rewind, Run
 from epochal_server.projects import lookup
 from epochal_server.scalars import history, places
 from epochal_server.search import results
@@ -31,7 +31,10 @@ def from_checkpoint(session: Session, who: Principal, run_id: str, request: Fork
     fork = _create(session, who, source, request.name or f"{source.name[:240]}-fork", config)
     fork.forked_checkpoint = fork.needs_checkpoint = checkpoint.id
     fork.forked_step, fork.forked_parts = checkpoint.step, request.parts
-    copies.inherit(session, who, source, fork, changes, request.spellings)
+    asked = copies.without_masks(request.secrets, {}, "secrets")
+    copies.inherit(session, who, source, fork, changes, request.spellings, asked)
+    if asked:
+        _replace_secrets(session, who, fork, asked)
     if fork.is_job:
         chains.link(session, who, fork, *chains.as_started(session, source))
     attempts.move(session, fork, "queued")
@@ -65,6 +68,14 @@ def from_attempt(session: Session, who: Principal, run_id: str, number: int, uns
     uses.inherit(session, source, fork, number)
     ingest.hand_over_writers(session, source, number, fork)
     return fork
+
+
+def _replace_secrets(session: Session, who: Principal, fork: Run, asked: job_secrets.Asked) -> None:
+    if (job := session.get(Job, fork.pk)) is None:
+        raise Invalid("secrets", "only a job is given secrets, and this run is a script's.")
+    job.env = job_secrets.without(job.env, asked)
+    for column, value in job_secrets.changed(session, who, fork, job, asked, asked).items():
+        setattr(job, column, value)
 
 
 def _create(session: Session, who: Principal, source: Run, name: str, config: dict[str, object]) -> Run:

@@ -147,7 +147,8 @@ def _input(used: Input) -> View:
 
 
 def job_spec(job: Job) -> wire.Job:
-    return job.as_reply(wire.Job, code=job.code_id, gpus=whole_if_so(job.gpus), secrets=sorted(job.secrets))
+    names = sorted(job.secrets | job.stored_secrets)
+    return job.as_reply(wire.Job, code=job.code_id, gpus=whole_if_so(job.gpus), secrets=names)
 
 
 def attempts_of(session: Session, run: Run) -> list[wire.Attempt]:

@@ -29,6 +29,7 @@ from epochal_server.models import (
     Media,
     Project,
     Run,
+    StoredSecret,
 )
 from epochal_server.projects import lookup, projects
 
@@ -156,6 +157,7 @@ def _condemn(session: Session, project: Project) -> None:
         projects.release_members(session, project)
         project.name = PURGED_PREFIX + secrets.token_hex(8)
         session.execute(update(Run).where(Run.project_pk == project.pk).values(deleted=0))
+        session.execute(delete(StoredSecret).filter_by(project_pk=project.pk))
         uses.forget_project(session, project)
     elif not session.scalar(select(exists().where(Run.project_pk == project.pk))):
         session.execute(update(Fileset).where(Fileset.project_pk == project.pk).values(expires=0))

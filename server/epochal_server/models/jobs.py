@@ -33,7 +33,7 @@ class Job(Base):
         "outputs",
     )
     """The columns that a request sets and a fork copies."""
-    COPIED = (*SPEC, "packages")
+    COPIED = (*SPEC, "stored_secrets", "packages")
 
     run_pk: Mapped[int] = mapped_column(run_key(), primary_key=True)
     recipe: Mapped[str | None]
@@ -41,6 +41,8 @@ class Job(Base):
     code_id: Mapped[str | None] = mapped_column(ForeignKey("filesets.id"), index=True)
     env: Mapped[dict[str, Any]] = mapped_column(Sealed(mask_config))
     secrets: Mapped[dict[str, Any]] = mapped_column(Sealed())
+    stored_secrets: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """By name, `user` for its owner's or `project`. Their values are read as each attempt starts."""
     environment: Mapped[str] = mapped_column(default="auto")
     gpus: Mapped[float]
     """On each node. Below 1, it is a share of one GPU."""
@@ -64,7 +66,7 @@ class Job(Base):
     reads_project: Mapped[bool] = mapped_column(default=False)
     """Whether its submitter could read colleagues' runs, as its token then can."""
     waits_for: Mapped[str | None] = mapped_column(index=True)
-    """`access`, `predecessor` or `input`, while it is queued and not yet free to start."""
+    """`access`, `predecessor`, `input` or `secret`, while it is queued and not yet free to start."""
     freed: Mapped[float | None]
     """When that wait ended, until it starts."""
     refusal: Mapped[dict[str, Any] | None]

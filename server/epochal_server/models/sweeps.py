@@ -36,6 +36,8 @@ class Sweep(Base):
     """Its own fileset of the code snapshot, until it ends."""
     reads_project: Mapped[bool] = mapped_column(default=False)
     """Whether the token that started it could read colleagues' runs."""
+    stored_secrets: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """As its trials have them. Whose each is was settled for the token that started it."""
     spec_version: Mapped[int] = mapped_column(default=SPEC_VERSION)
     spec: Mapped[dict[str, Any]] = mapped_column(Sealed(mask_request))
     """As `epochal.protocol.sweeps.StartSweep`. The secrets' values are emptied when it ends."""

@@ -1,8 +1,7 @@
 """Changing a job: while it is queued, as it is resumed, or in a rerun."""
 
-from collections.abc import Container, Mapping
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -14,7 +13,18 @@ from epochal_server import audit
 from epochal_server.auth.access import Principal, require
 from epochal_server.blobs import filesets
 from epochal_server.errors import Conflict, Invalid
-from epochal_server.lifecycle import artifact_inputs, attempts, chains, copies, inputs, predecessors, rollbacks, runs
+from epochal_server.lifecycle import (
+    artifact_inputs,
+    attempts,
+    chains,
+    copies,
+    inputs,
+    job_secrets,
+    predecessors,
+    rollbacks,
+    runs,
+)
+from epochal_server.lifecycle.job_secrets import without
 from epochal_server.models import Job, Run, Sweep, Trial
 from epochal_server.placement import recipes
 from epochal_server.projects import lookup
@@ -24,18 +34,23 @@ _ORDERING = {"priority", "queue"}
 """What a job can change without being another job to a host that has started it."""
 _AUDITED = {"priority", "queue", "gpus", "nodes"}
 """Of the other changes, which may hold config values or secrets, the audit log has only the names."""
+_SCHEDULING = _ORDERING | {
+    *("gpus", "nodes", "retries", "timeout", "grace", "preemptible", "stall", "on_nan", "rollbacks", "after")
+}
+"""What an admin can change in a job that holds its owner's secrets, since none of it decides what runs."""
 
 
 def rerun(session: Session, who: Principal, run_id: str, request: RerunJob) -> Run:
     source = lookup.lock(session, who, run_id, "read")
     require(who, "submit", project=source.project.name)
     audit.note(session, source=source.id)
-    base = _job_of(session, source).submitted  # It starts over, so with the settings from before any rollback.
+    original = _job_of(session, source)
+    base = original.submitted  # It starts over, so with the settings from before any rollback.
     changes = copies.config_changes(source, request.config, request.spellings)
     # The rest of the source's config is its script's, which the new code may set otherwise.
     config = settings.as_config(runs.merged_config(base["overrides"] if base else source.overrides, changes))
     run = copies.create(session, who, source, request.name or _rerun_name(session, source), config)
-    copies.inherit(session, who, source, run, changes, request.spellings, base)
+    copies.inherit(session, who, source, run, changes, request.spellings, _variables(original, request).gone, base)
     run.script_policy = None
     if request.policy:
         given = request.policy.layer()
@@ -50,10 +65,10 @@ def rerun(session: Session, who: Principal, run_id: str, request: RerunJob) -> R
         settings.fill_command(job.command or (), run.overrides)
     except ValueError as error:
         raise Invalid("config", str(error)) from None
-    _apply(session, run, job, _differences(job, request), request)
+    _apply(session, run, job, _differences(session, who, run, job, request), request)
     after, given = chains.as_started(session, source)
     after = request.after if "after" in request.model_fields_set else after
-    chains.link(session, who, run, after, _without(given, request.unset) | request.inputs)
+    chains.link(session, who, run, after, without(given, request.unset) | request.inputs)
     attempts.move(session, run, "queued")
     return run
 
@@ -62,8 +77,9 @@ def resume(session: Session, who: Principal, run: Run, request: JobChanges, leas
     runs.check_ended(run)
     if request.asks_for_any:
         job = _job_of(session, run)
-        _apply(session, run, job, _differences(job, request), request)
-        links = _relinked(session, who, run, job, request)
+        changes, links = _differences(session, who, run, job, request), _relinked(session, who, run, job, request)
+        _guard_secrets(who, run, job, request, {*changes, *links})
+        _apply(session, run, job, changes, request)
         given = links.get("inputs", artifact_inputs.exact(job.inputs) if request.inputs else None)
         chains.link(session, who, run, links.get("after"), given, anew=request.inputs)
     return runs.resume(session, run, lease)
@@ -76,7 +92,8 @@ def update(session: Session, who: Principal, run: Run, request: UpdateRun) -> No
         return
     require(who, "submit", project=run.project.name)
     job = _job_of(session, run)
-    changes, links = _differences(job, request), _relinked(session, who, run, job, request)
+    changes, links = _differences(session, who, run, job, request), _relinked(session, who, run, job, request)
+    _guard_secrets(who, run, job, request, {*changes, *links})
     if not changes and not links:
         return
     attempt = attempts.current(session, run)
@@ -104,15 +121,32 @@ def _job_of(session: Session, run: Run) -> Job:
     )
 
 
-def _differences(job: Job, request: JobChanges) -> dict[str, Any]:
+class _Variables(NamedTuple):
+    env: dict[str, str]
+    secrets: job_secrets.Asked
+    gone: set[str]
+
+
+def _variables(job: Job, request: JobChanges) -> _Variables:
+    env = copies.without_masks(request.env, mask_config(job.env), "env")
+    secrets = copies.without_masks(request.secrets, {}, "secrets")
+    # A secret wins over a variable of the same name, so one that is given takes the place of either.
+    return _Variables(env, secrets, {*request.unset, *env, *secrets})
+
+
+def _guard_secrets(who: Principal, run: Run, job: Job, request: JobChanges, changed: set[str]) -> None:
+    """A variable counts even if it is as before, or the answer would confirm a guess."""
+    gone = _variables(job, request).gone
+    if gone or request.inputs or changed - _SCHEDULING:
+        job_secrets.require_to_alter(who, run, job, run.overrides, gone)
+
+
+def _differences(session: Session, who: Principal, run: Run, job: Job, request: JobChanges) -> dict[str, Any]:
     """The job's new values, by column."""
     wanted = {name: getattr(request, name) for name in Job.SPEC if name in request.model_fields_set}
-    given = {"env": copies.without_masks(request.env, mask_config(job.env), "env")}
-    given["secrets"] = copies.without_masks(request.secrets, {}, "secrets")
-    # A secret wins over a variable of the same name, so one that is given takes the place of either.
-    gone = {*request.unset, *given["env"], *given["secrets"]}
-    for name, values in given.items():
-        wanted[name] = _without(getattr(job, name), gone) | values
+    env, secrets, gone = _variables(job, request)
+    wanted["env"] = without(job.env, gone) | env
+    wanted |= job_secrets.changed(session, who, run, job, secrets, gone)
     if request.code:
         wanted["code_id"] = request.code
     return {name: value for name, value in wanted.items() if value != getattr(job, name)}
@@ -125,7 +159,7 @@ def _relinked(session: Session, who: Principal, run: Run, job: Job, request: Job
         path: inputs.name(session, who, run.project, path, ref, may_come).ref for path, ref in request.inputs.items()
     }
     links: dict[str, Any] = {}
-    if (given := _without(job.inputs, request.unset) | named) != job.inputs:
+    if (given := without(job.inputs, request.unset) | named) != job.inputs:
         links["inputs"] = artifact_inputs.exact(given)
     if "after" in request.model_fields_set:
         found = [predecessors.find(session, who, run.project.name, word, "after") for word in request.after]
@@ -135,10 +169,6 @@ def _relinked(session: Session, who: Principal, run: Run, job: Job, request: Job
         if ids != job.after or awaited != {other.pk for other in found if other.status != "finished"}:
             links["after"] = ids
     return links
-
-
-def _without(values: Mapping[str, str], keys: Container[str]) -> dict[str, str]:
-    return {key: value for key, value in values.items() if key not in keys}
 
 
 def _apply(session: Session, run: Run, job: Job, changes: dict[str, Any], request: JobChanges) -> None:

@@ -7,12 +7,13 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol.jobs import Assignment, Claim
 from epochal.protocol.packages import Packages
+from epochal.protocol.runs import FinishAttempt
 from epochal_server import audit
 from epochal_server.auth import tokens
 from epochal_server.auth.access import Principal, require_run
 from epochal_server.db import Database, lock
 from epochal_server.errors import Unavailable
-from epochal_server.lifecycle import attempts, nodes, run_replies, unsealing
+from epochal_server.lifecycle import attempts, job_secrets, nodes, run_replies, unsealing
 from epochal_server.models import UNCLAIMED, Allocation, Attempt, Job, Run, Worker
 from epochal_server.placement import queues
 from epochal_server.placement.offers import Offer
@@ -58,19 +59,32 @@ def claim(db: Database, who: Principal, worker_id: str, request: Claim, lease: f
         job = session.get_one(Job, run.pk)
         if secret := unsealing.lacking(session, run, job):  # A server that had the key began this attempt.
             raise Unavailable(f"This server lacks the key {secret.key_id}, which seals the secrets of run {run.id}.")
+        stored = job_secrets.read(session, run, job)
+        if stored.lack:  # It has gone since the attempt began, with another node's claim or one whose reply was lost.
+            _take_back(session, run.pk, allocation.attempt, stored.lack)
+            return "nothing"
         assignment = Assignment(
             run=run_replies.started(session, run, run.attempt, lease),
             job=run_replies.job_spec(job),
             node=allocation.node,
             code=snapshots.of_job(session, job),
             packages=Packages.model_validate(job.packages) if job.packages else None,
-            secrets=job.secrets,
+            secrets=job.secrets | stored.values,
             token=tokens.issue_for_job(session, who, run),
         )
         if assignment.secrets and not repeated:
             names = sorted(assignment.secrets)
             audit.record(session, "claim_job", run, secrets=names, worker=worker.name, attempt=run.attempt)
         return assignment
+
+
+def _take_back(session: Session, run_pk: int, number: int, reason: str) -> None:
+    if (run := lookup.find_locked(session, Run.pk == run_pk)) and run.attempt == number:
+        attempt = attempts.get(session, run, number)
+        session.refresh(attempt)
+        if attempt.ended is None:
+            report = FinishAttempt(outcome="interrupted", cause="secret", error=reason)
+            attempts.end(session, run, attempt, report, is_final=True)
 
 
 def _lock_workers(session: Session, own: str, team: list[Offer]) -> set[str]:

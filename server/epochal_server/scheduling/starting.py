@@ -28,7 +28,7 @@ def prepare(session: Session, run: Run, job: Job) -> bool:
     if unsealing.lacking(session, run, job):
         attempts.review(session, run)
         return False
-    if not job.after and not job.inputs and owners.may_start(session, run):
+    if not (job.after or job.inputs or job.stored_secrets) and owners.may_start(session, run):
         return True
     sources = inputs.lock(session, run)
     attempts.review(session, run)

@@ -21,6 +21,7 @@ const MembersPage = onDemand(async () => (await import("@/pages/people/MembersPa
 const PeoplePage = onDemand(async () => (await import("@/pages/people/PeoplePage")).PeoplePage);
 const ModelsPage = onDemand(async () => (await import("@/pages/models/ModelsPage")).ModelsPage);
 const QueuePage = onDemand(async () => (await import("@/pages/queue/QueuePage")).QueuePage);
+const SecretsPage = onDemand(async () => (await import("@/pages/secrets/SecretsPage")).SecretsPage);
 const SweepPage = onDemand(async () => (await import("@/pages/sweeps/SweepPage")).SweepPage);
 const SweepsPage = onDemand(async () => (await import("@/pages/sweeps/SweepsPage")).SweepsPage);
 const TokensPage = onDemand(async () => (await import("@/pages/tokens/TokensPage")).TokensPage);
@@ -79,6 +80,7 @@ export function App() {
           <Route path="/queue" component={QueuePage} />
           <Route path="/usage" component={UsagePage} />
           <Route path="/audit" component={AuditPage} />
+          <Route path="/secrets" component={SecretsPage} />
           <Route path="/trash" component={TrashPage} />
           <Route path="/alerts">
             <AlertsPage identity={identity.data} />

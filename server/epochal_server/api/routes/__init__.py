@@ -18,6 +18,6 @@ _MODULES = (
     ),
     *("blobs", "projects", "trash", "usage", "workers", "auth", "alerts", "tables"),
     *("logins", "people"),
-    *("artifacts", "aliases", "lineage", "audit"),
+    *("artifacts", "aliases", "lineage", "audit", "secrets"),
 )
 ROUTERS = [import_module(f"{__name__}.{name}").router for name in _MODULES]

@@ -12,7 +12,7 @@ from epochal_server.api.arrays import json_reply
 from epochal_server.api.params import Filter, IdempotencyKey, ProjectSegment, Segment
 from epochal_server.api.routing import Ctx, FetchedRun, Fetcher, ManagedRun, Reading, Who, Writing, api_router
 from epochal_server.auth.access import require
-from epochal_server.lifecycle import forks, idempotency, orders, run_replies, runs
+from epochal_server.lifecycle import copies, forks, idempotency, orders, run_replies, runs
 from epochal_server.projects import lookup, naming
 from epochal_server.scalars import summaries
 from epochal_server.scheduling import changes
@@ -30,7 +30,10 @@ def start_run(
     lease = ctx.settings.lease_seconds
     act = partial(runs.start, session, who, body, lease)
     run, attempt = idempotency.once(session, who, idempotency_key, "start", body, act)
-    return run_replies.started(session, run, attempt, lease)
+    started = run_replies.started(session, run, attempt, lease)
+    if who.user != run.owner:
+        started.overrides = copies.without_secrets(started.overrides)
+    return started
 
 
 @router.get("/runs", response_model=RunPage)

@@ -51,6 +51,7 @@ def one(session: Session, sweep: Sweep) -> wire.Sweep:
         command=spec.command and mask_command(spec.command),
         config=mask_config(spec.config),
         secrets=sorted(spec.secrets),
+        stored_secrets=sweep.stored_secrets,
         parameters={
             name: mask_parameter(name, parameter.model_dump(exclude_none=True))
             for name, parameter in spec.parameters.items()

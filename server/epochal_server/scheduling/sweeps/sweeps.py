@@ -19,7 +19,7 @@ from epochal_server.blobs import filesets
 from epochal_server.db import lock, now
 from epochal_server.db.sealed import unreadable
 from epochal_server.errors import Conflict, Forbidden, Invalid, NotFound
-from epochal_server.lifecycle import artifact_inputs, idempotency, inputs, predecessors, runs
+from epochal_server.lifecycle import artifact_inputs, idempotency, inputs, job_secrets, predecessors, runs
 from epochal_server.models import SPEC_VERSION, Project, Run, Sweep, Trial
 from epochal_server.placement import recipes
 from epochal_server.projects import lookup, projects
@@ -58,6 +58,7 @@ def start(session: Session, who: Principal, request: StartSweep, key: str | None
         request_digest=digest,
         code_id=request.code and snapshots.copy(session, project, request.code),
         reads_project=who.has("read"),
+        stored_secrets=job_secrets.choose(session, who, project, request.secrets, who.user),
         spec=request.model_dump(mode="json", exclude_unset=True) | {key: ids for key, ids in by_id.items() if ids},
     )
     session.add(sweep)
@@ -119,7 +120,7 @@ def submit_trial(
         "code": sweep.code_id and snapshots.copy(session, sweep.project, sweep.code_id),
     }
     owner = accounts.acting_for(session, sweep.owner, ["submit", "read"] if sweep.reads_project else ["submit"])
-    return jobs.submit(session, owner, SubmitJob.model_validate(fields))
+    return jobs.submit(session, owner, SubmitJob.model_validate(fields), sweep.stored_secrets)
 
 
 def get(session: Session, who: Principal, sweep_id: str) -> Sweep:

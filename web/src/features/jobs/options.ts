@@ -17,6 +17,7 @@ const DEFAULTS: JobChanges = {
   environment: "auto",
   after: [],
   inputs: {},
+  secrets: {},
   outputs: null,
   timeout: null,
   retries: 0,
@@ -63,6 +64,18 @@ function readInputs(text: string): Record<string, string> {
   if (new Set(pairs.map(([path]) => path)).size < pairs.length) throw new Error("A path is there twice. Remove one.");
   return Object.fromEntries(pairs);
 }
+
+export const SECRET_NAME = /^[A-Za-z_]\w*$/;
+
+/** Null asks the server for the stored one. */
+function readSecrets(text: string): Record<string, null> {
+  const names = text.split(/[\s,]+/).filter(Boolean);
+  if (!names.every((name) => SECRET_NAME.test(name))) throw new Error("Give only the names of stored secrets.");
+  return Object.fromEntries(names.map((name) => [name, null]));
+}
+
+/** The names of those that stay with the job's owner, when someone else forks or reruns it. */
+export const personalSecrets = (job: Job) => job.secrets.filter((name) => job.stored_secrets?.[name] !== "project");
 
 type Settings = Record<string, unknown>;
 
@@ -131,6 +144,7 @@ export function readOptions({ read, whole }: ReturnType<typeof readerOf>) {
     environment: read("environment", String),
     after: read("after", splitList),
     inputs: read("inputs", readInputs),
+    secrets: read("secrets", readSecrets),
     outputs: read("outputs", splitCommand),
     timeout: read("timeout", (text) => (text === "none" ? null : readSeconds(text))),
     retries: whole("retries", 0),
@@ -158,6 +172,7 @@ export function textsOf(job: Job): ByField {
     ["rollbacks", String(job.rollbacks)],
     ["after", job.after.join(", ")],
     ["inputs", shellLine(Object.entries(job.inputs).map(([path, ref]) => `${path}=${ref}`))],
+    ["secrets", job.secrets.join(", ")],
     ["outputs", job.outputs ? shellLine(job.outputs) || "none" : ""],
   ]);
 }
@@ -171,10 +186,14 @@ export function readChanges(texts: ByField, job: Job) {
   const changes: JobChanges = Object.fromEntries(
     entries.map(([field, value]) => [field, value ?? DEFAULTS[field as keyof JobChanges]]),
   );
-  const { inputs } = changes;
+  const { inputs, secrets } = changes;
   if (inputs) {
     changes.unset = Object.keys(job.inputs).filter((path) => !Object.hasOwn(inputs, path));
     changes.inputs = Object.fromEntries(Object.entries(inputs).filter(([path, ref]) => job.inputs[path] !== ref));
+  }
+  if (secrets) {
+    changes.unset = [...(changes.unset ?? []), ...job.secrets.filter((name) => !Object.hasOwn(secrets, name))];
+    changes.secrets = Object.fromEntries(Object.entries(secrets).filter(([name]) => !job.secrets.includes(name)));
   }
   return { changes, errors: reader.errors };
 }

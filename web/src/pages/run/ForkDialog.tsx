@@ -11,6 +11,7 @@ import { Empty, Notice, Waiting } from "@/shared/ui/states";
 import { useRequestKey } from "@/shared/useRequestKey";
 import { checkpointAt, ForkPoint } from "./ForkPoint";
 import { OverrideFields } from "./OverrideFields";
+import { asStored, useOwnSecrets } from "./OwnSecrets";
 import { configOf, type Override } from "./overrides";
 
 export function ForkDialog({ run, from: first, onClose }: { run: Run; from: string; onClose: () => void }) {
@@ -23,6 +24,7 @@ export function ForkDialog({ run, from: first, onClose }: { run: Run; from: stri
   const [overrides, setOverrides] = useState<Override[]>([]);
   const [leftOut, setLeftOut] = useState<string[]>([]);
   const checkpoint = checkpointAt(from, kept ?? []);
+  const own = useOwnSecrets(run);
   const saved = useParts(checkpoint);
   const parts = saved.data?.filter((part) => !leftOut.includes(part));
 
@@ -33,6 +35,7 @@ export function ForkDialog({ run, from: first, onClose }: { run: Run; from: stri
         name: name.trim() || undefined,
         config: configOf(overrides, run.config),
         parts: leftOut.length ? parts : undefined,
+        secrets: asStored(own.names),
       };
       return body(api.POST("/api/v1/runs/{run_id}/fork", { params: { ...ofRun(run.id), header }, body: request }));
     },
@@ -75,6 +78,7 @@ export function ForkDialog({ run, from: first, onClose }: { run: Run; from: stri
               ))}
             </fieldset>
           )}
+          {own.choice}
           <label className="field">
             Name
             <input placeholder={`${run.name}-fork`} value={name} onChange={(event) => setName(event.target.value)} />

@@ -6,6 +6,8 @@ import { Facts } from "@/shared/ui/Facts";
 import { Panel } from "@/shared/ui/Panel";
 import { InputLink, LinkById } from "./Links";
 
+const WHOSE = { user: " (stored)", project: " (the project's)", given: "" };
+
 export function JobPanel({ project, job, inputs }: { project: string; job: Job; inputs: Run["inputs"] }) {
   return (
     <Panel title="Job">
@@ -51,7 +53,7 @@ export function JobPanel({ project, job, inputs }: { project: string; job: Job; 
             ["Grace", formatDuration(job.grace)],
             ["Outputs", job.outputs && (shellLine(job.outputs) || "none")],
             ["Variables", shellLine(Object.entries(job.env).map(([name, value]) => `${name}=${value}`))],
-            ["Secrets", job.secrets.join(", ")],
+            ["Secrets", job.secrets.map((name) => name + WHOSE[job.stored_secrets?.[name] ?? "given"]).join(", ")],
           ]}
         />
       </div>
