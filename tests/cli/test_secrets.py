@@ -20,7 +20,7 @@ raise SystemExit(os.environ["HUB"])
 
 
 def test_a_secret_comes_from_the_shell_or_the_user_or_the_project(cli, server, project, monkeypatch):
-    worker, own = Worker(server.api), unique("OWN_")
+    worker, own = Worker(server.api), unique("OWN").replace("-", "_")
     Path("key.pem").write_text(KEY)
     search = "command: x\nmetric: m\nmode: min\nmethod: grid\nparameters: {a: [1]}\n"
     Path("sweep.yaml").write_text(f"{search}queue: {worker.queue}\nsecrets: [{own}]")

@@ -8,10 +8,10 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import secrets
 from epochal.protocol.stored_secrets import Holder, check_name
-from epochal_server.auth import accounts
 from epochal_server.auth.access import Principal, may_use_own_secrets
 from epochal_server.db.sealed import unreadable
 from epochal_server.errors import Forbidden, Invalid
+from epochal_server.lifecycle import owners
 from epochal_server.models import Job, Project, Run, StoredSecret
 
 _Value = TypeVar("_Value")
@@ -101,8 +101,8 @@ def read(session: Session, run: Run, job: Job) -> Found:
     """The values of a job's stored secrets, by its owner's rights now."""
     if not job.stored_secrets:
         return Found({})
-    if not accounts.acting_for(session, run.owner).has("submit", project=run.project.name):
-        return Found({}, f"Its owner, {run.owner}, is disabled or may no longer submit to the project.")
+    if not owners.may_start(session, run):
+        return Found({}, owners.why_waiting(run))
     held = (StoredSecret.project_pk == run.project_pk) | (StoredSecret.user == run.owner)
     query = select(StoredSecret.name, StoredSecret.user, StoredSecret.value)
     rows = session.execute(query.where(held, StoredSecret.name.in_(job.stored_secrets)))

@@ -40,7 +40,7 @@ def list_project_secrets(session: Reading, who: Who, project: ProjectSegment) ->
 
 
 @router.put("/projects/{project}/secrets/{secret}")
-@permits.needs("admin")
+@permits.enters("admin")
 def set_project_secret(session: Writing, who: Who, project: ProjectSegment, secret: _Name, body: SetSecret) -> Secret:
     """Store a secret that whoever may submit to the project can give to a job, and so read."""
     return stored_secrets.put(session, who, project, secret, body.value)
