@@ -24,8 +24,7 @@ def document(server):
     return ok(server.api.get(f"{server.url}/openapi.json"))
 
 
-@pytest.fixture(scope="module")
-def world(server):
+def _world(server):
     """One of everything, all of it Ann's. `path` has a real value for each path parameter."""
     api, project = server.api, unique("project")
     with Receiver() as receiver, server.http(new_token(api, "ann", "admin")) as ann:
@@ -74,3 +73,8 @@ def world(server):
         yield SimpleNamespace(
             login=login, project=project, run=run, sweep=sweep, note=note, receiver=receiver, path=path
         )
+
+
+world = pytest.fixture(_world, scope="module", name="world")
+own_world = pytest.fixture(_world, name="own_world")
+"""For a test that uses its world up."""

@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from epochal_server.api.mlflow.routes import ROUTES
+from tests.support.people import colleague
 from tests.support.processes import Server
 from tests.support.rest import Run, new_token, ok, on_disk, unique
 from tests.support.waiting import wait_for
@@ -80,6 +81,44 @@ def test_every_route_needs_a_token_and_keeps_to_its_rights(server, http, fields,
     colleague = answers(http, fields, new_token(server.api, "colleague", "read", "log"))
     own = {"create_experiment", "set_experiment_tag", "delete_experiment_tag", "create_run"}
     assert allowed(colleague) == reads | own | {"log_metric", "log_batch"}
+
+
+READS = {
+    *("get_run", "get_history", "list_run_artifacts", "get_experiment", "get_model"),
+    *("list_artifacts", "download_artifact"),
+}
+LEAST_ROLES = {
+    None: {
+        *("search_runs", "search_models", "search_experiments", "get_experiment_by_name", "describe_server"),
+        "create_experiment",  # They are an admin elsewhere.
+    },
+    "viewer": READS,
+    "member": {"set_experiment_tag", "delete_experiment_tag", "create_run", "log_metric", "log_batch"},
+    "admin": {
+        *("log_param", "set_tag", "delete_tag", "log_inputs", "log_outputs", "log_model", "update_run"),
+        *("delete_run", "restore_run", "rename_experiment", "delete_experiment", "restore_experiment"),
+        *("create_model", "finalize_model", "tag_model", "log_model_params", "upload_artifact", "delete_artifact"),
+    },
+}
+
+
+def test_each_role_reaches_its_routes_and_no_others(server, http, fields, project):
+    names = {route.name.removeprefix("mlflow_") for route in ROUTES}
+    assert set().union(*LEAST_ROLES.values()) == names, "Give each route its least role in LEAST_ROLES."
+    expected = set()
+    for role, further in LEAST_ROLES.items():
+        expected |= further
+        _, token = colleague(server.api, **{unique(): "admin"}, **({project: role} if role else {}))
+        replies = answers(http, fields | {"name": unique()}, token)
+        assert allowed(replies) == expected, role
+        assert all(reply.status_code < 500 for reply in replies.values())
+        if role is None:
+            assert not any(fields["run_id"] in reply.text for reply in replies.values())
+            assert project not in replies["search_experiments"].text
+            taken = http.post(
+                "mlflow/experiments/create", json={"name": project}, headers={"Authorization": f"Bearer {token}"}
+            )
+            assert taken.status_code == 403 and "set_experiment" in taken.text
 
 
 ODD = [None, "", "\0", "é" * 600, "../x", -1, 2**70, 1.5, "NaN", True, [[]], [{"key": "\0"}], {"a": 1}]

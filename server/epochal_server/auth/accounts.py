@@ -119,7 +119,7 @@ def rights_of(session: Session, name: str) -> Rights:
     account = find(session, name)
     if account is None or account.disabled is not None:
         return Rights()
-    roles = dict(session.execute(roles_of(name)).tuples().all())
+    roles = dict(session.execute(roles_of(name)).all())
     return Rights(account.is_admin, account.everywhere, account.runs_workers, roles)
 
 

@@ -24,7 +24,7 @@ def why_waiting(run: Run) -> str:
 def changed(session: Session) -> dict[str, str]:
     """The accounts whose rights have changed since their queued jobs were checked, with their revisions."""
     query = select(Account.name, Account.revision).where(Account.reviewed.is_distinct_from(Account.revision))
-    return dict(session.execute(query).tuples().all())
+    return dict(session.execute(query).all())
 
 
 def to_review(session: Session, names: list[str]) -> list[int]:

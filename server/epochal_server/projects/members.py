@@ -17,7 +17,7 @@ def of_project(session: Session, who: Principal, name: str) -> list[tuple[Member
     """It leaves out those who have a role in every project."""
     require(who, "read", project=name)
     query = select(Member, Account).join(Account).where(Member.project_pk == projects.get(session, who, name).pk)
-    return list(session.execute(query.order_by(Member.user)).tuples())
+    return list(session.execute(query.order_by(Member.user)))
 
 
 def put(session: Session, who: Principal, name: str, user: str, role: Role) -> Member:

@@ -71,7 +71,7 @@ def _make(session: Session, who: Principal, name: str) -> Project:
     pending = session.execute(
         delete(PendingMember).filter_by(project=name).returning(PendingMember.user, PendingMember.role)
     )
-    promised = dict(pending.tuples().all())
+    promised = dict(pending.all())
     # A name that an admin gave out means nothing once a stranger to it has taken it.
     roles = (promised if who.sees(name) else {}) | {who.user: "admin"}
     session.add_all(
@@ -84,7 +84,7 @@ def _make(session: Session, who: Principal, name: str) -> Project:
 def release_members(session: Session, project: Project) -> None:
     """As it is purged. A name whose token is limited to it may make it again, which is all that such a token is for."""
     gone = session.execute(delete(Member).filter_by(project_pk=project.pk).returning(Member.user, Member.role))
-    roles = dict(gone.tuples().all())
+    roles = dict(gone.all())
     tokens = select(Token).join(Account, Account.name == Token.user).where(Token.kind == "api", ~Account.is_person)
     named = {t.user for t in session.scalars(tokens.where(Token.user.in_(roles))) if project.name in (t.projects or ())}
     session.add_all(PendingMember(user=user, project=project.name, role=roles[user]) for user in named)
