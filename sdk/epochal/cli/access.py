@@ -19,7 +19,9 @@ token = Typer(help="Make, list and revoke tokens.")
 
 @token.command()
 def create(
-    user: Annotated[str, argument("USER", "Who owns the runs that it makes. Any name.")],
+    user: Annotated[
+        str | None, argument("[USER]", "Who owns the runs that it makes. An admin may give any name.", "you")
+    ] = None,
     scope: Annotated[
         list[str] | None, option("--scope SCOPE", "Any of read, log, submit, work and admin, with commas.", "read,log")
     ] = None,
@@ -40,6 +42,8 @@ def create(
             {"user": user, "name": name, "scopes": scopes, "projects": project or None, "expires_in": life}
         )
     made = Transport().call("POST", "/tokens", request)
+    if made.get("warning"):
+        output.tell(made["warning"])
     if as_json:
         output.print_json(made)
     else:
