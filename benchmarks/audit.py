@@ -3,7 +3,6 @@
 Usage: python -m benchmarks.audit [--postgres]
 """
 
-import random
 import sys
 import time
 from contextlib import ExitStack
@@ -28,9 +27,9 @@ def fill(db: Database) -> None:
             (SELECT CAST(0 AS BIGINT) UNION ALL SELECT n + 1 FROM numbers WHERE n < {ENTRIES - 1})
         INSERT INTO audit_entries
             (time, "user", token_id, address, action, project, project_pk, target_kind, target_id, target_name, details)
-        SELECT {time.time() - 365 * DAY} + n * {365 * DAY / ENTRIES}, 'user' || (n % 2) * (n % 47), '5d1e0c2b9a7f4e63',
-            '10.0.0.7', CASE WHEN n % 10 = 3 THEN 'delete_run' ELSE 'start_run' END, 'p' || (n % 2) * (n % 199),
-            1 + (n % 2) * (n % 199), 'run', 'id' || n * 7919 % 1000003, 'name' || n % 5000, '{{"queue":"default"}}'
+        SELECT {time.time() - 365 * DAY} + n * {365 * DAY / ENTRIES}, 'user' || (n % 2 * (n % 47)), '5d1e0c2b9a7f4e63',
+            '10.0.0.7', CASE WHEN n % 10 = 3 THEN 'delete_run' ELSE 'start_run' END, 'p' || (n % 2 * (n % 199)),
+            1 + n % 2 * (n % 199), 'run', 'id' || (n * 7919 % 1000003), 'name' || (n % 5000), '{{"queue":"default"}}'
         FROM numbers"""
     with db.write() as session:
         session.execute(text(statement))
@@ -63,12 +62,12 @@ def main() -> None:
             "A page 300 days back": ({"cursor": deep}, {}),
             "By the user of half of them": ({"user": "user0"}, {}),
             "By action": ({"action": "start_run"}, {}),
-            "By target": ({"target": f"name{random.Random(0).randrange(5000)}"}, {}),
+            "By target": ({"target": "name77"}, {}),
             "By user, project, action and time": (
                 {"user": "user5", "project": "p7", "action": "start_run", "until": past},
                 {},
             ),
-            "By a common project and action that never meet": (
+            "By three common values that hardly ever meet": (
                 {"project": "p0", "user": "user0", "action": "delete_run"},
                 {},
             ),
@@ -82,7 +81,8 @@ def main() -> None:
 
 
 def ask(api: httpx.Client, params: dict[str, str], headers: dict[str, str]) -> None:
-    api.get("/audit", params=params, headers=headers).raise_for_status()
+    if not api.get("/audit", params=params, headers=headers).raise_for_status().json()["items"]:
+        raise RuntimeError(f"Nothing matches {params}.")
 
 
 if __name__ == "__main__":

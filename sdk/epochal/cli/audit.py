@@ -34,7 +34,7 @@ def audit(
     limit = (0 if as_csv else 50) if limit is None else limit
     start, end = arguments.moment(since, "--since"), arguments.moment(until, "--until")
     filters = {"user": user, "project": project, "action": action, "target": target}
-    filters |= {"since": start and start.isoformat(), "until": end and end.isoformat()}
+    filters |= {"since": start.isoformat() if start else None, "until": end.isoformat() if end else None}
     items = listed("/audit", **filters, limit=min(limit + 1, 1000) if limit else 1000)
     if as_csv:
         rows = (AuditEntry.model_validate(item).cells() for item in islice(items, limit or None))

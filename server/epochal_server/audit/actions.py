@@ -38,7 +38,7 @@ OF_ROUTES = {
     "delete_version": "deleted version",
     "undelete_version": "brought back version",
     "register_worker": "registered worker",
-    "drain_worker": "drained or reopened worker",
+    "drain_worker": "changed worker",
     "clear_worker": "cleared worker",
     "forget_worker": "forgot worker",
     "set_secret": "stored their secret",

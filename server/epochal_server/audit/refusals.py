@@ -1,6 +1,7 @@
 """Refused sign-ins. Anyone can cause them, so only a few an hour are written."""
 
 from collections import Counter
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -15,7 +16,7 @@ PER_ADDRESS = 10
 PER_HOUR = 100
 
 
-def refused(db: Database, reason: str, user: str | None = None, **facts: object) -> None:
+def refused(db: Database, reason: str, user: str | None = None, **facts: Any) -> None:
     """Call it outside any transaction. `user` is who they were shown to be, never who they claimed to be."""
     if (request := recording.origin.get()) and request.committed:
         return

@@ -8,7 +8,6 @@ from sqlalchemy import delete, exists, select, union_all, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol.auth import Role
-from epochal_server import audit
 from epochal_server.auth.access import Principal, Rights, role_for, wider
 from epochal_server.db import Clock, lock, now
 from epochal_server.errors import Conflict, NotFound
@@ -48,9 +47,6 @@ def set_rights(
 ) -> None:
     if not is_admin:
         _keep_an_admin(session, account)
-    before = {"admin": account.is_admin, "everywhere": account.everywhere, "runs_workers": account.runs_workers}
-    after = {"admin": is_admin, "everywhere": everywhere, "runs_workers": runs_workers}
-    audit.note(session, **audit.differences(before, after))
     account.is_admin, account.everywhere, account.runs_workers = is_admin, everywhere, runs_workers
     note_roles_changed(session, [account.name])
 

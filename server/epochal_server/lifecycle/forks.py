@@ -4,6 +4,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import checkpoints as wire
 from epochal.protocol.runs import ForkRun
+from epochal_server import audit
 from epochal_server.auth.access import Principal, require
 from epochal_server.checkpoints import enforcement, saving, selectors
 from epochal_server.errors import Conflict, Invalid
@@ -27,6 +28,7 @@ def from_checkpoint(session: Session, who: Principal, run_id: str, request: Fork
         raise Conflict("That checkpoint belongs to a run that this one starts from or reads. Fork that run instead.")
 
     changes = copies.config_changes(source, request.config, request.spellings)
+    audit.note(session, source=source.id, step=checkpoint.step)
     config = runs.merged_config(source.config, changes)
     fork = _create(session, who, source, request.name or f"{source.name[:240]}-fork", config)
     fork.forked_checkpoint = fork.needs_checkpoint = checkpoint.id

@@ -3,7 +3,7 @@
 import heapq
 import io
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -46,14 +46,14 @@ def page(
     return list(map(wording.reply, entries)), following
 
 
-def as_csv(db: Database, who: Principal, search: Search) -> Iterator[bytes]:
+def as_csv(db: Database, who: Principal, search: Search) -> Generator[bytes, None, None]:
     """A refusal is raised by the call itself, before any byte is sent."""
 
     def read(cursor: str | None) -> tuple[list[wire.AuditEntry], str | None]:
         with db.read() as session:
             return page(session, who, search, cursor, 1000)
 
-    def pieces(entries: list[wire.AuditEntry], cursor: str | None) -> Iterator[bytes]:
+    def pieces(entries: list[wire.AuditEntry], cursor: str | None) -> Generator[bytes, None, None]:
         yield _csv([wire.CSV_COLUMNS, *(entry.cells() for entry in entries)])
         while cursor:
             entries, cursor = read(cursor)

@@ -74,6 +74,8 @@ def work_of(session: Session, name: str) -> wire.UserWork:
 
 
 def disable(session: Session, name: str) -> None:
+    if accounts.get(session, name).disabled:
+        audit.skip(session)
     accounts.disable(session, accounts.get(session, name))
     outbox.lock_alerts(session)
     session.execute(delete(Webhook).where(Webhook.owner == name))

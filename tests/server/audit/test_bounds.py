@@ -1,18 +1,22 @@
-"""A stranger cannot fill the disk, and old entries go."""
+"""A stranger cannot fill the disk, old entries go, and a run's stream costs nothing."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
-from sqlalchemy import select, update
+from sqlalchemy import event, select, update
 
 from epochal_server import audit
 from epochal_server.audit import recording, refusals, retention
 from epochal_server.db import Database
-from epochal_server.models import AuditEntry
+from epochal_server.models import AuditEntry, Uptime
 
 
 @pytest.fixture
 def db(tmp_path):
     db = Database(f"sqlite:///{tmp_path / 'db'}")
     AuditEntry.__table__.create(db.engine)
+    Uptime.__table__.create(db.engine)
     yield db
     db.engine.dispose()
 
@@ -22,13 +26,18 @@ def stored(db):
         return session.scalars(select(AuditEntry).order_by(AuditEntry.id)).all()
 
 
-def refuse(db, address):
-    forged = {"peer": (address, 1), "client": ("192.0.2.99", 1), "method": "POST"}
-    before = recording.origin.set(recording.Origin(forged, trusts_proxies=False))
+@contextmanager
+def request(**scope):
+    before = recording.origin.set(recording.Origin({"method": "POST", **scope}, trusts_proxies=False))
     try:
-        audit.refused(db, "wrong code")
+        yield
     finally:
         recording.origin.reset(before)
+
+
+def refuse(db, address):
+    with request(peer=(address, 1), client=("192.0.2.99", 1)):
+        audit.refused(db, "wrong code")
 
 
 def age(db, days):
@@ -58,3 +67,25 @@ def test_entries_are_kept_as_long_as_is_set_and_refusals_a_month(db):
         retention.delete_old(db, kept_for)
         assert len(stored(db)) == left
         assert all(len(entry.target_name or "") <= 300 and len(str(entry.details)) < 2100 for entry in stored(db))
+
+
+def test_an_entry_shares_its_changes_fate_and_a_stream_gets_no_query(db):
+    statements, state = [], {"who": SimpleNamespace(user="ann", token_id="t", run_id=None)}
+    event.listen(db.engine, "before_cursor_execute", lambda *call: statements.append(call[2].split()[0]))
+    stream = request(route=SimpleNamespace(name="commit_checkpoint"), path_params={"run_id": "r"}, state=state)
+    with stream, db.write() as session:
+        session.add(Uptime(pk=1, seen=0))
+        audit.note(session, audit.Target("run", "r"), "project")
+    assert [word for word in statements if word != "BEGIN"] == ["INSERT"]
+
+    with request(route=SimpleNamespace(name="unlisted_route"), state=state):
+        with pytest.raises(ZeroDivisionError), db.write() as session:
+            session.execute(update(Uptime).values(seen=1))
+            raise ZeroDivisionError
+        with db.write() as session:
+            session.execute(update(Uptime).where(Uptime.pk == 2).values(seen=1))
+        assert stored(db) == []
+        for seen in (2, 3):
+            with db.write() as session:
+                session.get(Uptime, 1).seen = seen
+    assert [(entry.user, entry.action) for entry in stored(db)] == [("ann", "unlisted_route")]

@@ -66,8 +66,8 @@ def test_a_change_is_told_once_and_outlives_what_it_changed(server, api, project
         page = ok(api.get("/audit", params=params))
         paged, params["cursor"] = paged + page["items"], page["next_cursor"]
     assert paged[::-1] == [made, *found]
-    assert entries(api, user=user, since="2999-01-01T00:00:00Z") == entries(api, until="2001-01-01T00:00:00Z") == []
-    assert entries(api, user=user, since="2001-01-01T00:00:00Z", until="2999-01-01T00:00:00Z")[1:] == found
+    assert entries(api, user=user, since="2099-01-01T00:00:00Z") == entries(api, until="2001-01-01T00:00:00Z") == []
+    assert entries(api, user=user, since="2001-01-01T00:00:00Z", until="2099-01-01T00:00:00Z")[1:] == found
     refused(api.get("/audit", params={"action": "delete_rnu"}), 422, "delete_run", field="action")
     for cursor in ("x", "nan_1", "1_" + "9" * 30):
         refused(api.get("/audit", params={"cursor": cursor}), 422, field="cursor")

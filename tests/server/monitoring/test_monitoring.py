@@ -60,15 +60,15 @@ def test_the_json_log_says_who_did_what_and_holds_no_secret(tmp_path, postgres):
             Run(ann, assignment["run"]).log("loss", [1], [1])
             Run(ann, assignment["run"]).finish()
             link = ok(ann.post("/auth/links"))["url"].partition("=")[2]
-            refused(ann.delete(f"/tokens/{token}"), 403)
+            refused(ann.delete(f"/projects/{token}"), 403)
         wait_for(lambda: "did not reach" in server.output)
 
     entries = [json.loads(line) for line in server.output.splitlines()]
     actions = {entry.get("action"): entry for entry in entries}
     assert actions["submit_job"].items() >= {"user": "ann", "status": 201, "made": job.id, "level": "info"}.items()
     assert actions["create_webhook"].items() >= {"user": "admin", "made": hook["id"]}.items()
-    assert actions["revoke_token"].items() >= {"request": "DELETE /api/v1/tokens/***", "level": "warning"}.items()
-    assert not {"write_scalars", "claim_job"} & actions.keys()
+    assert actions["delete_project"].items() >= {"request": "DELETE /api/v1/projects/***", "level": "warning"}.items()
+    assert "write_scalars" not in actions and actions["claim_job"]["entry"]
     secrets = (server.token, token, assignment["token"], link, "job-secret", "hidden-path", hook["secret"], "pass-w0rd")
     assert [secret for secret in secrets if secret in server.output] == []
 

@@ -14,7 +14,7 @@ import { csvUrl, type Filters, useActions, useEntries } from "./queries";
 function startOf(day: string, later = 0): string {
   const time = new Date(`${day}T00:00`);
   time.setDate(time.getDate() + later);
-  return time.getFullYear() > 1970 && time.getFullYear() < 9999 ? time.toISOString() : "";
+  return time.getFullYear() > 1970 && time.getFullYear() < 2100 ? time.toISOString() : "";
 }
 
 export function AuditPage() {
