@@ -23,7 +23,7 @@ from epochal._retrying import retrying
 from epochal.protocol import API_PREFIX, CLOCK_HEADER, PROTOCOL, PROTOCOL_HEADER, RELEASE, limits
 from epochal.protocol.proxies import proxy_for, retry_after
 
-_REFUSALS = {401: AuthError, 403: AuthError, 404: NotFoundError, 409: ConflictError}
+REFUSALS = {401: AuthError, 403: AuthError, 404: NotFoundError, 409: ConflictError}
 _STORE_FAILED = 507
 PROXY_LIMIT = "proxy_limit"
 _LONGEST_PAUSE_SECONDS = 60
@@ -141,7 +141,7 @@ class Transport:
             detail = f"There is no token for {self.url}. Set EPOCHAL_TOKEN, or run `epochal login {self.url}`."
         if status in (408, 429) or (status >= 500 and status != _STORE_FAILED):
             return _outage(detail, reply)
-        return _REFUSALS.get(status, ApiError)(detail, status, code, field)
+        return REFUSALS.get(status, ApiError)(detail, status, code, field)
 
     def _error_of_proxy(self, reply: httpx.Response) -> Exception:
         """What anything else answers says nothing about a run: some proxies answer 404 while the server restarts."""

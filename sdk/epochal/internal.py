@@ -15,6 +15,7 @@ from epochal._client.files import listed as list_run_files
 from epochal._client.sources import changed_since as code_changed_since
 from epochal._config import valid_text
 from epochal._copies import Copies
+from epochal._doctor import exposure
 from epochal._doctor.connection import check as check_connection
 from epochal._doctor.devices import BUSY as GPU_BUSY
 from epochal._doctor.devices import run as probe_gpu
@@ -50,4 +51,6 @@ from epochal._state.health import scan as scan_for_nan
 from epochal._threads import Pool, start_thread
 from epochal._tracking.rows import Rows
 from epochal._tracking.system import sample as sample_system
-from epochal._transport import Transport, route
+from epochal._transport import REFUSALS, Transport, route
+from epochal.cli.service_logs import LogFormat
+from epochal.cli.service_logs import to_stderr as log_to_stderr

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import socket
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -101,6 +102,9 @@ def worker(
     unchecked: Annotated[
         bool, option("--no-gpu-check", "Offer also the GPUs that the jobs' Python cannot use.")
     ] = False,
+    run_as: Annotated[
+        str | None, option("--run-as USER", "The user that jobs run as: a name, or `UID:GID`.", "the worker's own")
+    ] = None,
 ) -> None:
     """Claim jobs, and run them on this host or hand them to Slurm. Its token needs the scope `work`."""
     if sbatch and not slurm:
@@ -109,16 +113,23 @@ def worker(
         raise UsageError("With --slurm, Slurm chooses the GPUs. Leave --devices out.")
     if slurm and address is not None:
         raise UsageError("With --slurm, each node finds its own address. Leave --address out.")
-    from epochal_worker.agent.agent import Agent
-    from epochal_worker.agent.local import Local
-    from epochal_worker.agent.slurm.launcher import Slurm
+    from epochal_worker import starting
+    from epochal_worker.agent.options import Options
     from epochal_worker.job import addresses
 
     service_logs.to_stderr("epochal_worker", log_format)
-    folder = (folder or _home.home() / "worker").expanduser().absolute()
-    address = None if address is None else addresses.check(address)
-    backend = Slurm(sbatch or [], folder) if slurm else Local(devices, check_gpus=not unchecked)
-    Agent(backend, folder, find_python(python), name, queue or [], slots, address).run()
+    options = Options(
+        folder=(folder or _home.home() / "worker").expanduser().absolute(),
+        python=find_python(python),
+        name=name or socket.gethostname(),
+        queues=queue or ["default"],
+        slots=slots,
+        address=None if address is None else addresses.check(address),
+        devices=devices,
+        check_gpus=not unchecked,
+        sbatch=(sbatch or []) if slurm else None,
+    )
+    starting.run(options, run_as, log_format)
 
 
 def demo(

@@ -294,5 +294,14 @@ class Claimed(Reply):
     assignment: Assignment | None
 
 
+class RenewJobToken(Request):
+    run: Label
+    attempt: _Small
+
+
+class JobToken(Reply):
+    token: str = Field(description="With the rights of that attempt's job, for a week at most.")
+
+
 class JobPage(base.Page[Run]):
     total: int

@@ -7,13 +7,10 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from pathlib import Path
 
 from epochal import AuthError, EpochalError, NotFoundError, UnreachableError, __version__
 from epochal.internal import (
     Transport,
-    check_connection,
     checking_arguments,
     is_exclusive,
     occupied_gpus,
@@ -34,7 +31,8 @@ from epochal.protocol.nodes import Gpu
 from epochal.protocol.runs import StartedRun
 from epochal_worker.agent import catalog, gpus
 from epochal_worker.agent.execution import Execution
-from epochal_worker.agent.launcher import Allocation, Backend
+from epochal_worker.agent.launcher import Allocation, Backend, Caller
+from epochal_worker.agent.options import Options
 from epochal_worker.agent.workspace import Workspace
 from epochal_worker.job.host import Host
 
@@ -43,26 +41,28 @@ _POLL_SECONDS = 25
 log = logging.getLogger(__name__)
 
 
+def on_stop_signals(handler: Callable[[int, object], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, handler)
+
+
 class Agent:
     def __init__(
-        self,
-        backend: Backend,
-        folder: Path,
-        python: Path,
-        name: str | None,
-        queues: Sequence[str],
-        slots: int | None,
-        address: str | None = None,
+        self, backend: Backend, options: Options, workspace: Workspace, transport: Transport, gate: Caller | None = None
     ) -> None:
-        self._backend = backend
-        self._transport = Transport()
-        self._host = Host(self._transport, python, address, environments=folder / "environments")
-        self._workspace = Workspace(folder)
-        self._address = route("workers", self._workspace.worker_id)
+        """With a `gate`, only that has the worker's token, and each job is served with its own."""
+        self._backend, self._workspace, self._url = backend, workspace, transport.url
+        self._as_worker: Caller = gate or transport
+        self._host = Host(transport, options.python, options.address, environments=workspace.root / "environments")
+        self._address = route("workers", workspace.worker_id)
         with checking_arguments():
-            host, queues = socket.gethostname(), list(queues) or ["default"]
             self._offer = RegisterWorker(
-                name=name or host, host=host, release=__version__, queues=queues, slots=slots or 0
+                name=options.name,
+                host=socket.gethostname(),
+                release=__version__,
+                queues=options.queues,
+                slots=options.slots or 0,
             )
         self._lock = threading.Lock()
         self._executions: list[Execution] = []
@@ -76,25 +76,13 @@ class Agent:
 
     def run(self) -> None:
         """Until SIGINT, SIGTERM or SIGHUP, which let jobs save and queue them again. A second Ctrl-C kills them."""
-        with suppress(UnreachableError):  # An outage is reported when it registers.
-            self._transport.call("GET", "/auth/me", timeout=5)  # A wrong token should not wait for torch to load.
-            for finding in check_connection(self._transport, 5):
-                if finding.status == "warning":
-                    log.warning("%s: %s", finding.check.capitalize(), finding)
         self._executions = [self._execution(run) for run in self._workspace.left_over()]
         self._backend.open(self._host, self._offer)
         self._offer.recipes = catalog.recipes(self._host.python, self._workspace.recipe_cache)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-                signal.signal(number, self._on_signal)
+        on_stop_signals(self._on_signal)
         stopping = self._host.stopping
-        while not self._try(self._register, fatal=True):
-            if stopping.wait(1):
-                return
-        # Not before it has been accepted: delivering for a dead job would make that `running` again.
-        for execution in self._running():
-            log.info("Taking over what run %s left here.", execution.allocation.run.id)
-            execution.begin()
+        if not self._take_over():
+            return
         start_thread("claims", self._claim_jobs)
         while not stopping.is_set():
             self._pause_between_beats(answered=self._try(self._beat))
@@ -105,8 +93,27 @@ class Agent:
         for execution in self._running():
             execution.done.wait()
 
+    def settle(self) -> None:
+        """Report the jobs that an earlier life left, and take no others."""
+        self._executions = [self._execution(run) for run in self._workspace.left_over()]
+        self._take_over()
+        for execution in self._running():
+            execution.done.wait()
+
+    def _take_over(self) -> bool:
+        while not self._try(self._register, fatal=True):
+            if self._host.stopping.wait(1):
+                return False
+        # Not before it has been accepted: delivering for a dead job would make that `running` again.
+        for execution in self._running():
+            log.info("Taking over what run %s left here.", execution.allocation.run.id)
+            execution.begin()
+        return True
+
     def _execution(self, run: StartedRun, given: Sequence[Gpu] = (), share: float = 1) -> Execution:
-        return Execution(self._backend, Allocation(self._host, self._workspace, run, given, share=share))
+        return Execution(
+            self._backend, Allocation(self._host, self._as_worker, self._workspace, run, given, share=share)
+        )
 
     def _pause_between_beats(self, answered: bool) -> None:
         """A job that starts or ends cuts it short."""
@@ -131,7 +138,7 @@ class Agent:
             self._complaint = type(error).__name__
             return False
         if self._complaint:
-            log.info("Connected to %s again.", self._transport.url)
+            log.info("Connected to %s again.", self._url)
         self._complaint = None
         return True
 
@@ -152,12 +159,12 @@ class Agent:
 
     def _register(self) -> None:
         self._offer.holding = self._holding()
-        worker = Worker.model_validate(self._transport.call("PUT", self._address, self._offer))
+        worker = Worker.model_validate(self._as_worker.call("PUT", self._address, self._offer))
         self._lease, self._reported = worker.lease_seconds, None
         log.info(
             "Worker %s is waiting for jobs from %s. Queues: %s. GPUs: %s. Recipes: %s.",
             worker.name,
-            self._transport.url,
+            self._url,
             ", ".join(worker.queues),
             ", ".join(f"{gpu.index} ({gpu.name})" for gpu in self._offer.gpus) or "none of its own",
             ", ".join(worker.recipes) or "none",
@@ -182,7 +189,7 @@ class Agent:
             return
         beat = state.model_copy(update={"leaving": leaving})
         try:
-            reply = self._transport.call("POST", f"{self._address}/heartbeat", beat, timeout=5)
+            reply = self._as_worker.call("POST", f"{self._address}/heartbeat", beat, timeout=5)
         except NotFoundError:
             if not leaving:
                 self._register()
@@ -226,7 +233,7 @@ class Agent:
             wait=_POLL_SECONDS,
             revision=state.revision,
         )
-        reply = self._transport.call("POST", f"{self._address}/claim", request, timeout=request.wait + 10)
+        reply = self._as_worker.call("POST", f"{self._address}/claim", request, timeout=request.wait + 10)
         assignment = Claimed.model_validate(reply).assignment
         holding = self._holding()
         with self._lock:

@@ -83,6 +83,8 @@ class Execution:
         job, workspace = self.allocation.job, self.allocation.workspace
         if assignment.job.nodes > 1 and not self.launcher.outlives_worker:  # A scheduler runs all of them.
             self.allocation.node = assignment.node
+        if self.allocation.is_apart:
+            self.allocation.host = self.allocation.with_token(assignment.token)
         if trouble := workspace.trouble():  # It began while the claim was waiting.
             return outcome.disk_trouble(trouble)
         try:
@@ -103,6 +105,8 @@ class Execution:
         own.gpus, own.waiting, self.is_storing = (), None, True
         if own.node is not None:
             report = report.model_copy(update={"node": own.node})
+        if own.is_apart and own.console is None:
+            own.host = own.as_job()
         try:
             if own.job.path.exists():
                 own.open_console().recorder.close()  # Its last output is on disk before the outcome is.

@@ -1,16 +1,26 @@
 """What the agent asks of each place where jobs can run. `local` and `slurm` are the two that there are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
-from epochal.internal import JobFolder
-from epochal.protocol.jobs import Assignment, RegisterWorker
+from pydantic import BaseModel
+
+from epochal import NotFoundError
+from epochal.internal import JobFolder, Transport, route
+from epochal.protocol.jobs import Assignment, JobToken, RegisterWorker, RenewJobToken
 from epochal.protocol.nodes import Gpu
 from epochal.protocol.runs import FinishAttempt, StartedRun
 from epochal_worker.agent.workspace import Workspace
 from epochal_worker.job.console import Console
 from epochal_worker.job.host import Host
+
+NO_TOKEN = "none"
+"""No token at all would make a transport look for a stored one."""
+
+
+class Caller(Protocol):
+    def call(self, method: str, path: str, body: BaseModel, *, timeout: float = 60) -> Any: ...
 
 
 @dataclass
@@ -18,6 +28,8 @@ class Allocation:
     """This worker's part in one attempt."""
 
     host: Host
+    as_worker: Caller
+    """It is the host's own transport, unless jobs run as another user."""
     workspace: Workspace
     run: StartedRun
     gpus: Sequence[Gpu] = ()
@@ -34,6 +46,23 @@ class Allocation:
         self.job = JobFolder(self.workspace.jobs / f"{self.run.id}-{self.run.attempt}")
         self.node = self.job.node()
         self.outcome_file = self.job.path / "outcome.json"
+
+    @property
+    def is_apart(self) -> bool:
+        return self.as_worker is not self.host.transport
+
+    def with_token(self, token: str) -> Host:
+        return replace(self.host, transport=Transport(self.host.transport.url, token))
+
+    def as_job(self) -> Host:
+        """With the job's rights and no more. The token that it ran with may have ended, or been lost in a kill."""
+        address = route("workers", self.workspace.worker_id, "tokens")
+        request = RenewJobToken(run=self.run.id, attempt=self.run.attempt)
+        try:
+            reply = self.host.persist(lambda: self.as_worker.call("POST", address, request))
+        except NotFoundError:
+            return self.with_token(NO_TOKEN)
+        return self.with_token(JobToken.model_validate(reply).token)
 
     def open_console(self) -> Console:
         self.console = self.console or Console(self.host.transport, self.run, self.job)

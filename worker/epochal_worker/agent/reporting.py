@@ -10,7 +10,7 @@ from pathlib import Path
 from epochal import ApiError, AuthError, ConflictError, EpochalError, NotFoundError, UnreachableError
 from epochal.internal import JobFolder, Sender, Spool, deliver_spool, route, spool_folders, valid_text
 from epochal.protocol.files import LeaveOutputs
-from epochal.protocol.runs import FinishAttempt, StartedRun
+from epochal.protocol.runs import FinishAttempt
 from epochal_worker.agent import storing
 from epochal_worker.agent.launcher import Allocation
 from epochal_worker.job import outcome
@@ -29,8 +29,12 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
     host, run, job, console = allocation.host, allocation.run, allocation.job, allocation.console
     kept = JobFolder(allocation.workspace.kept / job.path.name)
     folders = job.of_each_node()
-    deliver = partial(_deliver_spool, host, homes=[own.path for own in folders])
-    problems = [text for path in _spools(folders) for text in host.persist(partial(deliver, path))]
+    # A job writes its spools and can name any run in them, so they go with its own rights.
+    spools = _spools(folders)
+    as_job = allocation.as_job() if spools or allocation.is_apart else host
+    host = as_job if allocation.is_apart else host
+    deliver = partial(_deliver_spool, as_job, homes=[own.path for own in folders])
+    problems = [text for path in spools for text in host.persist(partial(deliver, path))]
     for problem in problems:
         log.warning("Run %s: %s", run.id, problem)
     notes = [path for own in folders for path in (own.failed_at_exit, *own.path.glob("unsaved-*"))]
@@ -40,19 +44,26 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
         report = outcome.undelivered(problems[0], kept.path, report.exit_code).model_copy(update={"node": report.node})
     has_outputs = False
     for own in folders:
-        if why := storing.store(host, run, own, may_resume=report.outcome != "finished"):
+        try:
+            why = storing.store(host, run, own, may_resume=report.outcome != "finished")
+        except AuthError as error:
+            if not allocation.is_apart:
+                raise
+            why = str(error)  # If the worker's token is refused too, the next request says so.
+        if why:
             has_outputs = True
-            _leave_outputs(host, run, own.node() or 0, kept.path / own.code.relative_to(job.path), why)
+            _leave_outputs(allocation, own.node() or 0, kept.path / own.code.relative_to(job.path), why)
         own.secrets_file.unlink(missing_ok=True)
         for path in spool_folders(own.path / "console") if own is not job else ():
-            host.persist(partial(_deliver_spool, host, path))
+            as_job = allocation.as_job() if as_job.transport is allocation.as_worker else as_job
+            host.persist(partial(_deliver_spool, as_job, path))
     while console and not console.sender.wait(_TIMEOUT_SECONDS, tick=partial(_check_link, host, console.sender)):
         if console.sender.error and not isinstance(console.sender.error, UnreachableError):
             break
         give_up_if(host.stopping)
     if report.outcome == "finished":
         allocation.workspace.copies.remove(run.id)
-    _finish(host, run, report)
+    _finish(allocation, report)
     if console:
         console.recorder.spool.remove()
     if allocation.workspace.retire(job.path, keep=report.outcome == "failed", has_outputs=has_outputs):
@@ -79,19 +90,21 @@ def _deliver_spool(host: Host, folder: Path, homes: Sequence[Path] = ()) -> list
     return delivery.losses + ([str(delivery.error)] if delivery.error else [])
 
 
-def _leave_outputs(host: Host, run: StartedRun, node: int, folder: Path, why: str) -> None:
+def _leave_outputs(allocation: Allocation, node: int, folder: Path, why: str) -> None:
+    host, run = allocation.host, allocation.run
     where = f"on {socket.gethostname()} in {folder}"
     message = f"The outputs of attempt {run.attempt} were not all stored, and are {where}. {why}"
     log.warning("Run %s: %s", run.id, message)
     request = LeaveOutputs(attempt=run.attempt, node=node, message=valid_text(message[:8000]))
     with suppress(NotFoundError, ConflictError):
-        host.persist(lambda: host.transport.call("POST", route("runs", run.id, "outputs", "left"), request))
+        host.persist(lambda: allocation.as_worker.call("POST", route("runs", run.id, "outputs", "left"), request))
 
 
-def _finish(host: Host, run: StartedRun, report: FinishAttempt) -> None:
+def _finish(allocation: Allocation, report: FinishAttempt) -> None:
+    host, run = allocation.host, allocation.run
     address = route("runs", run.id, "attempts", run.attempt, "finish")
     try:
-        status = host.persist(lambda: host.transport.call("POST", address, report))["status"]
+        status = host.persist(lambda: allocation.as_worker.call("POST", address, report))["status"]
     except AuthError:
         raise
     except ApiError as error:

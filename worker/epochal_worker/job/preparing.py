@@ -3,19 +3,20 @@
 import json
 import math
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from epochal.internal import JOB_VARIABLE, JobFolder, Transport, download_file, route, unpack_code
+from epochal.internal import JOB_VARIABLE, JobFolder, Transport, download_file, exposure, route, unpack_code
 from epochal.protocol.jobs import Assignment
 from epochal.protocol.settings import fill_command
 from epochal_worker import launch
 from epochal_worker.job import diverged, inputs, outputs
 from epochal_worker.job.host import Host
 
-_PRIVATE = ("EPOCHAL_TOKEN", "EPOCHAL_TOKEN_FILE", "EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE")
+_PRIVATE = re.compile(r"EPOCHAL_(TOKEN|ADMIN_TOKEN|WORKER_TOKEN|DB|STORE|SMTP_URL|OIDC_CLIENT_SECRET|\w*KEYS?)(_FILE)?")
 _NOT_INHERITED = ("EPOCHAL_MODE", "RANK", "WORLD_SIZE", "LOCAL_RANK", "GROUP_WORLD_SIZE")
 
 
@@ -56,7 +57,11 @@ def command(assignment: Assignment, python: Path, folder: Path) -> list[str]:
 
 def shareable_environment(token: str | None) -> dict[str, str]:
     """The worker's own, without Epochal's credentials and any other variable that holds `token`."""
-    return {name: value for name, value in os.environ.items() if name not in _PRIVATE and value.strip() != token}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not _PRIVATE.fullmatch(name.upper()) and not exposure.holds(value, token)
+    }
 
 
 def environment(assignment: Assignment, host: Host, folder: Path) -> dict[str, str]:

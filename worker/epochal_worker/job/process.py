@@ -33,7 +33,6 @@ class JobProcess:
                 bufsize=0,
                 # The subreaper holds the output open, or a killed worker's job could fail of a broken pipe first.
                 pass_fds=[exit_writer, self._output_fd],
-                env={name: value for name, value in os.environ.items() if name != "EPOCHAL_TOKEN"},
                 start_new_session=True,
             )
         except OSError:

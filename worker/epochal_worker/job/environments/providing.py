@@ -107,7 +107,7 @@ class Environment(ExitStack):
             "UV_NO_WRAP": "1",
             "GIT_TERMINAL_PROMPT": "0",
         }
-        variables[JOB_VARIABLE] = str(self._job.path)
+        variables[JOB_VARIABLE] = variables["EPOCHAL_HOME"] = str(self._job.path)
         if name := declarations.own_name(declaration):  # A snapshot has no .git to take a version from.
             variables.setdefault(f"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{re.sub(r'[-_.]+', '_', name).upper()}", "0.0.0")
         found = recognised_secrets([*indexes.credentials(variables), *secrets.in_config(variables)])
