@@ -32,6 +32,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /
 ARG TORCH_INDEX_URL=
 RUN pip install --no-cache-dir ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"} "torch>=2.6"
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-cache-dir "$(echo /wheel/*.whl)[recipes]"
+# For --run-as, as in docker-compose.yml.
+RUN useradd --create-home --uid 1001 job
 USER epochal
 WORKDIR /data
 ENV EPOCHAL_HOME=/data/home

@@ -20,6 +20,20 @@ x-worker: &worker
   depends_on:
     server:
       condition: service_healthy
+  # The worker runs as `epochal`, with just enough rights to run its jobs as `job`, who cannot read its token.
+  user: root
+  entrypoint:
+    - setpriv
+    - --reuid=epochal
+    - --regid=epochal
+    - --clear-groups
+    - --inh-caps=+chown,+setgid,+setuid
+    - --ambient-caps=+chown,+setgid,+setuid
+    - sh
+    - -c
+    - chmod 711 /data && exec "$$0" "$$@" --run-as job
+    - epochal
+  command: [worker, --dir, /data/work]
   init: true
   restart: unless-stopped
   # Data loaders pass batches through shared memory, of which Docker gives 64 MB.

@@ -169,6 +169,7 @@ def rules(world):
         "list_project_secrets": Rule("submit"),
         "set_project_secret": Rule(ADMIN, body(value="v")),
         "delete_project_secret": Rule(ADMIN),
+        "renew_job_token": Rule("work", body(run=run.id, attempt=run.attempt)),
         "claim_job": Rule("work", body(key="k")),
         **dict.fromkeys(["report_worker", "drain_worker"], Rule("work", body())),
         **dict.fromkeys(["forget_worker", "clear_worker"], Rule("work")),

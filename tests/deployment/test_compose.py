@@ -65,7 +65,11 @@ def test_no_password_has_a_default():
 def test_nothing_runs_as_root_and_only_the_server_reaches_the_storage(services):
     assert set(services) == {"postgres", "s3", "server", "worker", "gpu-worker"}
     for name, service in services.items():
-        assert (service.get("user") or image(service["build"]["target"])["USER"]) in ("epochal", "postgres")
+        drops_root = "--reuid=epochal" in (service.get("entrypoint") or ())  # tests/worker/test_isolation.py runs it.
+        assert drops_root or (service.get("user") or image(service["build"]["target"])["USER"]) in (
+            "epochal",
+            "postgres",
+        )
         assert [volume["source"] for volume in service["volumes"]] == [name] + ["token"] * (
             name not in ("postgres", "s3")
         )

@@ -18,7 +18,7 @@ RUN = SimpleNamespace(id="run", attempt=1, model_dump_json=lambda: "{}")
 def execute(workspace, **launcher):
     launcher = SimpleNamespace(start=lambda _: None, **launcher)
     allocation = Allocation(Host(None, Path(sys.executable)), None, workspace, RUN)
-    allocation.open_console = lambda: SimpleNamespace(recorder=SimpleNamespace(close=lambda: None))
+    allocation.open_console = lambda _: SimpleNamespace(recorder=SimpleNamespace(close=lambda: None))
     begun = execution.Execution(SimpleNamespace(launcher=lambda _: launcher), allocation)
     begun.begin(SimpleNamespace(run=RUN, node=0, job=SimpleNamespace(nodes=1)))
     assert begun.done.wait(60)

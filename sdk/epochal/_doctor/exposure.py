@@ -39,11 +39,11 @@ def in_parents(token: str | None, uid: int) -> Iterator[str]:
 
 def check(token: str | None) -> Finding:
     """For a worker that is started as this process was, and runs jobs as its own user."""
-    remedy = "Where people share this host, start its worker with --run-as."
+    remedy = "Where people share this host, have them run as another user."
     if sys.platform != "linux":
         return Finding("jobs", "skipped", "Only on Linux can a worker keep its token from its jobs.")
     if os.geteuid() == 0:
-        return Finding("jobs", "warning", "Jobs here run as root, so they can read their worker's token.", remedy)
+        return Finding("jobs", "warning", "Without --run-as, jobs are root and can read any token here.", remedy)
     if places := [*map(str, token_files()), *in_parents(token, os.geteuid())]:
-        return Finding("jobs", "warning", f"Jobs here can read a token in {' and in '.join(places)}.", remedy)
+        return Finding("jobs", "warning", f"Without --run-as, jobs can read a token in {', '.join(places)}.", remedy)
     return Finding("jobs", "ok", "Jobs here share their worker's user, but no file or process shows them its token.")

@@ -8,7 +8,7 @@ from rich.text import Text
 from typer import Exit
 
 from epochal import UsageError, _gpus, _home
-from epochal._doctor import connection, storage
+from epochal._doctor import connection, exposure, storage
 from epochal._doctor import devices as device_checks
 from epochal._doctor.findings import Finding
 from epochal._files import format_size
@@ -47,6 +47,8 @@ def _check(python: Path, gpus: list[Gpu]) -> Iterator[Finding]:
         if all(finding.status != "failed" for finding in found):
             yield connection.check_uploads(transport)
             yield connection.check_way(transport)
+            if "work" in transport.call("GET", "/auth/me", patience=3)["scopes"]:
+                yield exposure.check(transport.token)
     yield from storage.check(_home.home())
     yield from _discovery(gpus)
     targets: list[Gpu | None] = [*gpus] or [None]

@@ -295,8 +295,8 @@ class Claimed(Reply):
 
 
 class RenewJobToken(Request):
-    run: Label
-    attempt: _Small
+    run: Identifier
+    attempt: base.AttemptNumber
 
 
 class JobToken(Reply):

@@ -87,7 +87,15 @@ BY_CALL = {
 
 STREAMS = frozenset(
     {
-        *("renew_lease", "report_worker", "begin_attempt", "report_attempt", "report_node", "report_event"),
+        *(
+            "renew_job_token",
+            "renew_lease",
+            "report_worker",
+            "begin_attempt",
+            "report_attempt",
+            "report_node",
+            "report_event",
+        ),
         *("report_stacks", "record_packages", "describe_run", "raise_alert", "rewind_run", "finish_attempt"),
         *("write_scalars", "write_scalar_batch", "flush_scalars", "write_console", "write_histograms"),
         *("declare_checkpoint", "declare_blobs", "commit_checkpoint", "declare_media", "commit_media"),

@@ -20,6 +20,7 @@ LINK_SECONDS = 24 * 3600
 SESSION_SECONDS = 30 * 24 * 3600
 
 _WORKING = frozenset({"work", "admin"})
+_RENEWED_SECONDS = 7 * 86_400
 
 
 def new_secret() -> str:
@@ -110,13 +111,16 @@ def latest_expiry(session: Session, who: Principal) -> float | None:
     return own.expires if own.kind == "api" else None
 
 
-def issue_for_job(session: Session, worker: Principal, run: Run) -> str:
-    """Its scopes count only for `as_fetcher`."""
+def issue_for_job(session: Session, worker: Principal, run: Run, again_for: int | None = None) -> str:
+    """Its scopes count only for `as_fetcher`. One that is issued again expires, since its attempt may have ended."""
     scopes = ["log", "read"] if session.get_one(Job, run.pk).reads_project else ["log"]
     token = Token(
         kind="job", user=run.owner, scopes=scopes, projects=[run.project.name], run_id=run.id, attempt=run.attempt
     )
     token.parent_id = worker.token_id
+    if again_for is not None:
+        session.execute(delete(Token).where(Token.parent_id == worker.token_id, Token.expires < now(session)))
+        token.attempt, token.expires = again_for, now(session) + _RENEWED_SECONDS
     return _issue(session, token)
 
 

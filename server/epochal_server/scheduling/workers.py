@@ -9,7 +9,7 @@ from epochal.protocol import jobs as wire
 from epochal.protocol.runs import FinishAttempt
 from epochal_server import audit
 from epochal_server.auth import tokens
-from epochal_server.auth.access import Principal, require
+from epochal_server.auth.access import Principal, require, require_run
 from epochal_server.db import lock, notify, now
 from epochal_server.errors import Conflict, Forbidden, NotFound, Unavailable
 from epochal_server.lifecycle import attempts, nodes
@@ -78,6 +78,16 @@ def register(session: Session, who: Principal, worker_id: str, request: wire.Reg
     notify(session)
     tokens.adopt_jobs(session, who, _open(session, worker))
     return worker
+
+
+def renew_job_token(session: Session, who: Principal, worker_id: str, request: wire.RenewJobToken) -> str:
+    worker = get(session, who, worker_id)
+    given = (Allocation.worker_id == worker.id, Allocation.attempt == request.attempt)
+    run = lookup.find_locked(session, Run.id == request.run)
+    if not run or not session.scalar(select(Allocation.attempt).where(Allocation.run_pk == run.pk, *given).limit(1)):
+        raise NotFound(f"Worker {worker.name} was not given attempt {request.attempt} of that run.", field="run")
+    require_run(who, run, "write")
+    return tokens.issue_for_job(session, who, run, again_for=request.attempt)
 
 
 def projects_of(who: Principal) -> list[str] | None:

@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 
 from epochal import EpochalError
-from epochal.internal import start_thread, write_atomically
+from epochal.internal import spool_folders, start_thread, write_atomically
 from epochal.protocol.jobs import Assignment, Holding
 from epochal.protocol.runs import FinishAttempt
 from epochal_worker.agent import reporting
@@ -105,14 +105,15 @@ class Execution:
         own.gpus, own.waiting, self.is_storing = (), None, True
         if own.node is not None:
             report = report.model_copy(update={"node": own.node})
-        if own.is_apart and own.console is None:
-            own.host = own.as_job()
+        # A console that the worker did not write itself is delivered as any spool of the job is.
+        is_inherited = own.console is None and (own.is_apart or spool_folders(own.job.path / "console"))
+        host = own.as_job() if is_inherited else own.host
         try:
             if own.job.path.exists():
-                own.open_console().recorder.close()  # Its last output is on disk before the outcome is.
+                own.open_console(host).recorder.close()  # Its last output is on disk before the outcome is.
         except (EpochalError, OSError) as error:
             log.warning("Run %s: %s", own.run.id, error)
         with suppress(OSError):
             outcome.save(own.outcome_file, report)
-        peers.report_ending(own.host, own.run, report)
+        peers.report_ending(host, own.run, report)
         reporting.conclude(own, report)

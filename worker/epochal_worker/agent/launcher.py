@@ -64,8 +64,8 @@ class Allocation:
             return self.with_token(NO_TOKEN)
         return self.with_token(JobToken.model_validate(reply).token)
 
-    def open_console(self) -> Console:
-        self.console = self.console or Console(self.host.transport, self.run, self.job)
+    def open_console(self, host: Host | None = None) -> Console:
+        self.console = self.console or Console((host or self.host).transport, self.run, self.job)
         return self.console
 
 

@@ -38,7 +38,7 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
     for problem in problems:
         log.warning("Run %s: %s", run.id, problem)
     notes = [path for own in folders for path in (own.failed_at_exit, *own.path.glob("unsaved-*"))]
-    problems += [path.read_text(errors="replace") for path in notes if path.exists()]
+    problems += [text for path in notes for text in _read_note(path)]
     has_failed_at_exit = report.exit_code == 1 and any(own.failed_at_exit.exists() for own in folders)
     if problems and (report.outcome == "finished" or has_failed_at_exit):
         report = outcome.undelivered(problems[0], kept.path, report.exit_code).model_copy(update={"node": report.node})
@@ -70,6 +70,15 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
         homes = [own.path for own in kept.of_each_node() if spool_folders(own.path)]
         advice = "".join(f" Send the records that it holds with: epochal sync {home}" for home in homes)
         log.info("The folder of run %s is kept as %s.%s", run.id, kept.path, advice)
+
+
+def _read_note(path: Path) -> list[str]:
+    try:
+        return [path.read_text(errors="replace")]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        return [f"{error}."]
 
 
 def _spools(folders: list[JobFolder]) -> list[Path]:

@@ -30,9 +30,6 @@ class Console:
         meta = Meta(url=transport.url, run=run.id, attempt=run.attempt, node=job.node() or 0)
         earlier = spool_folders(home)
         spool = (Spool.take_over(earlier[0], is_orphan=True) if earlier else None) or Spool.create(home, meta)
-        if (spool.meta.run, spool.meta.start) != (run.id, None):  # A job has pointed it elsewhere.
-            spool.close()
-            spool = Spool.create(home, meta)
         client = SpoolClient(spool, transport, Notices(silent=True))
         client.started = run
         self.sender = Sender(client, beats=True)

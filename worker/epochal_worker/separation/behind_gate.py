@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from pydantic import BaseModel
 
-from epochal import ApiError, EpochalError, UnreachableError, UsageError
+from epochal import ApiError, EpochalError, Settings, UnreachableError, UsageError
 from epochal.internal import REFUSALS, LogFormat, Transport, log_to_stderr, start_thread
 from epochal_worker.agent import privileges
 from epochal_worker.agent.agent import Agent
@@ -51,6 +51,10 @@ class ThroughGate:
         os._exit(1)  # As if it had been killed with the worker.
 
 
+def _can_write(folder: Path) -> bool:
+    return os.access(next(path for path in (folder, *folder.parents) if os.path.lexists(path)), os.W_OK)
+
+
 def _run(channel: Channel[FromGate], start: Start) -> None:
     options = start.options
     users.require_powerless(start.user, start.secret, start.trusted)
@@ -58,6 +62,8 @@ def _run(channel: Channel[FromGate], start: Start) -> None:
         raise UsageError(f"{start.user} cannot enter {closed}. Choose a --dir outside it, such as in /var/lib.")
     if not os.access(options.python, os.X_OK):
         raise UsageError(f"{start.user} cannot run {options.python}. Check --python.")
+    if (cache := Settings().environments_dir) and not _can_write(cache.expanduser().absolute()):
+        raise UsageError(f"{start.user} cannot write to {cache}. Correct EPOCHAL_ENVIRONMENTS_DIR, or its owner.")
     workspace = Workspace(options.folder)
     workspace.worker_id = start.worker_id
     Path.home().mkdir(mode=0o700, exist_ok=True)

@@ -3,7 +3,16 @@ from typing import Annotated
 from fastapi import Path
 
 from epochal.protocol.base import Identifier, Page
-from epochal.protocol.jobs import DrainWorker, Recipe, RegisterWorker, Worker, WorkerBeat, WorkerOrders
+from epochal.protocol.jobs import (
+    DrainWorker,
+    JobToken,
+    Recipe,
+    RegisterWorker,
+    RenewJobToken,
+    Worker,
+    WorkerBeat,
+    WorkerOrders,
+)
 from epochal_server import audit
 from epochal_server.api import permits
 from epochal_server.api.params import Segment
@@ -45,6 +54,13 @@ def report_worker(ctx: Ctx, who: Who, worker_id: Segment, body: WorkerBeat) -> W
         worker.projects = workers.projects_of(who)  # Its account may have joined or left some.
         workers.beat(session, worker, body, lease)
         return workers.orders(session, who, worker, lease)
+
+
+@router.post("/workers/{worker_id}/tokens")
+@permits.needs("work")
+def renew_job_token(session: Writing, who: Who, worker_id: Segment, body: RenewJobToken) -> JobToken:
+    """A token for an attempt that this worker was given, with which to deliver what its job has left."""
+    return JobToken(token=workers.renew_job_token(session, who, worker_id, body))
 
 
 @router.post("/workers/{worker_id}/drain")
