@@ -198,7 +198,7 @@ def test_code_inputs_packages_stacks_and_stops_work_as_another_user(host, saved_
     with host.worker("--run-as", RUN_AS, *host.with_sdk, **variables) as worker:
         run = host.jobs.submit("python", "main.py", code=code, inputs={"in": saved_input})
         assert output(run).endswith("1 weights\n"), output(run)
-        assert {path.stat().st_uid for path in (worker.folder / f"users/{JOB}/environments").rglob("*")} == {JOB}
+        assert {path.lstat().st_uid for path in (worker.folder / f"users/{JOB}/environments").rglob("*")} == {JOB}
 
         run = host.jobs.python(TRAINING)
         host.jobs.wait_for_file()

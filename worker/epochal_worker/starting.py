@@ -23,10 +23,10 @@ def run(options: Options, run_as: str | None, log_format: str) -> None:
     privileges.hide_process()
     finding, files = exposure.check(transport.token), exposure.token_files()
     privileges.forget_credentials(transport.token)
-    privileges.bequeath_no_capabilities()
     user = None if run_as is None else users.find(run_as)
     if user:
         users.require_apart(user, options.folder, transport.token)
+        privileges.bequeath_no_capabilities()
     backend, workspace = backend_for(options), Workspace(options.folder)
     refuse_others_jobs(workspace, user)
     if user is None:

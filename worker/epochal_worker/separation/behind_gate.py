@@ -32,7 +32,7 @@ class ThroughGate:
     def call(self, method: str, path: str, body: BaseModel, *, timeout: float = 60) -> Any:
         fields = body.model_dump(mode="json", exclude_unset=True, by_alias=True)
         call = Call(id=next(self._ids), method=method, path=path, body=fields, timeout=timeout)
-        self._waiting[call.id] = answers = queue.SimpleQueue()
+        answers = self._waiting.setdefault(call.id, queue.SimpleQueue())
         self._channel.send(FromAgent(call=call))
         answer = answers.get()
         if (refusal := answer.refusal) is None:

@@ -59,7 +59,8 @@ class Rules:
 
         asked = call.method, call.path
         if asked == ("PUT", self._address):
-            return send(RegisterWorker(**call.body | {"name": self._options.name, "queues": self._options.queues}))
+            fixed = self._options.model_dump(include={"name", "queues"})
+            return send(RegisterWorker(**call.body | fixed))
         if asked == ("POST", f"{self._address}/heartbeat"):
             return send(WorkerBeat(**call.body))
         if asked == ("POST", f"{self._address}/claim"):
@@ -189,7 +190,7 @@ class Gate(ExitStack):
             return subprocess.Popen(
                 # Jobs can write to their user's own site-packages, which -s leaves out.
                 [sys.executable, "-s", "-m", "epochal_worker.separation.behind_gate"],
-                stdin=connection,
+                stdin=connection.fileno(),
                 cwd="/",
                 env=user.variables(folder),
                 user=user.uid,
