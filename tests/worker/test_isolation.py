@@ -101,9 +101,11 @@ def host(top, server, project):
 
 def test_with_one_user_a_job_finds_no_token_in_any_process_and_its_spool_reaches_no_other_run(host):
     variables = {"EPOCHAL_TOKEN": host.token, "HEADER": f"Bearer {host.token}", "HOME": host.folder}
+    variables["EPOCHAL_SECRET_KEY"] = "the server's"
     with host.worker(prefix=as_user(WORKER), **variables) as worker:
         assert host.search() == [[], [WORKER] * 3, [], [0]]
         assert host.token.encode() not in Path(f"/proc/{worker.pid}/environ").read_bytes()
+        assert output(host.jobs.shell('echo "${EPOCHAL_SECRET_KEY-unset}"')) == "unset\n"
         assert "can read" not in worker.output
         check_a_forged_spool(host)
 

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Callable
@@ -16,7 +15,10 @@ from epochal_worker import launch
 from epochal_worker.job import diverged, inputs, outputs
 from epochal_worker.job.host import Host
 
-_PRIVATE = re.compile(r"EPOCHAL_(TOKEN|ADMIN_TOKEN|WORKER_TOKEN|DB|STORE|SMTP_URL|OIDC_CLIENT_SECRET|\w*KEYS?)(_FILE)?")
+_PRIVATE = (
+    *("EPOCHAL_TOKEN", "EPOCHAL_TOKEN_FILE", "EPOCHAL_ADMIN_TOKEN", "EPOCHAL_DB", "EPOCHAL_STORE", "EPOCHAL_SMTP_URL"),
+    *("EPOCHAL_SECRET_KEY", "EPOCHAL_SECRET_KEY_FILE", "EPOCHAL_OIDC_CLIENT_SECRET"),
+)
 _NOT_INHERITED = ("EPOCHAL_MODE", "RANK", "WORLD_SIZE", "LOCAL_RANK", "GROUP_WORLD_SIZE")
 
 
@@ -60,7 +62,7 @@ def shareable_environment(token: str | None) -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if not _PRIVATE.fullmatch(name.upper()) and not exposure.holds(value, token)
+        if name.upper() not in _PRIVATE and not exposure.holds(value, token)
     }
 
 
