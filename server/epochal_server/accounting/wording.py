@@ -31,6 +31,7 @@ _CAUSES = {
     "unreachable": "stopped because its nodes could not reach each other",
     "worker_died": "stopped because its worker died",
     "worker_disk": "stopped because its worker's disk failed",
+    "secret": "was taken back, for lack of a stored secret",
     "worker_stopped": "stopped with its worker",
 }
 _ENDS = {"finished": "The run finished", "failed": "The run failed", "cancelled": "The run was cancelled"}

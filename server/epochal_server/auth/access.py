@@ -340,6 +340,9 @@ def require_access(who: Principal, run: Guarded, action: Action) -> None:
         require(who, "log", project=project) if action == "write" else require(who, "log", "submit", project=project)
         if not owns:
             raise Forbidden(f"Run {run.id} belongs to {run.owner}. Only they or an admin may do this.")
+        # What an attempt writes is put into the next one's folder, where it could run with the owner's secrets.
+        if action == "write" and run.is_job and who.user != run.owner:
+            raise Forbidden(f"Run {run.id} is a job of {run.owner}. Only they or a worker may write as its attempt.")
 
 
 def require_for_some_run(who: Principal, run_id: str, action: Action) -> None:

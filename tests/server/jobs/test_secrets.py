@@ -127,6 +127,24 @@ def test_a_token_reaches_no_more_secrets_than_it_is_meant_for(server, project, p
     assert ok(api.get(f"/sweeps/{sweep['id']}"))["secrets"] == ["B"]
 
 
+def test_a_projects_admin_gets_only_the_projects_and_a_disabled_users_are_not_used(server, project, person):
+    api, worker, ann, boss = server.api, Worker(server.api), person("read", "submit"), person("read", "log", "submit")
+    ok(store(ann, "A", "anns"))
+    run = Run(api, ok(submit(ann, worker, project, secrets=["A"])))
+    ok(api.put(f"/projects/{project}/members/{boss.user}", json={"role": "admin"}))
+    boss = person("admin", user=boss.user, projects=[project])
+    ok(api.patch(f"/users/{boss.user}", json={"runs_workers": False}))
+    ok(store(boss, "B", "ours", project))
+    finish(worker)
+    refused(post(boss, run, "resume", inputs={"json.py": f"{run.id}:latest"}), 403, code="secrets")
+    refused(boss.post("/runs", json={"project": project, "id": run.id, "resume": "must"}), 403, "worker")
+    ok(post(boss, run, "resume", priority=1))
+
+    ok(api.post(f"/users/{ann.user}/disable"))
+    assert worker.claim() is None
+    assert "disabled" in run.view()["waiting"]
+
+
 def test_bad_names_and_values_are_refused_without_being_repeated(person):
     ann = person("submit")
     for name in ("1A", "A=s3cret", "PATH", "LD_PRELOAD", "EPOCHAL_TOKEN", "PYTHONPATH", "CUDA_VISIBLE_DEVICES"):

@@ -11,9 +11,10 @@ const SECTIONS = { "/queue": "Queue", "/usage": "Usage", "/trash": "Trash" };
 export function TopBar({ identity }: { identity: Identity }) {
   const signOut = useSignOut();
   const [path] = useLocation();
-  const { admin, serverAdmin } = useRights();
+  const { admin, serverAdmin, submit } = useRights();
   const pages = {
     "/alerts": "Alerts",
+    ...(submit && { "/secrets": "Secrets" }),
     "/tokens": "Tokens",
     ...(serverAdmin && { "/people": "People" }),
     ...(admin && { "/audit": "Audit log" }),

@@ -1,11 +1,11 @@
-import { useContext, useState } from "react";
+import { useState } from "react";
 import type { Run } from "@/api/types";
 import { personalSecrets } from "@/features/jobs/options";
-import { Signed } from "@/shared/rights";
+import { useRights } from "@/shared/rights";
 
 /** A copy of a colleague's job gets none of their secrets, and gets the user's own only if they say so. */
 export function useOwnSecrets(run: Run) {
-  const isOwn = useContext(Signed)?.user === run.owner;
+  const isOwn = useRights().user === run.owner;
   const names = run.job && !isOwn ? personalSecrets(run.job) : [];
   const [agreed, setAgreed] = useState(false);
   const choice = names.length > 0 && (

@@ -13,7 +13,8 @@ import { useSecrets } from "./queries";
 
 export function SecretsPage() {
   const [project, choose] = useParam("project", "");
-  const known = useProjects().data?.items.map(({ name }) => name) ?? [];
+  const rights = useRights();
+  const known = useProjects().data?.items.flatMap(({ name }) => (rights.in(name).submit ? name : [])) ?? [];
   useTitle("Secrets");
   return (
     <>
@@ -42,7 +43,7 @@ function Secrets({ project }: { project: string }) {
   const query = useSecrets(project);
   const secrets = query.data?.items;
   const rights = useRights();
-  const mayChange = project ? rights.admin : rights.submit;
+  const mayChange = project ? rights.in(project).admin : rights.submit;
   const [setting, setSetting] = useState<string>();
   const [doomed, setDoomed] = useState<string>();
   const add = mayChange && secrets && (
@@ -58,7 +59,9 @@ function Secrets({ project }: { project: string }) {
     >
       {!secrets && <Waiting query={query} />}
       {secrets?.length === 0 && (
-        <Empty command={shellLine(["epochal", "secret", "set", "HF_TOKEN", ...(project ? ["--project", project] : [])])}>
+        <Empty
+          command={shellLine(["epochal", "secret", "set", "HF_TOKEN", ...(project ? ["--project", project] : [])])}
+        >
           No secret is stored. A job asks for one by its name, with <code>--secret</code>.
         </Empty>
       )}

@@ -36,7 +36,9 @@ export const useDeleteSecret = (project: string, name: string) =>
   useMutation({
     mutationFn: () =>
       project
-        ? body(api.DELETE("/api/v1/projects/{project}/secrets/{secret}", { params: { path: { project, secret: name } } }))
+        ? body(
+            api.DELETE("/api/v1/projects/{project}/secrets/{secret}", { params: { path: { project, secret: name } } }),
+          )
         : body(api.DELETE("/api/v1/secrets/{secret}", { params: { path: { secret: name } } })),
     onSuccess: refresh,
   });
