@@ -71,24 +71,31 @@ def test_each_attempt_reads_the_users_secret_or_else_the_projects(server, projec
     refused(submit(ann, worker, project, secrets=["B"]), 422, field="secrets")
 
 
-def test_nobody_has_a_job_with_anothers_secrets_run_their_own_code(server, project, person):
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"secrets": ["A"]},
+        pytest.param({"secrets": {"A": "anns"}}, marks=pytest.mark.exhaustive),
+        pytest.param({"env": {"A": "postgres://ann:hunter2@db/x"}}, marks=pytest.mark.exhaustive),
+    ],
+)
+def test_nobody_has_a_job_with_anothers_secrets_run_their_own_code(server, project, person, spec):
     api, worker, ann, bob = server.api, Worker(server.api), person("read", "submit"), person("read", "submit")
     ok(store(api, "SHARED", "ours", project))
     for owner, value in ((ann, "anns"), (bob, "bobs")):
         ok(store(owner, "A", value))
-    for spec in ({"secrets": ["A"]}, {"secrets": {"A": "anns"}}, {"env": {"A": "postgres://ann:hunter2@db/x"}}):
-        run = Run(api, ok(submit(ann, worker, project, **spec)))
-        for change in ({"env": {"PYTHONPATH": "/x"}}, {"environment": "x.txt"}, {"outputs": ["*.bin"]}):
-            refused(api.patch(run.path, json=change), 403, "(A)", code="secrets")
-        ok(api.patch(run.path, json={"priority": 5}))
-        finish(worker)
-        refused(post(api, run, "resume", env={"B": "1"}), 403, code="secrets")
-        for action in ("fork", "rerun"):
-            for other in (api, bob):
-                refused(post(other, run, action, secrets={"A": "***"}), 403, code="secrets")
-            ok(post(bob, run, action, secrets={"A": None}))
-            assignment = worker.claim()
-            assert (assignment["secrets"], assignment["job"]["env"]) == ({"A": "bobs"}, {})
+    run = Run(api, ok(submit(ann, worker, project, **spec)))
+    for change in ({"env": {"PYTHONPATH": "/x"}}, {"environment": "x.txt"}, {"outputs": ["*.bin"]}):
+        refused(api.patch(run.path, json=change), 403, "(A)", code="secrets")
+    ok(api.patch(run.path, json={"priority": 5}))
+    finish(worker)
+    refused(post(api, run, "resume", env={"B": "1"}), 403, code="secrets")
+    for action in ("fork", "rerun"):
+        for other in (api, bob):
+            refused(post(other, run, action, secrets={"A": "***"}), 403, code="secrets")
+        ok(post(bob, run, action, secrets={"A": None}))
+        assignment = worker.claim()
+        assert (assignment["secrets"], assignment["job"]["env"]) == ({"A": "bobs"}, {})
     refused(post(api, run, "resume", secrets=["A"]), 422, field="secrets")
     ok(post(api, run, "resume", unset=["A"], environment="worker"))
     assert finish(worker) == {}
