@@ -32,6 +32,8 @@ def put(session: Session, who: Principal, project: str | None, name: str, value:
         who, home = projects.enter(session, who, project, "admin")
     row = _lock(session, who, home, name)
     audit.note(session, audit.Target("secret", name), home, replaced=True if row else None)
+    if row and (row.value, row.updated_by) == (value, who.user):
+        audit.skip(session)
     if row is None:
         count = session.scalar(select(func.count()).select_from(StoredSecret).where(_held(who, home))) or 0
         if count >= limits.STORED_SECRETS:

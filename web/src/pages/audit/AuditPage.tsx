@@ -51,6 +51,7 @@ export function AuditPage() {
           </select>
           <Search label="Target" value={target} onChange={setTarget} />
           <input type="date" aria-label="From" value={from} onChange={(event) => setFrom(event.target.value)} />
+          <span className="muted">to</span>
           <input type="date" aria-label="To" value={to} onChange={(event) => setTo(event.target.value)} />
           {entries && (
             <a className="button" href={csvUrl(filters)} download>
