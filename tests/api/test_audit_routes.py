@@ -43,7 +43,6 @@ def test_each_route_adds_what_it_is_listed_for_and_a_repeat_nothing(server, docu
             added = [entry for entry in newest() if entry["id"] > seen and entry["action"] != "make_project"]
             assert [entry["action"] for entry in added] in ([], [name] * (name in actions.WORDS)), name
             for entry in added:
-                print(name, "|", entry["project"], entry["target_kind"], "|", entry["text"], entry["remarks"])
                 assert entry["target_id"] or name == "create_sign_in_link", name
                 assert entry["project"] == world.project or "{project}" not in path, name
                 seen = entry["id"]

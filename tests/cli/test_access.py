@@ -20,6 +20,8 @@ def test_whoever_holds_the_data_can_make_an_admin_token(unconfigured, server, tm
     with server.http(unconfigured("token", "recover", "--data", server.data).text.strip()) as client:
         identity = ok(client.get("/auth/me"))
         assert (identity["scopes"], identity["projects"]) == (["admin"], None)
+        (entry,) = ok(client.get("/audit", params={"target": identity["token_id"]}))["items"]
+        assert (entry["action"], entry["user"], entry["target_name"]) == ("issue_token", None, "recovered")
         ok(client.delete(f"/tokens/{identity['token_id']}"))
 
 

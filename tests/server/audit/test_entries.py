@@ -97,6 +97,23 @@ def test_secrets_are_named_once_for_a_claim_and_never_shown(server, api, project
     assert [word for word in ("hush", token, assignment["token"], hook["secret"]) if word in everything] == []
 
 
+def test_a_persons_version_is_recorded_and_a_runs_is_not(api, project):
+    Run.start(api, project).log_artifact("model", {"a": b"a"})
+    for _ in range(2):
+        log_artifact(api, project, "data", {"a": b"b"})
+    version = f"/projects/{project}/artifacts/data/versions/v0"
+    for method, path in [("DELETE", version), ("POST", f"{version}/undelete")]:
+        for _ in range(2):
+            ok(api.request(method, path))
+    ok(api.delete(version, params={"purge": True}))
+    assert told(api, project=project)[2:] == [
+        "logged version data:v0",
+        "deleted version data:v0",
+        "brought back version data:v0",
+        "deleted version data:v0; for good",
+    ]
+
+
 def test_a_projects_admins_read_its_part_and_nothing_of_an_earlier_namesake(server, api, project):
     Run.start(api, project, name="earlier").finish()
     ok(api.delete(f"/projects/{project}", params={"purge": True}))
