@@ -44,7 +44,7 @@ class StateFilling:
         loading.check_state(self._state)
         self._names = {name for name in self._state if order.parts is None or name in order.parts}
         source = BlobSource(order.files, get)
-        self._prepared = loading.prepare(
+        self._prepared = loading.Prepared(
             self._state, source, only=order.parts, config=self._config, rank=self._rank, world_size=order.world_size
         )
         return {"blobs": source.expect(self._prepared.needs()), "left_out": self._prepared.left_out}

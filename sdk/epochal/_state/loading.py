@@ -17,7 +17,7 @@ from epochal._state.settings import OptimizerSettings
 from epochal._state.undoing import Backup
 from epochal.protocol.base import suggest
 
-__all__ = ["FolderSource", "Prepared", "Range", "Source", "check_left_out", "check_state", "load", "prepare"]
+__all__ = ["FolderSource", "Prepared", "Range", "Source", "check_left_out", "check_state", "load"]
 
 _VERSIONS = (1, 2)
 
@@ -153,9 +153,6 @@ class Prepared:
             if (filled := tree.fill(state[name], self._read(matcher, shape), name)) is not state[name]:
                 state[name] = filled
         _overriding.apply(state[name], _overriding.Overrides(own))
-
-
-prepare = Prepared
 
 
 def load(state: MutableMapping[str, Any], source: Source, **options: Any) -> None:
