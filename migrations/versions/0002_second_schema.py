@@ -47,7 +47,6 @@ def upgrade() -> None:
     _add("media", sa.false(), replaces=_Bool)
     _add_artifacts()
     _add_results()
-    _add_sign_in()
     _version_views()
     _add_lineage()
     _add_logins()
@@ -56,6 +55,7 @@ def upgrade() -> None:
     _add("uptime", since=_Float)
     _add_accounts()
     _add_stored_secrets()
+    _add_sign_in()
     op.create_table("backup_marks", *_required(id=_Text, time=_Float), sa.PrimaryKeyConstraint("id"))
 
     for table in ("status_changes", "watches", "last_look"):
@@ -435,6 +435,18 @@ def _add_sharing() -> None:
 def _add_sign_in() -> None:
     op.create_table("rate_counts", *_required(key=_Text, used=_Int, until=_Float), sa.PrimaryKeyConstraint("key"))
     op.create_index("ix_rate_counts_until", "rate_counts", ["until"])
+    op.create_table(
+        "invitations",
+        *_required(
+            id=_Text, digest=_Text, name=_Text, makes_admin=_Bool, creator=_Text, created=_Float, expires=_Float
+        ),
+        sa.Column("email", _Text),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("digest"),
+        sa.UniqueConstraint("name"),
+        sa.ForeignKeyConstraint(["name"], ["accounts.name"]),
+    )
+    _add("accounts", sa.false(), needs_group=_Bool)
 
 
 def _add_results() -> None:

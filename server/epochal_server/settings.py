@@ -1,6 +1,6 @@
 """The server's settings, from flags and from `EPOCHAL_*` variables."""
 
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -11,6 +11,25 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from epochal.protocol.alerts import check_email
 
 _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def is_private_channel(url: str) -> bool:
+    """Whether nobody on the network can read or change what is sent there."""
+    try:
+        parts = urlsplit(url)
+        if not parts.hostname or parts.port == 0 or parts.scheme not in ("http", "https"):
+            return False
+        return parts.scheme == "https" or parts.hostname == "localhost" or ip_address(parts.hostname).is_loopback
+    except ValueError:
+        return False
+
+
+def admitted(listed: str | None) -> dict[str, str]:
+    """The role for each name in a list such as `a=viewer,b=none`."""
+    pairs = [entry.rpartition("=")[::2] for entry in listed.split(",")] if listed else []
+    if not all(name.strip() and role.strip() in ("none", "viewer", "member") for name, role in pairs):
+        raise ValueError("must be NAME=ROLE, with commas between several. A role is none, viewer or member")
+    return {name.strip(): role.strip() for name, role in pairs}
 
 
 class Settings(BaseSettings):
@@ -27,6 +46,24 @@ class Settings(BaseSettings):
     """The addresses or networks of proxies that set `X-Forwarded-For`, which then says whose failed sign-in it is."""
     admin_token: SecretStr | None = None
     """The admin's token. By default the server makes one and writes it to `admin-token` in the data folder."""
+    oidc_issuer: str | None = None
+    """The OpenID Connect provider for [single sign-on](signin.md#single-sign-on), spelt exactly as it spells itself."""
+    oidc_client_id: str | None = None
+    """This server's client id at the provider."""
+    oidc_client_secret: SecretStr | None = None
+    """That client's secret. A public client has none."""
+    oidc_scopes: str = "openid email profile"
+    """The scopes that the provider is asked for. Some give groups only with `groups`."""
+    oidc_domains: str | None = None
+    """Domains whose verified emails need no invitation, each with a role in every project: `example.org=viewer`."""
+    oidc_groups: str | None = None
+    """The provider's groups that need no invitation, each with a role in every project: `ml=member,staff=none`."""
+    oidc_groups_claim: str = "groups"
+    """The claim that lists a person's groups."""
+    oidc_session_seconds: _Seconds = 24 * 3600
+    """How long a browser stays signed in before the provider is asked again."""
+    oidc_timeout_seconds: _Seconds = 10
+    """How long the provider may take over one step of a sign-in."""
     worker_token_file: Path | None = None
     """If there is no such file, the server makes a token with the scope `work` and writes it there."""
     secret_key: SecretStr | None = None
@@ -84,6 +121,31 @@ class Settings(BaseSettings):
     @classmethod
     def _are_networks(cls, listed: str | None) -> str | None:
         return listed and ",".join(str(ip_network(one)) for one in listed.replace(",", " ").split())
+
+    @field_validator("oidc_issuer")
+    @classmethod
+    def _is_issuer(cls, url: str | None) -> str | None:
+        if url is not None and (not is_private_channel(url) or set(url) & set("?#@ ")):
+            raise ValueError("must be an https:// address with no query. Plain http:// is only for loopback")
+        return url
+
+    @field_validator("oidc_client_id")
+    @classmethod
+    def _goes_with_issuer(cls, client: str | None, info: ValidationInfo) -> str | None:
+        if "oidc_issuer" in info.data and (client is None) != (info.data["oidc_issuer"] is None):
+            raise ValueError("set both EPOCHAL_OIDC_ISSUER and EPOCHAL_OIDC_CLIENT_ID, or neither")
+        return client
+
+    @field_validator("oidc_scopes")
+    @classmethod
+    def _has_openid(cls, scopes: str) -> str:
+        return " ".join(dict.fromkeys(["openid", *scopes.replace(",", " ").split()]))
+
+    @field_validator("oidc_domains", "oidc_groups")
+    @classmethod
+    def _state_roles(cls, listed: str | None) -> str | None:
+        admitted(listed)
+        return listed
 
     @field_validator("smtp_url")
     @classmethod

@@ -65,6 +65,7 @@ def _world(server):
             "sweep_id": ok(ann.post("/sweeps", json=sweep))["id"],
             "view_id": ok(ann.post(f"/projects/{project}/views", json={"name": "v", "query": ""}))["id"],
             "user": ok(api.post("/tokens", json={"user": "leaver", "scopes": ["read"]}))["user"],
+            "invitation_id": ok(api.post("/invitations", json={"name": "guest"}))["id"],
             "token_id": ok(api.post("/tokens", json={"user": "ann", "scopes": ["read"]}))["id"],
             "webhook_id": ok(ann.post("/webhooks", json={"url": receiver.url, "mine": True}))["id"],
         }

@@ -11,7 +11,10 @@ ANYONE = READ_JOB = "read log submit work"
 WRITE_JOB = "log work"
 OWN = "log submit"
 ADMIN = ""
-OPEN = {"begin_login", "poll_login", "check_health", "sign_in"}
+OPEN = {
+    *("begin_login", "poll_login", "check_health", "sign_in", "get_sign_in_methods"),
+    *("begin_sign_on", "finish_sign_on", "read_invitation", "accept_invitation"),
+}
 FOR_ANY_JOB = {
     "get_identity",
     "sign_out",
@@ -158,6 +161,8 @@ def rules(world):
         **dict.fromkeys(["list_users", "get_user_work", "disable_user", "enable_user"], Rule(ADMIN)),
         **dict.fromkeys(["edit_user", "set_member"], Rule(ADMIN, body())),
         "list_members": Rule("read"),
+        "invite_user": Rule(ADMIN, body(name="newcomer")),
+        **dict.fromkeys(["list_invitations", "withdraw_invitation"], Rule(ADMIN)),
         "remove_member": Rule(ADMIN),
         "revoke_token": Rule(ANYONE, stranger=404),
         "create_webhook": Rule("read log submit", body(url=world.receiver.url, project=project)),

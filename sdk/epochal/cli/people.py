@@ -8,7 +8,7 @@ from rich.table import Table
 
 from epochal._errors import UsageError, checking_arguments
 from epochal._transport import route
-from epochal.cli import connect, output
+from epochal.cli import connect, invitations, output
 from epochal.cli.arguments import JsonFlag, argument, option
 from epochal.protocol.people import EditUser, Member, Members, User, UserWork
 
@@ -18,6 +18,9 @@ member = typer.Typer(help="Add, list and remove a project's members.")
 _UserArgument = Annotated[str, argument("USER", "The user's name.")]
 _ProjectOption = Annotated[str, option("--project -p NAME", "The project.")]
 _SHOWN = 20
+
+for _command in (invitations.invite, invitations.invitations, invitations.uninvite):
+    user.command()(_command)
 
 
 @user.command("list")

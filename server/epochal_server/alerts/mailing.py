@@ -8,19 +8,35 @@ from email.message import EmailMessage
 from email.utils import formatdate
 from urllib.parse import unquote, urlsplit
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.alerts import Alert
 from epochal_server.alerts import messages
 from epochal_server.alerts.posting import TIMEOUT_SECONDS, Outcome, certificates
 from epochal_server.db import now
-from epochal_server.models import Delivery, MailCount, Webhook
+from epochal_server.models import Account, Delivery, MailCount, Webhook
 from epochal_server.settings import Settings
 
 MAILS_AN_HOUR = 30
 ALERTS_A_MAIL = 100
 NOT_SET_UP = "This server cannot send email until an admin sets EPOCHAL_SMTP_URL and EPOCHAL_SMTP_FROM."
 _SUBJECT_CHARS = 160
+
+
+def refusal(session: Session, webhook: Webhook) -> str | None:
+    """A user's emails go only to their account's address, or the server would mail anyone for them."""
+    if not (webhook.email and webhook.guarded):
+        return None
+    own = session.scalar(select(Account.email).where(Account.name == webhook.owner))
+    if own and own.lower() == webhook.email.lower():
+        return None
+    return (
+        f"Your alerts can go only to your own address, {own}."
+        if own
+        else "Your alerts can go only to your own address, and your account has none that is verified."
+        " An admin can confirm one with `epochal user invite NAME --email ADDRESS`."
+    )
 
 
 def count(session: Session, webhook: Webhook, change: int = 1) -> float:

@@ -129,6 +129,10 @@ def _take(session: Session, webhook_id: str) -> tuple[Webhook, list[Delivery]] |
     for delivery in deliveries if webhook.owner else ():
         if not audience.may_hear(webhook, delivery.alert["run"]["project"], valid):
             delivery.state, delivery.error = "failed", "Its owner no longer has a token for the run's project."
+    if refusal := mailing.refusal(session, webhook):
+        webhook.error = refusal
+        for delivery in deliveries:
+            delivery.state, delivery.error = "failed", refusal
     if not (deliveries := [delivery for delivery in deliveries if delivery.state == "pending"]):
         return None
     if wait := mailing.count(session, webhook):

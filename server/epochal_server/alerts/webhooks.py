@@ -65,6 +65,8 @@ def create(session: Session, settings: Settings, who: Principal, request: wire.C
         **request.model_dump(include={"name", "project", "stall_seconds"}),
     )
     _check(webhook, settings)
+    if refusal := mailing.refusal(session, webhook):
+        raise Forbidden(refusal, field="email")
     outbox.lock_alerts(session)
     most = MOST_OWN_WEBHOOKS if owner else MOST_WEBHOOKS
     if session.execute(select(func.count()).where(Webhook.owner == owner)).scalar_one() >= most:
@@ -108,6 +110,8 @@ def deliveries(session: Session, who: Principal, webhook_id: str) -> list[wire.D
 def sample(session: Session, who: Principal, webhook_id: str) -> tuple[Webhook, Delivery]:
     """A delivery that tests the webhook, and is not stored."""
     webhook = _get(session, who, webhook_id)
+    if refusal := mailing.refusal(session, webhook):
+        raise Forbidden(refusal, field="email")
     outbox.lock_alerts(session)
     if wait := mailing.count(session, webhook):
         minutes = math.ceil(wait / 60)

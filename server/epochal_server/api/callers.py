@@ -50,7 +50,12 @@ def counting_failures(ctx: Context, request: Request) -> Iterator[None]:
     try:
         yield
     except ApiError as error:
-        if error.status < 500:
-            audit.refused(ctx.db, error.code.replace("_", " "), route=request.scope["route"].name)
-            rates.spend(ctx.db, FAILURES, address(request))
+        count_failure(ctx, request, error)
         raise
+
+
+def count_failure(ctx: Context, request: Request, error: ApiError, **facts: object) -> None:
+    """Past the limit this raises in place of `error`."""
+    if error.status < 500:
+        audit.refused(ctx.db, error.code.replace("_", " "), None, route=request.scope["route"].name, **facts)
+        rates.spend(ctx.db, FAILURES, address(request))

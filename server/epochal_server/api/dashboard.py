@@ -49,7 +49,7 @@ def install(app: FastAPI, root_path: str) -> None:
 
     below = (f"/{section}/{{rest:path}}" for section in ("projects", "runs", "sweeps"))
     pages = ("/", "/login", "/people", "/projects", "/queue", "/usage", "/trash", "/alerts", "/tokens", "/audit")
-    for path in (*pages, "/secrets", *below):
+    for path in (*pages, "/secrets", "/signin", "/join", *below):
         app.add_api_route(path, lambda: page("index.html"), methods=["GET", "HEAD"], include_in_schema=False)
     app.add_api_route("/docs", lambda: page("docs.html"), include_in_schema=False)
     app.mount("/assets", GZipMiddleware(_Assets(directory=STATIC / "assets", check_dir=False), compresslevel=6))

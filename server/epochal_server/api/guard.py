@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from epochal.protocol import API_PREFIX, PROTOCOL, PROTOCOL_HEADER, RELEASE, limits
 from epochal_server.api import problems
 from epochal_server.api.bodies import bounded
+from epochal_server.api.cookies import cookie_name
 from epochal_server.api.thread_pool import Batcher
 from epochal_server.auth import identities
 from epochal_server.auth.access import Principal
@@ -25,16 +26,15 @@ OPEN = {
     ("POST", "/auth/logins"),
     ("POST", "/auth/logins/poll"),
     ("POST", "/auth/session"),
+    ("GET", "/auth/methods"),
+    ("POST", "/auth/sso"),
+    ("POST", "/auth/sso/finish"),
+    ("POST", "/auth/invitation"),
+    ("POST", "/auth/invitation/accept"),
 }
 """The routes that need no token. Their bodies are small, and `callers.counting_failures` limits wrong codes."""
 _FROM_LIVE_RUNS = ("/scalars/batch", "/heartbeat", "/console", "/scalars")
 _QUERIES = ("/charts/query", "/scalars/query", "/table")
-
-
-def cookie_name(request: Request) -> str:
-    # Browsers share cookies among the ports of a host, which would let two servers sign each other out.
-    port = re.search(r":(\d{1,5})$", request.headers.get("host", ""))
-    return f"epochal_session_{port.group(1)}" if port else "epochal_session"
 
 
 def check_origin(request: Request, settings: Settings) -> None:
@@ -105,6 +105,8 @@ class Guard:
         try:
             _check_protocol(request)
             if (request.method, path.removeprefix(API_PREFIX)) in OPEN:
+                if "origin" in request.headers:  # Or another site could sign a visitor in as someone else.
+                    check_origin(request, self._context.settings)
                 receive = bounded(scope, receive, 4 * limits.KIB)
             else:
                 if request.method == "POST" and path.endswith(_FROM_LIVE_RUNS):

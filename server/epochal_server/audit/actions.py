@@ -50,6 +50,8 @@ OF_ROUTES = {
     "create_token": "made token",
     "revoke_token": "revoked token",
     "create_sign_in_link": "made a sign-in link",
+    "invite_user": "invited",
+    "withdraw_invitation": "withdrew the invitation of",
     "sign_out": "signed out",
     "mlflow_create_run": "started run",
     "mlflow_update_run": "edited run",
@@ -114,6 +116,7 @@ QUERIES = frozenset(
         *("query_chart", "query_scalars", "query_table", "query_groups", "query_fields", "query_leaderboard"),
         *("query_rows", "read_blobs", "link_downloads", "read_version_blobs", "link_version_downloads"),
         *("begin_login", "poll_login", "query_login"),
+        *("begin_sign_on", "finish_sign_on", "read_invitation", "accept_invitation"),
         *("mlflow_search_runs", "mlflow_search_experiments", "mlflow_search_models"),
     }
 )

@@ -41,7 +41,7 @@ from epochal_server.models.runs import ConsoleText, Event, Fact, RequestKey, Run
 from epochal_server.models.scalars import Chunk, JournalRow, Series
 from epochal_server.models.sealing import Sealing
 from epochal_server.models.secrets import StoredSecret
-from epochal_server.models.signin import RateCount
+from epochal_server.models.signin import Invitation, RateCount
 from epochal_server.models.sweeps import SPEC_VERSION, Sweep, Trial
 from epochal_server.models.usage import Charge
 

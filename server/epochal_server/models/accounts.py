@@ -19,6 +19,8 @@ class Account(Base):
     subject: Mapped[str | None]
     email: Mapped[str | None]
     """Only a verified one is stored."""
+    needs_group: Mapped[bool] = mapped_column(server_default="0")
+    """Only a group at the provider admitted it, so it signs in only while it is in one."""
     display_name: Mapped[str | None]
     is_admin: Mapped[bool]
     everywhere: Mapped[str | None]

@@ -1,5 +1,7 @@
 """What one server process holds."""
 
+from typing import TYPE_CHECKING
+
 from epochal_server.blobs.reading import Downloads
 from epochal_server.blobs.store import Store
 from epochal_server.db import Database
@@ -8,6 +10,9 @@ from epochal_server.operations.keys import Watcher
 from epochal_server.scheduling.wakeups import WakeUps
 from epochal_server.settings import Settings
 from epochal_server.tables.rows import Orders
+
+if TYPE_CHECKING:
+    from epochal_server.signin.provider import Provider
 
 
 class Context:
@@ -21,6 +26,11 @@ class Context:
         self.table_orders = Orders()
         self.wakeups = WakeUps()
         db.listener = self.wakeups.notify
+        self.provider: Provider | None = None
+        if settings.oidc_issuer:
+            from epochal_server.signin import provider
+
+            self.provider = provider.Provider(settings)
 
     @property
     def send_seconds(self) -> float:

@@ -16,6 +16,7 @@ from epochal_server.lifecycle import runs
 from epochal_server.models import Account, AuditEntry, Member, PendingMember, Project, Run, Sweep, Webhook, Worker
 from epochal_server.projects import lookup
 from epochal_server.scheduling.sweeps import sweeps
+from epochal_server.signin import invitations
 
 _SHOWN_JOBS = 100
 
@@ -77,6 +78,8 @@ def disable(session: Session, name: str) -> None:
     if accounts.get(session, name).disabled:
         audit.skip(session)
     accounts.disable(session, accounts.get(session, name))
+    invitations.withdraw_for(session, name)
+    invitations.withdraw_by(session, name)
     outbox.lock_alerts(session)
     session.execute(delete(Webhook).where(Webhook.owner == name))
 

@@ -132,6 +132,9 @@ def test_what_a_user_may_ask_for_is_bounded(team, receiver):
 
 def test_emails_carry_all_that_is_due_and_their_limit_outlasts_a_webhook(team):
     cat = team.user("cat")
+    refused(cat.post("/webhooks", json={"email": "cat@example.org"}), 403, "--email", field="email")
+    ok(team.api.post("/invitations", json={"name": "cat", "email": "Cat@example.org"}))
+    refused(cat.post("/webhooks", json={"email": "dan@example.org"}), 403, "cat@example.org", field="email")
     hook, runs = add(cat, email="cat@example.org"), [Run.start(cat, "p") for _ in range(3)]
     with team.db.write() as session:
         for run in runs:
@@ -143,11 +146,22 @@ def test_emails_carry_all_that_is_due_and_their_limit_outlasts_a_webhook(team):
     for _ in range(mailing.MAILS_AN_HOUR - 1):
         assert ok(cat.post(f"/webhooks/{hook['id']}/test"))["error"] is None
     ok(cat.delete(f"/webhooks/{hook['id']}"))
-    hook = add(cat, email="dan@example.org")
+    hook = add(cat, email="cat@example.org")
     refused(cat.post(f"/webhooks/{hook['id']}/test"), 409, "an hour")
     Run.start(cat, "p").finish()
     assert "an hour" in wait_for(lambda: ok(cat.get("/webhooks"))["items"][0]["error"])
     assert told(cat, hook)[0]["state"] == "pending" and len(team.box.mails) == mailing.MAILS_AN_HOUR
+
+
+def test_emails_stop_when_their_address_is_no_longer_the_users(team):
+    fay = team.user("fay")
+    ok(team.api.post("/invitations", json={"name": "fay", "email": "old@example.org"}))
+    hook = add(fay, email="old@example.org")
+    ok(team.api.post("/invitations", json={"name": "fay", "email": "new@example.org"}))
+    refused(fay.post(f"/webhooks/{hook['id']}/test"), 403, "new@example.org")
+    Run.start(fay, "p").finish()
+    wait_for(lambda: [delivery["state"] for delivery in told(fay, hook)] == ["failed"])
+    assert not team.box.to("old@example.org")
 
 
 def found(session, run):

@@ -1,5 +1,6 @@
 import type { ReactNode } from "react";
 import { Link, Route, Switch } from "wouter";
+import { ROOT_PATH } from "@/api/root";
 import { ProjectPage } from "@/pages/project/ProjectPage";
 import { HomePage } from "@/pages/projects/HomePage";
 import { ProjectsPage } from "@/pages/projects/ProjectsPage";
@@ -8,11 +9,13 @@ import { subjectOfPage } from "@/shared/addresses";
 import { InProject, Signed } from "@/shared/rights";
 import { onDemand } from "@/shared/ui/onDemand";
 import { Empty, Loading, Notice, Waiting } from "@/shared/ui/states";
-import { SignInPage } from "./SignInPage";
 import { Staleness } from "./Staleness";
 import { useGeneration, useIdentity, useSignIn, useSignInLink } from "./session";
 import { TopBar } from "./TopBar";
 
+const SignInPage = onDemand(async () => (await import("./SignInPage")).SignInPage);
+const ReturnPage = onDemand(async () => (await import("./SignInPage")).ReturnPage);
+const JoinPage = onDemand(async () => (await import("./SignInPage")).JoinPage);
 const AlertsPage = onDemand(async () => (await import("@/pages/alerts/AlertsPage")).AlertsPage);
 const AuditPage = onDemand(async () => (await import("@/pages/audit/AuditPage")).AuditPage);
 const ComparePage = onDemand(async () => (await import("@/pages/compare/ComparePage")).ComparePage);
@@ -42,7 +45,9 @@ export function App() {
   const identity = useIdentity(!redeeming);
   const generation = useGeneration();
   if (redeeming) return <Loading />;
+  if (location.pathname === `${ROOT_PATH}/signin`) return <ReturnPage />;
   if (identity.data === undefined) return <Waiting query={identity} />;
+  if (location.pathname === `${ROOT_PATH}/join`) return <JoinPage signedInAs={identity.data?.user} />;
   if (identity.data === null) return <SignInPage signIn={signIn} />;
   return (
     <Signed key={generation} value={identity.data}>

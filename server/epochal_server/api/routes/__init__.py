@@ -16,7 +16,7 @@ _MODULES = (
         "checkpoints",
         "downloads",
     ),
-    *("blobs", "projects", "trash", "usage", "workers", "auth", "alerts", "tables"),
+    *("blobs", "projects", "trash", "usage", "workers", "auth", "signin", "alerts", "tables"),
     *("logins", "people"),
     *("artifacts", "aliases", "lineage", "audit", "secrets"),
 )

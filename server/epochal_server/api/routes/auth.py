@@ -5,7 +5,7 @@ from epochal.protocol.auth import CreateToken, Identity, NewToken, SignIn, SignI
 from epochal.protocol.base import Page
 from epochal_server import audit
 from epochal_server.api import callers, permits
-from epochal_server.api.guard import check_origin, cookie_name
+from epochal_server.api.cookies import cookie_name, set_cookie
 from epochal_server.api.params import IdempotencyKey, Segment
 from epochal_server.api.routing import Ctx, Reading, Who, Writing, api_router
 from epochal_server.auth import identities, tokens
@@ -18,23 +18,13 @@ router = api_router("access")
 @permits.needs()
 def sign_in(ctx: Ctx, body: SignIn, request: Request, response: Response) -> Identity:
     """Trade a token, or a sign-in link's code, for a browser's cookie."""
-    if "origin" in request.headers:
-        check_origin(request, ctx.settings)
     with callers.counting_failures(ctx, request):
         who = identities.authenticate(ctx.db, body.token.strip(), ("api", "link"))
     request.state.who = who  # The audit log names whoever has signed in.
     with ctx.db.write() as session:
         secret = tokens.derive(session, who, "session", tokens.SESSION_SECONDS)
         audit.record(session, "sign_in", method="token or link")
-    response.set_cookie(
-        cookie_name(request),
-        secret,
-        max_age=tokens.SESSION_SECONDS,
-        path=ctx.settings.root_path or "/",
-        httponly=True,
-        samesite="strict",
-        secure=request.headers.get("origin", "").startswith("https:"),
-    )
+    set_cookie(ctx.settings, request, response, secret, tokens.SESSION_SECONDS)
     return get_identity(ctx, who)
 
 

@@ -1,0 +1,1 @@
+"""How people get in: invitations, and single sign-on by OpenID Connect."""
