@@ -1,6 +1,6 @@
 import { Fragment, useState } from "react";
 import { Link } from "wouter";
-import type { User } from "@/api/types";
+import type { NewInvitation, User } from "@/api/types";
 import { membersPath } from "@/shared/addresses";
 import { useRights } from "@/shared/rights";
 import { Search } from "@/shared/ui/Search";
@@ -9,6 +9,7 @@ import { type Column, Table } from "@/shared/ui/Table";
 import { Time } from "@/shared/ui/Time";
 import { useTitle } from "@/shared/ui/useTitle";
 import { DisableDialog } from "./DisableDialog";
+import { InvitationLink, Invitations, InviteDialog } from "./Invitations";
 import { useEnable, useUsers } from "./queries";
 import { RightsDialog } from "./RightsDialog";
 
@@ -22,6 +23,8 @@ export function PeoplePage() {
   const [search, setSearch] = useState("");
   const [edited, setEdited] = useState<User>();
   const [leaving, setLeaving] = useState<User>();
+  const [inviting, setInviting] = useState(false);
+  const [invited, setInvited] = useState<NewInvitation>();
   useTitle("People");
   const all = query.data?.items;
   const wanted = search.trim().toLowerCase();
@@ -69,7 +72,13 @@ export function PeoplePage() {
         <h1>People</h1>
         <span className="spacer" />
         {all && all.length >= SEARCHED_FROM && <Search label="Find a user" value={search} onChange={setSearch} />}
+        {all && (
+          <button type="button" className="button primary" onClick={() => setInviting(true)}>
+            Invite
+          </button>
+        )}
       </header>
+      {invited && <InvitationLink made={invited} onDone={() => setInvited(undefined)} />}
       {enable.error && <Notice kind="error">{enable.error.message}</Notice>}
       <div className="panel scrolls">
         {!found ? (
@@ -80,6 +89,8 @@ export function PeoplePage() {
           <Table label="People" columns={columns} rows={found} keyOf={({ name }) => name} />
         )}
       </div>
+      {all && <Invitations />}
+      {inviting && <InviteDialog onMade={setInvited} onClose={() => setInviting(false)} />}
       {edited && <RightsDialog user={edited} onClose={() => setEdited(undefined)} />}
       {leaving && <DisableDialog user={leaving.name} onClose={() => setLeaving(undefined)} />}
     </>

@@ -1,7 +1,7 @@
 import { useMutation, useQuery } from "@tanstack/react-query";
 import { api, body, hasStatus } from "@/api/client";
 import { IDENTITY_KEY, IDLE, queryClient } from "@/api/polling";
-import type { Role, User } from "@/api/types";
+import type { Invite, Role, User } from "@/api/types";
 import { ofProject } from "@/shared/projects/queries";
 
 /** The change may be to one's own rights. */
@@ -70,4 +70,25 @@ export const useRemoveMember = (project: string, user: string) =>
   useMutation({
     mutationFn: () => body(api.DELETE(MEMBER, { params: { path: { project, user } } })),
     onSuccess: refresh,
+  });
+
+export const useInvitations = () =>
+  useQuery({
+    queryKey: ["people", "invitations"],
+    queryFn: () => body(api.GET("/api/v1/invitations")),
+    refetchInterval: IDLE,
+  });
+
+export const useInvite = () =>
+  useMutation({
+    mutationFn: (request: Invite) => body(api.POST("/api/v1/invitations", { body: request })),
+    onSuccess: refresh,
+    gcTime: 0,
+  });
+
+export const useWithdraw = () =>
+  useMutation({
+    mutationFn: (invitation_id: string) =>
+      body(api.DELETE("/api/v1/invitations/{invitation_id}", { params: { path: { invitation_id } } })),
+    onSettled: refresh,
   });
