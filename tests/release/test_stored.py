@@ -8,6 +8,7 @@ import subprocess
 import tarfile
 import time
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -20,6 +21,7 @@ from epochal_server.db import Database
 from epochal_server.errors import StartupError
 from epochal_server.lifecycle import expiry
 from epochal_server.models import Fact, Run, Webhook
+from epochal_server.operations import keys, plain_secrets
 from epochal_server.operations.installation import open_installation
 from epochal_server.operations.migrate import alembic_config, migrate
 from epochal_server.search import facts
@@ -252,3 +254,20 @@ def load_unmigrated(path, url):
             for table, column in target.execute(counted).fetchall():
                 advance = f'SELECT setval(pg_get_serial_sequence(%s, %s), max("{column}")) FROM "{table}"'
                 target.execute(advance, [table, column])
+
+
+@pytest.mark.exhaustive
+def test_plain_secrets_go_at_a_later_start_if_the_first_is_cut_off_or_lacks_room(stored, monkeypatch):
+    stored.scatter_secrets()
+    settings = Settings(data=stored.folder / "data")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(plain_secrets, "_forget_digests", lambda _: 1 / 0)
+        open_installation(settings)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+        db = open_installation(settings).db
+    assert "plain text" in "".join(keys.status(db).problems)
+    db.engine.dispose()
+    with stored.served():
+        stored.check_sealed()
+        stored.check_work_goes_on()

@@ -129,9 +129,9 @@ class Database:
             sqlite.release_free_pages(self.engine, self._write_lock)
 
     def erase_old_rows(self) -> bool:
-        """Leave no trace in SQLite's files of what was overwritten or deleted. False if a reader was in the way."""
+        """Leave no trace of old rows in SQLite's files. False for lack of room, or with a reader in the way."""
         with self._write_lock:
-            return not self.file or sqlite.rewrite(self.engine)
+            return not self.file or sqlite.rewrite(self.engine, self.file)
 
     @property
     def is_missing(self) -> bool:

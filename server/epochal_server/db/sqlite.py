@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shutil
 import sqlite3
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
@@ -88,7 +89,9 @@ def _check_local(file: Path) -> None:
         )
 
 
-def rewrite(engine: Engine) -> bool:
+def rewrite(engine: Engine, file: Path) -> bool:
+    if shutil.disk_usage(file.parent).free < 2 * file.stat().st_size:  # Trying would fill the disk.
+        return False
     with engine.connect().execution_options(begin="SELECT 1") as connection:  # VACUUM cannot be in a transaction.
         connection.exec_driver_sql("VACUUM")
         is_busy, *_ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()

@@ -72,6 +72,7 @@ def _mask_descriptions(db: Database) -> None:
         lookup.for_each(db, Run.pk.in_(some), _mask_config)
     for column, mask in (
         (Attempt.environment, mask_request),
+        (Job.git, mask_config),
         (Attempt.error, mask_config),
         (LoggedModel.params, mask_config),
         (Delivery.alert, mask_config),

@@ -181,7 +181,7 @@ def _apply(session: Session, run: Run, job: Job, changes: dict[str, Any], reques
         if job.recipe and not job.code_id:
             raise Invalid("code", f"the job runs the recipe {job.recipe!r}, which is the worker's, and has no code.")
         snapshots.keep(session, run.project, changes["code_id"])
-        job.git = request.git.model_dump() if request.git else None
+        job.git = mask_config(request.git.model_dump()) if request.git else None
     for name, value in changes.items():
         setattr(job, name, value)
     try:

@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import settings
 from epochal.protocol.jobs import SubmitJob
 from epochal.protocol.runs import Status
+from epochal.protocol.secrets import mask_config
 from epochal.protocol.stored_secrets import Holder
 from epochal_server import audit
 from epochal_server.auth.access import Principal
@@ -33,7 +34,9 @@ def submit(session: Session, who: Principal, request: SubmitJob, stored: dict[st
     if stored is None:
         stored = job_secrets.choose(session, who, run.project, request.secrets, run.owner)
     spec |= {"secrets": job_secrets.given(request.secrets), "stored_secrets": stored}
-    session.add(Job(run_pk=run.pk, code_id=request.code, git=request.git and request.git.model_dump(), **spec))
+    session.add(
+        Job(run_pk=run.pk, code_id=request.code, git=request.git and mask_config(request.git.model_dump()), **spec)
+    )
     rollbacks.check(session, run, session.get_one(Job, run.pk))
     chains.link(session, who, run, request.after, request.inputs)
     attempts.move(session, run, "queued")

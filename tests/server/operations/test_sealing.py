@@ -8,8 +8,10 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from epochal.protocol.sweeps import StartSweep
 from epochal_server.db.keyring import PREFIX, Keyring, id_of, new_key
 from epochal_server.errors import StartupError
+from epochal_server.lifecycle.idempotency import digest_of
 from epochal_server.operations import backup, fsck, keys, resealing
 from epochal_server.operations.installation import open_existing, open_installation
 from epochal_server.settings import Settings
@@ -27,6 +29,7 @@ JOB = {
     "secrets": {"HUB": f"{HIDDEN}-given"},
     "config": {"lr": 0.1, "hub": {"password": f"{HIDDEN}-config"}},
     "spellings": {"hub.password": f"{HIDDEN}-config"},
+    "git": {"commit": "c0ffee", "diff": f"+URL = 'https://ann:{HIDDEN}-diff@host'"},
     "rollback_set": {"hub": {"password": f"{HIDDEN}-rollback"}},
 }
 SWEEP = {name: JOB[name] for name in ("command", "env", "secrets", "config")} | {
@@ -252,6 +255,11 @@ def test_a_database_with_no_secrets_needs_no_earlier_key(tmp_path):
     assert len(made) == 2
     with pytest.raises(StartupError, match="fewer than 32"):
         open_installation(Settings(data=tmp_path, secret_key="short"))
+
+
+def test_a_requests_digest_tells_nothing_of_its_secrets():
+    body = StartSweep.model_validate(SWEEP).model_dump_json()
+    assert digest_of(body) == digest_of(body.replace(HIDDEN, "guess")) != digest_of(body.replace("fast", "slow"))
 
 
 def test_the_format():
