@@ -71,6 +71,11 @@ def mask_command(command: Sequence[str]) -> list[str]:
     return [whole.sub(MASK, argument) if found else argument for argument in command]
 
 
+def mask_environment(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """What an attempt reports. A package may have any name, and its version is no secret."""
+    return {**fields, **mask_request({name: fields[name] for name in ("command", "git") if name in fields})}
+
+
 def mask_request(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The body of a request that starts or changes a run, a job or a sweep."""
     masked: dict[str, Any] = mask_config(dict(fields))

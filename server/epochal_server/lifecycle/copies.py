@@ -11,8 +11,7 @@ from epochal.protocol.base import check_config, merge_config
 from epochal.protocol.runs import Settings
 from epochal.protocol.secrets import MASK
 from epochal_server.auth.access import Principal
-from epochal_server.db.sealed import unreadable
-from epochal_server.errors import Invalid, KeyMissing
+from epochal_server.errors import Invalid
 from epochal_server.lifecycle import job_secrets, runs
 from epochal_server.models import Job, Run
 from epochal_server.placement import recipes
@@ -64,18 +63,15 @@ def inherit(
     The caller removes or replaces the job's variables and secrets that are `gone`.
     """
     base = base or {"overrides": source.overrides, "spellings": source.spellings}
-    inherited = base["overrides"]
+    inherited, spelled = base["overrides"], base["spellings"]
     job = session.get(Job, source.pk)
-    # What cannot be read is not recognised as a secret either, and would reach the copy once the key is back.
-    if who.user != source.owner and (secret := unreadable(base, job and (job.command, job.env, job.rollback_set))):
-        raise KeyMissing(f"Only {source.owner} can fork or rerun {source.id} for now", secret.key_id)
     if job:
         job_secrets.require_to_alter(who, source, job, _unchanged(inherited, changes), gone)
     elif who.user != source.owner:
-        inherited = without_secrets(inherited)
+        inherited, spelled = without_secrets(inherited), without_secrets(spelled)
     copy.overrides = check_config(merge_config(inherited, changes))
     command = (job and job.command) or []
-    copy.spellings = settings.respell(inherited, base["spellings"], changes, command) | spellings
+    copy.spellings = settings.respell(inherited, spelled, changes, command) | spellings
     if job:
         _copy_job(session, job, copy)
 

@@ -10,7 +10,7 @@ from sqlalchemy.orm.attributes import flag_modified
 from epochal.protocol import limits
 from epochal.protocol.base import check_config, merge_config
 from epochal.protocol.runs import COLORS, ENDED, EditRun, FinishAttempt, ReportAttempt, Settings, StartRun
-from epochal.protocol.secrets import mask_config, mask_request
+from epochal.protocol.secrets import mask_config, mask_environment
 from epochal.protocol.settings import as_config
 from epochal_server import audit
 from epochal_server.auth.access import Principal, require_run
@@ -125,7 +125,7 @@ def report(session: Session, run: Run, attempt: Attempt, request: ReportAttempt)
         attempt.dropped = max(attempt.dropped, request.dropped)
     if request.environment:
         # A job's folder is no checkout, so its code's version is the one recorded when it was submitted.
-        reported = mask_request(request.environment.model_dump(exclude_none=True))
+        reported = mask_environment(request.environment.model_dump(exclude_none=True))
         attempt.environment = {**(attempt.environment or {}), **reported}
         attempt.allocations[0].host = request.environment.host or attempt.host
         attempt.commit = attempt.environment.get("git", {}).get("commit")

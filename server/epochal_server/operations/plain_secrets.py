@@ -6,7 +6,7 @@ from sqlalchemy import Text, cast, select, text, update
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from epochal.protocol.secrets import mask_config, mask_request
+from epochal.protocol.secrets import mask_config, mask_environment
 from epochal_server.db import Database, batches
 from epochal_server.db.keyring import PREFIX
 from epochal_server.errors import StartupError
@@ -71,7 +71,7 @@ def _mask_descriptions(db: Database) -> None:
     for some in batches(due):
         lookup.for_each(db, Run.pk.in_(some), _mask_config)
     for column, mask in (
-        (Attempt.environment, mask_request),
+        (Attempt.environment, mask_environment),
         (Job.git, mask_config),
         (Attempt.error, mask_config),
         (LoggedModel.params, mask_config),

@@ -121,7 +121,7 @@ def test_secrets_are_sealed_and_outlast_a_rotation_and_a_missing_key(own, tmp_pa
         assert running.download("latest").content == running.weights(1)
         refused(api.post("/jobs", json={"project": "p", **JOB}), 409, id_of(new), code="key_missing")
         with own.http(rest.new_token(api, "bob", "read", "submit")) as bob:
-            assert bob.post(f"{first.path}/rerun", json={}).status_code in (403, 409)
+            refused(bob.post(f"{first.path}/rerun", json={"secrets": {"HUB": "own"}}), 403, code="secrets")
         plain = worker.submit("p")
         assert worker.take().id == plain.id
         rerun = rest.Run(api, ok(api.post(f"{first.path}/rerun", json={})))
