@@ -85,7 +85,6 @@ class Stored:
         assert not [s for s in (_SECRET, self.expected["webhook"]["secret"], self.receiver.url) if s.encode() in held]
         assert ok(self.api.get("/runs/by-rest"))["config"]["password"] == "***"
         assert "epochal key export" in str(ok(self.api.get("/auth/me"))["warnings"])
-        self.command("key", "export", "--data", self.server.data, EPOCHAL_DB=self.server.flag("--db") or "")
 
     def check_runs(self, entries):
         for entry in entries.values():
@@ -271,3 +270,5 @@ def test_plain_secrets_go_at_a_later_start_if_the_first_is_cut_off_or_lacks_room
     with stored.served():
         stored.check_sealed()
         stored.check_work_goes_on()
+        stored.command("key", "export", "--data", stored.server.data)
+        wait_for(lambda: not ok(stored.api.get("/auth/me"))["warnings"], "the reminder to go")
