@@ -38,9 +38,9 @@ export function OptionFields({ form }: { form: Form }) {
           <FormField form={form} field="rollbacks" label="Most rollbacks" placeholder="3" />
         </>
       )}
+      <FormField form={form} field="secrets" label="Secrets" placeholder="stored ones: HF_TOKEN" />
       <FormField form={form} field="after" label="After" placeholder="runs that must finish first: a, b" />
       <FormField form={form} field="inputs" label="Inputs" placeholder="model=RUN:best teacher=@alias" />
-      <FormField form={form} field="secrets" label="Secrets" placeholder="stored ones: HF_TOKEN" />
     </div>
   );
 }
