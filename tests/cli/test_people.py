@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -92,3 +93,26 @@ def test_members_and_users_are_managed(cli, server, project):
 
     new_token(server.api, odd := f"{unique()}/work", "read")
     assert cli("user", "disable", odd).status == cli("user", "enable", odd).status == 0
+
+
+@pytest.mark.exhaustive
+def test_a_disabled_users_script_trains_on_and_an_admin_delivers_its_spool(server, project, tmp_path):
+    name, token = colleague(server.api, **{project: "member"})
+    script = f"""
+import epochal
+run = epochal.init(project={project!r})
+print(run.id, flush=True)
+input()
+for step in range(3):
+    run.log({{"loss": step}}, step=step)
+run.finish()
+"""
+    environment = server.client_environment(tmp_path, EPOCHAL_EXIT_TIMEOUT=1)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], env=environment | {"EPOCHAL_TOKEN": token}, **pipes) as own:
+        run = Run(server.api, ok(server.api.get(f"/runs/{own.stdout.readline().strip()}")))
+        ok(server.api.post(f"/users/{name}/disable"))
+        own.communicate("\n", timeout=60)
+    assert (own.returncode, run.view()["status"] == "finished") == (0, False)
+    subprocess.run([*EPOCHAL, "sync"], env=environment, check=True)
+    assert (run.curve("loss"), run.view()["status"]) == ([(0, 0), (1, 1), (2, 2)], "finished")

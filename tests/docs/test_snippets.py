@@ -278,6 +278,12 @@ def test_reference_access(reader, server):
         assert "admin" in ok(api.get("/auth/me"))["scopes"]
 
 
+def test_reference_people(reader, server):
+    name = unique("ann")
+    ok(server.api.post("/tokens", json={"user": name, "scopes": ["read"], "projects": ["other"]}))
+    assert f"('{name}', 'member')" in reader.follow("reference/people.md", {"ann": name})
+
+
 def test_reference_keys(reader):
     printed = reader.follow("reference/keys.md")
     assert printed.startswith("epk_")

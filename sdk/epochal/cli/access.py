@@ -90,5 +90,5 @@ def recover(data: DataOption = None, db: DbOption = None, store: StoreOption = N
         secret = tokens.new_secret()
         with context.db.write() as session:
             tokens.issue_given(session, secret, "admin", "admin", "recovered")
-    output.tell("Made an admin token. Pass it to `epochal login URL`, then revoke any that was lost:")
+    output.tell("Made an admin token. Pipe it to `epochal login URL`, then revoke any that was lost:")
     print(secret)

@@ -45,7 +45,7 @@ def test_access_ends_at_once_and_a_job_that_is_kept_loses_nothing(server, api, w
             own.save(1)
             assert own.download(own.restore_points()[0]["id"]).content == own.weights(1)
             assert ok(own.heartbeat())["stop"] is None
-            assert queued.view()["status"] == "queued"
+            assert worker.claim() is None
 
             ok(api.post(f"/users/{name}/disable", json={"stop_jobs": True}))
             assert ok(own.heartbeat())["stop"]

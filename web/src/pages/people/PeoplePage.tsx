@@ -51,8 +51,7 @@ export function PeoplePage() {
     },
     Boolean(all?.some((user) => user.display_name)) && { heading: "Name", cell: (user) => user.display_name },
     Boolean(all?.some((user) => user.email)) && { heading: "Email", cell: (user) => user.email },
-    { heading: "Rights", cell: (user) => rightsOf(user) || null },
-    { heading: "Projects", kind: "wide", cell: (user) => <Projects user={user} /> },
+    { heading: "Rights and projects", kind: "wide", cell: (user) => <Rights user={user} /> },
     { heading: "Last active", cell: ({ last_active }) => last_active && <Time value={last_active} /> },
     {
       heading: "Actions",
@@ -102,10 +101,13 @@ function rightsOf({ is_admin, everywhere, runs_workers }: User): string {
   return [everywhere && `${everywhere} everywhere`, runs_workers && "runs workers"].filter(Boolean).join(", ");
 }
 
-function Projects({ user }: { user: User }) {
+function Rights({ user }: { user: User }) {
+  const wide = rightsOf(user);
   const roles = Object.entries(user.projects);
   return (
     <>
+      {wide}
+      {wide && roles.length > 0 && " · "}
       {roles.slice(0, SHOWN_PROJECTS).map(([project, role], index) => (
         <Fragment key={project}>
           {index > 0 && ", "}

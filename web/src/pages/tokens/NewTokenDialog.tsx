@@ -13,7 +13,7 @@ const SCOPES: [Scope, string][] = [
   ["log", "Start runs, and write to one's own"],
   ["submit", "Queue jobs, which runs code on the workers"],
   ["work", "Be a worker, and receive jobs' secrets"],
-  ["admin", "Everything that its user may do"],
+  ["admin", "Everything that its owner may do"],
 ];
 const LIVES: [string, string][] = [
   ["", "Never"],
@@ -101,7 +101,7 @@ export function NewTokenDialog({ identity, onMade, onClose }: Props) {
         field="projects"
         label="Projects"
         rows={2}
-        help="One a line, or with commas between. With none, it reaches all of its user's."
+        help="One a line, or with commas between. With none, it reaches all of its owner's."
       />
       <FormField form={form} field="days" label="Expires" options={LIVES} />
     </Dialog>
