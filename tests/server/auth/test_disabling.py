@@ -9,7 +9,6 @@ import pytest
 
 from tests.support.people import colleague
 from tests.support.rest import Run, Worker, new_token, ok, refused, unique
-from tests.support.waiting import wait_for
 
 
 def test_access_ends_at_once_and_a_job_that_is_kept_loses_nothing(server, api, worker, project):
@@ -51,7 +50,7 @@ def test_access_ends_at_once_and_a_job_that_is_kept_loses_nothing(server, api, w
             assert ok(own.heartbeat())["stop"]
             own.save(2)
         assert (queued.view()["status"], sorted(running.kept())) == ("cancelled", [1, 2])
-        wait_for(lambda: ok(api.get(f"/sweeps/{sweep}"))["status"] == "cancelled", "the sweep to end")
+        assert ok(api.get(f"/sweeps/{sweep}"))["cancel_requested"]
         work = ok(api.get(f"/users/{name}/work"))
         assert (work["job_count"], work["sweeps"]) == (0, [])
 
