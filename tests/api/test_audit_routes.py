@@ -26,10 +26,11 @@ def test_every_changing_route_is_listed_once(document):
 
 def test_each_route_adds_what_it_is_listed_for_and_a_repeat_nothing(server, document, world):
     makes_another = {"create_sign_in_link", "create_webhook", "test_webhook", "request_save", "ask_for_stacks"}
+    beside = {"make_project", "set_member", "edit_user"}
     routes, recorded = operations(document), set()
 
     def newest():
-        return ok(server.api.get("/audit", params={"user": "ann", "limit": 3}))["items"]
+        return ok(server.api.get("/audit", params={"user": "ann", "limit": 6}))["items"]
 
     with server.http(new_token(server.api, "ann", "admin")) as ann:
         seen = newest()[0]["id"]
@@ -40,7 +41,7 @@ def test_each_route_adds_what_it_is_listed_for_and_a_repeat_nothing(server, docu
             for _ in range(1 if name in makes_another or name not in actions.WORDS else 2):
                 url, key = server.url + path.format(**world.path), {"Idempotency-Key": f"{world.project} {name}"}
                 ann.request(method, url, headers=key, **rule.request or {})
-            added = [entry for entry in newest() if entry["id"] > seen and entry["action"] != "make_project"]
+            added = [entry for entry in newest() if entry["id"] > seen and entry["action"] not in beside - {name}]
             assert [entry["action"] for entry in added] in ([], [name] * (name in actions.WORDS)), name
             for entry in added:
                 assert entry["target_id"] or name == "create_sign_in_link", name

@@ -25,7 +25,6 @@ OF_ROUTES = {
     "edit_user": "changed the rights of user",
     "disable_user": "disabled user",
     "enable_user": "enabled user",
-    "set_member": "set the role of user",
     "remove_member": "removed member",
     "set_project_policy": "set the policy of project",
     "delete_project": "deleted project",
@@ -72,6 +71,7 @@ OF_ROUTES = {
 BY_CALL = {
     "sign_in": "signed in",
     "refuse_sign_in": "was refused a sign-in",
+    "set_member": "set the role of user",
     "make_project": "made project",
     "mlflow_create_experiment": "made project",
     "claim_job": "was handed the secrets of job",
@@ -85,7 +85,7 @@ BY_CALL = {
     "export_key": "took a copy of key",
     "forget_key": "gave up key",
 }
-"""Written by `record` alone. A route of such a name gets no entry by itself."""
+"""Written by `record` and `also` alone. A route of such a name gets no entry by itself."""
 
 STREAMS = frozenset(
     {

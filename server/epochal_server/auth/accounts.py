@@ -8,6 +8,7 @@ from sqlalchemy import delete, exists, select, union_all, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol.auth import Role
+from epochal_server import audit
 from epochal_server.auth.access import Principal, Rights, role_for, wider
 from epochal_server.db import Clock, lock, now
 from epochal_server.errors import Conflict, NotFound
@@ -86,12 +87,14 @@ def note_roles_changed(session: Session, names: Iterable[str]) -> None:
 
 def widen(session: Session, account: Account, scopes: Collection[str], projects: Collection[str] | None) -> None:
     """Give a name that is not a person what a token of these scopes and projects needs."""
-    role = role_for(scopes)
+    role, before = role_for(scopes), _server_wide(account)
     account.runs_workers |= "work" in scopes or "admin" in scopes
     if projects is None and role == "admin":
         account.is_admin = True
     elif projects is None:
         account.everywhere = wider(account.everywhere, role)
+    if changes := audit.differences(before, _server_wide(account)):
+        audit.also(session, "edit_user", audit.Target("user", account.name), **changes)
     for name in sorted(set(projects or ())):
         lock(session, f"project {name}")  # It may be being made or purged.
         row: Member | PendingMember
@@ -99,9 +102,20 @@ def widen(session: Session, account: Account, scopes: Collection[str], projects:
             row = session.get(Member, (account.name, pk)) or Member(project_pk=pk, created=now(session))
         else:
             row = session.get(PendingMember, (account.name, name)) or PendingMember(project=name)
+        record_role(session, account.name, name, row.role, wider(row.role, role))
         row.user, row.role = account.name, wider(row.role, role)
         session.add(row)
     note_roles_changed(session, [account.name] if projects else [])
+
+
+def _server_wide(account: Account) -> dict[str, object]:
+    return {right: getattr(account, right) for right in ("is_admin", "everywhere", "runs_workers")}
+
+
+def record_role(session: Session, user: str, project: Project | str, before: str | None, after: str) -> None:
+    """It is an entry of its own, so that a project's admins see it also when a token or an invitation gave it."""
+    if before != after:
+        audit.also(session, "set_member", audit.Target("user", user), project, role=audit.Change(before, after))
 
 
 def roles_of(user: str) -> Any:

@@ -203,9 +203,7 @@ def _grant(session: Session, who: Principal, user: str, request: wire.CreateToke
             raise Forbidden(f"{user} has rights in other projects too. Use another name.", field="user")
     account = account or accounts.create(session, user, is_person=False)
     if not account.is_person:
-        before = accounts.rights_of(session, user)
         accounts.widen(session, account, request.scopes, request.projects)
-        audit.note(session, widened_their_rights=accounts.rights_of(session, user) != before or None)
 
 
 def _shortfall(session: Session, user: str, request: wire.CreateToken) -> str | None:

@@ -23,9 +23,6 @@ def of_project(session: Session, who: Principal, name: str) -> list[tuple[Member
 def put(session: Session, who: Principal, name: str, user: str, role: Role) -> Member:
     """Add a member, or change their role. A project that does not exist is made."""
     who, project = projects.enter(session, who, name, "admin")
-    lock(session, f"members {project.pk}")
-    before = session.scalar(select(Member.role).where(Member.user == user, Member.project_pk == project.pk))
-    audit.note(session, audit.Target("user", user), project, role=audit.Change(before, role))
     return grant(session, project, accounts.get(session, user), role, keep_admin=not who.has("admin"))
 
 
@@ -36,6 +33,7 @@ def grant(session: Session, project: Project, account: Account, role: Role, keep
     if member and keep_admin and role != "admin":
         _keep_an_admin(session, project, member)
     member = member or Member(user=account.name, project_pk=project.pk, created=now(session))
+    accounts.record_role(session, account.name, project, member.role, role)
     member.role = role
     session.add(member)
     accounts.note_roles_changed(session, [account.name])

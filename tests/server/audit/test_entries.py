@@ -53,6 +53,7 @@ def test_a_change_is_told_once_and_outlives_what_it_changed(server, api, project
         f"deleted project {project}; for good",
     ]
     made, *found = entries(api, user=user)
+    assert told(api, target=user) == [f"changed the rights of user {user}; is admin: no → yes; runs workers: no → yes"]
     assert {(e["project"], e["token_id"], e["job"], e["address"]) for e in found} == {
         (project, token_id, None, "127.0.0.1")
     }
@@ -89,10 +90,11 @@ def test_secrets_are_named_once_for_a_claim_and_never_shown(server, api, project
 
     found = entries(api, project=project)[1:]
     actions = ["submit_job", "edit_run", "claim_job", "set_version_alias", "create_webhook", "delete_webhook"]
-    assert [entry["action"] for entry in found] == [*actions, "create_token"]
+    assert [entry["action"] for entry in found] == [*actions, "set_member", "create_token"]
     assert found[1]["remarks"] == ["priority: 0 → 3", "also changed: env"]
     assert found[2]["details"] == {"secrets": ["KEY"], "worker": worker.id, "attempt": 1}
     assert (found[3]["user"], found[3]["job"]) == ("admin", job.id)
+    assert found[6]["remarks"] == ["role: none → viewer"]
     everything = api.get("/audit/csv").text
     assert [word for word in ("hush", token, assignment["token"], hook["secret"]) if word in everything] == []
 
@@ -120,11 +122,16 @@ def test_a_projects_admins_read_its_part_and_nothing_of_an_earlier_namesake(serv
     name = "=1+1 \u202e"
     run, other = Run.start(api, project, name=name), Run.start(api, unique())
     with server.http(new_token(api, unique(), "admin", projects=[project])) as admin:
-        assert [entry["action"] for entry in entries(admin)] == ["make_project", "start_run", "create_token"]
+        assert [entry["action"] for entry in entries(admin)] == [
+            "make_project",
+            "start_run",
+            "set_member",
+            "create_token",
+        ]
         assert entries(admin, target=other.id) == entries(admin, target="earlier") == []
         assert told(admin, project=project)[1].startswith(f"started run =1+1 \\u202e ({run.id})")
         rows = list(csv.DictReader(io.StringIO(admin.get("/audit/csv").text)))
-        assert [row["target_name"] for row in rows] == ["", f"'{name}", ""]
+        assert [row["target_name"] for row in rows] == ["", "", f"'{name}", ""]
         for path in ("/audit", "/audit/csv"):
             refused(admin.get(path, params={"project": other.project}), 403)
     with server.http(new_token(api, unique(), "read", "log", "submit", projects=[project])) as member:
