@@ -2,6 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support.dumps import dump
+from tests.support.processes import Server
 from tests.support.rest import Run, Worker, new_token, ok, refused, unique
 from tests.support.waiting import wait_for
 
@@ -152,6 +154,7 @@ def test_a_projects_admin_gets_only_the_projects_and_a_disabled_users_are_not_us
     assert "disabled" in run.view()["waiting"]
 
 
+@pytest.mark.exhaustive
 def test_bad_names_and_values_are_refused_without_being_repeated(person):
     ann = person("submit")
     for name in ("1A", "A=s3cret", "PATH", "LD_PRELOAD", "EPOCHAL_TOKEN", "PYTHONPATH", "CUDA_VISIBLE_DEVICES"):
@@ -169,3 +172,22 @@ def test_a_holder_has_at_most_100_secrets(person):
         ok(store(ann, f"A{number}", "v"))
     refused(store(ann, "B", "v"), 409, "100")
     ok(store(ann, "A0", "replaced"))
+
+
+@pytest.mark.exhaustive
+def test_a_stored_secret_is_sealed_and_its_job_waits_for_a_missing_key(tmp_path):
+    with Server(tmp_path) as server:
+        worker, key = Worker(server.api), server.data / "secret-key"
+        ok(store(server.api, "A", "s3cret-own"))
+        ok(store(server.api, "B", "s3cret-shared", "p"))
+        run = worker.submit("p", secrets=["A", "B"])
+        assert b"s3cret" not in dump(server)
+        for source, target in ((key, tmp_path / "kept"), (tmp_path / "kept", key)):
+            server.stop()
+            source.rename(target)
+            server.start()
+            worker.api = run.api = server.api
+            if source == key:
+                assert worker.claim() is None
+                assert "a key that the server lacks" in run.view()["waiting"]
+        assert finish(worker) == {"A": "s3cret-own", "B": "s3cret-shared"}
