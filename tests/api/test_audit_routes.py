@@ -26,8 +26,8 @@ def test_every_changing_route_is_listed_once(document):
 
 def test_each_route_adds_what_it_is_listed_for_and_a_repeat_nothing(server, document, world):
     makes_another = {
-        "create_sign_in_link",
         "invite_user",
+        "create_sign_in_link",
         "create_webhook",
         "test_webhook",
         "request_save",

@@ -61,7 +61,7 @@ def test_an_email_and_its_verification_come_from_one_source():
 def test_a_link_gives_an_existing_name_its_person_once(server, enter, browser, project):
     with server.http(new_token(server.api, "cy", "read", "log", projects=[project])) as old:
         run = Run.start(old, project)
-        code = invite(server.api, "cy")
+        code = invite(server.api, "cy", projects={project: "viewer"})
         refused(browser.post("/auth/invitation/accept", json={"code": code}), 409, code="use_provider")
         assert enter("c0", **verified("colleague@lab.example"))["user"] == "colleague"
         refused(enter("c0", code, **verified("colleague@lab.example")), 409, code="other_account")

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import signin as wire
 from epochal_server import audit
 from epochal_server.auth import accounts
-from epochal_server.auth.access import Principal, require_admin
+from epochal_server.auth.access import Principal, require_admin, wider
 from epochal_server.auth.identities import digest_of
 from epochal_server.db import Clock, lock, now
 from epochal_server.errors import Conflict, NotFound, Unauthorized
@@ -29,9 +29,12 @@ def create(session: Session, who: Principal, request: wire.Invite, server_url: s
         raise Conflict(f"{account.name} is disabled. Run `epochal user enable` first.", field="name", code="disabled")
     if email and not (account.issuer and account.email):  # The admin vouches for it until a provider does.
         account.email = email
-    account.everywhere = request.everywhere or account.everywhere
+    if request.everywhere:
+        account.everywhere = wider(account.everywhere, request.everywhere)
+    held = accounts.rights_of(session, account.name).roles
     for project, role in sorted(request.projects.items()):
-        members.put(session, who, project, account.name, role)
+        if wider(held.get(project), role) == role:  # An invitation takes no right away.
+            members.put(session, who, project, account.name, role)
     withdraw_for(session, account.name)
     code = secrets.token_urlsafe(32)
     invitation = Invitation(
