@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -136,6 +137,33 @@ def test_with_one_user_a_file_is_within_reach_and_the_worker_and_the_doctor_say_
     command = [*as_user(WORKER), host.top / "python/bin/epochal", "doctor", "--python", host.top / "plain/bin/python"]
     said = subprocess.run(command, env=worker.env, cwd="/", capture_output=True, text=True).stdout
     assert f"can read a token in {host.token_file}" in said
+
+
+@exhaustive
+def test_a_token_from_a_pipe_is_in_no_place_and_a_build_has_not_the_workers_home(host, tmp_path):
+    (code := tmp_path / "code").mkdir()
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    (code / "pyproject.toml").write_text(f'[project]\nname = "own"\nversion = "1"\n{system}')
+    (code / "backend.py").write_text("import os; raise SystemExit(f\"home {os.environ['EPOCHAL_HOME']}\")")
+    os.mkfifo(pipe := host.token_file.with_name("pipe"))
+    threading.Thread(target=pipe.write_text, args=[host.token], daemon=True).start()
+    variables = {"EPOCHAL_TOKEN_FILE": pipe, "HOME": host.folder, "UV_OFFLINE": 1}
+    with host.worker(*host.with_sdk, prefix=as_user(WORKER), **variables) as worker:
+        assert (host.search(pipe)[0], "can read" in worker.output) == ([], False)
+        assert f"home {worker.folder}/jobs/" in output(host.jobs.submit("true", code=code))
+
+
+@exhaustive
+def test_the_job_of_someone_who_is_disabled_meanwhile_keeps_its_outputs(host):
+    name, server = f"owner-{host.queue}", host.server
+    with epochal.Client(server.url, new_token(server.api, name, "submit")) as client, host.worker("--run-as", RUN_AS):
+        jobs = Jobs(client, host.project, host.queue, host.jobs.shared)
+        run = host.client.run(jobs.shell(f"{WAIT_FOR_GO}; echo {name} | tee result.txt").id)
+        jobs.wait_for_file()
+        ok(server.api.post(f"/users/{name}/disable", json={}))
+        jobs.go()
+        assert (ended(run), output(run)) == (("finished", None), f"{name}\n")
+        assert [file["path"] for file in run.files()] == ["result.txt"]
 
 
 def as_in_compose(host):

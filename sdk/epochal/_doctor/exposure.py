@@ -23,7 +23,7 @@ def holds(text: str, token: str | None) -> bool:
 def token_files() -> list[Path]:
     """Those that this user's clients read. A pipe is empty once it has been read."""
     named = (Settings().token_file, _home.home() / "credentials.json")
-    return [path.absolute() for path in named if path and os.path.isfile(path)]  # noqa: PTH113 (It never raises.)
+    return [path.resolve() for path in named if path and os.path.isfile(path)]  # noqa: PTH113 (It never raises.)
 
 
 def in_parents(token: str | None, uid: int) -> Iterator[str]:
