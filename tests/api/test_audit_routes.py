@@ -17,10 +17,10 @@ def operations(document):
 def test_every_changing_route_is_listed_once(document):
     changing = {name for name, (method, _) in operations(document).items() if method != "GET"}
     changing |= {route.name for route in ROUTES if route.methods - {"GET", "HEAD"}}
-    lists = [actions.OF_ROUTES.keys(), actions.BY_CALL.keys(), actions.STREAMS, actions.QUERIES]
+    lists = [actions.OF_ROUTES.keys(), actions.BY_CALL.keys(), actions.STREAMS, actions.QUERIES, actions.SIGN_IN_STEPS]
     assert changing - set().union(*lists) == set(), "Give each its words in audit/actions.py, or list it there."
     assert len(set().union(*lists)) == sum(map(len, lists))
-    assert set().union(actions.OF_ROUTES, actions.STREAMS, actions.QUERIES) - changing == set()
+    assert set().union(actions.OF_ROUTES, *lists[2:]) - changing == set()
     assert {method for method, path in operations(document).values() if "/audit" in path} == {"GET"}
 
 

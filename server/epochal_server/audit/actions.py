@@ -89,15 +89,8 @@ BY_CALL = {
 
 STREAMS = frozenset(
     {
-        *(
-            "renew_job_token",
-            "renew_lease",
-            "report_worker",
-            "begin_attempt",
-            "report_attempt",
-            "report_node",
-            "report_event",
-        ),
+        *("renew_lease", "renew_job_token", "report_worker"),
+        *("begin_attempt", "report_attempt", "report_node", "report_event"),
         *("report_stacks", "record_packages", "describe_run", "raise_alert", "rewind_run", "finish_attempt"),
         *("write_scalars", "write_scalar_batch", "flush_scalars", "write_console", "write_histograms"),
         *("declare_checkpoint", "declare_blobs", "commit_checkpoint", "declare_media", "commit_media"),
@@ -115,15 +108,21 @@ QUERIES = frozenset(
     {
         *("query_chart", "query_scalars", "query_table", "query_groups", "query_fields", "query_leaderboard"),
         *("query_rows", "read_blobs", "link_downloads", "read_version_blobs", "link_version_downloads"),
-        *("begin_login", "poll_login", "query_login"),
-        *("begin_sign_on", "finish_sign_on", "read_invitation", "accept_invitation"),
         *("mlflow_search_runs", "mlflow_search_experiments", "mlflow_search_models"),
     }
 )
 """They change nothing, though their method is not GET."""
 
+SIGN_IN_STEPS = frozenset(
+    {
+        *("begin_login", "poll_login", "query_login"),
+        *("begin_sign_on", "finish_sign_on", "read_invitation", "accept_invitation"),
+    }
+)
+"""Only their outcome is recorded: a sign-in, a refusal or an approval."""
+
 WORDS = OF_ROUTES | BY_CALL
-_UNRECORDED = STREAMS | QUERIES | BY_CALL.keys() | {"none"}
+_UNRECORDED = STREAMS | QUERIES | SIGN_IN_STEPS | BY_CALL.keys() | {"none"}
 
 
 def is_automatic(method: str, route: str) -> bool:
