@@ -10,7 +10,7 @@ from itertools import count
 import httpx
 from sqlalchemy import insert, inspect
 
-from benchmarks.harness import Server, heading, installation, median_ms, postgres, report
+from benchmarks.harness import Server, heading, installation, postgres, report, timed
 from epochal.protocol.runs import StartRun
 from epochal_server.auth import accounts, tokens
 from epochal_server.db import open_database
@@ -22,7 +22,7 @@ MEMBERSHIPS = (1, 200, 2_000)
 
 
 def fill(url: str) -> dict[int, str]:
-    """Runs spread evenly over the projects. Returns a token for each number of memberships."""
+    """Half of the runs are in 200 of the projects. Returns a token for each number of memberships."""
     db, secrets = open_database(url, lambda _: None), {}
     with db.write() as session:
         model = runs.start(session, accounts.acting_for(session, "admin"), StartRun(project="first"), 3600)
@@ -30,11 +30,11 @@ def fill(url: str) -> dict[int, str]:
         pks = session.scalars(insert(Project).returning(Project.pk), rows).all()
         same = {c.key: getattr(model, c.key) for c in inspect(Run).column_attrs if c.key != "pk"}
         same |= {"status": "finished", "attempt": 0, "ended": model.created, "booked": True}
-        session.execute(insert(Run), [same | {"id": f"r{n}", "project_pk": pks[n % PROJECTS]} for n in range(RUNS)])
+        homes = (pks[n // 2 % (200 if n % 2 else PROJECTS)] for n in range(RUNS))
+        session.execute(insert(Run), [same | {"id": f"r{n}", "project_pk": pk} for n, pk in enumerate(homes)])
         for size in MEMBERSHIPS:
             account = accounts.create(session, f"member-of-{size}")
-            own = pks[:: PROJECTS // size][:size]
-            rows = [{"user": account.name, "project_pk": pk, "role": "member", "created": 0} for pk in own]
+            rows = [{"user": account.name, "project_pk": pk, "role": "member", "created": 0} for pk in pks[:size]]
             session.execute(insert(Member), rows)
             secrets[size] = tokens.issue_for(session, account, None).token
     with db.engine.begin() as connection:
@@ -71,9 +71,9 @@ def measure(database: str, server: Server, url: str) -> None:
         }
         for work, prepare in works.items():
             asks = [prepare(client) for client in clients]
-            # They take turns, so that a drifting machine favours none.
-            rounds = [[median_ms(ask, 3) for ask in asks] for _ in range(9)]
-            base, *others = map(statistics.median, zip(*rounds, strict=True))
+            # They take turns, so that a drifting machine favours none. Other work only ever adds to a time.
+            rounds = [[timed(ask) * 1e3 for ask in asks] for _ in range(41)]
+            base, *others = (statistics.quantiles(times, n=10)[0] for times in zip(*rounds, strict=True))
             for size, ms in zip(secrets, others, strict=True):
                 result = f"{ms:.1f} ms, {ms / base:.2f} times an admin's {base:.1f} ms"
                 report(f"{work}, {database}, member of {size:,}", result, "1.5 times", ms <= 1.5 * base)

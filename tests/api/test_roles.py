@@ -9,6 +9,7 @@ from tests.support.rest import new_token, ok, unique
 ROLES = ["none", "viewer", "member", "admin", "server"]
 FOR_THE_SERVERS_ADMINS = {
     *("get_metrics", "list_users", "get_user_work", "disable_user", "enable_user", "edit_user"),
+    *("invite_user", "list_invitations", "withdraw_invitation"),
 }
 ON_A_COLLEAGUES_RUN = {
     *("start_run", "submit_job", "start_sweep", "declare_code", "fork_run", "rerun_job", "fork_attempt"),

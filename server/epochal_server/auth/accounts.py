@@ -87,7 +87,10 @@ def note_roles_changed(session: Session, names: Iterable[str]) -> None:
 
 def widen(session: Session, account: Account, scopes: Collection[str], projects: Collection[str] | None) -> None:
     """Give a name that is not a person what a token of these scopes and projects needs."""
-    role, before = role_for(scopes), _server_wide(account)
+    before = _server_wide(account)
+    role, names = role_for(scopes), sorted(set(projects or ()))
+    for name in names:  # It may be being made or purged, which takes this lock before the account's row.
+        lock(session, f"project {name}")
     account.runs_workers |= "work" in scopes or "admin" in scopes
     if projects is None and role == "admin":
         account.is_admin = True
@@ -95,8 +98,7 @@ def widen(session: Session, account: Account, scopes: Collection[str], projects:
         account.everywhere = wider(account.everywhere, role)
     if changes := audit.differences(before, _server_wide(account)):
         audit.also(session, "edit_user", audit.Target("user", account.name), **changes)
-    for name in sorted(set(projects or ())):
-        lock(session, f"project {name}")  # It may be being made or purged.
+    for name in names:
         row: Member | PendingMember
         if pk := session.scalar(select(Project.pk).where(Project.name == name)):
             row = session.get(Member, (account.name, pk)) or Member(project_pk=pk, created=now(session))
@@ -118,18 +120,13 @@ def record_role(session: Session, user: str, project: Project | str, before: str
         audit.also(session, "set_member", audit.Target("user", user), project, role=audit.Change(before, after))
 
 
-def roles_of(user: str) -> Any:
-    """A query for the names of a user's projects, and their role in each."""
-    held = select(Project.name.label("project"), Member.role).join(Member).where(Member.user == user)
-    pending = select(PendingMember.project, PendingMember.role).where(PendingMember.user == user)
-    return union_all(held, pending)
-
-
 def rights_of(session: Session, name: str) -> Rights:
     account = find(session, name)
     if account is None or account.disabled is not None:
         return Rights()
-    roles = dict(session.execute(roles_of(name)).all())
+    held = select(Project.name, Member.role).join(Member).where(Member.user == name)
+    pending = select(PendingMember.project, PendingMember.role).where(PendingMember.user == name)
+    roles = dict(session.execute(union_all(held, pending)).all())
     return Rights(account.is_admin, account.everywhere, account.runs_workers, roles)
 
 

@@ -6,10 +6,12 @@ from sqlalchemy import Engine, event
 from epochal.protocol.auth import CreateToken
 from epochal.protocol.runs import StartRun
 from epochal.protocol.scalars import WriteScalars
+from epochal_server.alerts import audience
 from epochal_server.auth import accounts, identities, tokens
 from epochal_server.db import Database, RawStatement
 from epochal_server.errors import Conflict, Forbidden
 from epochal_server.lifecycle import ingest, runs
+from epochal_server.models import Webhook
 from epochal_server.operations.migrate import migrate
 from epochal_server.projects import members
 
@@ -88,3 +90,11 @@ def test_a_token_never_widens_a_person_and_only_the_servers_admin_makes_one_for_
             accounts.disable(session, accounts.get(session, "admin"))
     who = holder(db, made.token)
     assert made.warning and (who.is_admin, who.projects, who.scopes_in("home")) == (False, {"home"}, {"read"})
+
+
+def test_a_webhook_hears_only_of_its_owners_projects(db):
+    person(db, "cy", left="member", kept="viewer")
+    with db.write() as session:
+        members.remove(session, accounts.acting_for(session, "admin"), "left", "cy")
+        readers = audience.readers(session, ["cy"])
+    assert [audience.may_hear(Webhook(owner="cy"), name, readers) for name in ("left", "kept")] == [False, True]
