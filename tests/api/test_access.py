@@ -156,7 +156,7 @@ def rules(world):
         "set_project_policy": Rule(ADMIN, body()),
         **dict.fromkeys(["get_identity", "create_sign_in_link", "list_tokens"], Rule(ANYONE, stranger=200)),
         "sign_out": Rule(ANYONE, stranger=204),
-        "create_token": Rule(ADMIN, body(user="bob", scopes=["read"], projects=[project])),
+        "create_token": Rule(ADMIN, body(user=f"ci-of-{project}", scopes=["read"], projects=[project])),
         **dict.fromkeys(["query_login", "approve_login", "deny_login"], Rule(ANYONE, {"json": world.login}, 404)),
         **dict.fromkeys(["list_users", "get_user_work", "disable_user", "enable_user"], Rule(ADMIN)),
         **dict.fromkeys(["edit_user", "set_member"], Rule(ADMIN, body())),

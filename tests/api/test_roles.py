@@ -16,6 +16,7 @@ ON_A_COLLEAGUES_RUN = {
     *("upload_blob", "upload_blobs", "link_uploads", "confirm_uploads", "declare_artifact", "use_artifact"),
     *("write_histograms", "write_scalar_batch", "flush_scalars", "declare_media", "commit_media"),
     *("score_checkpoint", "pin_checkpoint", "set_alias", "set_version_alias", "remove_alias", "choose_default_view"),
+    "list_project_secrets",
 }
 """What a member may do, though none of the world is theirs. All other changes are for its owner or an admin."""
 OF_THEIR_AUTHOR = {"save_view", "delete_view"}
