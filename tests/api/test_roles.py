@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.api.test_access import OPEN, rules
+from tests.api.test_access import OPEN, WRITE_JOB, rules
 from tests.support.people import colleague
 from tests.support.rest import new_token, ok, unique
 
@@ -25,6 +25,8 @@ OF_THEIR_AUTHOR = {"save_view", "delete_view"}
 def least_role(name, rule, is_owner):
     scopes = rule.scopes.split()
     if name in FOR_THE_SERVERS_ADMINS or scopes == ["work"]:
+        return "server"
+    if rule.scopes == WRITE_JOB and not is_owner:  # Only a worker writes as the attempt of someone else's job.
         return "server"
     if rule.stranger != 403:
         return "none"
