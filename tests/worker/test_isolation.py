@@ -148,7 +148,7 @@ def test_a_token_from_a_pipe_is_in_no_place_and_a_build_has_not_the_workers_home
     os.mkfifo(pipe := host.token_file.with_name("pipe"))
     threading.Thread(target=pipe.write_text, args=[host.token], daemon=True).start()
     variables = {"EPOCHAL_TOKEN_FILE": pipe, "HOME": host.folder, "UV_OFFLINE": 1}
-    with host.worker(*host.with_sdk, prefix=as_user(WORKER), **variables) as worker:
+    with host.worker(prefix=as_user(WORKER), **variables) as worker:
         assert (host.search(pipe)[0], "can read" in worker.output) == ([], False)
         assert f"home {worker.folder}/jobs/" in output(host.jobs.submit("true", code=code))
 

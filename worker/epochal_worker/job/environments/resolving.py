@@ -165,8 +165,8 @@ class Resolver:
 
     def _compile(self, uv: Uv, python: Path, arguments: Sequence[object], preferred: Mapping[str, str]) -> Resolution:
         """uv prefers the versions that it finds in the file that it is to write."""
-        entries = (f"[[packages]]\nname = {json.dumps(n)}\nversion = {json.dumps(v)}" for n, v in preferred.items())
-        uv.file("pylock.toml", ['lock-version = "1.0"', 'created-by = "epochal"', *entries])
+        entries = [f"[[packages]]\nname = {json.dumps(n)}\nversion = {json.dumps(v)}" for n, v in preferred.items()]
+        uv.file("pylock.toml", ['lock-version = "1.0"', 'created-by = "epochal"', *(entries or ["packages = []"])])
         uv.pip("compile", python, *arguments, "--quiet", "-o", uv.scratch / "pylock.toml", is_quiet=True)
         packages = declarations.setting(uv.scratch / "pylock.toml", "packages") or []
         requirements = [_requirement(package) for package in packages if "directory" not in package]
