@@ -240,7 +240,8 @@ def test_guides_recipe(reader, client):
 def test_guides_team(reader, server):
     reader.follow("guides/team.md")
     scopes = {token["user"]: set(token["scopes"]) for token in ok(server.api.get("/tokens"))["items"]}
-    assert (scopes["ann"], scopes["gpu-1"]) == ({"read", "log", "submit"}, {"work"})
+    roles = {member["user"]: member["role"] for member in ok(server.api.get("/projects/speech/members"))["items"]}
+    assert (scopes["gpu-1"], roles["maya"]) == ({"work"}, "member")
 
 
 def test_guides_alerts(reader, server):
@@ -263,6 +264,7 @@ def test_guides_alerts(reader, server):
 
 def test_guides_backup(reader, baseline):
     swaps = {"/mnt/backups": reader.folder / "backups", "/srv": reader.folder}
+    (reader.folder / "kept-key").write_text(reader.shell("epochal key export"))
     assert "no problems" in reader.follow("guides/backup.md", swaps)
 
 
