@@ -13,6 +13,7 @@ from epochal.protocol.batch import NO_STEP, Group
 from epochal.protocol.checkpoints import DeclareCheckpoint, Rewind
 from epochal.protocol.runs import FinishAttempt, StartRun
 from epochal.protocol.scalars import Written
+from epochal_server.auth import accounts
 from epochal_server.auth.access import Principal, Rights
 from epochal_server.checkpoints import saving
 from epochal_server.db import Database, now
@@ -51,6 +52,8 @@ def start(db, run_id, project="home"):
     policy = {"best": [{"metric": "a", "mode": "max"}]}
     request = StartRun(project=project, id=run_id, resume="allow", takeover=True, policy=policy)
     with db.write() as session:
+        if not accounts.find(session, OWNER.user):
+            accounts.create(session, OWNER.user)
         runs.start(session, OWNER, request, LEASE)
 
 
