@@ -11,9 +11,12 @@ import pytest
 from joserfc import jwt
 from joserfc.jwk import OctKey
 from pydantic import ValidationError
+from sqlalchemy import select
 
 from epochal.protocol.signin import BeginSignOn, FinishSignOn
+from epochal_server.db import Database
 from epochal_server.errors import Unauthorized, Unavailable
+from epochal_server.models import Token
 from epochal_server.settings import Settings
 from epochal_server.signin import flows
 from epochal_server.signin.provider import Provider as Client
@@ -45,6 +48,11 @@ def test_a_sign_in_uses_pkce_and_returns_to_its_page_with_a_session_that_ends(pr
     assert all(word in cookie for word in ("HttpOnly", "SameSite=strict", "Max-Age=3600"))
     assert ok(browser.get("/auth/me"))["user"] == "pat"
     assert answer["code"] not in server.output
+    db = Database(server.flag("--db") or f"sqlite:///{server.data}/epochal.db")
+    with db.read() as session:
+        lives = session.scalars(select(Token.expires - Token.created).where(Token.user == "pat")).all()
+    db.engine.dispose()
+    assert {round(life) for life in lives} == {3600}
 
 
 def test_state_belongs_to_one_browser_and_a_code_works_once(provider, server, browser, browser_at):

@@ -67,9 +67,8 @@ export function PeoplePage() {
   ];
   return (
     <>
-      <header className="page-header">
+      <header className="page-header spread">
         <h1>People</h1>
-        <span className="spacer" />
         {all && all.length >= SEARCHED_FROM && <Search label="Find a user" value={search} onChange={setSearch} />}
         {all && (
           <button type="button" className="button primary" onClick={() => setInviting(true)}>
