@@ -15,7 +15,7 @@ from tests.support.provider import OLD_PROVIDER, Provider
 from tests.support.rest import Run, new_token, ok, refused, sha256
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.slow, OLD_PROVIDER]
+pytestmark = [pytest.mark.exhaustive, OLD_PROVIDER]
 
 SECRET = "hf_a-value-that-only-the-job-may-see"
 JOB = 'printf %s "$HF_TOKEN" | sha256sum; exec sleep 600'
@@ -122,7 +122,6 @@ def test_a_colleague_joins_works_and_is_disabled(server, provider, tmp_path):
     journey(server, provider, server.url, tmp_path)
 
 
-@pytest.mark.exhaustive
 def test_the_same_with_their_command_line_on_another_host(network, tmp_path):
     hub, laptop = network.host("server"), network.host("laptop")
     with (
@@ -133,7 +132,6 @@ def test_the_same_with_their_command_line_on_another_host(network, tmp_path):
         journey(server, provider, f"http://{hub.address}:{server.port}", tmp_path, laptop.command, hub.adopt)
 
 
-@pytest.mark.exhaustive
 def test_with_no_provider_a_link_from_the_command_line_signs_in_below_a_root_path(tmp_path):
     with Server(tmp_path, "--root-path", "/ml") as server, chromium() as visit:
 

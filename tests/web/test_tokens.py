@@ -12,7 +12,7 @@ def test_a_token_is_made_shown_once_and_revoked(visit, server, project):
     page.get_by_role("button", name="Menu of").click()
     page.get_by_role("link", name="Tokens").click()
     page.get_by_role("button", name="New token").click()
-    page.get_by_label("User").fill(f"<b>{project}")
+    page.get_by_label("User", exact=True).fill(f"<b>{project}")
     page.get_by_role("checkbox", name="submit").check()
     page.get_by_label("Projects", exact=True).last.fill(f"{project}\nsecond, third")
     assert_accessible(page)

@@ -69,6 +69,7 @@ export function PeoplePage() {
     <>
       <header className="page-header spread">
         <h1>People</h1>
+        <span className="spacer" />
         {all && all.length >= SEARCHED_FROM && <Search label="Find a user" value={search} onChange={setSearch} />}
         {all && (
           <button type="button" className="button primary" onClick={() => setInviting(true)}>
