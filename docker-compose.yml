@@ -86,6 +86,8 @@ services:
     environment:
       EPOCHAL_ADMIN_TOKEN: ${EPOCHAL_ADMIN_TOKEN:?set it to a long random secret, in .env}
       EPOCHAL_SECRET_KEY: ${EPOCHAL_SECRET_KEY:-}
+      # Without that key, the server keeps its own in the volume `server`.
+      EPOCHAL_DATA_LASTS: "1"
       EPOCHAL_WORKER_TOKEN_FILE: /token/worker
       EPOCHAL_PUBLIC_URL: ${EPOCHAL_PUBLIC_URL:-}
       EPOCHAL_SMTP_URL: ${EPOCHAL_SMTP_URL:-}

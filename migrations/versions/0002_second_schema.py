@@ -595,6 +595,7 @@ def _add_sealing() -> None:
     op.create_table("sealing", key)
     _add("sealing", "[]", former=_Json, retiring=_Json, lost=_Json)
     _add("sealing", key_id=_Text, proposed=_Text, lacked_by=_Text, exported=_Text, upgrade=_Text)
+    _add("runs", originals=_Json)
     if _rows("SELECT 1 FROM tokens LIMIT 1"):
         op.execute("INSERT INTO sealing (pk, upgrade) VALUES (1, 'seal')")
 

@@ -95,13 +95,19 @@ class JobFolder:
                     stamps[name] = size, modified
         return stamps
 
-    def note_secrets(self, values: Iterable[str]) -> None:
-        """The worker hides them in the job's console and outputs."""
-        if found := sorted(set(values) - set(self.secrets())):
+    def note_secrets(self, values: Iterable[str], names: dict[str, str] | None = None) -> None:
+        """The worker hides them in the job's console and outputs. `names` has the values that were given by name."""
+        if found := [*sorted(set(values) - set(self.secrets())), *filter(None, [names])]:
             with suppress(OSError), self.secrets_file.open("a") as file:
                 file.write("".join(f"{json.dumps(secret)}\n" for secret in found))
 
     def secrets(self) -> list[str]:
+        return [noted for noted in self._noted_secrets() if isinstance(noted, str)]
+
+    def named_secrets(self) -> dict[str, str]:
+        return next((noted for noted in reversed(self._noted_secrets()) if isinstance(noted, dict)), {})
+
+    def _noted_secrets(self) -> list[object]:
         with suppress(OSError, ValueError):
             return [json.loads(line) for line in self.secrets_file.read_text().splitlines()]
         return []

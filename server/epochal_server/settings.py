@@ -36,6 +36,8 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="EPOCHAL_", env_ignore_empty=True, hide_input_in_errors=True)
 
     data: Path
+    data_lasts: bool = False
+    """Says that an empty data folder outlasts the only server, so an upgrade on PostgreSQL may keep a key there."""
     db: str | None = None
     store: str | None = None
     host: str = "127.0.0.1"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import epochal
-from tests.support.rest import Worker, unique
+from tests.support.rest import Worker, new_token, ok, unique
 
 KEY = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0B\nAQEFAASCBKcwggSjAgEAAoIB\n-----END KEY-----\n"
 SCRIPT = """
@@ -82,3 +82,16 @@ def test_a_typed_secret_is_not_shown_and_a_job_that_prints_it_is_masked(cli, wor
         seen = [cli("logs", run.id).text, cli("show", run.id, "--json").text, Path("out/notes.txt").read_text()]
     assert f"{len(KEY)} ***" in seen[0]
     assert not any(part in text for text in seen for part in (typed, *KEY.splitlines()))
+
+
+@pytest.mark.exhaustive
+def test_a_colleagues_job_is_forked_with_ones_own_secrets(cli, server, project, monkeypatch):
+    worker, given = Worker(server.api, slots=2), {"HERE": "anns", "KEPT": "anns"}
+    with server.http(new_token(server.api, unique("ann"), "submit")) as ann:
+        ok(ann.post("/jobs", json={"project": project, "queue": worker.queue, "command": ["x"], "secrets": given}))
+    (source := worker.take()).save(1)
+    monkeypatch.setenv("HERE", "from the shell")
+    assert "(KEPT)" in cli("fork", source.id, "--secret", "HERE").error
+    assert cli("secret", "set", "KEPT", "-p", project, stdin="stored").status == 0
+    assert "KEPT: the one stored" in cli("fork", source.id, "--secret", "HERE", "--secret", "KEPT").err
+    assert worker.claim()["secrets"] == {"HERE": "from the shell", "KEPT": "stored"}

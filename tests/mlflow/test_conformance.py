@@ -128,6 +128,12 @@ def test_the_life_of_a_run(mlflow, client, experiment):
         client.get_run("f" * 32)
 
 
+def test_a_secret_param_can_be_logged_again(client, experiment):
+    run_id = client.create_run(experiment).info.run_id
+    for _ in range(2):
+        client.log_param(run_id, "api_key", "not-a-real-key")
+
+
 def test_params_and_tags_come_back_as_they_were_sent(mlflow, client, experiment):
     params = [
         "0.001",

@@ -202,6 +202,9 @@ def test_the_same_rows_in_postgres_are_migrated_there(stored, postgres):
     (stored.folder / "data/epochal.db").unlink()
     with pytest.raises(StartupError, match="EPOCHAL_SECRET_KEY"):  # A key would not outlast a container's folder.
         open_installation(Settings(data=stored.folder / "fresh", db=url))
+    lasting = Settings(data=stored.folder / "fresh", data_lasts=True, db=url, store=str(stored.folder / "data/blobs"))
+    open_installation(lasting).db.engine.dispose()
+    (stored.folder / "fresh/secret-key").rename(stored.folder / "data/secret-key")
     with stored.served("--db", url):
         stored.check_sealed()
         stored.check_whole()
@@ -272,3 +275,31 @@ def test_plain_secrets_go_at_a_later_start_if_the_first_is_cut_off_or_lacks_room
         stored.check_work_goes_on()
         stored.command("key", "export", "--data", stored.server.data)
         wait_for(lambda: not ok(stored.api.get("/auth/me"))["warnings"], "the reminder to go")
+
+
+@pytest.mark.exhaustive
+def test_what_the_upgrade_masks_still_reaches_its_owners_script(stored, monkeypatch):
+    id = stored.expected["restorable"][0]
+    project, given = stored.expected["runs"][id]["fields"]["project"], {"task": {"secret": "a watermark", "bits": 8}}
+    command = ["train", "--token", "[CLS]"]
+    with closing(sqlite3.connect(stored.folder / "data/epochal.db")) as database, database:
+        database.execute("UPDATE runs SET config = json_patch(config, ?) WHERE id = ?", [json.dumps(given), id])
+        line = json.dumps(command)
+        database.execute("UPDATE attempts SET environment = json_set(environment, '$.command', json(?))", [line])
+        ((owner,),) = database.execute("SELECT owner FROM runs WHERE id = ?", [id])
+    with stored.served():
+        assert stored.client.run(id).config["task"] == {"secret": "***", "bits": 8}
+        originals = json.loads(stored.command("key", "unmask", id, "--data", stored.server.data))
+        assert originals["config"] == {"task": {"secret": "a watermark"}}
+        assert originals["attempt 1"] == {"command": command}
+
+        monkeypatch.setenv("EPOCHAL_URL", stored.server.url)
+        for user, secret in ((owner, "a watermark"), ("other", "***")):
+            monkeypatch.setenv("EPOCHAL_TOKEN", token := rest.new_token(stored.api, user, "admin"))
+            with epochal.Client(stored.server.url, token) as client:
+                fork = client.run(id).fork("latest")
+            for one in (fork.id, id):
+                with epochal.init(project=project, id=one, resume="must") as run:
+                    assert run.config["task"] == {"secret": secret, "bits": 8}
+                assert stored.client.run(one).config["task"]["secret"] == "***"
+        assert b"a watermark" not in dump(stored.server)

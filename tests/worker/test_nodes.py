@@ -262,3 +262,11 @@ def test_a_host_that_dies_in_a_save_does_not_hold_up_the_others(tmp_path, stage)
         os.kill(victim.pid, signal.SIGSTOP)
         wait_for(lambda: run.attempts()[0]["outcome"], "the attempt to end", timeout=parts.WAIT_SECONDS)
         assert (run.attempts()[0]["outcome"], run.checkpoints()) == ("interrupted", [])
+
+
+@pytest.mark.exhaustive
+def test_every_node_gets_a_stored_secret_and_masks_it(jobs):
+    jobs.client.set_secret("KEY", "s3cr3t-value", project=jobs.project)
+    run = jobs.shell('echo "${#KEY} $KEY"', nodes=2, secrets=["KEY"])
+    assert ended(run) == ("finished", None)
+    assert ["".join(run.logs(node=node)) for node in (0, 1)] == ["12 ***\n"] * 2

@@ -173,8 +173,8 @@ def test_secrets_leave_the_outputs_and_come_back_for_the_next_attempt(own, start
     run.cancel()
     worker.start()
     wait_for(run.files, "its outputs")
-    assert re.fullmatch(r"\*\*\*\w{4}\*\*\* secretary\n", (run.download_files(own.shared) / "args").read_text())
-    assert ended(run.wait(60).resume()) == ("finished", None)
+    assert re.fullmatch(r"\*\*\*\w{8}\*\*\* secretary\n", (run.download_files(own.shared) / "args").read_text())
+    assert ended(run.wait(60).resume(secrets={"KEY": "changed-s3cr3t"})) == ("finished", None)
 
 
 def test_a_named_cache_is_kept_and_a_link_may_replace_a_folder_of_the_code(jobs, tmp_path):

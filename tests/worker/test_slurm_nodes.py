@@ -36,7 +36,8 @@ def wait_for_both(jobs, attempt=1):
 def test_each_node_has_its_own_folder_console_and_outputs_with_no_worker(jobs, slurm, worker):
     variables = "$SLURMD_NODENAME $PET_NODE_RANK/$PET_NNODES gpu$CUDA_VISIBLE_DEVICES ${SLURM_NTASKS-alone} $KEY"
     script = f'echo $NODE_RANK > mine-$NODE_RANK; {HOLD}; echo "{variables}" $(ls)'
-    run = jobs.shell(script, nodes=2, gpus=1, secrets={"KEY": "s3cr3t-value"})
+    jobs.client.set_secret("KEY", "s3cr3t-value", project=jobs.project)
+    run = jobs.shell(script, nodes=2, gpus=1, secrets=["KEY"])
     wait_for_both(jobs)
     assert not list(worker.folder.rglob("order.json"))
     worker.kill()

@@ -34,6 +34,8 @@ class Configuration:
     def __init__(self, given: object, overrides: Overrides, stored: dict[str, Any]) -> None:
         """`stored` is what the run has from earlier attempts or from its source."""
         self.overrides = overrides
+        if any(in_config(stored)):
+            for_the_record(stored)
         self.live = settings.as_config(merge_config(_config.to_json(stored), copy.deepcopy(overrides.values)))
         """`run.config`, which the script may change."""
         self._lock = threading.RLock()

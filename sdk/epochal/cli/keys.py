@@ -1,5 +1,6 @@
 """Commands for the key that seals a server's secrets."""
 
+import json
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Typer
@@ -7,7 +8,7 @@ from typer import Exit, Typer
 from epochal._errors import UsageError
 from epochal.cli import needs, output
 from epochal.cli.admin import installation
-from epochal.cli.arguments import option
+from epochal.cli.arguments import argument, option
 from epochal.cli.services import DataOption, DbOption, StoreOption
 
 if TYPE_CHECKING:
@@ -74,6 +75,20 @@ def forget(
             "Set the stored secrets and make the webhooks again. A failed job takes its secrets with `epochal resume`."
         )
         _ask_for_copy(context)
+
+
+@key.command()
+def unmask(
+    run: Annotated[str, argument("RUN", "The run's id.")],
+    data: DataOption = None,
+    db: DbOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Print, as JSON, the values that the upgrade from 0.1.0 has masked in a run."""
+    with installation(data, db, store) as context:
+        from epochal_server.operations import keys
+
+        print(json.dumps(keys.unmask(context.db, run), indent=2))
 
 
 def _print_status(context: "Context") -> bool:

@@ -29,6 +29,7 @@ from epochal.protocol import runs as wire
 from epochal.protocol.base import check_config, merge_config
 from epochal.protocol.checkpoints import Rewind
 from epochal.protocol.runs import Attempt, Outcome, Run, Source
+from epochal.protocol.secrets import mask_config
 
 TAG = "imported"
 _COMMAND = ["epochal", "import"]
@@ -89,7 +90,7 @@ def send(transport: Transport, target: Target, stage: Stage, staged: StagedRun, 
     else:
         run, found = _continue(transport, target, run, stage, staged, (items, histograms))
         held, replaced = found or Held.nothing(staged), found is None
-    if merge_config(run.config, config) != run.config:
+    if merge_config(run.config, mask_config(config)) != run.config:
         transport.call("PATCH", _attempt_route(run), wire.ReportAttempt(settings=wire.Settings(config=config)))
     _describe(transport, target, run)
 

@@ -83,6 +83,7 @@ BY_CALL = {
     "issue_token": "issued token",
     "rotate_key": "turned to key",
     "export_key": "took a copy of key",
+    "unmask_run": "read the masked values of run",
     "forget_key": "gave up key",
 }
 """Written by `record` and `also` alone. A route of such a name gets no entry by itself."""

@@ -93,8 +93,14 @@ def rewrite(engine: Engine, file: Path) -> bool:
     if shutil.disk_usage(file.parent).free < 2 * file.stat().st_size:  # Trying would fill the disk.
         return False
     with engine.connect().execution_options(begin="SELECT 1") as connection:  # VACUUM cannot be in a transaction.
-        connection.exec_driver_sql("VACUUM")
-        is_busy, *_ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
+        # Its copy would go to /var/tmp, which may be a far smaller disk, or memory.
+        folder = str(file.parent).replace("'", "''")
+        connection.exec_driver_sql(f"PRAGMA temp_store_directory = '{folder}'")
+        try:
+            connection.exec_driver_sql("VACUUM")
+        finally:  # After a failure too, or the log would keep the disk full.
+            connection.exec_driver_sql("PRAGMA temp_store_directory = ''")
+            is_busy, *_ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
     return not is_busy
 
 

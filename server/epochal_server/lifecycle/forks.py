@@ -9,7 +9,7 @@ from epochal_server.auth.access import Principal, require
 from epochal_server.checkpoints import enforcement, saving, selectors
 from epochal_server.errors import Conflict, Invalid
 from epochal_server.histograms import copies as histograms
-from epochal_server.lifecycle import attempts, chains, copies, ingest, job_secrets, rewinds, runs
+from epochal_server.lifecycle import attempts, chains, copies, ingest, job_secrets, originals, rewinds, runs
 from epochal_server.lineage import uses
 from epochal_server.media import media
 from epochal_server.models import Job, Place, Rewind, Run
@@ -83,5 +83,6 @@ def _replace_secrets(session: Session, who: Principal, fork: Run, asked: job_sec
 def _create(session: Session, who: Principal, source: Run, name: str, config: dict[str, object]) -> Run:
     fork = copies.create(session, who, source, name, config)
     fork.forked_run = source.id
+    originals.pass_on(source, fork)
     fork.definitions, fork.derives = source.definitions, source.derives
     return fork

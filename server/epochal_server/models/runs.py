@@ -78,6 +78,8 @@ class Run(Base):
     overrides: Mapped[dict[str, Any]] = mapped_column(Sealed(mask_config), default=dict)
     """The part of the config that a job or a fork set, which wins over the script's."""
     spellings: Mapped[dict[str, Any]] = mapped_column(Sealed(mask_config), default=dict)
+    originals: Mapped[dict[str, Any] | None] = mapped_column(Sealed(), deferred=True)
+    """What the upgrade from 0.1.0 has masked in its config and elsewhere, by place."""
     applied: Mapped[dict[str, Any]] = mapped_column(default=dict)
     """The overrides that the script has taken, as it has them."""
     results: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)

@@ -4,6 +4,7 @@ import logging
 import socket
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
@@ -11,6 +12,7 @@ from sqlalchemy.orm import Session
 from epochal_server import audit
 from epochal_server.db import Database, lock
 from epochal_server.db.keyring import Keyring
+from epochal_server.db.sealed import unreadable
 from epochal_server.errors import StartupError
 from epochal_server.lifecycle import attempts, unsealing
 from epochal_server.models import Job, Run, Sealing
@@ -164,6 +166,17 @@ def export(db: Database) -> list[str]:
         state.exported, state.upgrade = state.key_id, None if state.upgrade == "export" else state.upgrade
         audit.record(session, "export_key", audit.Target("key", state.key_id))
         return [keys[key_id] for key_id in dict.fromkeys([state.key_id, *keys])]
+
+
+def unmask(db: Database, run_id: str) -> dict[str, Any]:
+    """What the upgrade from 0.1.0 has masked in a run."""
+    with db.write() as session:
+        if (run := lookup.find_locked(session, Run.id == run_id)) is None:
+            raise StartupError(f"There is no run with the id {run_id!r}.")
+        if secret := unreadable(run.originals):
+            raise StartupError(_lacks(db.keyring, secret.key_id))
+        audit.record(session, "unmask_run", run)
+        return run.originals or {}
 
 
 def rotate(db: Database, settings: Settings) -> None:

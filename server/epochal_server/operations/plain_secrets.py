@@ -1,19 +1,21 @@
 """Removes the secrets that a release before sealing left as plain text. Each step can be cut off and repeated."""
 
 import logging
+from typing import Any
 
-from sqlalchemy import Text, cast, select, text, update
+from sqlalchemy import Text, cast, select, update
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from epochal.protocol.secrets import mask_config, mask_environment
-from epochal_server.db import Database, batches
+from epochal_server.db import Database, batches, lock
 from epochal_server.db.keyring import PREFIX
+from epochal_server.db.sealed import Mask
 from epochal_server.errors import StartupError
+from epochal_server.lifecycle import originals
 from epochal_server.models import Attempt, Delivery, Job, LoggedModel, RequestKey, Run, Sealing, Sweep
 from epochal_server.operations import resealing
 from epochal_server.operations.migrate import revision_of
-from epochal_server.projects import lookup
 from epochal_server.search import facts
 from epochal_server.settings import Settings
 
@@ -22,18 +24,15 @@ log = logging.getLogger(__name__)
 
 def check_key_will_last(db: Database, settings: Settings) -> None:
     """With PostgreSQL, a data folder that holds nothing may be a container's, and vanish with a key made in it."""
-    if db.file or db.keyring.keys or revision_of(db) != "0001":
+    if db.file or db.keyring.keys or settings.data_lasts or revision_of(db) != "0001":
         return
-    if any(path.is_file() for path in settings.data.rglob("*")):
-        return
-    with db.read() as session:
-        found = "SELECT 1 FROM webhooks UNION SELECT 1 FROM jobs WHERE CAST(secrets AS text) != '{}'"
-        if session.scalar(text(f"{found} UNION SELECT 1 FROM sweeps WHERE status = 'running'")):
-            raise StartupError(
-                "This release encrypts the secrets in the database, under a key that must outlast this server. Make one"
-                " with `epochal key new`, give it to every server as EPOCHAL_SECRET_KEY, and start again. Nothing was"
-                " changed."
-            )
+    if not any(path.is_file() for path in settings.data.rglob("*")):
+        raise StartupError(
+            f"This release encrypts the secrets in the database under a key, and has none in {db.keyring.place}. Make"
+            " one with `epochal key new`, keep a copy, give it to every server as EPOCHAL_SECRET_KEY, and start again."
+            f" If this is the only server, and {settings.data} outlasts it, set EPOCHAL_DATA_LASTS=1 to have it make"
+            " its own there. Nothing was changed, so the earlier release still runs."
+        )
 
 
 def remove(db: Database, is_own_key: bool) -> None:
@@ -47,6 +46,8 @@ def remove(db: Database, is_own_key: bool) -> None:
             _forget_digests(session)
             session.execute(update(Sealing).values(upgrade=(stage := "scrub")))
     if stage == "scrub":
+        if db.file:
+            log.info("Rewriting %s, so that it keeps no secret as plain text. The server starts after that.", db.file)
         try:
             is_done = db.erase_old_rows()
         except DBAPIError as error:
@@ -65,36 +66,40 @@ def remove(db: Database, is_own_key: bool) -> None:
 
 def _mask_descriptions(db: Database) -> None:
     """These only describe a run, and are now masked as they arrive. What a job is run with is sealed instead."""
+    _mask(db, Run.config, mask_config, originals.CONFIG)
+    _mask(db, Attempt.environment, mask_environment, "attempt {number}")
+    _mask(db, Attempt.error, mask_config, "error of attempt {number}")
+    _mask(db, Job.git, mask_config, "git")
+    _mask(db, LoggedModel.params, mask_config, "params of model {id}")
+    _mask(db, Delivery.alert, mask_config, None)
+
+
+def _mask(db: Database, column: InstrumentedAttribute[Any], mask: Mask, place: str | None) -> None:
+    """With a `place`, the run keeps what is masked, since it may only look like a secret."""
+    model: Any = column.class_
+    keys = model.__table__.primary_key.columns
     with db.read() as session:
-        configs = session.execute(select(Run.pk, Run.config).execution_options(yield_per=100))
-        due = [pk for pk, config in configs if mask_config(config) != config]
-    for some in batches(due):
-        lookup.for_each(db, Run.pk.in_(some), _mask_config)
-    for column, mask in (
-        (Attempt.environment, mask_environment),
-        (Job.git, mask_config),
-        (Attempt.error, mask_config),
-        (LoggedModel.params, mask_config),
-        (Delivery.alert, mask_config),
-    ):
-        keys = list(column.class_.__table__.primary_key)
+        rows = session.execute(select(column, *keys).execution_options(yield_per=100))
+        due = [dict(zip(keys.keys(), key, strict=True)) for value, *key in rows if value and mask(value) != value]
+    for some in batches(due, 100):
         with db.write() as session:
-            rows = session.execute(select(column, *keys).execution_options(yield_per=100))
-            for masked, key in [(new, key) for value, *key in rows if value and (new := mask(value)) != value]:
-                row = (part == value for part, value in zip(keys, key, strict=True))
-                session.execute(update(column.class_).where(*row).values({column: masked}))
-
-
-def _mask_config(session: Session, run: Run) -> None:
-    run.config = mask_config(run.config)
-    facts.index(session, run)
-    session.execute(update(RequestKey).where(RequestKey.run_pk == run.pk).values(digest=""))
+            lock(session, "masking")  # Several servers may be upgrading at once.
+            for key in some:
+                row = session.get(model, key)
+                if row is None or (masked := mask(value := getattr(row, column.key))) == value:
+                    continue
+                setattr(row, column.key, masked)
+                if place:
+                    run = row if model is Run else session.get_one(Run, row.run_pk)
+                    originals.keep(run, place.format(**key), value, masked)
+                if model is Run:
+                    facts.index(session, row)
 
 
 def _forget_digests(session: Session) -> None:
     """Guesses of a password could be tested against the digest of the request that held it."""
-    columns = (Job.secrets, Job.env, Job.command, Job.rollback_set)
-    for column in columns:
-        with_secrets = select(Job.run_pk).where(cast(column, Text).contains(PREFIX))
+    of_jobs = (Job.secrets, Job.env, Job.command, Job.rollback_set)
+    for run_pk, column in ((Run.pk, Run.originals), *((Job.run_pk, column) for column in of_jobs)):
+        with_secrets = select(run_pk).where(cast(column, Text).contains(PREFIX))
         session.execute(update(RequestKey).where(RequestKey.run_pk.in_(with_secrets)).values(digest=""))
     session.execute(update(Sweep).values(request_digest=""))

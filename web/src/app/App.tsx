@@ -7,6 +7,7 @@ import { ProjectsPage } from "@/pages/projects/ProjectsPage";
 import { RunPage } from "@/pages/run/RunPage";
 import { subjectOfPage } from "@/shared/addresses";
 import { InProject, Signed } from "@/shared/rights";
+import { withCode } from "@/shared/ui/FormField";
 import { onDemand } from "@/shared/ui/onDemand";
 import { Empty, Loading, Notice, Waiting } from "@/shared/ui/states";
 import { Staleness } from "./Staleness";
@@ -61,7 +62,7 @@ export function App() {
         )}
         {identity.data.warnings.map((warning) => (
           <Notice key={warning} kind="warning">
-            {warning}
+            {withCode(warning)}
           </Notice>
         ))}
       </div>

@@ -19,17 +19,25 @@ _LOGS = (".log", ".out", ".err")
 
 
 def hide(job: JobFolder, values: Iterable[str]) -> None:
-    _rewrite(job, _marks(values), mask_logs=True)
+    named = {value: mark for mark, value in _by_name(job).items()}
+    _rewrite(job, {value: named.get(value, _mark(value)) for value in distinct_secrets(values)}, mask_logs=True)
 
 
 def reveal(job: JobFolder, values: Iterable[str]) -> None:
-    _rewrite(job, {mark: value for value, mark in reversed(_marks(values).items())}, mask_logs=False)
+    marked = {_mark(value): value for value in reversed(distinct_secrets(values))}
+    _rewrite(job, marked | _by_name(job), mask_logs=False)
 
 
-def _marks(values: Iterable[str]) -> dict[str, str]:
+def _by_name(job: JobFolder) -> dict[str, str]:
+    """These marks stand for a name, so that the next attempt gets the value that the secret has by then."""
+    named = job.named_secrets().items()
+    stripped = {_mark(f"{name} stripped", 8): value.strip() for name, value in named}
+    return stripped | {_mark(name, 8): value for name, value in named}
+
+
+def _mark(text: str, digits: int = 4) -> str:
     """Four digits tell a job's few secrets apart, and say next to nothing about any."""
-    digests = {value: hashlib.sha256(value.encode(errors="replace")).hexdigest() for value in distinct_secrets(values)}
-    return {value: f"{MASK}{digest[:4]}{MASK}" for value, digest in digests.items()}
+    return f"{MASK}{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:digits]}{MASK}"
 
 
 def _rewrite(job: JobFolder, replacements: Mapping[str, str], mask_logs: bool) -> None:

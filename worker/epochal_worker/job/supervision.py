@@ -95,7 +95,7 @@ def _run(
     found = [*secrets.in_config([assignment.run.overrides, variables]), *secrets.in_command(command)]
     own = [*assignment.secrets.values(), *recognised_secrets(found)]
     masker = Masker([assignment.token, host.transport.token or "", *environment.secrets, *own])
-    job.note_secrets(own)  # For the worker's next life, if this one is killed.
+    job.note_secrets(own, assignment.secrets)  # For the worker's next life, if this one is killed.
     if assignment.run.attempt > 1:
         redacting.reveal(job, own)
     tail = Tail()

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import limits
 from epochal.protocol.mlflow import NAME_TAG, NOTES_TAG, PARENT_TAG, config_value, run_name, shown_tag
+from epochal.protocol.secrets import mask_config
 from epochal.protocol.settings import leaves
 from epochal_server import audit
 from epochal_server.api.mlflow import messages
@@ -43,7 +44,9 @@ def add_params(session: Session, run: Run, pairs: Sequence[Pair]) -> None:
     for pair in pairs:
         if pair.key not in known and pair.key not in run.config:
             known[pair.key], new[pair.key] = pair.value, config_value(pair.value)
-        elif (old := known.get(pair.key, str(run.config.get(pair.key)))) != pair.value:
+            continue
+        old = known.get(pair.key, str(run.config.get(pair.key)))
+        if old not in (pair.value, mask_config(pair.value, pair.key)):
             raise Invalid(
                 "params",
                 f"{pair.key!r} is already {old[:200]!r} in run {run.id}, and a param cannot change to"

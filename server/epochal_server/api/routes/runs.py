@@ -32,7 +32,8 @@ def start_run(
     run, attempt = idempotency.once(session, who, idempotency_key, "start", body, act)
     started = run_replies.started(session, run, attempt, lease)
     if who.user != run.owner:
-        started.overrides = copies.without_secrets(started.overrides)
+        started.config, started.overrides = run.config, copies.without_secrets(started.overrides)
+        started.spellings = copies.without_secrets(started.spellings)
     return started
 
 

@@ -14,6 +14,7 @@ interface Props {
 export function SetDialog({ project, name: existing, taken, onClose }: Props & { taken: string[] }) {
   const request = useSetSecret(project);
   const [texts, setTexts] = useState<ByField>(new Map());
+  const [isShown, setShown] = useState(false);
   const name = existing || (texts.get("name")?.trim() ?? "");
   const text = texts.get("value") ?? "";
   const isValid = SECRET_NAME.test(name);
@@ -36,13 +37,19 @@ export function SetDialog({ project, name: existing, taken, onClose }: Props & {
       onClose={onClose}
     >
       {!existing && <FormField form={form} field="name" label="Name" placeholder="HF_TOKEN" />}
-      <FormField
-        form={form}
-        field="value"
-        label="Value"
-        rows={4}
-        help={`It is not shown again. ${project && `Whoever may submit to ${project} can read it with a job.`}`}
-      />
+      <div className={isShown ? undefined : "concealed"}>
+        <FormField
+          form={form}
+          field="value"
+          label="Value"
+          rows={4}
+          help={`It is not shown again. ${project && `Whoever may submit to ${project} can read it with a job.`}`}
+        />
+      </div>
+      <label className="check">
+        <input type="checkbox" checked={isShown} onChange={({ target }) => setShown(target.checked)} />
+        Show what I type
+      </label>
     </Dialog>
   );
 }
