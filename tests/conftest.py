@@ -26,6 +26,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 _ALIKE_ON_POSTGRES = (
+    "test_nobody_has_a_job_with_anothers_secrets_run_their_own_code",
+    "test_a_token_reaches_no_more_secrets_than_it_is_meant_for",
+    "test_a_projects_admin_gets_only_the_projects_and_a_disabled_users_are_not_used",
     "test_a_hash_or_a_digest_gives_nothing_to_a_token_that_may_not_read",
     "test_an_input_is_held_and_stays_what_it_first_was",
     "test_lineage",

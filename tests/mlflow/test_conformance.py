@@ -132,6 +132,7 @@ def test_a_secret_param_can_be_logged_again(client, experiment):
     run_id = client.create_run(experiment).info.run_id
     for _ in range(2):
         client.log_param(run_id, "api_key", "not-a-real-key")
+    assert list(client.get_run(run_id).data.params) == ["api_key"]
 
 
 def test_params_and_tags_come_back_as_they_were_sent(mlflow, client, experiment):

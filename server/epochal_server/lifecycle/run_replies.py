@@ -78,7 +78,8 @@ def started(session: Session, run: Run, attempt: int, lease: float) -> wire.Star
     if secret := unreadable(run.overrides, run.spellings):
         raise KeyMissing(f"Run {run.id} has a secret among its settings, and cannot start", secret.key_id)
     extra = {"attempt": attempt, "lease_seconds": lease, "overrides": run.overrides, "spellings": run.spellings}
-    view = many(session, [run.pk])[0] | {"config": originals.config_of(run)}
+    view = many(session, [run.pk])[0]
+    view["config"] = originals.config_of(run)
     if run.divergence and run.divergence.get("is_undone"):
         view["diverged"] = {key: run.divergence[key] for key in ("attempt", "time")}
     found = {i["path"]: session.get(Checkpoint, i["checkpoint"]) for i in view["inputs"] if i["checkpoint"]}
