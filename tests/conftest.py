@@ -41,6 +41,9 @@ _ALIKE_ON_POSTGRES = (
     "test_saved_views",
     "test_histograms",
     "test_tables",
+    "test_roles",
+    "test_disabling",
+    "test_logins",
 )
 """These files and tests are long and test mostly Python, so CI runs them on SQLite alone."""
 

@@ -58,7 +58,7 @@ def walk(server, document, world, token, role, is_owner=False):
     assert not wrong, f"As {role}. The lists in this file say which role a route needs."
 
 
-@pytest.mark.parametrize("role", ["member", "admin", pytest.param("viewer", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("role", ["viewer", "member", "admin"])
 def test_each_role_reaches_its_routes_and_no_others(server, document, own_world, role):
     elsewhere = {unique(): "admin"}  # It must count for nothing here.
     if role == "member":

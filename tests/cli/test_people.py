@@ -67,9 +67,10 @@ def test_a_login_is_denied_outlasts_a_restart_and_still_takes_a_late_token(serve
 
 def test_members_and_users_are_managed(cli, server, project):
     name, token = colleague(server.api)
+    assert "--new" in cli("member", "add", name, "-p", project).error
+    assert cli("member", "add", name, "-p", project, "--new").status == 0
     assert "role" in cli("member", "add", name, "-p", project, "--role", "boss").error
     assert "user invite" in cli("member", "add", "nobody", "-p", project).error
-    assert cli("member", "add", name, "-p", project).status == 0
     assert [name, "member"] in cli("member", "list", "-p", project).rows
     assert cli("member", "remove", "admin", "-p", project).status == 0
     assert "no admin" in cli("member", "list", "-p", project).err
@@ -116,3 +117,17 @@ run.finish()
     assert (own.returncode, run.view()["status"] == "finished") == (0, False)
     subprocess.run([*EPOCHAL, "sync"], env=environment, check=True)
     assert (run.curve("loss"), run.view()["status"]) == ([(0, 0), (1, 1), (2, 2)], "finished")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("answer", "status"), [("y", "cancelled"), ("", "queued")])
+def test_disabling_asks_on_a_terminal_whether_to_stop_their_jobs(server, project, tmp_path, answer, status):
+    name, token = colleague(server.api, **{project: "member"})
+    with server.http(token) as own:
+        job = Run(server.api, ok(own.post("/jobs", json={"project": project, "command": ["x"], "queue": unique()})))
+    keyboard, terminal = pty.openpty()
+    with os.fdopen(keyboard, "wb", 0) as keys, os.fdopen(terminal) as stdin:
+        keys.write(f"{answer}\n".encode())
+        command, environment = [*EPOCHAL, "user", "disable", name], server.client_environment(tmp_path)
+        said = subprocess.check_output(command, env=environment, stdin=stdin, text=True, timeout=60)
+    assert ("Stop their 1 job? [y/N]" in said, job.view()["status"]) == (True, status)

@@ -273,6 +273,7 @@ def test_reference_access(reader, server):
         return {token["user"]: token for token in ok(server.api.get("/tokens"))["items"]}
 
     reader.placeholders |= {"ID": lambda: tokens()["ci"]["id"], "DIR": lambda: str(server.data)}
+    ok(server.api.put("/projects/digits/members/admin", json={"role": "admin"}))
     recovered = reader.follow("reference/access.md").split()[-1]
 
     assert "ci" not in tokens()
@@ -283,6 +284,7 @@ def test_reference_access(reader, server):
 def test_reference_people(reader, server):
     name = unique("ann")
     ok(server.api.post("/tokens", json={"user": name, "scopes": ["read"], "projects": ["other"]}))
+    ok(server.api.put("/projects/digits/members/admin", json={"role": "admin"}))
     assert f"('{name}', 'member')" in reader.follow("reference/people.md", {"ann": name})
 
 

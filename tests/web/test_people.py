@@ -19,6 +19,7 @@ def sign_in(page, token):
     page.keyboard.press("Enter")
 
 
+@pytest.mark.exhaustive
 def test_an_admin_adds_a_member_and_disables_them_with_their_jobs(visit, server, run):
     name, token = colleague(server.api)
     page = visit(f"/projects/{run.project}/members")

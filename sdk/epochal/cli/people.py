@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from epochal._errors import UsageError, checking_arguments
+from epochal._errors import ApiError, UsageError, checking_arguments
 from epochal._transport import route
 from epochal.cli import connect, invitations, output
 from epochal.cli.arguments import JsonFlag, argument, option
@@ -119,9 +119,18 @@ def add(
     name: _UserArgument,
     project: _ProjectOption,
     role: Annotated[str, option("--role ROLE", "One of viewer, member and admin.")] = "member",
+    new: Annotated[bool, option("--new", "Make the project, if it does not exist.")] = False,
 ) -> None:
-    """Add a user to a project, or change their role in it. A project that does not exist is made."""
-    added = connect().add_member(project, name, role)  # type: ignore[arg-type]
+    """Add a user to a project, or change their role in it."""
+    client = connect()
+    try:
+        if not new:
+            client.members(project)
+    except ApiError as error:
+        if error.code not in ("not_found", "not_member"):
+            raise
+        raise UsageError(f"{error} To make a new project, add --new.") from None
+    added = client.add_member(project, name, role)  # type: ignore[arg-type]
     print(output.plain(f"{name} is now {'an' if role == 'admin' else 'a'} {role} of {project}."))
     if added["disabled"]:
         output.tell(f"{name} is disabled, so it counts only once they are enabled.")

@@ -199,6 +199,34 @@ def require_to_make(who: Principal, project: str) -> None:
         )
 
 
+def require_unreserved(who: Principal, project: str, is_reserved: bool) -> None:
+    """A stranger who made a project that a token names would lock that token out, or get its jobs."""
+    if is_reserved and not who.sees(project):
+        raise Forbidden(
+            f"The name {project!r} is kept for someone else's token. Choose another, or ask one of the server's admins"
+            f" to run: epochal member add {who.user} --project {project} --new",
+            field="project",
+            code="not_member",
+        )
+
+
+def require_to_add(who: Principal, user: str, rights: Rights, project: str) -> None:
+    """Workers serve every project of their user's, so whoever adds that user can run code on their hosts."""
+    gains_work = rights.runs_workers and "work" not in rights.within(project)
+    if gains_work and who.user != user and not who.has("admin"):
+        raise Forbidden(
+            f"{user} runs workers, which would take this project's jobs. Ask one of the server's admins to add them.",
+            field="user",
+            code="role",
+        )
+
+
+def require_to_pass_on(who: Principal, scopes: Iterable[str]) -> None:
+    """To put them in a new token. A worker's token lies beside jobs, so it leaves none that outlives its revocation."""
+    if "work" in scopes:
+        require_scope(who, "admin")
+
+
 def require_to_enter(who: Principal, project: str, *any_of: Scope) -> None:
     """For a project that the caller has named, or got by default, to store something in."""
     if not who.has(*any_of, project=project):

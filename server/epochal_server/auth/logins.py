@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from epochal.protocol import logins as wire
 from epochal_server import audit
 from epochal_server.auth import accounts, rates, tokens
-from epochal_server.auth.access import Principal
+from epochal_server.auth.access import Principal, require_to_pass_on
 from epochal_server.auth.identities import digest_of
 from epochal_server.db import now
 from epochal_server.errors import Conflict, Forbidden, Gone, NotFound, TooMany
@@ -116,6 +116,7 @@ def _issue(session: Session, who: Principal, login: Login) -> None:
     scopes, projects, expires = _grant(session, who, login)
     if not scopes or projects == []:
         raise Forbidden("This browser has none of the scopes, or none of the projects, that the login asks for.")
+    require_to_pass_on(who, scopes)
     made = tokens.issue_for(session, accounts.get(session, who.user), login.host, scopes, projects, expires)
     session.get_one(Token, made.id).digest = login.token_digest
     audit.note(session, audit.Target("token", made.id, login.host), scopes=scopes, projects=projects)

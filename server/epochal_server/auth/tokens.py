@@ -10,7 +10,14 @@ from sqlalchemy.orm import Session
 from epochal.protocol import auth as wire
 from epochal_server import audit
 from epochal_server.auth import accounts
-from epochal_server.auth.access import Principal, require, require_admin, require_project, require_scope
+from epochal_server.auth.access import (
+    Principal,
+    require,
+    require_admin,
+    require_project,
+    require_scope,
+    require_to_pass_on,
+)
 from epochal_server.auth.identities import UNEXPIRED, digest_of
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, Forbidden, NotFound, Unauthorized
@@ -52,6 +59,17 @@ def held_by(session: Session, users: Collection[str]) -> list[Principal]:
             limit = None if token.projects is None else frozenset(token.projects)
             found.append(Principal(token.id, token.user, frozenset(token.scopes), owner.rights, limit))
     return found
+
+
+def drop_unused_rights(session: Session, account: Account) -> None:
+    """Before a person takes over a name, whose rights may be those of a token that was revoked or has expired."""
+    live = session.scalars(select(Token).where(Token.kind == "api", Token.user == account.name, UNEXPIRED)).all()
+    account.runs_workers &= any(not _WORKING.isdisjoint(token.scopes) for token in live)
+    if account.is_admin and not any("admin" in token.scopes and token.projects is None for token in live):
+        account.is_admin = False
+        for token in live:
+            accounts.widen(session, account, token.scopes, token.projects)
+    accounts.note_roles_changed(session, [account.name])
 
 
 def has_tokens(session: Session) -> bool:
@@ -156,6 +174,7 @@ def create(session: Session, who: Principal, request: wire.CreateToken, key: str
     user = request.user or who.user
     for scope in request.scopes:
         require_scope(who, scope)
+    require_to_pass_on(who, request.scopes)
     if who.limit is not None and request.projects is None:
         raise Forbidden("A token that is limited to projects can only make tokens limited to them.", field="projects")
     for project in request.projects or ():

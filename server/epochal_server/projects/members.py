@@ -1,12 +1,14 @@
 """A project's members and their roles."""
 
+from dataclasses import replace
+
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol.auth import Role
 from epochal_server import audit
 from epochal_server.auth import accounts
-from epochal_server.auth.access import Principal, require
+from epochal_server.auth.access import Principal, require, require_to_add
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, NotFound
 from epochal_server.models import Account, Member, Project
@@ -23,7 +25,10 @@ def of_project(session: Session, who: Principal, name: str) -> list[tuple[Member
 def put(session: Session, who: Principal, name: str, user: str, role: Role) -> Member:
     """Add a member, or change their role. A project that does not exist is made."""
     who, project = projects.enter(session, who, name, "admin")
-    return grant(session, project, accounts.get(session, user), role, keep_admin=not who.has("admin"))
+    account = accounts.get(session, user)
+    held = accounts.rights_in(session, user, project)
+    require_to_add(who, user, replace(held, runs_workers=account.runs_workers), name)  # They may be disabled for now.
+    return grant(session, project, account, role, keep_admin=not who.has("admin"))
 
 
 def grant(session: Session, project: Project, account: Account, role: Role, keep_admin: bool = False) -> Member:

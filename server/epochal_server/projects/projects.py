@@ -1,5 +1,7 @@
 """Finding, making and listing projects."""
 
+from collections.abc import Collection
+
 from sqlalchemy import ColumnElement, Select, delete, func, select
 from sqlalchemy.orm import Session
 
@@ -15,11 +17,13 @@ from epochal_server.auth.access import (
     require_scope,
     require_to_enter,
     require_to_make,
+    require_unreserved,
     with_role,
 )
+from epochal_server.auth.identities import UNEXPIRED
 from epochal_server.db import lock, now
 from epochal_server.errors import Conflict, NotFound
-from epochal_server.models import Account, Member, PendingMember, Project, Run, Token
+from epochal_server.models import Member, PendingMember, Project, Run, Token
 
 
 def find(session: Session, name: str) -> Project | None:
@@ -64,15 +68,14 @@ def admit(session: Session, who: Principal, name: str, *any_of: Scope) -> Princi
 
 def _make(session: Session, who: Principal, name: str) -> Project:
     require_to_make(who, name)
+    promised = dict(session.execute(select(PendingMember.user, PendingMember.role).filter_by(project=name)).all())
+    require_unreserved(who, name, is_reserved=any(_tokens_for(session, name, promised)))
     project = Project(name=name, created=now(session))
     session.add(project)
     session.flush()
     audit.also(session, "make_project", project, admin=who.user)
-    pending = session.execute(
-        delete(PendingMember).filter_by(project=name).returning(PendingMember.user, PendingMember.role)
-    )
-    promised = dict(pending.all())
-    # A name that an admin gave out means nothing once a stranger to it has taken it.
+    session.execute(delete(PendingMember).filter_by(project=name))
+    # Once no token names it, the name is free, and a stranger who takes it gets none of its old members.
     roles = (promised if who.sees(name) else {}) | {who.user: "admin"}
     session.add_all(
         Member(user=user, project_pk=project.pk, role=role, created=project.created) for user, role in roles.items()
@@ -81,12 +84,19 @@ def _make(session: Session, who: Principal, name: str) -> Project:
     return project
 
 
+def _tokens_for(session: Session, name: str, users: Collection[str]) -> list[Token]:
+    """Those of the users' tokens that name the project."""
+    tokens = session.scalars(select(Token).where(Token.kind == "api", Token.user.in_(users), UNEXPIRED))
+    return [token for token in tokens if name in (token.projects or ())]
+
+
 def release_members(session: Session, project: Project) -> None:
-    """As it is purged. A name whose token is limited to it may make it again, which is all that such a token is for."""
+    """As it is purged. A name whose token is limited to it may make it again, and so may its admins."""
     gone = session.execute(delete(Member).filter_by(project_pk=project.pk).returning(Member.user, Member.role))
     roles = dict(gone.all())
-    tokens = select(Token).join(Account, Account.name == Token.user).where(Token.kind == "api", ~Account.is_person)
-    named = {t.user for t in session.scalars(tokens.where(Token.user.in_(roles))) if project.name in (t.projects or ())}
+    holders = {token.user for token in _tokens_for(session, project.name, roles)}
+    if named := {user for user in holders if not accounts.get(session, user).is_person}:
+        named |= {user for user, role in roles.items() if role == "admin"}
     session.add_all(PendingMember(user=user, project=project.name, role=roles[user]) for user in named)
     accounts.note_roles_changed(session, roles)
 

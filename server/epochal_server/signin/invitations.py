@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from epochal.protocol import signin as wire
 from epochal_server import audit
-from epochal_server.auth import accounts
+from epochal_server.auth import accounts, tokens
 from epochal_server.auth.access import Principal, require_admin, wider
 from epochal_server.auth.identities import digest_of
 from epochal_server.db import Clock, lock, now
@@ -27,6 +27,8 @@ def create(session: Session, who: Principal, request: wire.Invite, server_url: s
     account = existing or accounts.create(session, request.name)
     if account.disabled is not None:
         raise Conflict(f"{account.name} is disabled. Run `epochal user enable` first.", field="name", code="disabled")
+    if not account.is_person:
+        tokens.drop_unused_rights(session, account)
     if email and not (account.issuer and account.email):  # The admin vouches for it until a provider does.
         account.email = email
     if request.everywhere:

@@ -68,17 +68,45 @@ def test_a_member_makes_projects_and_a_viewer_none(server, api, project):
         refused(ann.get(f"/projects/{made[2]}"), 403, code="not_member")
 
 
-def test_a_token_for_a_project_yet_to_come_gives_nothing_in_a_strangers(server, api, project):
-    mine, taken = unique(), unique()
-    _, stranger = colleague(api, **{project: "member"})
-    with (
-        server.http(new_token(api, unique(), "read", "log", projects=[mine, taken])) as ci,
-        server.http(stranger) as eve,
-    ):
-        for _ in range(2):
-            Run.start(ci, mine).finish()
-            ok(api.delete(f"/projects/{mine}", params={"purge": True}))
-        refused(ci.get(Run.start(eve, taken).path), 403, code="not_member")
+def test_a_project_yet_to_come_is_kept_for_the_tokens_that_name_it(server, api, project):
+    coming, (_, stranger), (lead, leads) = unique(), colleague(api, **{project: "member"}), colleague(api)
+    first, second = (new_token(api, unique(), "read", "log", projects=[coming]) for _ in range(2))
+    with server.http(first) as ann, server.http(second) as bob, server.http(stranger) as eve, server.http(leads) as own:
+        for maker in (ann, own, api):
+            refused(eve.post("/runs", json={"project": coming}), 403, "kept for", code="not_member")
+            for client in (maker, ann, bob):
+                Run.start(client, coming).finish()
+            ok(api.put(f"/projects/{coming}/members/{lead}", json={"role": "admin"}))
+            ok(api.delete(f"/projects/{coming}", params={"purge": True}))
+        for client in (ann, bob):
+            ok(client.delete(f"/tokens/{ok(client.get('/auth/me'))['token_id']}"))
+        refused(own.get(Run.start(eve, coming).path), 403, code="not_member")
+
+
+def test_making_a_project_gives_no_hold_on_anothers_workers(server, api, project):
+    (host, hosts), (_, token) = colleague(api, **{project: "member"}), colleague(api, **{project: "admin"})
+    ok(api.patch(f"/users/{host}", json={"runs_workers": True}))
+    with server.http(token) as eve, server.http(hosts) as own:
+        refused(eve.put(f"/projects/{unique()}/members/{host}", json={"role": "viewer"}), 403, "runs workers")
+        ok(own.put(f"/projects/{unique()}/members/{host}", json={"role": "admin"}))
+        ok(eve.put(f"/projects/{project}/members/{host}", json={"role": "viewer"}))
+        working = ok(own.post("/tokens", json={"scopes": ["work"]}))["token"]
+    login = ok(api.post("/auth/logins", json={"host": "h"}))
+    with server.http(working) as worker:
+        refused(worker.post("/tokens", json={"scopes": ["work"]}), 403, "scope admin")
+        refused(worker.post("/auth/logins/approve", json={"user_code": login["user_code"]}), 403, "scope admin")
+
+
+def test_an_invited_name_does_not_keep_the_rights_of_its_revoked_admin_token(server, api, project):
+    name = unique()
+    with server.http(new_token(api, name, "admin")) as once:
+        kept = ok(once.post("/tokens", json={"scopes": ["log"], "projects": [project]}))["token"]
+        ok(api.delete(f"/tokens/{ok(once.get('/auth/me'))['token_id']}"))
+    ok(api.post("/invitations", json={"name": name}))
+    (user,) = (user for user in ok(api.get("/users"))["items"] if user["name"] == name)
+    assert (user["is_admin"], user["runs_workers"], user["everywhere"]) == (False, False, None)
+    with server.http(kept) as script:
+        Run.start(script, project).finish()
 
 
 def test_a_removed_members_running_job_keeps_only_its_run_and_their_others_wait(server, api, worker, project, run):

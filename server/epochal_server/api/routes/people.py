@@ -82,7 +82,7 @@ def list_members(session: Reading, who: Who, project: ProjectSegment) -> Members
 
 
 @router.put(_MEMBER)
-@permits.needs("admin")
+@permits.enters("admin")
 def set_member(session: Writing, who: Who, project: ProjectSegment, user: Segment, body: SetMember) -> Member:
     """Add a member, or change their role. A project that does not exist is made."""
     member = members.put(session, who, project, user, body.role)

@@ -35,7 +35,8 @@ interface Props {
 export function NewTokenDialog({ identity, onMade, onClose }: Props) {
   const known = useProjects().data?.items.map(({ name }) => name) ?? []; // A name may hold a comma.
   const create = useCreateToken();
-  const isOffered = (scope: Scope) => mayGive(identity, scope) && (scope === "read" || holds(identity, scope));
+  const isOffered = (scope: Scope) =>
+    mayGive(identity, scope === "work" ? "admin" : scope) && (scope === "read" || holds(identity, scope));
   const [texts, setTexts] = useState(() => new Map([["projects", identity.projects?.join("\n") ?? ""]]));
   const [scopes, setScopes] = useState(() => USUAL.filter(isOffered));
   const form: Form = { texts, errors: new Map(), set: (field, text) => setTexts(new Map(texts).set(field, text)) };
