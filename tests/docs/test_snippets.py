@@ -270,11 +270,12 @@ def test_guides_backup(reader, baseline):
 
 def test_reference_access(reader, server):
     def tokens():
-        return {token["user"]: token for token in ok(server.api.get("/tokens"))["items"]}
+        return {token["name"]: token for token in ok(server.api.get("/tokens"))["items"]}
 
+    ok(server.api.post("/tokens", json={"user": (name := unique("ann")), "scopes": ["read"], "projects": ["other"]}))
     reader.placeholders |= {"ID": lambda: tokens()["ci"]["id"], "DIR": lambda: str(server.data)}
     ok(server.api.put("/projects/digits/members/admin", json={"role": "admin"}))
-    recovered = reader.follow("reference/access.md").split()[-1]
+    recovered = reader.follow("reference/access.md", {"ann": name}).split()[-1]
 
     assert "ci" not in tokens()
     with server.http(recovered) as api:
