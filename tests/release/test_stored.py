@@ -28,7 +28,7 @@ from epochal_server.search import facts
 from epochal_server.settings import Settings
 from tests.release.records import RECORDS, STORED, releases
 from tests.release.stored import archive, checks, training
-from tests.support import rest
+from tests.support import rest, users
 from tests.support.dumps import dump
 from tests.support.processes import EPOCHAL, Server, Worker, clean_environment
 from tests.support.receiver import Receiver
@@ -174,6 +174,18 @@ def test_the_data_folder_opens_and_work_goes_on(stored, monkeypatch):
         for id in stored.expected["restorable"]:
             check_restores(stored.expected["runs"][id])
         assert "no problems" in stored.command("fsck", "--data", stored.server.data)
+
+
+@pytest.mark.exhaustive
+def test_a_worker_that_changes_to_another_user_for_jobs_reports_what_its_folder_holds(stored):
+    with stored.served(), users.open_folder() as top:
+        folder = shutil.copytree(stored.folder / "worker", top / "worker")
+        with users.UsersWorker(
+            top, [], folder, stored.server, "--run-as", users.RUN_AS, EPOCHAL_TOKEN=stored.server.token
+        ):
+            for id in stored.expected["unreported"]:
+                stored.client.run(id).wait(60)
+        stored.check_runs(stored.expected["unreported"])
 
 
 def test_the_client_home_opens_with_no_server(stored, monkeypatch):

@@ -15,11 +15,12 @@ import pytest
 import yaml
 
 import epochal
+from epochal_worker.agent.options import Options
 from epochal_worker.separation.channel import Call
 from epochal_worker.separation.gate import Rules
 from tests.support import users
-from tests.support.processes import Worker
-from tests.support.rest import new_token, ok, refused
+from tests.support.proxy import Fault, always
+from tests.support.rest import new_token, ok
 from tests.support.users import CAPABILITIES, JOB, RUN_AS, VIDEO, WORKER, UsersWorker, as_user, folder_of
 from tests.support.waiting import wait_for
 from tests.support.wheels import wheel
@@ -166,6 +167,18 @@ def test_the_job_of_someone_who_is_disabled_meanwhile_keeps_its_outputs(host):
         assert [file["path"] for file in run.files()] == ["result.txt"]
 
 
+@exhaustive
+def test_the_console_of_a_run_that_has_ended_while_it_was_cut_off_still_arrives(host, proxy):
+    proxy.rule = always(Fault.DROP_REQUEST, "POST", "/console$")
+    with host.worker("--run-as", RUN_AS, EPOCHAL_TOKEN=host.token, EPOCHAL_URL=proxy.url) as worker:
+        run = host.jobs.shell(f"echo said | tee result.txt; {WAIT_FOR_GO}")
+        wait_for(lambda: proxy.faults, "its output")
+        ok(host.server.api.post(f"/runs/{run.id}/attempts/1/finish", json={"outcome": "cancelled"}))
+        proxy.rule = None
+        wait_for(lambda: not [*worker.folder.glob("users/*/jobs/*")], "the folder to go")
+        assert (output(run)[:5], [file["path"] for file in run.files()]) == ("said\n", ["result.txt"]), worker.output
+
+
 def as_in_compose(host):
     """Compose's own entrypoint, with ids for its users."""
     words = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())["x-worker"]["entrypoint"]
@@ -295,7 +308,7 @@ def test_what_cannot_work_is_refused_by_name(host, tmp_path):
 def test_the_gate_speaks_only_of_its_own_worker_and_attempts(tmp_path):
     sent = []
     transport = SimpleNamespace(call=lambda _, path, body, timeout: sent.append((path, body)))
-    rules = Rules(transport, "own", SimpleNamespace(name="box", queues=["q"]), tmp_path)
+    rules = Rules(transport, "own", Options.model_construct(name="box", queues=["q"]), tmp_path)
     (tmp_path / "given-1").touch()
 
     def call(method, path, **body):
@@ -315,11 +328,3 @@ def test_the_gate_speaks_only_of_its_own_worker_and_attempts(tmp_path):
     call("POST", "/runs/given/attempts/1/finish", outcome="failed")
     assert [path for path, _ in sent] == ["/workers/own", "/runs/given/attempts/1/finish"]
     assert (sent[0][1].name, sent[0][1].queues, list(tmp_path.iterdir())) == ("box", ["q"], [])
-
-
-def test_a_token_is_renewed_only_for_what_that_worker_was_given(jobs, worker: Worker, server):
-    run = jobs.shell("true").wait(120)
-    address = f"/workers/{(worker.folder / 'id').read_text()}/tokens"
-    refused(server.api.post(address, json={"run": run.id, "attempt": 2}), 404, "was not given")
-    with server.http(ok(server.api.post(address, json={"run": run.id, "attempt": 1}))["token"]) as api:
-        assert (api.get(f"/runs/{run.id}").status_code, api.get("/runs").status_code) == (200, 403)

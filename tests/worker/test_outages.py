@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.processes import EPOCHAL, Process, Server
 from tests.support.proxy import Fault, always
+from tests.support.rest import Run, new_token, ok
 from tests.support.waiting import wait_for
 from tests.worker.jobs import TRAINING, WAIT_FOR_GO, WHOLE_CURVE, causes, curve, ended, output, wait_until
 
@@ -118,3 +119,29 @@ def test_a_job_that_ended_during_an_outage_is_reported_at_the_workers_next_start
     proxy.down = False
     worker.start()
     assert (ended(run), run.attempt, output(run)) == (("finished", None), 1, "done\n")
+
+
+def test_spools_arrive_though_the_run_ends_meanwhile_and_also_those_of_a_token_that_the_job_brought(
+    proxy, own, start_worker, server
+):
+    script = """
+        import os, sys, time, epochal
+        for writer in epochal.init(), epochal.attach(sys.argv[1]):
+            writer.log({"weight": 5}, step=1)
+        while not os.path.exists(os.environ["SHARED"] + "/go"):
+            time.sleep(0.02)
+        os._exit(0)
+    """
+    proxy.rule = always(Fault.DROP_REQUEST, "POST", "/batch$")
+    worker, other = start_worker(EPOCHAL_URL=proxy.url), Run.start(server.api, own.project)
+    run = own.python(script, other.id, secrets={"EPOCHAL_TOKEN": new_token(server.api, "admin", "read", "log")})
+    wait_for(lambda: len({path for *_, path in proxy.faults}) == 2, "both to be in their spools")
+    own.go()
+    wait_for(lambda: proxy.total(proxy.requests, "/tokens$"), "the worker to take the spools over")
+    dropped = len(proxy.faults)
+    wait_for(lambda: len(proxy.faults) > dropped, "a try with the new token")
+    ok(server.api.post(f"/runs/{run.id}/attempts/1/finish", json={"outcome": "cancelled"}))
+    proxy.rule = None
+
+    wait_for(lambda: not in_job_folder(worker, "*"), "the folder to go")
+    assert (curve(run), curve(own.client.run(other.id))) == ([(1, 5)], [(1, 5)]), worker.output

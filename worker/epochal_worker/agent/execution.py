@@ -11,6 +11,7 @@ from epochal.protocol.runs import FinishAttempt
 from epochal_worker.agent import reporting
 from epochal_worker.agent.launcher import Allocation, Backend
 from epochal_worker.job import outcome, peers
+from epochal_worker.job.host import Host
 
 _RETRY_SECONDS = 15
 
@@ -83,6 +84,7 @@ class Execution:
         job, workspace = self.allocation.job, self.allocation.workspace
         if assignment.job.nodes > 1 and not self.launcher.outlives_worker:  # A scheduler runs all of them.
             self.allocation.node = assignment.node
+        self.allocation.brought_token = (assignment.job.env | assignment.secrets).get("EPOCHAL_TOKEN")
         if self.allocation.is_apart:
             self.allocation.host = self.allocation.with_token(assignment.token)
         if trouble := workspace.trouble():  # It began while the claim was waiting.
@@ -107,13 +109,20 @@ class Execution:
             report = report.model_copy(update={"node": own.node})
         # A console that the worker did not write itself is delivered as any spool of the job is.
         is_inherited = own.console is None and (own.is_apart or spool_folders(own.job.path / "console"))
-        host = own.as_job() if is_inherited else own.host
-        try:
-            if own.job.path.exists():
-                own.open_console(host).recorder.close()  # Its last output is on disk before the outcome is.
-        except (EpochalError, OSError) as error:
-            log.warning("Run %s: %s", own.run.id, error)
+        if not is_inherited:
+            self._close_console(own.host)  # Its last output is on disk before the outcome is.
         with suppress(OSError):
             outcome.save(own.outcome_file, report)
+        host = own.as_job() if is_inherited else own.host  # This waits out an outage, so the outcome is saved first.
+        if is_inherited:
+            self._close_console(host)
         peers.report_ending(host, own.run, report)
         reporting.conclude(own, report)
+
+    def _close_console(self, host: Host) -> None:
+        own = self.allocation
+        try:
+            if own.job.path.exists():
+                own.open_console(host).recorder.close()
+        except (EpochalError, OSError) as error:
+            log.warning("Run %s: %s", own.run.id, error)

@@ -41,11 +41,14 @@ class Allocation:
     """How much of each of its GPUs it has."""
     node: int | None = None
     """Which of several nodes it is. None if it answers for the whole attempt."""
+    brought_token: str | None = None
+    """The EPOCHAL_TOKEN that the job was submitted with, by which it may have written to other runs."""
 
     def __post_init__(self) -> None:
         self.job = JobFolder(self.workspace.jobs / f"{self.run.id}-{self.run.attempt}")
         self.node = self.job.node()
         self.outcome_file = self.job.path / "outcome.json"
+        self._as_job: Host | None = None
 
     @property
     def is_apart(self) -> bool:
@@ -54,15 +57,17 @@ class Allocation:
     def with_token(self, token: str) -> Host:
         return replace(self.host, transport=Transport(self.host.transport.url, token))
 
-    def as_job(self) -> Host:
+    def as_job(self, anew: bool = False) -> Host:
         """With the job's rights and no more. The token that it ran with may have ended, or been lost in a kill."""
-        address = route("workers", self.workspace.worker_id, "tokens")
-        request = RenewJobToken(run=self.run.id, attempt=self.run.attempt)
-        try:
-            reply = self.host.persist(lambda: self.as_worker.call("POST", address, request))
-        except NotFoundError:
-            return self.with_token(NO_TOKEN)
-        return self.with_token(JobToken.model_validate(reply).token)
+        if anew or self._as_job is None:
+            address = route("workers", self.workspace.worker_id, "tokens")
+            request = RenewJobToken(run=self.run.id, attempt=self.run.attempt)
+            try:
+                reply = self.host.persist(lambda: self.as_worker.call("POST", address, request))
+            except NotFoundError:
+                reply = {"token": NO_TOKEN}
+            self._as_job = self.with_token(JobToken.model_validate(reply).token)
+        return self._as_job
 
     def open_console(self, host: Host | None = None) -> Console:
         self.console = self.console or Console((host or self.host).transport, self.run, self.job)

@@ -14,6 +14,7 @@ from epochal.protocol.runs import FinishAttempt
 from epochal_worker.agent import storing
 from epochal_worker.agent.launcher import Allocation
 from epochal_worker.job import outcome
+from epochal_worker.job.console import Console
 from epochal_worker.job.host import Host, give_up_if
 
 _TIMEOUT_SECONDS = 15
@@ -29,12 +30,8 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
     host, run, job, console = allocation.host, allocation.run, allocation.job, allocation.console
     kept = JobFolder(allocation.workspace.kept / job.path.name)
     folders = job.of_each_node()
-    # A job writes its spools and can name any run in them, so they go with its own rights.
-    spools = _spools(folders)
-    as_job = allocation.as_job() if spools or allocation.is_apart else host
-    host = as_job if allocation.is_apart else host
-    deliver = partial(_deliver_spool, as_job, homes=[own.path for own in folders])
-    problems = [text for path in spools for text in host.persist(partial(deliver, path))]
+    homes = [own.path for own in folders]
+    problems = [text for path in _spools(folders) for text in _deliver_spool(allocation, path, homes)]
     for problem in problems:
         log.warning("Run %s: %s", run.id, problem)
     notes = [path for own in folders for path in (own.failed_at_exit, *own.path.glob("unsaved-*"))]
@@ -45,7 +42,8 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
     has_outputs = False
     for own in folders:
         try:
-            why = storing.store(host, run, own, may_resume=report.outcome != "finished")
+            storer = allocation.as_job() if allocation.is_apart else host
+            why = storing.store(storer, run, own, may_resume=report.outcome != "finished")
         except AuthError as error:
             if not allocation.is_apart:
                 raise
@@ -55,20 +53,17 @@ def conclude(allocation: Allocation, report: FinishAttempt) -> None:
             _leave_outputs(allocation, own.node() or 0, kept.path / own.code.relative_to(job.path), why)
         own.secrets_file.unlink(missing_ok=True)
         for path in spool_folders(own.path / "console") if own is not job else ():
-            as_job = allocation.as_job() if as_job.transport is allocation.as_worker else as_job
-            host.persist(partial(_deliver_spool, as_job, path))
-    while console and not console.sender.wait(_TIMEOUT_SECONDS, tick=partial(_check_link, host, console.sender)):
-        if console.sender.error and not isinstance(console.sender.error, UnreachableError):
-            break
-        give_up_if(host.stopping)
+            _deliver_spool(allocation, path)
+    if console:
+        _deliver_console(allocation, console)
     if report.outcome == "finished":
         allocation.workspace.copies.remove(run.id)
     _finish(allocation, report)
     if console:
         console.recorder.spool.remove()
     if allocation.workspace.retire(job.path, keep=report.outcome == "failed", has_outputs=has_outputs):
-        homes = [own.path for own in kept.of_each_node() if spool_folders(own.path)]
-        advice = "".join(f" Send the records that it holds with: epochal sync {home}" for home in homes)
+        unsent = [own.path for own in kept.of_each_node() if spool_folders(own.path)]
+        advice = "".join(f" Send the records that it holds with: epochal sync {home}" for home in unsent)
         log.info("The folder of run %s is kept as %s.%s", run.id, kept.path, advice)
 
 
@@ -85,18 +80,49 @@ def _spools(folders: list[JobFolder]) -> list[Path]:
     return [path for own in folders for path in spool_folders(own.path)]
 
 
-def _deliver_spool(host: Host, folder: Path, homes: Sequence[Path] = ()) -> list[str]:
+def _deliver_spool(allocation: Allocation, folder: Path, homes: Sequence[Path] = ()) -> list[str]:
     """Take over a spool of the dead job. Returns what went wrong."""
-    try:
-        spool = Spool.take_over(folder, is_orphan=True)
-    except (EpochalError, OSError) as error:
-        return [str(error)]
-    if spool is None:
-        return []
-    delivery = deliver_spool(spool, host.transport, _TIMEOUT_SECONDS, tick=partial(_check_link, host), homes=homes)
-    if isinstance(delivery.error, UnreachableError):
-        raise delivery.error
-    return delivery.losses + ([str(delivery.error)] if delivery.error else [])
+    losses: list[str] = []
+
+    def deliver() -> Exception | None:
+        as_job = allocation.as_job()
+        try:
+            spool = Spool.take_over(folder, is_orphan=True)
+        except (EpochalError, OSError) as error:
+            return error
+        if spool is None:
+            return None
+        # A job writes its spools and can name any run in them, so they go only with a token that it had.
+        token = allocation.brought_token if spool.meta.run != allocation.run.id else None
+        host = allocation.with_token(token) if token else as_job
+        delivery = deliver_spool(spool, host.transport, _TIMEOUT_SECONDS, tick=partial(_check_link, host), homes=homes)
+        losses.extend(delivery.losses)
+        if isinstance(delivery.error, UnreachableError):
+            raise delivery.error
+        return delivery.error
+
+    if _is_revoked(error := allocation.host.persist(deliver)):
+        allocation.as_job(anew=True)
+        error = allocation.host.persist(deliver)
+    return losses + ([str(error)] if error else [])
+
+
+def _deliver_console(allocation: Allocation, console: Console) -> None:
+    host, sender = allocation.host, console.sender
+    while not sender.wait(_TIMEOUT_SECONDS, tick=partial(_check_link, host, sender)):
+        if _is_revoked(sender.error):
+            sender.close()
+            console.recorder.spool.close()
+            _deliver_spool(allocation, console.recorder.spool.folder)
+            break
+        if sender.error and not isinstance(sender.error, UnreachableError):
+            break
+        give_up_if(host.stopping)
+
+
+def _is_revoked(error: Exception | None) -> bool:
+    """A job's tokens end with its run, as when it is cancelled while its worker is cut off."""
+    return isinstance(error, AuthError) and error.code == "unauthorized"
 
 
 def _leave_outputs(allocation: Allocation, node: int, folder: Path, why: str) -> None:
