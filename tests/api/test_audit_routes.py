@@ -1,5 +1,7 @@
 """Every route that is not a GET is either recorded in the audit log, or listed as adding nothing to it."""
 
+import pytest
+
 from epochal_server.api.mlflow.routes import ROUTES
 from epochal_server.audit import actions
 from tests.api.test_access import rules
@@ -24,6 +26,7 @@ def test_every_changing_route_is_listed_once(document):
     assert {method for method, path in operations(document).values() if "/audit" in path} == {"GET"}
 
 
+@pytest.mark.exhaustive
 def test_each_route_adds_what_it_is_listed_for_and_a_repeat_nothing(server, document, world):
     makes_another = {
         "invite_user",

@@ -121,6 +121,7 @@ def test_a_job_that_ended_during_an_outage_is_reported_at_the_workers_next_start
     assert (ended(run), run.attempt, output(run)) == (("finished", None), 1, "done\n")
 
 
+@pytest.mark.exhaustive
 def test_spools_arrive_though_the_run_ends_meanwhile_and_also_those_of_a_token_that_the_job_brought(
     proxy, own, start_worker, server
 ):
