@@ -20,7 +20,7 @@ def execute(workspace, **launcher):
     allocation = Allocation(Host(None, Path(sys.executable)), None, workspace, RUN)
     allocation.open_console = lambda _: SimpleNamespace(recorder=SimpleNamespace(close=lambda: None))
     begun = execution.Execution(SimpleNamespace(launcher=lambda _: launcher), allocation)
-    begun.begin(SimpleNamespace(run=RUN, node=0, job=SimpleNamespace(nodes=1)))
+    begun.begin(SimpleNamespace(run=RUN, node=0, secrets={}, job=SimpleNamespace(nodes=1, env={})))
     assert begun.done.wait(60)
     return begun
 
