@@ -13,13 +13,20 @@ from epochal.protocol.alerts import check_email
 _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
 def is_private_channel(url: str) -> bool:
     """Whether nobody on the network can read or change what is sent there."""
     try:
         parts = urlsplit(url)
         if not parts.hostname or parts.port == 0 or parts.scheme not in ("http", "https"):
             return False
-        return parts.scheme == "https" or parts.hostname == "localhost" or ip_address(parts.hostname).is_loopback
+        return parts.scheme == "https" or is_loopback(parts.hostname)
     except ValueError:
         return False
 
@@ -45,7 +52,7 @@ class Settings(BaseSettings):
     root_path: str = ""
     public_url: str | None = None
     trusted_proxies: str | None = None
-    """The addresses or networks of proxies that set `X-Forwarded-For`, which then says whose failed sign-in it is."""
+    """The addresses or networks of proxies that set `X-Forwarded-For`, which then gives callers' addresses."""
     admin_token: SecretStr | None = None
     """The admin's token. By default the server makes one and writes it to `admin-token` in the data folder."""
     oidc_issuer: str | None = None

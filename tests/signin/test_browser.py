@@ -3,6 +3,7 @@
 import re
 import subprocess
 from contextlib import contextmanager
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -15,7 +16,7 @@ from tests.support.provider import OLD_PROVIDER, Provider
 from tests.support.rest import Run, new_token, ok, refused, sha256
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.exhaustive, OLD_PROVIDER]
+pytestmark = OLD_PROVIDER
 
 SECRET = "hf_a-value-that-only-the-job-may-see"
 JOB = 'printf %s "$HF_TOKEN" | sha256sum; exec sleep 600'
@@ -122,6 +123,31 @@ def test_a_colleague_joins_works_and_is_disabled(server, provider, tmp_path):
     journey(server, provider, server.url, tmp_path)
 
 
+@pytest.mark.exhaustive
+def test_the_same_below_a_root_path(provider, tmp_path):
+    with Server(tmp_path / "server", "--root-path", "/ml", **provider.env) as server:
+        journey(server, provider, server.url, tmp_path)
+
+
+@pytest.mark.exhaustive
+def test_a_browser_that_is_signed_in_is_not_turned_into_another(server, provider, browser):
+    provider.add("ida", email="ida@lab.example", email_verified=True)
+    link = ok(server.api.post("/invitations", json={"name": "jo"}))["url"]
+    with chromium() as visit:
+        at_the_provider(page := visit(server.url), "ida")
+        expect(page.get_by_role("button", name="Menu of")).to_contain_text("ida")
+        page.goto(f"{server.url}/signin?{urlencode(provider.begin(browser, 'someone-else'))}")
+        expect(page.get_by_role("alert")).to_contain_text("another browser")
+        expect(page.get_by_role("link", name="Go on as ida")).to_be_visible()
+        page.goto(link)
+        expect(page.get_by_text("signed in as ida")).to_be_visible()
+        at_the_provider(page, "ida")
+        expect(page.get_by_role("alert")).to_contain_text("It is still unused")
+        page.get_by_role("link", name="Go on as ida").click()
+        expect(page.get_by_role("button", name="Menu of")).to_contain_text("ida")
+
+
+@pytest.mark.exhaustive
 def test_the_same_with_their_command_line_on_another_host(network, tmp_path):
     hub, laptop = network.host("server"), network.host("laptop")
     with (
@@ -132,6 +158,7 @@ def test_the_same_with_their_command_line_on_another_host(network, tmp_path):
         journey(server, provider, f"http://{hub.address}:{server.port}", tmp_path, laptop.command, hub.adopt)
 
 
+@pytest.mark.exhaustive
 def test_with_no_provider_a_link_from_the_command_line_signs_in_below_a_root_path(tmp_path):
     with Server(tmp_path, "--root-path", "/ml") as server, chromium() as visit:
 
@@ -145,6 +172,8 @@ def test_with_no_provider_a_link_from_the_command_line_signs_in_below_a_root_pat
         press(page := visit(link), "Accept and sign in")
         expect(page.get_by_role("button", name="Menu of")).to_contain_text("ann")
         expect(visit(link).get_by_role("alert")).to_contain_text("has been used")
-        link = user("invite", "bo").stdout.strip()
+        made = user("invite", "bo")
+        link = made.stdout.strip()
+        assert "--public-url" in made.stderr
         user("uninvite", "bo")
         expect(visit(link).get_by_role("alert")).to_contain_text("withdrawn")

@@ -79,6 +79,26 @@ def test_a_link_gives_an_existing_name_its_person_once(server, enter, browser, p
         refused(enter("c1"), 403, code="not_admitted")
 
 
+def test_whoever_had_a_name_gains_nothing_when_another_is_invited_to_it(server, enter):
+    first = enter("e1", preferred_username="alex", groups=["staff"])
+    ok(server.api.patch("/users/alex", json={"is_admin": True}))
+    way_back = invite(first["browser"], "spare", admin=True)
+    ok(server.api.patch("/users/alex", json={"is_admin": False}))
+    with server.http(ok(first["browser"].post("/tokens", json={"scopes": ["admin"]}))["token"]) as kept:
+        assert ok(kept.get("/auth/me"))["user"] == "alex"
+        assert enter("e2", invite(server.api, "alex", admin=True))["is_admin"]
+        refused(kept.get("/auth/me"), 401)
+    refused(first["browser"].post("/auth/invitation", json={"code": way_back}), 401)
+    assert enter("e1", preferred_username="alex", groups=["staff"])["user"] == "alex-2"
+
+
+def test_a_link_that_only_this_machine_can_open_says_so(server):
+    for host in ("127.0.0.1:8642", "localhost", "[::1]:1", "0.0.0.0:8642", "hub:8642", "10.0.0.7"):
+        made = ok(server.api.post("/invitations", json={"name": "far"}, headers={"Host": host}))
+        assert made["url"].startswith(f"http://{host}/join#")
+        assert (f"cannot open http://{host}." in (made["warning"] or "")) == (host not in ("hub:8642", "10.0.0.7"))
+
+
 def test_domains_and_groups_admit_with_their_role_and_never_to_a_name_that_exists(server, enter):
     for claims in (verified("x@sub.lab.example"), verified("x@notlab.example"), {"email": "x@lab.example"}):
         refused(enter("d0", groups=["other"], **claims), 403, code="not_admitted")
@@ -100,12 +120,14 @@ def test_only_a_trusted_proxy_says_who_failed(server, browser, browser_at):
         reply = browser.post("/auth/invitation", json={"code": "wrong"}, headers=forged)
     refused(reply, 429)
     refused(browser_at(server).post("/auth/invitation", json={"code": "wrong"}), 401)
+    ok(server.api.post("/invitations", json={"name": "seen"}, headers={"X-Forwarded-For": "192.0.2.9"}))
+    assert ok(server.api.get("/audit"))["items"][0]["address"] == "192.0.2.9"
 
 
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     """It has no provider."""
-    with Server(tmp_path_factory.mktemp("plain")) as server:
+    with Server(tmp_path_factory.mktemp("plain"), "--public-url", "https://epochal.test") as server:
         yield server
     assert "Traceback" not in server.output, server.output
 
@@ -150,6 +172,7 @@ def test_with_no_provider_a_link_signs_in_once_and_failures_lock_nobody_out(plai
         accept(browser_at(plain), "wrong")  # Each claims another address.
     reply = browser_at(plain).post("/auth/session", json={"token": "wrong"})
     assert reply.status_code == 429 and 0 < int(reply.headers["retry-after"]) <= FAILURES.seconds
-    ok(accept(browser, again))
+    assert ok(accept(browser, again))["url"] == f"{plain.url}/"  # Its cookie is not for the public address.
     assert list(ok(browser.get("/auth/me"))["rights"]) == [project]
-    assert code not in plain.output + api.get("/audit").text
+    logged = plain.output + api.get("/audit").text
+    assert code not in logged and "2001:db8" not in logged and "sign_in" in logged

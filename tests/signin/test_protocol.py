@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+import trustme
 from joserfc import jwt
 from joserfc.jwk import OctKey
 from pydantic import ValidationError
@@ -22,7 +23,7 @@ from epochal_server.signin import flows
 from epochal_server.signin.provider import Provider as Client
 from tests.support.ports import free_port
 from tests.support.processes import Server
-from tests.support.provider import OLD_PROVIDER, new_key, signed
+from tests.support.provider import OLD_PROVIDER, Provider, new_key, signed
 from tests.support.rest import Run, ok, refused
 
 pytestmark = OLD_PROVIDER
@@ -183,6 +184,20 @@ def test_a_provider_that_is_wrong_down_or_mute_is_named_as_the_cause(provider, m
         fails("in time", oidc_timeout_seconds=0.05)
     finally:
         provider.awake.set()
+
+
+def test_an_https_provider_counts_only_with_a_trusted_certificate(tmp_path, monkeypatch):
+    async def sign_in():
+        client = Client(Settings(data=".", oidc_issuer=provider.url, oidc_client_id="epochal", oidc_client_secret="s"))
+        flow, back = flows.Flow(begun=0), "https://epochal.test/signin"
+        return await client.identify(flow, back, provider.answer(await client.address(flow, back), "tam")["code"])
+
+    with Provider(authority := trustme.CA()) as provider:
+        with pytest.raises(Unavailable, match="certificate that is not trusted"):
+            asyncio.run(sign_in())
+        authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+        assert asyncio.run(sign_in())[:2] == (provider.url, "tam")
 
 
 def test_a_mute_provider_holds_up_nothing_else(provider, server, browser, browser_at):

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import ssl
 import threading
 from urllib.parse import parse_qsl, urlsplit
 
@@ -45,17 +46,21 @@ def signed(claims, key):
 class Provider:
     """With `forge`, a function from an ID token's claims to the token to send, it publishes `key` as its only one.
 
-    Its host is `localhost`, which to a browser is another site than the servers' 127.0.0.1.
+    Its host is `localhost`, which to a browser is another site than the servers' 127.0.0.1. With `authority`, one of
+    trustme's, it speaks TLS.
     """
 
-    def __init__(self):
+    def __init__(self, authority=None):
         self.key, self.forge, self.discovery, self.verifiers = new_key(), None, {}, []
         self.awake, self.asked = threading.Event(), threading.Semaphore(0)
         self.awake.set()
         app = oidc_provider_mock.app(require_nonce=True)
         app.after_request(self._tamper)
-        self._server = make_server("127.0.0.1", 0, app, threaded=True, request_handler=_Quiet)
-        self.url = f"http://localhost:{self._server.server_port}"
+        tls = authority and ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        if tls:
+            authority.issue_cert("localhost").configure_cert(tls)
+        self._server = make_server("127.0.0.1", 0, app, threaded=True, request_handler=_Quiet, ssl_context=tls)
+        self.url = f"{'https' if tls else 'http'}://localhost:{self._server.server_port}"
         self.env = {
             "EPOCHAL_OIDC_ISSUER": self.url,
             "EPOCHAL_OIDC_CLIENT_ID": "epochal",

@@ -43,7 +43,9 @@ def invite(
     elif not (project or everywhere or admin):
         output.tell(f"{name} is in no project yet. `epochal member add` changes that.")
     output.tell(f"Send this link to {name} alone. It works once, until {output.moment(made.expires)}:")
-    print(made.url)
+    print(made.url, flush=True)
+    if made.warning:
+        output.tell(made.warning)
 
 
 def invitations(as_json: JsonFlag = False) -> None:

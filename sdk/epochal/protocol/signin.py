@@ -46,6 +46,7 @@ class Invitation(Reply):
 class NewInvitation(Invitation):
     url: str = Field(description="Shown this once. It works once.")
     existed: bool = Field(description="Whether the name was in use, so that the link gives its runs and rights.")
+    warning: str | None = Field(default=None, description="Why the link will not work as it is on another machine.")
 
 
 class InvitationCode(Request):

@@ -4,7 +4,7 @@ import math
 import secrets
 from urllib.parse import urlsplit
 
-from sqlalchemy import func, select, update
+from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session
 
 from epochal.protocol import alerts as wire
@@ -99,6 +99,11 @@ def remove(session: Session, who: Principal, webhook_id: str) -> None:
     webhook = _get(session, who, webhook_id)
     audit.note(session, _target(webhook), webhook.project, owner=webhook.owner)
     session.delete(webhook)
+
+
+def remove_those_of(session: Session, owner: str) -> None:
+    outbox.lock_alerts(session)
+    session.execute(delete(Webhook).where(Webhook.owner == owner))
 
 
 def deliveries(session: Session, who: Principal, webhook_id: str) -> list[wire.Delivery]:

@@ -36,9 +36,7 @@ def create_app(context: Context) -> FastAPI:
     app.add_middleware(ingest.DirectCalls)
     app.add_middleware(Guard, context=context)
     app.add_middleware(Gateway)
-    app.add_middleware(
-        Observer, root_path=context.settings.root_path, trusts_proxies=bool(context.settings.trusted_proxies)
-    )
+    app.add_middleware(Observer, root_path=context.settings.root_path)
     app.add_middleware(Proxies, trusted=context.settings.trusted_proxies)
     for kind in (*problems.EXPECTED, Exception):
         app.add_exception_handler(kind, problems.reply)

@@ -18,22 +18,25 @@ FAILURES = rates.Rate("failed sign-ins from this address", 20, 60)
 
 
 class Proxies:
-    """Reads `X-Forwarded-*` as uvicorn would, and keeps the address that really connected."""
+    """Sets the scheme and the client from `X-Forwarded-*`, for the limits, the audit log and the server's log alike.
+
+    A proxy may pass on a forged address, so one counts only if an admin vouches for the proxy.
+    """
 
     def __init__(self, app: ASGIApp, trusted: str | None) -> None:
         hosts = trusted or os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1")
         self._app: ASGIApp = ProxyHeadersMiddleware(app, hosts)  # type: ignore[arg-type, assignment]
+        self._is_vouched_for = bool(trusted)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["peer"] = scope.get("client")
+        if scope["type"] == "http" and not self._is_vouched_for:
+            scope["headers"] = [header for header in scope["headers"] if header[0] != b"x-forwarded-for"]
         await self._app(scope, receive, send)
 
 
 def address(request: Request) -> str:
-    """A proxy may pass on a forged header, so one counts only if an admin vouches for the proxy."""
-    client = request.scope["client" if request.app.state.context.settings.trusted_proxies else "peer"]
     try:
-        found = ip_address(client[0] if client else "")
+        found = ip_address(request.client.host if request.client else "")
     except ValueError:
         return "unknown"
     if isinstance(found, IPv6Address):  # One host can use all of its network's addresses.

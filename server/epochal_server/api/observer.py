@@ -15,8 +15,8 @@ log = logging.getLogger("epochal_server.monitoring.audit")  # Operators filter t
 
 
 class Observer:
-    def __init__(self, app: ASGIApp, root_path: str, trusts_proxies: bool) -> None:
-        self._app, self._trusts_proxies = app, trusts_proxies
+    def __init__(self, app: ASGIApp, root_path: str) -> None:
+        self._app = app
         self._metrics_paths = ("/metrics", f"{root_path}/metrics")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -34,7 +34,7 @@ class Observer:
                 status, answered = message["status"], perf_counter()
             await send(message)
 
-        request = Origin(scope, self._trusts_proxies)
+        request = Origin(scope)
         previous = origin.set(request)
         try:
             await self._app(scope, receive, watch)

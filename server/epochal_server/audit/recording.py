@@ -25,7 +25,6 @@ class Origin:
     """The request being served. Its scope gains the route and the caller as they become known."""
 
     scope: MutableMapping[str, Any]
-    trusts_proxies: bool
     committed: list[AuditEntry] = field(default_factory=list)
 
     @property
@@ -35,8 +34,7 @@ class Origin:
     @property
     def actor(self) -> dict[str, str | None]:
         who = self.scope.get("state", {}).get("who")
-        # A forwarded address may be forged, unless an admin vouches for the proxy.
-        client = self.scope.get("client" if self.trusts_proxies or "peer" not in self.scope else "peer")
+        client = self.scope.get("client")
         caller = {"user": who.user, "token_id": who.token_id, "job": who.run_id} if who else {}
         return {"user": None, "token_id": None, "job": None, "address": client[0] if client else None} | caller
 

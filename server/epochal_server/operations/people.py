@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
 from epochal.protocol import people as wire
 from epochal_server import audit
-from epochal_server.alerts import outbox
+from epochal_server.alerts import webhooks
 from epochal_server.auth import accounts
 from epochal_server.auth.access import Principal
 from epochal_server.db import Database, lock
@@ -80,8 +80,7 @@ def disable(session: Session, name: str) -> None:
     accounts.disable(session, accounts.get(session, name))
     invitations.withdraw_for(session, name)
     invitations.withdraw_by(session, name)
-    outbox.lock_alerts(session)
-    session.execute(delete(Webhook).where(Webhook.owner == name))
+    webhooks.remove_those_of(session, name)
 
 
 def stop_work(db: Database, who: Principal, name: str) -> None:

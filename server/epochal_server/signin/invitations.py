@@ -1,6 +1,7 @@
 """Invitations. One can hand over a name with its runs and rights, so only the server's admins make them."""
 
 import secrets
+from urllib.parse import urlsplit
 
 from sqlalchemy import Select, delete, select
 from sqlalchemy.orm import Session
@@ -14,6 +15,7 @@ from epochal_server.db import Clock, lock, now
 from epochal_server.errors import Conflict, NotFound, Unauthorized
 from epochal_server.models import Account, Invitation
 from epochal_server.projects import members
+from epochal_server.settings import is_loopback
 
 
 def create(session: Session, who: Principal, request: wire.Invite, server_url: str) -> wire.NewInvitation:
@@ -60,7 +62,18 @@ def create(session: Session, who: Principal, request: wire.Invite, server_url: s
         projects=", ".join(f"{project} ({role})" for project, role in request.projects.items()) or None,
         existed=bool(existing) or None,
     )
-    return invitation.as_reply(wire.NewInvitation, url=f"{server_url}/join#invitation={code}", existed=bool(existing))
+    url = f"{server_url}/join#invitation={code}"
+    return invitation.as_reply(wire.NewInvitation, url=url, existed=bool(existing), warning=_if_local(server_url))
+
+
+def _if_local(server_url: str) -> str | None:
+    parts = urlsplit(server_url)
+    if not (is_loopback(parts.hostname or "") or parts.hostname in ("0.0.0.0", "::")):
+        return None
+    return (
+        f"Other machines cannot open {parts.scheme}://{parts.netloc}. In the link, replace it with the address at which"
+        " they reach this server. Links have that address once the server is started with --public-url."
+    )
 
 
 def _of_admins() -> Select[Invitation]:

@@ -3,6 +3,7 @@
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
+from epochal_server.alerts import webhooks
 from epochal_server.auth import accounts
 from epochal_server.db import lock
 from epochal_server.errors import Conflict, Forbidden
@@ -47,6 +48,10 @@ def _link(session: Session, person: Person, present: Account | None, invitation:
         _unlink(session, present)
     account = invitations.use(session, invitation)
     if account.subject and account is not present:
+        if account.issuer == person.issuer:  # This is someone else, in whose name the earlier holder must not act.
+            session.execute(delete(Token).where(Token.user == account.name, Token.kind == "api"))
+            invitations.withdraw_by(session, account.name)
+            webhooks.remove_those_of(session, account.name)
         _unlink(session, account)
     account.issuer, account.subject = person.issuer, person.subject
     return account

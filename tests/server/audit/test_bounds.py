@@ -28,7 +28,7 @@ def stored(db):
 
 @contextmanager
 def request(**scope):
-    before = recording.origin.set(recording.Origin({"method": "POST", **scope}, trusts_proxies=False))
+    before = recording.origin.set(recording.Origin({"method": "POST", **scope}))
     try:
         yield
     finally:

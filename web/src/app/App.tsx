@@ -46,7 +46,7 @@ export function App() {
   const identity = useIdentity(!redeeming);
   const generation = useGeneration();
   if (redeeming) return <Loading />;
-  if (location.pathname === `${ROOT_PATH}/signin`) return <ReturnPage />;
+  if (location.pathname === `${ROOT_PATH}/signin`) return <ReturnPage signedInAs={identity.data?.user} />;
   if (identity.data === undefined) return <Waiting query={identity} />;
   if (location.pathname === `${ROOT_PATH}/join`) return <JoinPage signedInAs={identity.data?.user} />;
   if (identity.data === null) return <SignInPage signIn={signIn} />;

@@ -92,7 +92,7 @@ export function SignInPage({ signIn }: { signIn: SignInMutation }) {
 }
 
 /** The provider sends the browser here. The page then calls the server, since a Strict cookie needs a call from it. */
-export function ReturnPage() {
+export function ReturnPage({ signedInAs }: { signedInAs?: string }) {
   const provider = useMethods().data?.provider;
   const { mutate, error } = useMutation({
     mutationFn: (answer: URLSearchParams) => {
@@ -116,9 +116,13 @@ export function ReturnPage() {
     <Card title="Sign in">
       <Notice kind="error">{withCode(error.message)}</Notice>
       {provider && <SignOn provider={provider} />}
-      <a href={`${ROOT_URL}/`}>Sign in another way</a>
+      <WayOut signedInAs={signedInAs} />
     </Card>
   );
+}
+
+function WayOut({ signedInAs }: { signedInAs?: string }) {
+  return <a href={`${ROOT_URL}/`}>{signedInAs ? `Go on as ${signedInAs}` : "Sign in another way"}</a>;
 }
 
 const withCode = (text: string) => text.split("`").map((part, at) => (at % 2 ? <code key={part}>{part}</code> : part));
@@ -155,7 +159,7 @@ export function JoinPage({ signedInAs }: { signedInAs?: string }) {
             {invitation.data.creator} has invited you to join as <strong>{invitation.data.name}</strong>.
           </p>
           {signedInAs && signedInAs !== invitation.data.name && (
-            <Notice kind="warning">This browser is signed in as {signedInAs}. Going on signs them out.</Notice>
+            <Notice kind="warning">This browser is signed in as {signedInAs}. Accepting signs them out.</Notice>
           )}
           {provider ? (
             <SignOn provider={provider} invitation={code} />
@@ -170,9 +174,10 @@ export function JoinPage({ signedInAs }: { signedInAs?: string }) {
             </button>
           )}
           <p className="muted">The link works once.</p>
+          {signedInAs && <WayOut signedInAs={signedInAs} />}
         </>
       ) : (
-        <a href={`${ROOT_URL}/`}>{signedInAs ? `Go on as ${signedInAs}` : "Sign in another way"}</a>
+        <WayOut signedInAs={signedInAs} />
       )}
     </Card>
   );

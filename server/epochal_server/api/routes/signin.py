@@ -27,9 +27,13 @@ router = api_router("signing in")
 
 
 def _server_url(ctx: Context, request: Request) -> str:
+    return ctx.settings.public_url or _callers_url(ctx, request)
+
+
+def _callers_url(ctx: Context, request: Request) -> str:
     """The guard has checked the origin, which unlike the request's own address has the browser's scheme."""
     origin = request.headers.get("origin") if "authorization" not in request.headers else None
-    return ctx.settings.public_url or (origin + ctx.settings.root_path if origin else str(request.base_url).rstrip("/"))
+    return origin + ctx.settings.root_path if origin else str(request.base_url).rstrip("/")
 
 
 def _provider(ctx: Context) -> "Provider":
@@ -110,7 +114,7 @@ def accept_invitation(ctx: Ctx, body: wire.InvitationCode, request: Request, res
             account = invitations.use(session, invitations.get(session, body.code))
             secret = _open_session(session, account, tokens.SESSION_SECONDS, method="invitation")
     set_cookie(ctx.settings, request, response, secret, tokens.SESSION_SECONDS)
-    return wire.Onward(url=f"{_server_url(ctx, request)}/")
+    return wire.Onward(url=f"{_callers_url(ctx, request)}/")  # The cookie is for this address alone.
 
 
 @router.post("/invitations", status_code=201)

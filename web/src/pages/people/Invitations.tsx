@@ -68,6 +68,7 @@ export function InvitationLink({ made, onDone }: { made: NewInvitation; onDone: 
       <div className="panel-body stack shown-once">
         <p>Send this link to {made.name} alone. It works once, for 7 days, and is not shown again.</p>
         <Snippet label="the link">{made.url}</Snippet>
+        {made.warning && <Notice kind="warning">{made.warning}</Notice>}
       </div>
     </Panel>
   );
