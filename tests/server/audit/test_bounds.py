@@ -36,7 +36,7 @@ def request(**scope):
 
 
 def refuse(db, address):
-    with request(peer=(address, 1), client=("192.0.2.99", 1)):
+    with request(client=(address, 1)):
         audit.refused(db, "wrong code")
 
 
