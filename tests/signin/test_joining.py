@@ -79,14 +79,23 @@ def test_a_link_gives_an_existing_name_its_person_once(server, enter, browser, p
         refused(enter("c1"), 403, code="not_admitted")
 
 
-def test_whoever_had_a_name_gains_nothing_when_another_is_invited_to_it(server, enter):
+def test_whoever_had_a_name_gains_nothing_when_another_is_invited_to_it(server, enter, project):
     first = enter("e1", preferred_username="alex", groups=["staff"])
     ok(server.api.patch("/users/alex", json={"is_admin": True}))
     way_back = invite(first["browser"], "spare", admin=True)
+    job = ok(first["browser"].post("/jobs", json={"project": project, "command": ["true"], "queue": "unserved"}))
+    ok(first["browser"].put("/secrets/HF_TOKEN", json={"value": "the first one's"}))
+    hook = ok(first["browser"].post("/webhooks", json={"url": server.url + "/healthz", "mine": True}))
     ok(server.api.patch("/users/alex", json={"is_admin": False}))
     with server.http(ok(first["browser"].post("/tokens", json={"scopes": ["admin"]}))["token"]) as kept:
         assert ok(kept.get("/auth/me"))["user"] == "alex"
-        assert enter("e2", invite(server.api, "alex", admin=True))["is_admin"]
+        assert "no public address" in ok(kept.post(f"/webhooks/{hook['id']}/test"))["error"]
+        code = invite(server.api, "alex", admin=True)
+        refused(enter("e2", code), 409, code="other_account")
+        ok(server.api.post(f"/runs/{job['id']}/cancel"))
+        second = enter("e2", code)
+        assert second["is_admin"] and ok(second["browser"].get("/secrets"))["items"] == []
+        assert hook["id"] not in second["browser"].get("/webhooks").text
         refused(kept.get("/auth/me"), 401)
     refused(first["browser"].post("/auth/invitation", json={"code": way_back}), 401)
     assert enter("e1", preferred_username="alex", groups=["staff"])["user"] == "alex-2"

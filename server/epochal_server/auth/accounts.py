@@ -12,7 +12,7 @@ from epochal_server import audit
 from epochal_server.auth.access import Principal, Rights, role_for, wider
 from epochal_server.db import Clock, lock, now
 from epochal_server.errors import Conflict, NotFound
-from epochal_server.models import Account, Member, PendingMember, Project, Token
+from epochal_server.models import Account, Member, PendingMember, Project, Token, Webhook
 
 
 def find(session: Session, name: str) -> Account | None:
@@ -48,6 +48,7 @@ def set_rights(
 ) -> None:
     if not is_admin:
         _keep_an_admin(session, account)
+        session.execute(update(Webhook).where(Webhook.owner == account.name).values(guarded=True))
     account.is_admin, account.everywhere, account.runs_workers = is_admin, everywhere, runs_workers
     note_roles_changed(session, [account.name])
 

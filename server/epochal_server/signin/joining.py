@@ -7,7 +7,7 @@ from epochal_server.alerts import webhooks
 from epochal_server.auth import accounts
 from epochal_server.db import lock
 from epochal_server.errors import Conflict, Forbidden
-from epochal_server.models import Account, Invitation, Token
+from epochal_server.models import Account, Invitation, Run, StoredSecret, Sweep, Token
 from epochal_server.settings import Settings
 from epochal_server.signin import admission, invitations
 from epochal_server.signin.admission import Person
@@ -48,13 +48,27 @@ def _link(session: Session, person: Person, present: Account | None, invitation:
         _unlink(session, present)
     account = invitations.use(session, invitation)
     if account.subject and account is not present:
-        if account.issuer == person.issuer:  # This is someone else, in whose name the earlier holder must not act.
-            session.execute(delete(Token).where(Token.user == account.name, Token.kind == "api"))
-            invitations.withdraw_by(session, account.name)
-            webhooks.remove_those_of(session, account.name)
+        if account.issuer == person.issuer:
+            _hand_over(session, account.name)
         _unlink(session, account)
     account.issuer, account.subject = person.issuer, person.subject
     return account
+
+
+def _hand_over(session: Session, name: str) -> None:
+    """To someone else. The earlier holder must not act in their name, and neither may get the other's secrets."""
+    jobs = select(Run.pk).where(Run.owner == name, Run.is_job, Run.status.in_(("queued", "running")))
+    sweeps = select(Sweep.pk).where(Sweep.owner == name, Sweep.status == "running")
+    if session.scalar(select(jobs.exists() | sweeps.exists())):
+        raise Conflict(
+            f"The name {name} is someone else's at the provider, and has jobs or sweeps that have not ended. Ask an"
+            " admin to cancel them, or wait for their end. The invitation is still unused.",
+            code="other_account",
+        )
+    session.execute(delete(Token).where(Token.user == name, Token.kind == "api"))
+    session.execute(delete(StoredSecret).where(StoredSecret.user == name))
+    invitations.withdraw_by(session, name)
+    webhooks.remove_those_of(session, name)
 
 
 def _unlink(session: Session, account: Account) -> None:
