@@ -13,7 +13,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from epochal.protocol import batch, limits, weight
 from epochal.protocol.scalars import WriteScalars
-from epochal_server.api import app
+from epochal_server.api import app, guard
 from epochal_server.api.mlflow import routes
 from tests.support import rest
 from tests.support.processes import Server
@@ -53,7 +53,7 @@ def collections(kind, wrap=lambda text: text, depth=0):
 def endpoints(run):
     names = {"run_id": run.id, "project": run.project, "attempt": 1, "model_id": "m"}
     for route in ROUTES:
-        path = route.path.format_map(dict.fromkeys(route.param_convertors, "x") | names)
+        path = route.path_format.format_map(dict.fromkeys(route.param_convertors, "x") | names)
         yield next(iter(route.methods)), f"/api/v1{path}", model_of(route)
     for methods, path, _, call in (*routes._LOGGING, *routes._WRITES, *routes._READS):
         if methods != "GET":
@@ -94,8 +94,9 @@ def test_a_readers_body_is_refused_unparsed_by_all_but_the_queries(capped, proje
     answers = {path: send(capped, method, path, "{", token).status_code for method, path, _ in endpoints(run)}
     parsed = {path.rpartition("/")[2] for path, status in answers.items() if status == 400}
     queries = {"table", "groups", "fields", "query", "leaderboard", "views", "search", "session", "blobs", "links"}
-    # A job's token uploads with no scope to do so, and a reader may have alerts of their own.
-    assert parsed == queries | {"rows", "uploads", "confirm", "webhooks"}
+    # A job's token uploads with no scope to do so, and a reader may have alerts, tokens and logins of their own.
+    own = {"uploads", "confirm", "webhooks", "tokens", "approve", "deny"}
+    assert parsed == queries | own | {"rows", *(path.rpartition("/")[2] for way, path in guard.OPEN if way == "POST")}
 
 
 def test_every_list_in_a_body_stops_at_its_first_bad_item():

@@ -33,6 +33,7 @@ NOT_RUN = {
     "python convlstm.py": "tests/examples/test_resuming.py",
     "python -m tests.release.record": "tests/release/test_recording.py",
     "git diff": "it only shows what was recorded",
+    "sudo": "it changes the host; tests/worker/test_isolation.py runs jobs as another user",
     "torchrun": "tests/distributed/test_training.py",
 }
 _ORDINARY = ("cp", "seq", "sleep")

@@ -16,6 +16,7 @@ _anyone = permits.needs("read", "log", "submit", "work")
 
 
 @router.post("/auth/logins", status_code=201)
+@permits.needs()
 def begin_login(ctx: Ctx, body: BeginLogin, request: Request) -> NewLogin:
     """Ask for a token. Show `url` and `user_code` to a person, and poll until they have decided."""
     rates.spend(ctx.db, logins.BEGUN, callers.address(request))
@@ -29,6 +30,7 @@ def begin_login(ctx: Ctx, body: BeginLogin, request: Request) -> NewLogin:
 
 
 @router.post("/auth/logins/poll")
+@permits.needs()
 def poll_login(ctx: Ctx, body: PollLogin, request: Request) -> LoginState:
     """Once it is `approved`, the `device_code` is a token. One that has expired answers 410."""
     with callers.counting_failures(ctx, request), ctx.db.read() as session:
