@@ -40,7 +40,7 @@ def test_on_a_sound_host_every_check_passes(doctor):
     found = doctor("--devices", "")
     passed = [name for name, said in found.items() if said.startswith("ok") and name != "disk"]
     on_cpu = ["CPU: compute", "CPU: log", "CPU: save and restore", "CPU: forked loader"]
-    assert passed == ["server", "token", "versions", "clock", "uploads", "spool", *on_cpu], found
+    assert passed == ["server", "token", "versions", "clock", "uploads", "transfers", "spool", *on_cpu], found
 
 
 def test_each_fault_of_the_host_has_its_remedy(doctor, bare_python, tmp_path, monkeypatch):

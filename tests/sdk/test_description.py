@@ -157,7 +157,9 @@ def test_a_pools_worker_sets_values_and_the_commands_show_them(start, server, pr
         pool.apply(run.set_summary, [{"test": {"acc": 0.625}}])
 
     def output(*words):
-        return subprocess.run([*EPOCHAL, *words], capture_output=True, text=True, check=True).stdout
+        done = subprocess.run([*EPOCHAL, *words], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     assert "test.acc=0.625" in output("show", run_id)
     assert "0.625" in output("runs", "--project", project, "--sort", "summary.test.acc")

@@ -39,6 +39,7 @@ def test_a_wrong_token_is_explained_and_the_right_one_opens_the_page_asked_for(v
 @pytest.mark.exhaustive
 def test_the_api_reference_renders(visit):
     page = visit("/docs", signed_in=False)
+    page.get_by_placeholder("Filter by tag").fill("jobs")
     page.get_by_text("Submit Job", exact=True).click()
     expect(page.get_by_role("button", name="Try it out")).to_be_visible()
 

@@ -5,5 +5,7 @@ SwaggerUI({
   dom_id: "#root",
   url: new URL("openapi.json", document.baseURI).href,
   validatorUrl: null,
+  // A list this long is drawn only where it shows, so the browser's own search misses most of it.
+  filter: true,
   defaultModelsExpandDepth: 0,
 });
