@@ -2,15 +2,14 @@
 
 import json
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
 import pytest
 
-from tests.distributed.launcher import history
+from tests.distributed.launcher import FAULTS, history
+from tests.distributed.test_training import path_with
 from tests.support.processes import Server, Worker
-from tests.support.waiting import wait_for
 from tests.worker.jobs import causes, ended
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -120,16 +119,12 @@ def test_a_sharded_trainer_resumes(submit, curves, tmp_path, script, kind, serie
 
 @exhaustive
 def test_classify_resumes_after_a_kill(client, project, tmp_path):
-    config = {"epochs": 20, "hidden": [16], "dropout": 0.2}
+    config = {"epochs": 6, "hidden": [16], "dropout": 0.2}
     calm = finished(client.submit("classify", project=project, config=config, nodes=2))
-    rough = client.submit("classify", project=project, config=config, nodes=2)
-    wait_for(rough.checkpoints, "a checkpoint", timeout=300)
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            if [process.environ().get(name) for name in ("EPOCHAL_RUN_ID", "RANK")] == [rough.id, "1"]:
-                process.kill()
+    fault = {"PYTHONPATH": path_with(FAULTS), "FAULT": f"KILL:{calm.checkpoint('latest').step // 2 + 1}"}
+    rough = client.submit("classify", project=project, config=config, nodes=2, env=fault)
 
-    assert causes(finished(rough)) == ["killed", None]
+    assert causes(finished(rough)) == ["killed", None] and rough.attempts()[1]["restored_step"] > 0
     assert history(rough, tmp_path) == history(calm, tmp_path)
 
 
