@@ -1,6 +1,7 @@
 """A launcher that sets the variables that torchrun does."""
 
 import json
+import os
 import sys
 import textwrap
 from pathlib import Path
@@ -33,6 +34,10 @@ runpy.run_path({str(FAULTS / "sitecustomize.py")!r})
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
+
+
+def path_with(folder):
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
 
 class Launch:

@@ -1,7 +1,6 @@
 """DDP on two gloo ranks: the example, and `classify` as a job."""
 
 import json
-import os
 import signal
 from pathlib import Path
 
@@ -10,15 +9,11 @@ import pytest
 
 import epochal
 from epochal_worker import launch as launching
-from tests.distributed.launcher import FAULTS, history, saved_steps
+from tests.distributed.launcher import FAULTS, history, path_with, saved_steps
 from tests.support.processes import Server, Worker
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = [ROOT / "examples/distributed.py", "--epochs", "3", "--batches", "5", "--id"]
-
-
-def path_with(folder):
-    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.distributed.launcher import FAULTS, history
-from tests.distributed.test_training import path_with
+from tests.distributed.launcher import FAULTS, history, path_with
 from tests.support.processes import Server, Worker
 from tests.worker.jobs import causes, ended
 
