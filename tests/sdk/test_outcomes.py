@@ -118,6 +118,31 @@ def test_how_it_ends(script, client, run_id, source, status, code):
     assert (details["status"], details["exit_code"]) == (status, code)
 
 
+def test_a_pools_worker_ends_when_sigterm_does_not_wake_its_main_thread(script, client, run_id):
+    process = script("""
+        import multiprocessing, threading
+        def strike():
+            main = threading.main_thread().ident
+            while sys._current_frames()[main].f_code.co_name != "__enter__":
+                time.sleep(0.01)
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+        def work():
+            start()
+            lock = multiprocessing.Lock()
+            lock.acquire()
+            threading.Thread(target=strike, daemon=True).start()
+            with lock:
+                pass
+        child = multiprocessing.Process(target=work)
+        child.start()
+        child.join(60)
+        child.kill()
+        sys.exit(child.exitcode != -signal.SIGTERM)
+    """)
+    assert process.wait() == 0
+    assert client.run(run_id).status != "running"
+
+
 def test_a_last_save_that_fails_fails_the_script_after_its_files_are_closed(script, client, run_id, tmp_path):
     source = """
         from epochal._spool.staging import Staged

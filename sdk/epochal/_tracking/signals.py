@@ -11,6 +11,8 @@ from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
+from epochal._tracking import waking
+
 # If unwinding hangs, say on a thread that never ends, SIGTERM must still end the process.
 _UNWIND_SECONDS = 60
 
@@ -70,6 +72,8 @@ class Signals:
         usable = threading.current_thread() is threading.main_thread() and not is_interactive()
         if usable and number not in self._previous and signal.getsignal(number) is not None:
             self._previous[number] = signal.signal(number, self._handle)
+            if multiprocessing.parent_process():
+                waking.watch(os.getpid())
 
     def restore(self) -> None:
         self._listening = self.holding = False
