@@ -44,6 +44,11 @@ def address(request: Request) -> str:
     return str(found)
 
 
+def server_url(ctx: Context, request: Request) -> str:
+    """For a link that the caller will open or pass on."""
+    return ctx.settings.public_url or str(request.base_url).rstrip("/")
+
+
 @contextmanager
 def counting_failures(ctx: Context, request: Request) -> Iterator[None]:
     """Around the check of a code that is too long to guess, and outside any transaction.

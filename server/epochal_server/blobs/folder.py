@@ -11,19 +11,11 @@ from typing import IO
 
 from epochal.protocol import limits
 from epochal_server.blobs.store import Incoming, Store, writing
+from epochal_server.durable import sync_folder
 from epochal_server.errors import StoreFailed
 
 # Uploads stop short of a full disk, so that a database on the same disk can still take scalars and prune.
 _RESERVE_BYTES = 32 * limits.MIB
-
-
-def sync_folder(folder: Path) -> None:
-    """Make the names in it, such as that of a file just renamed, survive a power cut."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class FolderStore(Store):

@@ -13,6 +13,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from epochal_server.durable import sync_folder
 from epochal_server.errors import StartupError
 
 PREFIX = "epochal-sealed:"
@@ -85,11 +86,7 @@ class Keyring:
                         (os.link if only_first else os.replace)(draft.name, file)
                 finally:
                     Path(draft.name).unlink(missing_ok=True)
-            folder = os.open(file.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            sync_folder(file.parent)
         except OSError as error:
             raise StartupError(
                 f"Cannot write a key to {self.file}: {error.strerror}. Put one there yourself, on the first line:"

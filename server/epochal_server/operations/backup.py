@@ -12,9 +12,10 @@ from pathlib import Path
 from sqlalchemy import select, update
 
 from epochal_server.blobs import collector
-from epochal_server.blobs.folder import FolderStore, sync_folder
+from epochal_server.blobs.folder import FolderStore
 from epochal_server.blobs.store import copy, is_intact
 from epochal_server.db import Database, batches, copying, now, unless_disk_is_full
+from epochal_server.durable import sync_folder
 from epochal_server.errors import StartupError
 from epochal_server.models import DATA_TABLES, BackupMark, Blob, Project, Sealing
 from epochal_server.operations import keys, resealing

@@ -56,7 +56,7 @@ def get_identity(ctx: Ctx, who: Who) -> Identity:
 def create_sign_in_link(ctx: Ctx, session: Writing, who: Who, request: Request) -> SignInLink:
     """A link that signs a browser in as the caller. It works for 24 hours."""
     code = tokens.derive(session, who, "link", tokens.LINK_SECONDS)
-    return SignInLink(url=f"{ctx.settings.public_url or str(request.base_url).rstrip('/')}/#token={code}")
+    return SignInLink(url=f"{callers.server_url(ctx, request)}/#token={code}")
 
 
 @router.post("/tokens", status_code=201)

@@ -23,7 +23,7 @@ def begin_login(ctx: Ctx, body: BeginLogin, request: Request) -> NewLogin:
     with ctx.db.write() as session:
         codes = logins.begin(session, body, callers.address(request))
     # A fragment is sent to no server, and so reaches no log.
-    url = f"{ctx.settings.public_url or str(request.base_url).rstrip('/')}/login#code={codes.user}"
+    url = f"{callers.server_url(ctx, request)}/login#code={codes.user}"
     return NewLogin(
         device_code=codes.device, user_code=codes.user, url=url, expires_in=logins.SECONDS, interval=logins.POLL_SECONDS
     )
